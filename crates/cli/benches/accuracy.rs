@@ -1,0 +1,298 @@
+//! The tables of docs/accuracy.md, from `rltbe simulate`. `cargo test` runs this too, and fails if a
+//! figure leaves its target, or if one that misses its target is not listed as a known miss.
+#![allow(clippy::unwrap_used, clippy::indexing_slicing)]
+
+use serde_json::Value;
+use std::process::{Command, ExitCode};
+
+#[derive(Clone, Copy, PartialEq)]
+enum Measure {
+    Overshoot,
+    WronglyRefused,
+    CallsPerAdmitted,
+    FirstSecond,
+    SecondsToForgive,
+    /// Overshoot with the head count, divided by overshoot with the true N declared.
+    AgainstDeclared,
+}
+use Measure::*;
+
+#[derive(Clone, Copy)]
+enum Target {
+    None,
+    Within(f64, f64),
+    /// The target, and the figure beyond which the miss has become worse.
+    Missed(f64, f64),
+}
+const fn most(limit: f64) -> Target {
+    Target::Within(0.0, limit)
+}
+
+/// `N` in the flags stands for the number of isolates. The targets are for 16 and 64.
+struct Row(String, String, Measure, [Target; 2]);
+
+fn row(name: &str, flags: &str, measure: Measure, targets: [Target; 2]) -> Row {
+    Row(name.to_owned(), flags.to_owned(), measure, targets)
+}
+
+const SHAPES: [&str; 6] = ["sticky", "spray", "pool4096", "rotate", "pool64", "pool8"];
+const SLOW: &str = "--rate 1/s --burst 20 --duration 1h";
+const FREE: [Target; 2] = [Target::None; 2];
+const SPARED: [Target; 2] = [most(0.1); 2];
+
+fn each_shape(
+    label: &str,
+    flags: &str,
+    measure: Measure,
+    targets: impl Fn(&str) -> [Target; 2],
+) -> Vec<Row> {
+    SHAPES
+        .iter()
+        .map(|shape| {
+            row(
+                &format!("{shape}{label}"),
+                &format!("--shape {shape} {flags}"),
+                measure,
+                targets(shape),
+            )
+        })
+        .collect()
+}
+
+fn estimated_floods() -> Vec<Row> {
+    let mut rows = each_shape("", "--declared N", Overshoot, |shape| match shape {
+        "sticky" => [Target::Within(0.99, 1.01); 2],
+        "spray" => [Target::Within(0.95, 1.15), Target::Within(0.95, 1.3)],
+        "pool4096" => [most(1.3), Target::None],
+        _ => FREE,
+    });
+    rows.extend([
+        row(
+            "spray on a key that was quiet",
+            "--declared N --load 0.1,10@600s --from 600s --duration 720s",
+            Overshoot,
+            [most(1.4); 2],
+        ),
+        row(
+            "spray of requests that cost 50",
+            "--declared N --cost 50",
+            Overshoot,
+            [Target::Within(0.95, 99.0); 2],
+        ),
+        row("spray of mixed costs", "--declared N --cost 1,1,1,5,20", Overshoot, FREE),
+        row("spray at twice the limit", "--declared N --load 2", Overshoot, FREE),
+        row("spray, isolates live 30 s", "--declared N --churn 30s", Overshoot, FREE),
+        row("spray, clocks 100 ms off", "--declared N --clock-skew 100ms", Overshoot, FREE),
+        row("spray, N declared as 4", "--declared 4", Overshoot, FREE),
+        row("spray, 1/s for an hour", &format!("--declared N {SLOW}"), Overshoot, FREE),
+        row("spray, 5/min for an hour", "--declared N --rate 5/min --duration 1h", Overshoot, FREE),
+        row("spray, head count", "", Overshoot, FREE),
+        row("spray, head count, 10% of writes lost", "--loss 0.1", Overshoot, FREE),
+        row("spray, head count, isolates live 30 s", "--churn 30s", Overshoot, FREE),
+        row("spray, head count, 1/s for an hour", SLOW, Overshoot, FREE),
+    ]);
+    rows
+}
+
+fn estimated_good_clients() -> Vec<Row> {
+    let mut rows = each_shape(" at 80%", "--declared N --load 0.8", WronglyRefused, |_| SPARED);
+    rows.extend(each_shape(" at 100%", "--declared N --load 1", WronglyRefused, |_| SPARED));
+    let mut add = |name, flags, targets| rows.push(row(name, flags, WronglyRefused, targets));
+    add("spray, 1 s at 250% then 2 s of rest", "--declared N --load 2.5 --on-off 1s 2s", SPARED);
+    add("spray at 100% of 5/min", "--declared N --load 1 --rate 5/min --duration 10h", SPARED);
+    add("6 connections on one isolate", "--declared N --load 1 --shape pool6 --pinned", SPARED);
+    add("8 connections on one isolate", "--declared N --load 1 --shape pool8 --pinned", SPARED);
+    add("32 connections on one isolate", "--declared N --load 1 --shape pool32 --pinned", SPARED);
+    add("64 connections on one isolate", "--declared N --load 0.8 --shape pool64 --pinned", FREE);
+    add(
+        "one connection, after a minute's flood",
+        "--declared N --load 10,0.8@60s --shape spray,sticky@60s --from 60s",
+        FREE,
+    );
+    add("spray at 80%, N declared as 256", "--declared 256 --load 0.8", FREE);
+    add("spray at 80%, one isolate takes a third", "--declared N --load 0.8 --skew 0.33", FREE);
+    add("head count, spray at 100%", "--load 1", SPARED);
+    add("head count, one isolate takes a third", "--load 0.8 --skew 0.33", SPARED);
+    add("head count, fleet shrinks to 1", "--load 0.8 --isolates N,1@60s", SPARED);
+    add("head count, fleet shrinks to 4", "--load 0.8 --isolates N,4@60s", SPARED);
+    add("head count, another client floods one isolate", "--load 0.8 --neighbour", SPARED);
+    add(
+        "head count, both a flood and a shrink to 1",
+        "--load 0.8 --neighbour --isolates N,1@60s",
+        SPARED,
+    );
+    add(
+        "head count, isolates live 30 s",
+        "--load 0.8 --churn 30s --clock-skew 100ms --loss 0.1",
+        SPARED,
+    );
+    rows
+}
+
+fn synced_floods() -> Vec<Row> {
+    let near = |_: &str| [Target::Within(0.95, 1.05), Target::Within(0.95, 1.12)];
+    let mut rows = each_shape("", "--mode synced", Overshoot, near);
+    rows.extend(each_shape(", 1/s", &format!("--mode synced {SLOW}"), Overshoot, near));
+    rows.extend(each_shape(", 10% of reports fail", "--mode synced --loss 0.1", Overshoot, |_| {
+        [most(1.15); 2]
+    }));
+    rows.extend(each_shape(", isolates live 30 s", "--mode synced --churn 30s", Overshoot, |_| {
+        [most(1.25); 2]
+    }));
+    rows.extend(each_shape(
+        ", isolates live 30 s, 1/s",
+        &format!("--mode synced --churn 30s {SLOW}"),
+        Overshoot,
+        |shape| match shape {
+            "spray" | "pool4096" | "pool64" => [most(1.25), Target::Missed(1.25, 2.3)],
+            _ => [most(1.25); 2],
+        },
+    ));
+    rows.push(row(
+        "spray, 10% of reports fail, 1/s",
+        &format!("--mode synced --loss 0.1 {SLOW}"),
+        Overshoot,
+        [most(1.15); 2],
+    ));
+    rows
+}
+
+fn synced_good_clients() -> Vec<Row> {
+    let mut rows =
+        each_shape(" at 80%", "--mode synced --load 0.8", WronglyRefused, |_| [most(0.05); 2]);
+    rows.extend(each_shape(
+        " at 80%, 1/s",
+        &format!("--mode synced --load 0.8 {SLOW}"),
+        WronglyRefused,
+        |_| [most(0.05); 2],
+    ));
+    rows.push(row(
+        "spray, 1 s at 250% then 2 s of rest",
+        "--mode synced --load 2.5 --on-off 1s 2s",
+        WronglyRefused,
+        FREE,
+    ));
+    rows
+}
+
+fn other_figures() -> Vec<Row> {
+    vec![
+        row(
+            "estimated: seconds until a reformed spray is served",
+            "--declared N --load 10,0.8@60s",
+            SecondsToForgive,
+            [most(10.0), Target::None],
+        ),
+        row(
+            "estimated: head count ÷ true N, 30 s after growing from 4",
+            "--isolates 4,N@60s --from 90s",
+            AgainstDeclared,
+            [Target::Within(0.85, 1.15); 2],
+        ),
+        row(
+            "estimated: admitted in the first second of a spray",
+            "--declared N",
+            FirstSecond,
+            FREE,
+        ),
+        row("synced: admitted in the first second of a spray", "--mode synced", FirstSecond, FREE),
+        row(
+            "exact: admitted in the first second of a spray",
+            "--mode exact",
+            FirstSecond,
+            [most(300.0); 2],
+        ),
+        row(
+            "exact: overshoot of a spray",
+            "--mode exact",
+            Overshoot,
+            [Target::Within(0.99, 1.001); 2],
+        ),
+        row(
+            "synced: ledger calls per admitted request",
+            "--mode synced",
+            CallsPerAdmitted,
+            [most(0.06); 2],
+        ),
+        row(
+            "synced: the same with a burst of 20",
+            &format!("--mode synced {SLOW}"),
+            CallsPerAdmitted,
+            FREE,
+        ),
+        row(
+            "exact: ledger calls per admitted request, in a spray",
+            "--mode exact",
+            CallsPerAdmitted,
+            FREE,
+        ),
+    ]
+}
+
+fn simulate(flags: &str, isolates: u32) -> Value {
+    let size = if flags.contains("--isolates") { "" } else { "--isolates N" };
+    let line = format!("simulate --json {size} {flags}").replace('N', &isolates.to_string());
+    let output =
+        Command::new(env!("CARGO_BIN_EXE_rltbe")).args(line.split_whitespace()).output().unwrap();
+    assert!(output.status.success(), "{line}: {}", String::from_utf8_lossy(&output.stderr));
+    serde_json::from_slice::<Value>(&output.stdout).unwrap()["result"].take()
+}
+
+/// The cell, and whether the figure is where it should be.
+fn cell(Row(_, flags, measure, _): &Row, isolates: u32, target: Target) -> (String, bool) {
+    let result = simulate(flags, isolates);
+    let number = |pointer| result.pointer(pointer).and_then(Value::as_f64).unwrap();
+    let (ratio, unaided) = (number("/ours/ratio"), number("/baselines/1/ratio"));
+    let (value, mut text) = match measure {
+        Overshoot => (ratio, format!("{ratio:.2} ({unaided:.1})")),
+        WronglyRefused => shown(100.0 * number("/ours/wrongly_refused"), 2, "%"),
+        CallsPerAdmitted => shown(number("/ledger_calls_per_admitted"), 3, ""),
+        FirstSecond => shown(number("/ours/first_second"), 0, ""),
+        SecondsToForgive => shown(number("/last_refusal") - 60.0, 1, ""),
+        AgainstDeclared => shown(
+            ratio
+                / simulate(&format!("{flags} --declared N"), isolates)["ours"]["ratio"]
+                    .as_f64()
+                    .unwrap(),
+            2,
+            "",
+        ),
+    };
+    let holds = match target {
+        Target::None => true,
+        Target::Within(low, high) => (low..=high).contains(&value),
+        Target::Missed(wanted, worst) => {
+            text += &format!(", **misses {wanted}**");
+            (wanted..=worst).contains(&value)
+        }
+    } && (*measure != Overshoot || ratio <= unaided * 1.01);
+    (if holds { text } else { text + " FAILED" }, holds)
+}
+
+fn shown(value: f64, digits: usize, unit: &str) -> (f64, String) {
+    (value, format!("{value:.digits$}{unit}"))
+}
+
+fn main() -> ExitCode {
+    let filter = std::env::args().skip(1).find(|arg| !arg.starts_with('-')).unwrap_or_default();
+    let tables = [
+        ("Estimated: overshoot", estimated_floods()),
+        ("Estimated: wrongly refused", estimated_good_clients()),
+        ("Synced: overshoot", synced_floods()),
+        ("Synced: wrongly refused", synced_good_clients()),
+        ("Other figures", other_figures()),
+    ];
+    let mut all_hold = true;
+    for (title, rows) in tables.iter().filter(|(title, _)| title.contains(&filter)) {
+        println!("\n### {title}\n\n| Traffic | 16 isolates | 64 isolates |\n| --- | --- | --- |");
+        for row in rows {
+            let (small, large) = std::thread::scope(|scope| {
+                let large = scope.spawn(|| cell(row, 64, row.3[1]));
+                (cell(row, 16, row.3[0]), large.join().unwrap())
+            });
+            println!("| {} | {} | {} |", row.0, small.0, large.0);
+            all_hold &= small.1 && large.1;
+        }
+    }
+    ExitCode::from(u8::from(!all_hold))
+}

@@ -1,0 +1,57 @@
+//! What the commands have in common: reading rules, and putting results on a terminal.
+
+use anyhow::{Context, anyhow};
+use comfy_table::{CellAlignment, Table};
+use rltbe_rules::{Document, Rules};
+use std::path::Path;
+
+#[derive(Default)]
+pub struct Output {
+    /// For standard output.
+    pub text: String,
+    /// For standard error.
+    pub remarks: String,
+    /// The command found something to act on, and exits 1.
+    pub finding: bool,
+}
+
+impl Output {
+    pub fn text(text: String) -> Self {
+        Self { text, ..Self::default() }
+    }
+
+    pub fn json(value: &impl serde::Serialize) -> anyhow::Result<Self> {
+        Ok(Self::text(serde_json::to_string_pretty(value)? + "\n"))
+    }
+}
+
+pub fn open_rules(path: &Path) -> anyhow::Result<(Document, Rules)> {
+    let document = Document::open(path).map_err(|why| anyhow!(why))?;
+    let rules = document.rules().map_err(|error| anyhow!(document.annotate(&error)))?;
+    Ok((document, rules))
+}
+
+pub fn write_file(path: &Path, text: &str) -> anyhow::Result<()> {
+    std::fs::write(path, text).with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// Text from a log or a file, made unable to steer a terminal.
+pub fn printable(text: &str) -> String {
+    text.chars()
+        .map(|c| if c.is_control() { c.escape_default().to_string() } else { c.into() })
+        .collect()
+}
+
+/// Aligned columns: the first `words` to the left, and the figures after them to the right.
+pub fn table(heads: &[&str], words: usize, rows: impl IntoIterator<Item = Vec<String>>) -> String {
+    let mut table = Table::new();
+    table.load_preset(comfy_table::presets::NOTHING).set_header(heads);
+    table.add_rows(
+        rows.into_iter().map(|row| row.iter().map(|cell| printable(cell)).collect::<Vec<_>>()),
+    );
+    table
+        .column_iter_mut()
+        .skip(words)
+        .for_each(|column| column.set_cell_alignment(CellAlignment::Right));
+    table.trim_fmt() + "\n"
+}

@@ -1,0 +1,195 @@
+//! The flags of `rltbe simulate`.
+
+use rltbe_limiter::{Span, Time};
+use rltbe_rules::file::Isolates;
+use rltbe_rules::value::{Amount, Duration, Fraction};
+use std::{path::PathBuf, str::FromStr};
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+A SCHEDULE is a value, or values with the times at which they start: 4,64@60s.
+
+Examples:
+  rltbe simulate --shape pool8 --mode synced --svg pool8.svg
+  rltbe simulate rules.json --rule api --isolates 4,64@60s --load 3
+  rltbe simulate rules.json --retry at-once --shape sticky")]
+pub struct Args {
+    /// A rules file. Without one, the rule comes from --rate, --burst and --mode
+    pub file: Option<PathBuf>,
+    /// The rule to run: its name in the file [default: the first], or a rule as JSON
+    #[arg(long, help_heading = "Rule")]
+    pub rule: Option<String>,
+    /// Run this tier of the rule
+    #[arg(long, help_heading = "Rule")]
+    pub tier: Option<String>,
+    /// Replace the rule's rate [default: 100/s, with a burst of 200]
+    #[arg(long, help_heading = "Rule")]
+    pub rate: Option<String>,
+    /// Replace the rule's burst
+    #[arg(long, help_heading = "Rule")]
+    pub burst: Option<Amount>,
+    /// Replace the rule's mode
+    #[arg(long, help_heading = "Rule", value_parser = ["estimated", "synced", "exact"])]
+    pub mode: Option<String>,
+    /// Replace fleet.isolates with auto or a number, which may be wrong
+    #[arg(long, help_heading = "Rule", value_name = "N")]
+    pub declared: Option<Isolates>,
+
+    /// sticky (one connection), spray (one per request), rotate (a new one every 100) or poolN
+    #[arg(long, help_heading = "Client", value_name = "SCHEDULE", default_value = "spray")]
+    pub shape: Schedule<Shape>,
+    /// What the client offers, in multiples of the limit
+    #[arg(long, help_heading = "Client", value_name = "SCHEDULE", default_value = "10")]
+    pub load: Schedule<Multiple>,
+    /// Send for the first duration, rest for the second, and repeat
+    #[arg(long, help_heading = "Client", value_names = ["ON", "OFF"], num_args = 2)]
+    pub on_off: Vec<Duration>,
+    /// What requests cost: one of these at random [default: what the rule charges first]
+    #[arg(long, help_heading = "Client", value_delimiter = ',')]
+    pub cost: Vec<Amount>,
+    /// Put all the client's connections on one isolate
+    #[arg(long, help_heading = "Client")]
+    pub pinned: bool,
+    /// In place of --load: send one request after another, and retry a refusal like this
+    #[arg(long, help_heading = "Client", conflicts_with_all = ["load", "on_off"])]
+    pub retry: Option<Retry>,
+
+    /// How many isolates there really are
+    #[arg(long, help_heading = "Fleet", value_name = "SCHEDULE", default_value = "16")]
+    pub isolates: Schedule<Size>,
+    /// The part of all connections that one isolate takes
+    #[arg(long, help_heading = "Fleet")]
+    pub skew: Option<Fraction>,
+    /// How long an isolate lives
+    #[arg(long, help_heading = "Fleet")]
+    pub churn: Option<Duration>,
+    /// How far each isolate's clock may be off, either way
+    #[arg(long, help_heading = "Fleet")]
+    pub clock_skew: Option<Duration>,
+    /// The part of ledger calls and head-count writes that fail
+    #[arg(long, help_heading = "Fleet", default_value = "0")]
+    pub loss: Fraction,
+    /// The round trip to the ledger
+    #[arg(long, help_heading = "Fleet", default_value = "50ms")]
+    pub delay: Duration,
+    /// Add a second client, which floods one isolate over one connection
+    #[arg(long, help_heading = "Fleet")]
+    pub neighbour: bool,
+    /// What the origin can serve, in multiples of the limit. It answers the rest with 503
+    #[arg(long, help_heading = "Fleet", value_name = "SCHEDULE")]
+    pub origin: Option<Schedule<Multiple>>,
+
+    /// How long each run lasts
+    #[arg(long, help_heading = "Run", default_value = "120s")]
+    pub duration: Duration,
+    /// Leave out of the table what happens before this
+    #[arg(long, help_heading = "Run")]
+    pub from: Option<Duration>,
+    /// How many runs to average
+    #[arg(long, help_heading = "Run", default_value_t = 10, value_parser = clap::value_parser!(u32).range(1..=1000))]
+    pub seeds: u32,
+    /// The seed of the first run
+    #[arg(long, help_heading = "Run", default_value_t = 1)]
+    pub seed: u32,
+    /// Draw what was offered and admitted over time into this file
+    #[arg(long, help_heading = "Run", value_name = "FILE")]
+    pub svg: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Retry {
+    /// Ignore Retry-After
+    AtOnce,
+    /// Wait as long as Retry-After says
+    Obey,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Shape {
+    Pool(u64),
+    /// A new connection after this many requests.
+    Every(u64),
+}
+
+impl FromStr for Shape {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match (text, text.strip_prefix("pool").map(str::parse)) {
+            ("sticky", _) => Ok(Self::Pool(1)),
+            ("spray", _) => Ok(Self::Every(1)),
+            ("rotate", _) => Ok(Self::Every(100)),
+            (_, Some(Ok(size @ 1..))) => Ok(Self::Pool(size)),
+            _ => Err(format!("`{text}` is not sticky, spray, rotate, or a pool such as pool8")),
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Multiple(pub f64);
+
+impl FromStr for Multiple {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let number =
+            text.trim_end_matches('x').parse().ok().filter(|number| (0.0..=1e6).contains(number));
+        number
+            .map(Self)
+            .ok_or_else(|| format!("`{text}` is not a multiple of the limit, such as 0.8 or 10"))
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Size(pub usize);
+
+impl FromStr for Size {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let size = text.parse().ok().filter(|size| (1..=1000).contains(size));
+        size.map(Self).ok_or_else(|| format!("`{text}` is not a number of isolates from 1 to 1000"))
+    }
+}
+
+/// A value that changes at set times.
+#[derive(Clone)]
+pub struct Schedule<T> {
+    first: T,
+    changes: Vec<(Time, T)>,
+    pub text: String,
+}
+
+impl<T: Copy> Schedule<T> {
+    pub fn at(&self, now: Time) -> T {
+        self.changes
+            .iter()
+            .rfind(|(start, _)| *start <= now)
+            .map_or(self.first, |(_, value)| *value)
+    }
+
+    pub fn values(&self) -> impl Iterator<Item = T> {
+        [self.first].into_iter().chain(self.changes.iter().map(|(_, value)| *value))
+    }
+}
+
+impl<T: FromStr<Err = String>> FromStr for Schedule<T> {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let mut parts = text.split(',').map(str::trim);
+        let first = parts.next().unwrap_or_default().parse()?;
+        let mut changes: Vec<(Time, T)> = Vec::new();
+        for part in parts {
+            let (value, start) = part
+                .split_once('@')
+                .ok_or_else(|| format!("`{part}` needs a time, as in {part}@60s"))?;
+            let start = Time::ZERO + start.parse::<Duration>()?.0;
+            if changes.last().is_some_and(|(last, _)| start - *last <= Span::ZERO) {
+                return Err(format!("`{part}` is out of order"));
+            }
+            changes.push((start, value.parse()?));
+        }
+        Ok(Self { first, changes, text: text.to_owned() })
+    }
+}

@@ -1,0 +1,234 @@
+//! `rltbe simulate`: the real limiter on a virtual fleet.
+
+mod args;
+mod baselines;
+mod fleet;
+mod outcome;
+
+pub use args::Args;
+
+use crate::chart::Chart;
+use crate::output::{Output, open_rules, table, write_file};
+use anyhow::{Context, anyhow, bail, ensure};
+use outcome::Outcome;
+use rltbe_limiter::{Quota, Span, Tokens};
+use rltbe_rules::Rules;
+use rltbe_rules::file::{Cost, Isolates, Mode};
+use rltbe_rules::value::Frequency;
+use serde_json::{Map, Value, json};
+use std::rc::Rc;
+
+/// A few minutes of work.
+const MOST_REQUESTS: f64 = 5e8;
+
+/// The limit under test.
+struct Subject {
+    rules: Rc<Rules>,
+    limit: usize,
+    rate: Frequency,
+    quota: Quota,
+    costs: Vec<Tokens>,
+    /// What the origin answers, so that a rule with `count` counts it.
+    counted_status: u16,
+}
+
+/// The rule as JSON, with the flags applied, and the top level of its file.
+fn chosen_rule(args: &Args) -> anyhow::Result<(Map<String, Value>, Map<String, Value>)> {
+    let (mut rule, mut file) = match (&args.file, &args.rule) {
+        (Some(path), name) => {
+            let (document, rules) = open_rules(path)?;
+            let names: Vec<&str> = rules.list.iter().map(|rule| &*rule.name).collect();
+            let at = names.iter().position(|known| name.as_ref().is_none_or(|name| name == known));
+            let at = at.with_context(|| {
+                format!("{} has no such rule; it has: {}", path.display(), names.join(", "))
+            })?;
+            let mut file: Map<String, Value> = serde_json::from_str(&document.json()?)?;
+            let listed = file.remove("rules").unwrap_or_default();
+            (serde_json::from_value(listed.get(at).unwrap_or(&listed).clone())?, file)
+        }
+        (None, Some(text)) => (
+            serde_json::from_str(text)
+                .context("without a rules file, --rule takes a rule as JSON")?,
+            Map::new(),
+        ),
+        (None, None) if args.rate.is_some() => Default::default(),
+        (None, None) => (
+            Map::from_iter([("rate".into(), json!("100/s")), ("burst".into(), json!(200))]),
+            Map::new(),
+        ),
+    };
+    rule.entry("name").or_insert("rule".into());
+    rule.extend(args.rate.as_ref().map(|rate| ("rate".into(), json!(rate))));
+    rule.extend(args.burst.map(|burst| ("burst".into(), json!(burst.0))));
+    rule.extend(args.mode.as_ref().map(|mode| ("mode".into(), json!(mode))));
+    file.extend(args.declared.map(|declared| match declared {
+        Isolates::Auto => ("fleet".into(), json!({})),
+        Isolates::Declared(count) => ("fleet".into(), json!({ "isolates": count })),
+    }));
+    file.insert("max_keys".into(), json!(64));
+    Ok((rule, file))
+}
+
+impl Subject {
+    fn new(
+        args: &Args,
+        rule: Map<String, Value>,
+        mut file: Map<String, Value>,
+    ) -> anyhow::Result<Self> {
+        file.insert("rules".into(), rule.into());
+        let rules = Rules::from_json(&Value::from(file).to_string())
+            .map_err(|error| anyhow!(error.message))?;
+        let mut limits = rules.limits().iter().enumerate();
+        let (at, limit) = limits
+            .find(|(_, limit)| limit.tier.as_deref() == args.tier.as_deref())
+            .context("the rule has no such tier")?;
+        let Some(rate) = limit.frequency else { bail!("the rule has no rate to simulate") };
+        let rule = rules.rule(0);
+        let costs = match (&args.cost[..], &rule.cost) {
+            ([], Cost::Fixed(cost) | Cost::Settled { reserve: cost, .. }) => vec![cost.0],
+            ([], Cost::Declared { .. }) => vec![1.0],
+            (given, _) => given.iter().map(|cost| cost.0).collect(),
+        };
+        ensure!(
+            costs.iter().all(|&cost| cost <= limit.burst),
+            "--cost is above the burst of {}",
+            limit.burst
+        );
+        let counted_status = (200..600)
+            .find(|&status| rule.count.as_ref().is_none_or(|count| count.counts(status)))
+            .unwrap_or(200);
+        Ok(Self {
+            limit: at,
+            rate,
+            quota: limit.quota,
+            costs,
+            counted_status,
+            rules: Rc::new(rules),
+        })
+    }
+
+    fn mean_cost(&self) -> Tokens {
+        self.costs.iter().sum::<Tokens>() / self.costs.len() as f64
+    }
+
+    fn simulate(&self, args: &Args, name: &str) -> anyhow::Result<Outcome> {
+        let peak = args.load.values().map(|load| load.0).fold(0.0, f64::max) / self.mean_cost()
+            + f64::from(args.neighbour) * 10.0;
+        let per_run = if args.retry.is_some() {
+            args.duration.0.as_millis()
+        } else {
+            peak * self.quota.rate.over(args.duration.0)
+        };
+        let requests = per_run * f64::from(args.seeds);
+        ensure!(
+            requests <= MOST_REQUESTS,
+            "that is {requests:.0} requests, and the most is {MOST_REQUESTS}; lower --duration, --load or --seeds"
+        );
+        let mut outcome = Outcome::new(args, name);
+        for seed in (u64::from(args.seed)..).take(args.seeds as usize) {
+            fleet::Run::play(args, self, seed, &mut outcome);
+        }
+        Ok(outcome)
+    }
+}
+
+pub fn run(args: &Args, as_json: bool) -> anyhow::Result<Output> {
+    ensure!(
+        args.from.is_none_or(|from| from.0 < args.duration.0),
+        "--from must be less than --duration"
+    );
+    let (rule, file) = chosen_rule(args)?;
+    let subject = Subject::new(args, rule.clone(), file.clone())?;
+    let outcome = subject.simulate(args, "R-LTBE")?;
+    // The same rule without each feature shows what the feature does.
+    let mut without = Vec::new();
+    for feature in ["backoff", "adaptive"].into_iter().filter(|&feature| rule.contains_key(feature))
+    {
+        let plainer = rule.clone().into_iter().filter(|(field, _)| field != feature).collect();
+        without.push(
+            Subject::new(args, plainer, file.clone())?
+                .simulate(args, &format!("without {feature}"))?,
+        );
+    }
+
+    if let Some(path) = &args.svg {
+        let shown =
+            [&outcome.offered, &outcome.ours].into_iter().chain(outcome.baselines.iter().take(2));
+        let lines = shown
+            .chain(without.iter().map(|other| &other.ours))
+            .map(|row| (&*row.name, &*row.series))
+            .collect();
+        let title = format!(
+            "Tokens a second: {} on {} isolates, limit {}",
+            args.shape.text, args.isolates.text, subject.rate
+        );
+        let label = |part: f64| format!("{} s", (args.duration.0 * part).as_secs());
+        write_file(path, &Chart { title: &title, lines, label: &label }.svg())?;
+    }
+    if as_json {
+        return Output::json(&json!({ "result": outcome, "without": without }));
+    }
+    Ok(Output::text(report(args, &subject, &outcome, &without)))
+}
+
+fn report(args: &Args, subject: &Subject, outcome: &Outcome, without: &[Outcome]) -> String {
+    let rule = subject.rules.rule(0);
+    let counted = match subject.rules.fleet.isolates {
+        Isolates::Auto => "found by the head count".to_owned(),
+        Isolates::Declared(count) => format!("declared as {count}"),
+    };
+    let load = if args.retry.is_some() {
+        "one request after another".to_owned()
+    } else {
+        format!("{} times the limit", args.load.text)
+    };
+    let mut text = format!(
+        "{}: {} at once, then {}, {}\n{} isolates ({counted}), {}, {load}, {}; mean of {} runs\n\n",
+        rule.name,
+        subject.quota.burst,
+        subject.rate,
+        format!("{:?}", rule.mode).to_lowercase(),
+        args.isolates.text,
+        args.shape.text,
+        args.duration,
+        args.seeds,
+    );
+    let rows = [&outcome.offered, &outcome.ours]
+        .into_iter()
+        .chain(without.iter().map(|other| &other.ours))
+        .chain(&outcome.baselines);
+    text += &table(
+        &["", "tokens", "÷ exact", "wrongly refused", "first second"],
+        1,
+        rows.map(|row| {
+            let wrongly = format!("{:.2}%", 100.0 * row.wrongly_refused);
+            vec![
+                row.name.clone(),
+                format!("{:.0}", row.admitted),
+                format!("{:.3}", row.ratio),
+                wrongly,
+                format!("{:.0}", row.first_second),
+            ]
+        }),
+    );
+    if rule.mode != Mode::Estimated {
+        text += &format!(
+            "\nLedger calls per admitted request: {:.3}\n",
+            outcome.ledger_calls_per_admitted
+        );
+    }
+    if args.origin.is_some() {
+        let errors = [outcome].into_iter().chain(without).map(|run| {
+            format!(
+                "{:.0} {}",
+                run.origin_errors,
+                run.ours.name.replace("R-LTBE", "with this rule")
+            )
+        });
+        text += &format!("\nErrors at the origin: {}\n", errors.collect::<Vec<_>>().join(", "));
+    }
+    if args.duration.0 < subject.quota.rate.time_for(subject.quota.burst).max(Span::SECOND) {
+        text += "\nThe run is shorter than the bucket takes to fill; a longer --duration shows the steady state.\n";
+    }
+    text
+}

@@ -1,0 +1,118 @@
+//! Adaptive: the rate falls quickly while the origin fails, and climbs back slowly.
+
+use rltbe_engine::{Span, Time};
+use rltbe_rules::file::Rule;
+
+/// The origin is judged on at least this long a time and this many responses, or after `LONGEST`.
+const WINDOW: Span = Span::SECOND;
+const ENOUGH: u32 = 10;
+const LONGEST: Span = Span::secs(10.0);
+/// Every origin fails now and then.
+const TOLERATED_FAILURES: f64 = 0.05;
+const LEAST_FAILURES: u32 = 2;
+/// The deepest single cut. A cut takes a moment to show, and deeper ones overshoot.
+const DEEPEST_CUT: f64 = 0.7;
+/// The part of the rate regained each second: from the default `min` to 90% in 47 s.
+const RECOVERY: f64 = 0.015;
+
+/// One rule's view of the origin.
+///
+/// The client with the most failures is left out of the verdict that holds for everyone, and gets
+/// a verdict of its own, so that nobody can slow the others down by sending bad requests.
+pub(crate) struct Health {
+    since: Time,
+    all: Sample,
+    /// The likeliest worst client of this window, by majority vote among the failures.
+    suspect: u64,
+    votes: u32,
+    from_suspect: Sample,
+    /// The part of the rate kept, judging by all clients but the suspect, and by all.
+    general: f64,
+    personal: f64,
+    alone: bool,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Sample {
+    responses: u32,
+    failures: u32,
+}
+
+impl Sample {
+    fn add(&mut self, failed: bool) {
+        self.responses = self.responses.saturating_add(1);
+        self.failures = self.failures.saturating_add(failed.into());
+    }
+
+    fn steer(self, factor: f64, min: f64, elapsed: Span) -> f64 {
+        let failing = f64::from(self.failures) / f64::from(self.responses.max(1));
+        if failing > TOLERATED_FAILURES && self.failures >= LEAST_FAILURES {
+            (factor * (1.0 - failing).max(DEEPEST_CUT)).max(min)
+        } else {
+            (factor + RECOVERY * elapsed.as_secs()).min(1.0)
+        }
+    }
+}
+
+impl Default for Health {
+    fn default() -> Self {
+        let none = Sample::default();
+        Self {
+            since: Time::ZERO,
+            all: none,
+            suspect: 0,
+            votes: 0,
+            from_suspect: none,
+            general: 1.0,
+            personal: 1.0,
+            alone: false,
+        }
+    }
+}
+
+impl Health {
+    pub fn for_everyone(&self) -> f64 {
+        self.general
+    }
+
+    pub fn factor(&self, rule: &Rule, client: u64) -> f64 {
+        // Slowing a bucket that strangers share would slow them too.
+        let hurts_only_itself = self.alone || !rule.strangers_share_key();
+        if client == self.suspect && hurts_only_itself {
+            self.personal.min(self.general)
+        } else {
+            self.general
+        }
+    }
+
+    pub fn note(&mut self, client: u64, failed: bool, min: f64, now: Time) {
+        let elapsed = now.since(self.since);
+        if elapsed >= LONGEST || elapsed >= WINDOW && self.all.responses >= ENOUGH {
+            let (all, theirs) =
+                (std::mem::take(&mut self.all), std::mem::take(&mut self.from_suspect));
+            let others = Sample {
+                responses: all.responses - theirs.responses,
+                failures: all.failures - theirs.failures,
+            };
+            self.general = others.steer(self.general, min, elapsed);
+            self.personal = theirs.steer(self.personal, min, elapsed);
+            (self.since, self.alone) = (now, others.responses == 0);
+            // The suspect stays in place until the others have failed a few times more than it.
+            self.votes = self.votes.min(ENOUGH);
+        }
+        if failed && client == self.suspect {
+            self.votes = self.votes.saturating_add(1);
+        } else if failed && self.votes > 0 {
+            self.votes -= 1;
+        } else if failed {
+            (self.suspect, self.votes, self.from_suspect, self.personal) =
+                (client, 1, Sample::default(), self.general);
+        }
+        self.all.add(failed);
+        if client == self.suspect {
+            self.from_suspect.add(failed);
+        } else {
+            self.alone = false;
+        }
+    }
+}

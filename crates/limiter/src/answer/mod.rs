@@ -1,0 +1,9 @@
+//! What a client sees of a decision: headers on every response, and the document of a refusal.
+
+mod calendar;
+mod headers;
+mod problem;
+
+pub use calendar::Timestamp;
+pub use headers::{HEADER_NAMES, STRATEGY};
+pub use problem::Problem;

@@ -1,0 +1,81 @@
+//! Problem documents, as RFC 9457 defines them.
+
+use crate::{Decision, Reason};
+use rltbe_rules::file::Action;
+use serde::Serialize;
+
+const QUOTA_EXCEEDED: &str = "https://iana.org/assignments/http-problem-types#quota-exceeded";
+const REDUCED_CAPACITY: &str =
+    "https://iana.org/assignments/http-problem-types#temporary-reduced-capacity";
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Problem {
+    #[serde(rename = "type")]
+    pub kind: &'static str,
+    pub title: &'static str,
+    pub status: u16,
+    pub detail: String,
+    #[serde(rename = "violated-policies", skip_serializing_if = "Vec::is_empty")]
+    pub violated: Vec<String>,
+}
+
+impl Problem {
+    /// A problem that its status says enough about.
+    pub fn new(status: u16, detail: impl Into<String>) -> Self {
+        let title = match status {
+            400 => "Bad Request",
+            401 => "Unauthorized",
+            404 => "Not Found",
+            405 => "Method Not Allowed",
+            409 => "Conflict",
+            412 => "Precondition Failed",
+            413 => "Content Too Large",
+            415 => "Unsupported Media Type",
+            429 => "Too Many Requests",
+            501 => "Not Implemented",
+            502 => "Bad Gateway",
+            503 => "Service Unavailable",
+            _ => "Error",
+        };
+        Self { kind: "about:blank", title, status, detail: detail.into(), violated: Vec::new() }
+    }
+}
+
+impl Decision {
+    /// What a refused client is told. `None` if the request is allowed.
+    pub fn refusal(&self) -> Option<Problem> {
+        let (rule, limit, check) = self.worst()?;
+        let (name, burst) = (&rule.name, limit.burst);
+        let cause = match (check.over?, limit.frequency) {
+            (Reason::TooCostly, _) => format!(
+                "This request costs {}, and the limit \"{name}\" never holds more than {burst}.",
+                check.cost
+            ),
+            (Reason::Spent, Some(rate)) => {
+                format!("The limit \"{name}\" allows {burst} at once, then {rate}.")
+            }
+            (Reason::Backoff, _) => format!(
+                "Requests kept coming before Retry-After, so the limit \"{name}\" has made the wait longer."
+            ),
+            (Reason::QueueFull, _) => {
+                format!("Too many requests are waiting their turn under the limit \"{name}\".")
+            }
+            (Reason::LedgerDown, _) => format!("The limit \"{name}\" cannot be checked just now."),
+            (Reason::Busy | Reason::Spent, _) => format!(
+                "The limit \"{name}\" allows {} in flight at once.",
+                rule.concurrency.unwrap_or(0)
+            ),
+        };
+        let advice = match check.retry_after() {
+            Some(1) => "Retry in 1 second.".to_owned(),
+            Some(secs) => format!("Retry in {secs} seconds."),
+            None => "Waiting will not help: send a smaller request.".to_owned(),
+        };
+        let (kind, title, status) = match check.over {
+            Some(Reason::LedgerDown) => (REDUCED_CAPACITY, "Rate limit unavailable", 503),
+            _ => (QUOTA_EXCEEDED, "Rate limit exceeded", rule.status.unwrap_or(429)),
+        };
+        let violated = self.over(Action::Refuse).map(|(rule, ..)| rule.name.to_string()).collect();
+        Some(Problem { kind, title, status, detail: format!("{cause} {advice}"), violated })
+    }
+}

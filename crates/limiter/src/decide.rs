@@ -1,0 +1,257 @@
+//! Decide: judge every limit first, then charge all of them or none.
+
+use crate::table::{Entry, Worth};
+use crate::{Check, Decision, Limiter, Reason};
+use rltbe_engine::{Bucket, Connection, Estimator, Span, Time};
+use rltbe_rules::file::{Action, Isolates, Mode, Rule};
+use rltbe_rules::{Fault, Limit, Request};
+use std::cmp::Reverse;
+
+/// The most delayed requests that one isolate holds.
+const LONGEST_QUEUE: usize = 2000;
+
+/// What an isolate keeps for each key.
+pub(crate) struct Key {
+    pub bucket: Bucket,
+    pub estimator: Estimator,
+}
+
+const _: () = assert!(size_of::<crate::table::Slot<Key>>() + size_of::<u32>() <= 124);
+
+impl Entry for Key {
+    fn last_seen(&self) -> Time {
+        self.estimator.last_seen()
+    }
+}
+
+impl Limiter {
+    /// Decides a request. If the decision then has [questions](Decision::questions) for the
+    /// ledger, it stands only after [`Self::conclude`].
+    #[inline]
+    pub fn decide(
+        &mut self,
+        request: &impl Request,
+        now: Time,
+        decision: &mut Decision,
+    ) -> Result<(), Fault> {
+        self.select(request, decision)?;
+        self.reserve(decision, now);
+        Ok(())
+    }
+
+    /// Judges the selected limits, and spends nothing.
+    #[inline]
+    pub fn judge(&self, decision: &mut Decision, now: Time) {
+        let (isolates, client) = (self.isolates(now), decision.client);
+        let mut vetoed = false;
+        for (rule, limit, check) in decision.each_mut() {
+            self.judge_one(rule, limit, check, isolates, client, now);
+            vetoed |= vetoes(rule, check);
+        }
+        (decision.vetoed, decision.at) = (vetoed, now);
+    }
+
+    /// Judges the selected limits, and charges them unless one refuses.
+    #[inline]
+    pub fn reserve(&mut self, decision: &mut Decision, now: Time) {
+        if self.rules.fleet.isolates == Isolates::Auto && !decision.checks.is_empty() {
+            self.head_count.note(decision.connection, now);
+        }
+        self.judge(decision, now);
+        let (vetoed, connection) = (decision.vetoed, decision.connection);
+        if decision.checks.len() > 1 && !vetoed {
+            charge_shared_buckets_once(decision);
+        }
+        let mut asks_ledger = false;
+        for (rule, limit, check) in decision.each_mut() {
+            check.asks_ledger &= !vetoed;
+            check.reserved &= !vetoed;
+            self.record(rule, limit, check, connection, now);
+            if rule.concurrency.is_some() && !vetoed && check.over.is_none() {
+                *self.slots.entry(check.key ^ limit.owner).or_default() += 1;
+                check.holds_slot = true;
+                check.free_slots = check.free_slots.saturating_sub(1);
+            }
+            if rule.mode != Mode::Estimated {
+                self.link.prepare(rule, limit, check, now);
+                asks_ledger |= check.asks_ledger;
+            }
+        }
+        if decision.checks.len() > 1 && !vetoed {
+            show_shared_levels(decision);
+        }
+        if !asks_ledger {
+            self.complete(decision, now);
+        }
+    }
+
+    #[inline]
+    fn judge_one(
+        &self,
+        rule: &Rule,
+        limit: &Limit,
+        check: &mut Check,
+        isolates: f64,
+        client: u64,
+        now: Time,
+    ) {
+        if limit.frequency.is_some() {
+            let key = self.keys.get(check.key);
+            let estimates = rule.mode == Mode::Estimated || self.link.is_down(check.digest);
+            let mut share = key
+                .filter(|_| estimates)
+                .map_or(1.0, |key| key.estimator.share(limit.quota, isolates, now));
+            if rule.adaptive.is_some() {
+                share *=
+                    self.health.get(&limit.owner).map_or(1.0, |health| health.factor(rule, client));
+            }
+            check.quota = if share < 1.0 { limit.quota.leaking(share) } else { limit.quota };
+            if rule.mode == Mode::Synced && !estimates {
+                check.quota.burst = self.link.capacity(check.key, limit, now);
+            }
+            if limit.burst < limit.quota.burst {
+                check.floor = check.quota.burst * (1.0 - limit.burst / limit.quota.burst);
+            }
+            check.bucket = key.map_or(Bucket::full(check.quota, now), |key| key.bucket);
+            judge_tokens(rule, limit, check, now);
+            if check.wait > Span::ZERO && check.over.is_none() && self.queue_is_full(now) {
+                check.over = Some(Reason::QueueFull);
+            }
+            if rule.mode != Mode::Estimated {
+                self.link.judge(rule, check, now);
+            }
+        }
+        if let Some(most) = rule.concurrency {
+            check.free_slots = most
+                .saturating_sub(self.slots.get(&(check.key ^ limit.owner)).copied().unwrap_or(0));
+            if check.free_slots == 0 && check.over.is_none() {
+                (check.over, check.wait) = (Some(Reason::Busy), Span::SECOND);
+            }
+        }
+        if rule.backoff.is_some() && !check.waived {
+            self.strikes.get(check.key).inspect(|strikes| strikes.enforce(check, now));
+        }
+        check.reserved = limit.frequency.is_some() && check.over.is_none() && !check.waived;
+    }
+
+    /// Charges the bucket if the check is reserved, and shows the estimator what the key asked for.
+    #[inline]
+    fn record(
+        &mut self,
+        rule: &Rule,
+        limit: &Limit,
+        check: &mut Check,
+        connection: Connection,
+        now: Time,
+    ) {
+        let isolates = self.isolates(now);
+        // A request that some other limit refused says nothing about the demand on this one, and
+        // must not make a key: that would let a refused client fill the table.
+        let slot = match (check.reserved, check.over) {
+            (true, _) => self.keys.get_or_insert(check.key, now, || Key {
+                bucket: check.bucket,
+                estimator: Estimator::new(now),
+            }),
+            (false, Some(Reason::Spent | Reason::Backoff)) => self.keys.get_mut(check.key),
+            (false, _) => None,
+        };
+        let Some(slot) = slot else { return };
+        if check.reserved || check.asks_ledger {
+            check.bucket.charge(check.quota, if check.reserved { check.cost } else { 0.0 }, now);
+            slot.value.bucket = check.bucket;
+        }
+        let seen = if check.reserved && rule.settles() { 0.0 } else { check.cost };
+        slot.value.estimator.observe(limit.quota, isolates, connection, seen, now);
+        slot.worth = worth(check);
+    }
+
+    /// The steps that must wait until no ledger can overturn the decision.
+    #[inline]
+    pub(crate) fn complete(&mut self, decision: &mut Decision, now: Time) {
+        let mut delayed = false;
+        for (rule, limit, check) in decision.each_mut() {
+            if let Some(backoff) = rule.backoff {
+                self.note_attempt(backoff, check, now);
+            }
+            if rule.mode == Mode::Synced && check.reserved && !rule.settles() {
+                self.link.spend(limit, check, check.cost, &mut self.random, now);
+            }
+            delayed |= rule.delay.is_some();
+        }
+        if delayed && decision.allowed() && decision.delay() > Span::ZERO {
+            while self.queue.peek().is_some_and(|first| first.0 <= now.as_millis() as u64) {
+                self.queue.pop();
+            }
+            self.queue.push(Reverse((now + decision.delay()).as_millis() as u64));
+        }
+    }
+
+    fn queue_is_full(&self, now: Time) -> bool {
+        self.queue.len() >= LONGEST_QUEUE
+            && self.queue.peek().is_some_and(|first| first.0 > now.as_millis() as u64)
+    }
+}
+
+#[inline]
+pub(crate) fn vetoes(rule: &Rule, check: &Check) -> bool {
+    check.over.is_some() && rule.action == Action::Refuse && !check.asks_ledger
+}
+
+/// A delay is debt: the request takes its tokens now and waits until they have arrived. Later
+/// requests find the debt deeper, which keeps them in order.
+#[inline]
+pub(crate) fn judge_tokens(rule: &Rule, limit: &Limit, check: &mut Check, now: Time) {
+    let wait = check.bucket.wait(check.quota, check.need(), now);
+    let patience = rule.delay.map_or(Span::ZERO, |delay| delay.max.0);
+    (check.over, check.wait) = match wait {
+        _ if check.cost > limit.burst => (Some(Reason::TooCostly), Span::ZERO),
+        wait if wait > patience => (Some(Reason::Spent), wait - patience),
+        wait => (None, wait),
+    };
+}
+
+#[inline]
+pub(crate) fn worth(check: &Check) -> Worth {
+    let Check { bucket, quota, .. } = check;
+    Worth::new(
+        bucket.at + quota.rate.time_for(quota.burst - bucket.level),
+        bucket.level < check.need() || check.over.is_some(),
+    )
+}
+
+/// Of the rules that draw on one bucket, the one with the highest cost pays for all.
+fn charge_shared_buckets_once(decision: &mut Decision) {
+    let Some(rules) = decision.rules.as_deref() else { return };
+    let mut rest = decision.checks.as_mut_slice();
+    while let Some((first, later)) = rest.split_first_mut() {
+        if rules
+            .limits()
+            .get(first.limit)
+            .is_some_and(|limit| rules.rule(limit.rule).bucket.is_some())
+        {
+            for other in later.iter_mut() {
+                if other.key == first.key && first.reserved && other.reserved {
+                    let cheaper = if other.cost > first.cost { &mut *first } else { other };
+                    cheaper.reserved = false;
+                }
+            }
+        }
+        rest = later;
+    }
+}
+
+fn show_shared_levels(decision: &mut Decision) {
+    for at in 0..decision.checks.len() {
+        let Some(&Check { key, reserved: false, over: None, .. }) = decision.checks.get(at) else {
+            continue;
+        };
+        let paid = decision
+            .checks
+            .iter()
+            .find(|payer| payer.key == key && payer.reserved)
+            .map(|payer| payer.bucket);
+        if let (Some(bucket), Some(check)) = (paid, decision.checks.get_mut(at)) {
+            check.bucket = bucket;
+        }
+    }
+}

@@ -1,0 +1,194 @@
+//! What the limiter decided about one request. A refusal is a value here, not an error.
+
+use rltbe_engine::{Bucket, Connection, Quota, SLACK, Span, Time, Tokens};
+use rltbe_rules::file::{Action, Rule};
+use rltbe_rules::{Geo, Limit, Rules};
+use std::rc::Rc;
+
+/// Reuse one for many requests, and deciding allocates nothing.
+#[derive(Clone, Debug, Default)]
+pub struct Decision {
+    /// The rules in force when the request arrived.
+    pub(crate) rules: Option<Rc<Rules>>,
+    pub(crate) candidates: Vec<usize>,
+    pub(crate) checks: Vec<Check>,
+    /// Rules that were skipped, and what could not be read.
+    pub(crate) skipped: Vec<(usize, Geo)>,
+    pub(crate) connection: Connection,
+    /// The hash of the address, if an `adaptive` rule needs it.
+    pub(crate) client: u64,
+    pub(crate) vetoed: bool,
+    pub(crate) at: Time,
+}
+
+/// One limit, applied to one request.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Check {
+    pub(crate) limit: usize,
+    /// The key as it may leave the isolate.
+    pub digest: u64,
+    /// The key in this isolate's tables.
+    pub(crate) key: u64,
+    pub cost: Tokens,
+    /// Why the request is over this limit, if it is.
+    pub over: Option<Reason>,
+    /// If over, how long until the request would pass. Otherwise how long it is delayed.
+    pub wait: Span,
+    pub(crate) bucket: Bucket,
+    /// The limit's quota, less what is estimated to leak elsewhere.
+    pub(crate) quota: Quota,
+    /// The level down to which this rule may take a shared bucket.
+    pub(crate) floor: Tokens,
+    pub(crate) free_slots: u32,
+    /// The bucket was charged for this check, and nothing has corrected that yet.
+    pub(crate) reserved: bool,
+    pub(crate) holds_slot: bool,
+    /// The ledger has the last word, and has not given it.
+    pub(crate) asks_ledger: bool,
+    /// The ledger was charged too.
+    pub(crate) in_ledger: bool,
+    /// The ledger is down, and the rule says to allow.
+    pub(crate) waived: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Reason {
+    /// The bucket holds too few tokens.
+    Spent,
+    /// The key kept retrying early.
+    Backoff,
+    /// The key has as many requests in flight as it may.
+    Busy,
+    /// The cost is above the burst.
+    TooCostly,
+    /// The isolate holds as many delayed requests as it may.
+    QueueFull,
+    LedgerDown,
+}
+
+impl Reason {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Spent => "spent",
+            Self::Backoff => "backoff",
+            Self::Busy => "concurrency",
+            Self::TooCostly => "cost_above_burst",
+            Self::QueueFull => "queue_full",
+            Self::LedgerDown => "ledger_down",
+        }
+    }
+}
+
+/// What is left of a limit after a request.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Budget {
+    pub burst: Tokens,
+    pub remaining: Tokens,
+    pub until_full: Span,
+    /// Zero while there is a whole token.
+    pub until_next: Span,
+}
+
+impl Check {
+    /// The level at which the request passes at once. Under a leak the capacity may be less than
+    /// the cost, and the rest becomes debt.
+    #[inline]
+    pub(crate) fn need(&self) -> Tokens {
+        let need = self.floor + self.cost;
+        if need < self.quota.burst { need } else { self.quota.burst }
+    }
+
+    pub fn budget(&self, rule: &Rule, limit: &Limit, now: Time) -> Budget {
+        if limit.frequency.is_none() {
+            let burst = rule.concurrency.unwrap_or(0).into();
+            return Budget {
+                burst,
+                remaining: self.free_slots.into(),
+                until_full: self.wait,
+                until_next: self.wait,
+            };
+        }
+        let until = |level: Tokens| self.bucket.wait(self.quota, level.min(self.quota.burst), now);
+        let barred =
+            matches!(self.over, Some(Reason::Backoff | Reason::LedgerDown)).then_some(self.wait);
+        let left = (self.bucket.level(self.quota, now) - self.floor).max(0.0);
+        Budget {
+            burst: limit.burst,
+            remaining: if barred.is_some() { 0.0 } else { left },
+            until_full: until(self.quota.burst).max(barred.unwrap_or_default()),
+            until_next: until(self.floor + 1.0).max(barred.unwrap_or_default()),
+        }
+    }
+}
+
+impl Budget {
+    pub fn whole_tokens(&self) -> u64 {
+        (self.remaining + SLACK) as u64
+    }
+}
+
+impl Decision {
+    #[inline]
+    pub fn allowed(&self) -> bool {
+        !self.vetoed
+    }
+
+    pub fn at(&self) -> Time {
+        self.at
+    }
+
+    pub fn rules(&self) -> Option<&Rules> {
+        self.rules.as_deref()
+    }
+
+    /// Every limit that applied, in the file's order.
+    #[inline]
+    pub fn checks(&self) -> impl Iterator<Item = (&Rule, &Limit, &Check)> {
+        self.checks.iter().filter(|check| !check.waived).filter_map(|check| {
+            let (rule, limit) = limit_of(self.rules.as_ref()?, check)?;
+            Some((rule, limit, check))
+        })
+    }
+
+    /// The limits that the request is over and whose rules take `action`.
+    #[inline]
+    pub fn over(&self, action: Action) -> impl Iterator<Item = (&Rule, &Limit, &Check)> {
+        self.checks().filter(move |(rule, _, check)| check.over.is_some() && rule.action == action)
+    }
+
+    /// Of the limits that refuse the request, the one that is hardest to get past.
+    pub fn worst(&self) -> Option<(&Rule, &Limit, &Check)> {
+        let severity = |check: &Check| (check.over == Some(Reason::TooCostly), check.wait);
+        self.over(Action::Refuse)
+            .reduce(|worst, next| if severity(next.2) > severity(worst.2) { next } else { worst })
+    }
+
+    /// How long an allowed request waits before it is forwarded.
+    pub fn delay(&self) -> Span {
+        let delays = self
+            .checks()
+            .filter(|(rule, _, check)| rule.action == Action::Refuse && check.over.is_none());
+        delays.map(|(_, _, check)| check.wait).fold(Span::ZERO, Span::max)
+    }
+
+    /// The rules that failed at run time, and what they could not read.
+    pub fn skipped(&self) -> impl Iterator<Item = (&Rule, Geo)> {
+        self.skipped.iter().filter_map(|&(at, part)| Some((self.rules.as_ref()?.rule(at), part)))
+    }
+
+    /// Splits the decision so that its checks can change while its rules are read.
+    #[inline]
+    pub(crate) fn each_mut(&mut self) -> impl Iterator<Item = (&Rule, &Limit, &mut Check)> {
+        let rules = self.rules.as_deref();
+        self.checks.iter_mut().filter_map(move |check| {
+            let (rule, limit) = limit_of(rules?, check)?;
+            Some((rule, limit, check))
+        })
+    }
+}
+
+#[inline]
+fn limit_of<'a>(rules: &'a Rules, check: &Check) -> Option<(&'a Rule, &'a Limit)> {
+    let limit = rules.limits().get(check.limit)?;
+    Some((rules.rule(limit.rule), limit))
+}

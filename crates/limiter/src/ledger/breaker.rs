@@ -1,0 +1,51 @@
+//! Leaves a failing ledger alone, for longer each time, apart from one call to see if it is back.
+
+use super::TIMEOUT;
+use rltbe_engine::{Span, Time};
+
+/// Failures in a row after which a ledger is down.
+const PATIENCE: u32 = 3;
+const FIRST_PAUSE: Span = Span::SECOND;
+const LONGEST_PAUSE: Span = Span::secs(30.0);
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Breaker {
+    failures: u32,
+    pause: Span,
+    retry_at: Time,
+    probing: bool,
+}
+
+impl Breaker {
+    pub fn is_down(&self) -> bool {
+        self.failures >= PATIENCE
+    }
+
+    pub fn may_call(&self, now: Time) -> bool {
+        !self.is_down() || now >= self.retry_at
+    }
+
+    pub fn until_retry(&self, now: Time) -> Span {
+        self.retry_at.since(now)
+    }
+
+    pub fn calling(&mut self, now: Time) {
+        if self.is_down() {
+            (self.retry_at, self.probing) = (now + TIMEOUT, true);
+        }
+    }
+
+    /// `jitter` is from 0 to 1.
+    pub fn note(&mut self, answered: bool, jitter: f64, now: Time) {
+        if answered {
+            *self = Self::default();
+            return;
+        }
+        self.failures = self.failures.saturating_add(1);
+        // Calls that were already under way fail together, and are one failure.
+        if self.failures == PATIENCE || std::mem::take(&mut self.probing) {
+            self.pause = (self.pause * 2.0).max(FIRST_PAUSE).min(LONGEST_PAUSE);
+            self.retry_at = now + self.pause * (0.5 + jitter / 2.0);
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! Requests that wait for the ledger: reserve here, ask every ledger at once, refund on a refusal.
+
+use super::link::synced_call;
+use super::{Answer, Call};
+use crate::decide::{judge_tokens, vetoes, worth};
+use crate::{Check, Decision, Limiter, Reason};
+use rltbe_engine::{Bucket, Span, Time, Tokens};
+use rltbe_rules::Limit;
+use rltbe_rules::file::{Action, Mode, Rule};
+
+/// The level at which the ledger admits the request, at once or after a delay.
+fn need(rule: &Rule, limit: &Limit, check: &Check) -> Tokens {
+    let queue = limit.quota.rate.over(rule.delay.map_or(Span::ZERO, |delay| delay.max.0));
+    limit.quota.burst - limit.burst + check.cost - queue
+}
+
+fn answer_for(digest: u64, answers: &[(Call, Option<Answer>)]) -> Option<(&Call, Option<Answer>)> {
+    answers.iter().find(|(call, _)| call.digest == digest).map(|(call, answer)| (call, *answer))
+}
+
+/// Judges a check afresh, at the level that the ledger found.
+fn judge_at(level: Tokens, rule: &Rule, limit: &Limit, check: &mut Check, now: Time) {
+    (check.quota, check.floor) = (limit.quota, limit.quota.burst - limit.burst);
+    check.bucket = Bucket { level, at: now };
+    judge_tokens(rule, limit, check, now);
+}
+
+impl Decision {
+    /// The calls whose answers [`Limiter::conclude`] needs: one for each bucket.
+    pub fn questions(&self) -> Vec<Call> {
+        let mut calls: Vec<(bool, Call)> = Vec::new();
+        for (rule, limit, check) in self.checks().filter(|(_, _, check)| check.asks_ledger) {
+            let binding = rule.action == Action::Refuse;
+            let call =
+                Call::new(check.digest, limit.quota, check.cost, Some(need(rule, limit, check)));
+            match calls.iter_mut().find(|(_, known)| known.digest == call.digest) {
+                None => calls.push((binding, call)),
+                // The strictest rule that can refuse sets the terms, and the highest cost is paid.
+                Some(known) => {
+                    let stricter = (binding, call.need) > (known.0, known.1.need);
+                    let (cost, terms) = (
+                        known.1.cost.max(call.cost),
+                        if stricter { (binding, call) } else { *known },
+                    );
+                    *known = (terms.0, Call { cost, ..terms.1 });
+                }
+            }
+        }
+        calls.into_iter().map(|(_, call)| call).collect()
+    }
+
+    #[inline]
+    pub fn has_questions(&self) -> bool {
+        self.checks.iter().any(|check| check.asks_ledger)
+    }
+
+    /// After [`Limiter::judge`]: shows the levels that the ledger gave to [`Limiter::looks`].
+    pub fn show(&mut self, answers: &[(Call, Option<Answer>)]) {
+        let now = self.at;
+        for (rule, limit, check) in
+            self.each_mut().filter(|(_, _, check)| check.over != Some(Reason::Backoff))
+        {
+            if let Some((_, Some(Answer { level, .. }))) = answer_for(check.digest, answers) {
+                let here = if rule.mode == Mode::Synced {
+                    check.bucket.level(check.quota, now)
+                } else {
+                    level
+                };
+                judge_at(level.min(here), rule, limit, check, now);
+            }
+        }
+    }
+}
+
+impl Limiter {
+    /// Calls that read the levels behind a decision and change nothing.
+    pub fn looks(&self, decision: &Decision) -> Vec<Call> {
+        let reachable = decision.checks().filter(|(_, _, check)| !self.link.is_down(check.digest));
+        let look = |(rule, limit, check): (&Rule, &Limit, &Check)| match rule.mode {
+            Mode::Estimated => None,
+            Mode::Synced => Some(synced_call(limit, check, 0.0)),
+            Mode::Exact => Some(Call::new(check.digest, limit.quota, 0.0, None)),
+        };
+        reachable.filter_map(look).collect()
+    }
+
+    /// Takes the answers to [`Decision::questions`], `None` for a call that failed or timed out.
+    pub fn conclude(
+        &mut self,
+        decision: &mut Decision,
+        answers: &[(Call, Option<Answer>)],
+        now: Time,
+    ) {
+        for (call, answer) in answers {
+            self.link.note(call.digest, answer.is_some(), self.random.f64(), now);
+        }
+        let mut unclaimed: Vec<Call> = answers
+            .iter()
+            .filter(|(_, answer)| answer.is_some_and(|answer| answer.charged))
+            .map(|(call, _)| *call)
+            .collect();
+        let mut vetoed = false;
+        for (rule, limit, check) in decision.each_mut().filter(|(_, _, check)| check.asks_ledger) {
+            check.asks_ledger = false;
+            if let Some((call, Some(answer))) = answer_for(check.digest, answers) {
+                judge_at(answer.level, rule, limit, check, now);
+                if answer.charged {
+                    check.bucket.charge(check.quota, call.cost, now);
+                }
+                // Of the rules that share the bucket, one answers for the charge from here on.
+                let claimed = unclaimed
+                    .iter()
+                    .position(|paid| paid.digest == check.digest && paid.cost == check.cost);
+                check.in_ledger = claimed.map(|at| unclaimed.swap_remove(at)).is_some();
+                check.reserved = check.in_ledger;
+                if let Some(slot) = self.keys.get_mut(check.key) {
+                    (slot.value.bucket, slot.worth) = (check.bucket, worth(check));
+                }
+            } else {
+                self.link.without_ledger(rule, check, now);
+                if check.over.is_some() || check.waived {
+                    self.correct(limit, check, 0.0, now);
+                }
+            }
+            vetoed |= vetoes(rule, check);
+        }
+        (decision.vetoed, decision.at) = (vetoed, now);
+        if vetoed {
+            self.release(decision, now);
+        }
+        self.complete(decision, now);
+    }
+}

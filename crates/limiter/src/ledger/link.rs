@@ -1,0 +1,209 @@
+//! The isolate's side of the ledger: what it reports, and what it does with the answers.
+
+use super::breaker::Breaker;
+use super::{Answer, Call, Report, SHARDS, shard};
+use crate::table::{Entry, Table, Worth};
+use crate::{Check, Limiter, Reason};
+use rltbe_engine::{Quota, Span, Time, Tokens};
+use rltbe_rules::Limit;
+use rltbe_rules::file::{Mode, OnLedgerError, Rule};
+
+/// A synced key is reported in steps of this part of its burst.
+const STEP: f64 = 0.1;
+/// The ledger holds this many bursts for a synced key, because sampled reports arrive in lumps.
+const SLACK: f64 = 1.5;
+/// After a debt, an isolate stays wary for as long as this many bursts take to arrive.
+const WARY_BURSTS: f64 = 10.0;
+/// How long an exact key that was found spent is refused without asking again. Another isolate
+/// may have had a refund meanwhile, which is common only under rules that settle.
+const TRUST: Span = Span::secs(10.0);
+const TRUST_IF_SETTLED: Span = Span::SECOND;
+
+pub(crate) struct Link {
+    breakers: [Breaker; SHARDS],
+    synced: Table<Synced>,
+    outbox: Vec<Report>,
+}
+
+struct Synced {
+    at: Time,
+    /// The cost still to be admitted before the next report. It starts anywhere within a step, so
+    /// that an isolate which admits less than a step reports one with just that probability.
+    to_next: Tokens,
+    /// Admitted since the last report was sent.
+    unreported: Tokens,
+    /// From reports that failed, to go with the next.
+    unsent: Tokens,
+    wary_until: Time,
+}
+
+impl Entry for Synced {
+    fn last_seen(&self) -> Time {
+        self.at
+    }
+}
+
+fn step(quota: Quota) -> Tokens {
+    (quota.burst * STEP).max(1.0).min(quota.burst)
+}
+
+impl Link {
+    pub fn new(keys: usize) -> Self {
+        Self { breakers: Default::default(), synced: Table::new(keys), outbox: Vec::new() }
+    }
+
+    pub fn resize(&mut self, keys: usize) {
+        self.synced.resize(keys);
+    }
+
+    fn breaker(&self, digest: u64) -> Breaker {
+        self.breakers.get(shard(digest)).copied().unwrap_or_default()
+    }
+
+    pub fn is_down(&self, digest: u64) -> bool {
+        self.breaker(digest).is_down()
+    }
+
+    pub(super) fn note(&mut self, digest: u64, answered: bool, jitter: f64, now: Time) {
+        if let Some(breaker) = self.breakers.get_mut(shard(digest)) {
+            breaker.note(answered, jitter, now);
+        }
+    }
+
+    /// What a synced key may hold here: one step while it is known to run into debt.
+    pub fn capacity(&self, key: u64, limit: &Limit, now: Time) -> Tokens {
+        let wary = self.synced.get(key).is_some_and(|synced| now < synced.wary_until);
+        if wary { step(limit.quota) } else { limit.quota.burst }
+    }
+
+    /// Amends the isolate's own verdict: says if the ledger must be asked, or is down.
+    pub fn judge(&self, rule: &Rule, check: &mut Check, now: Time) {
+        let breaker = self.breaker(check.digest);
+        if rule.mode == Mode::Exact && breaker.may_call(now) {
+            let trust = if rule.settles() { TRUST_IF_SETTLED } else { TRUST };
+            check.asks_ledger = match check.over {
+                None => true,
+                Some(Reason::Spent) => now.since(check.bucket.at) > trust,
+                Some(_) => false,
+            };
+        } else if breaker.is_down() {
+            self.without_ledger(rule, check, now);
+        }
+    }
+
+    pub(super) fn without_ledger(&self, rule: &Rule, check: &mut Check, now: Time) {
+        match rule.on_ledger_error {
+            _ if check.over == Some(Reason::TooCostly) => {}
+            OnLedgerError::Estimate => {}
+            OnLedgerError::Allow => {
+                (check.over, check.wait, check.waived) = (None, Span::ZERO, true)
+            }
+            OnLedgerError::Refuse => {
+                (check.over, check.wait) =
+                    (Some(Reason::LedgerDown), self.breaker(check.digest).until_retry(now))
+            }
+        }
+    }
+
+    /// Books the one call that a ledger which is down may get.
+    pub fn prepare(&mut self, rule: &Rule, limit: &Limit, check: &Check, now: Time) {
+        let Some(breaker) = self.breakers.get_mut(shard(check.digest)) else { return };
+        let probes = rule.mode == Mode::Synced && breaker.is_down() && breaker.may_call(now);
+        if probes || check.asks_ledger {
+            breaker.calling(now);
+        }
+        if probes {
+            self.outbox.push(synced_report(limit, check, 0.0, now));
+        }
+    }
+
+    /// Counts what a synced key was admitted, and reports each step that it completes.
+    pub fn spend(
+        &mut self,
+        limit: &Limit,
+        check: &Check,
+        cost: Tokens,
+        random: &mut fastrand::Rng,
+        now: Time,
+    ) {
+        if self.is_down(check.digest) {
+            return;
+        }
+        let step = step(limit.quota);
+        let new = || Synced {
+            at: now,
+            to_next: step * (1.0 - random.f64()),
+            unreported: 0.0,
+            unsent: 0.0,
+            wary_until: Time::ZERO,
+        };
+        let Some(slot) = self.synced.get_or_insert(check.key, now, new) else { return };
+        let synced = &mut slot.value;
+        (synced.at, synced.to_next, synced.unreported) =
+            (now, synced.to_next.min(step) - cost, synced.unreported + cost);
+        slot.worth = Worth::new(synced.wary_until, false);
+        if synced.to_next <= 0.0 {
+            let completed = step * (1.0 + (-synced.to_next / step).floor());
+            (synced.to_next, synced.unreported) = (synced.to_next + completed, 0.0);
+            self.outbox.push(synced_report(
+                limit,
+                check,
+                completed + std::mem::take(&mut synced.unsent),
+                now,
+            ));
+        }
+    }
+
+    /// Corrects what an exact key was charged.
+    pub fn adjust(&mut self, limit: &Limit, check: &Check, difference: Tokens, now: Time) {
+        if !self.is_down(check.digest) {
+            let call = Call::new(check.digest, limit.quota, difference, None);
+            self.outbox.push(Report { call, synced: false, quota: limit.quota, sent_at: now });
+        }
+    }
+}
+
+pub(super) fn synced_call(limit: &Limit, check: &Check, cost: Tokens) -> Call {
+    Call::new(check.digest, Quota { burst: limit.quota.burst * SLACK, ..limit.quota }, cost, None)
+}
+
+fn synced_report(limit: &Limit, check: &Check, cost: Tokens, now: Time) -> Report {
+    Report { call: synced_call(limit, check, cost), synced: true, quota: limit.quota, sent_at: now }
+}
+
+impl Limiter {
+    /// The next call to send in the background.
+    #[inline]
+    pub fn next_report(&mut self) -> Option<Report> {
+        self.link.outbox.pop()
+    }
+
+    /// Takes the answer to a report, or `None` if it failed or timed out.
+    pub fn reported(&mut self, report: &Report, answer: Option<Answer>, now: Time) {
+        let Report { call, quota, .. } = *report;
+        self.link.note(call.digest, answer.is_some(), self.random.f64(), now);
+        let (key, is_down) = (self.local_key(call.digest), self.link.is_down(call.digest));
+        let Some(slot) = self.link.synced.get_mut(key).filter(|_| report.synced) else { return };
+        let synced = &mut slot.value;
+        let Some(answer) = answer else {
+            // After an outage, spending that is long past must not land on the key as one debt.
+            synced.unsent = if is_down { 0.0 } else { synced.unsent + call.cost };
+            return;
+        };
+
+        let left = answer.level - call.cost;
+        synced.wary_until = if left < 0.0 {
+            now + quota.rate.time_for(WARY_BURSTS * quota.burst - left)
+        } else {
+            Time::ZERO
+        };
+        slot.worth = Worth::new(synced.wary_until, left < 0.0);
+        let level = left + quota.rate.over(now.since(report.sent_at)) - synced.unreported;
+        if let Some(slot) =
+            self.keys.get_mut(key).filter(|slot| level < slot.value.bucket.level(quota, now))
+        {
+            slot.value.bucket.set(quota, level, now);
+            slot.worth = Worth::new(now + quota.rate.time_for(quota.burst - level), level < 1.0);
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! The ledger: one bucket for a key across all isolates, behind `synced` and `exact` rules.
+//!
+//! This module is the protocol and the ledger's own arithmetic. `link` is the isolate's side.
+
+mod breaker;
+mod exact;
+mod link;
+
+pub(crate) use link::Link;
+
+use rltbe_engine::{Bucket, Quota, Rate, Span, Time, Tokens};
+use serde::{Deserialize, Serialize};
+
+/// How many ledgers share the keys. Changing it would strand every stored level.
+pub const SHARDS: usize = 16;
+
+/// A call with no answer after this long has failed.
+pub const TIMEOUT: Span = Span::secs(2.0);
+
+/// A charge, a refund or, at no cost, a look.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Call {
+    pub digest: u64,
+    pub per_second: f64,
+    pub burst: Tokens,
+    pub cost: Tokens,
+    /// The charge is made only if the bucket holds this much. With none, it may leave debt.
+    pub need: Option<Tokens>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Answer {
+    /// The level that the call found.
+    pub level: Tokens,
+    pub charged: bool,
+}
+
+/// A call that no request waits for. Its answer goes to [`Limiter::reported`](crate::Limiter::reported).
+#[derive(Clone, Copy, Debug)]
+pub struct Report {
+    pub call: Call,
+    synced: bool,
+    /// The isolate's own quota, which is not the ledger's for a synced rule.
+    quota: Quota,
+    sent_at: Time,
+}
+
+/// What a ledger stores for a key.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Account {
+    pub bucket: Bucket,
+    /// From then on the account says nothing, and can be removed.
+    pub full_at: Time,
+}
+
+fn shard(digest: u64) -> usize {
+    (digest % SHARDS as u64) as usize
+}
+
+impl Call {
+    fn new(digest: u64, quota: Quota, cost: Tokens, need: Option<Tokens>) -> Self {
+        Self { digest, per_second: quota.rate.over(Span::SECOND), burst: quota.burst, cost, need }
+    }
+
+    pub fn shard(&self) -> usize {
+        shard(self.digest)
+    }
+
+    /// The answer, and the account to store if the call changed it.
+    pub fn apply(&self, stored: Option<Bucket>, now: Time) -> (Answer, Option<Account>) {
+        let quota = Quota { rate: Rate::new(self.per_second, Span::SECOND), burst: self.burst };
+        let mut bucket = stored.unwrap_or(Bucket::full(quota, now));
+        let charged = self.need.is_none_or(|need| bucket.holds(quota, need, now));
+        let answer = Answer { level: bucket.level(quota, now), charged };
+        bucket.charge(quota, self.cost, now);
+        let account = Account { bucket, full_at: now + bucket.wait(quota, quota.burst, now) };
+        (answer, (charged && self.cost != 0.0).then_some(account))
+    }
+}

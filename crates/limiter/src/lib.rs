@@ -1,0 +1,120 @@
+//! One isolate's limiter. It does no I/O: time and seed are arguments, and calls to the ledger
+//! come out as values for the host to carry.
+//!
+//! A request goes through [`Limiter::decide`] (the modules `select`, then `decide`), is answered
+//! from its [`Decision`], and is corrected by [`Limiter::responded`] and [`Limiter::ended`].
+//!
+//! ```
+//! use rltbe_limiter::{Decision, Limiter, Time, rules::{Described, Rules}};
+//!
+//! let rules = Rules::from_json(r#"{ "rules": { "name": "api", "rate": "1/s" } }"#)?;
+//! let (mut limiter, mut decision) = (Limiter::new(rules, b"seed"), Decision::default());
+//! let request = Described::new("GET", "/").from("192.0.2.1");
+//! let mut ask = || limiter.decide(&request, Time::ZERO, &mut decision).map(|()| decision.allowed());
+//! assert_eq!([ask(), ask()], [Ok(true), Ok(false)]);
+//! # Ok::<(), rltbe_limiter::rules::Error>(())
+//! ```
+
+mod adaptive;
+pub mod answer;
+mod backoff;
+mod decide;
+mod decision;
+mod head_count;
+pub mod ledger;
+mod select;
+mod settle;
+mod table;
+mod usage;
+
+pub use decision::{Budget, Check, Decision, Reason};
+pub use head_count::{HeadCount, Peer};
+pub use rltbe_engine::{Bucket, Connection, Quota, Rate, Span, Time, Tokens};
+pub use rltbe_rules as rules;
+pub use settle::Reply;
+pub use usage::Usage;
+
+use rltbe_rules::file::Isolates;
+use rltbe_rules::{Rules, Secret};
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, HashMap};
+use std::rc::Rc;
+use table::Table;
+
+/// Few keys are being punished or synced at once, so those tables hold this part of `max_keys`.
+const SIDE_TABLE_PART: usize = 8;
+
+pub struct Limiter {
+    rules: Rc<Rules>,
+    secret: Secret,
+    fleet_secret: Option<Secret>,
+    random: fastrand::Rng,
+    keys: Table<decide::Key>,
+    strikes: Table<backoff::Strikes>,
+    /// Requests in flight, for each key that has any under a `concurrency` rule.
+    slots: HashMap<u64, u32>,
+    /// When each delayed request goes on, in milliseconds.
+    queue: BinaryHeap<Reverse<u64>>,
+    /// For each `adaptive` rule.
+    health: HashMap<u64, adaptive::Health>,
+    link: ledger::Link,
+    pub head_count: HeadCount,
+}
+
+impl Limiter {
+    /// `seed` must be unknown to clients, and different for each isolate.
+    pub fn new(rules: impl Into<Rc<Rules>>, seed: &[u8]) -> Self {
+        let (rules, secret) = (rules.into(), Secret::new(seed));
+        let side_keys = rules.max_keys() / SIDE_TABLE_PART;
+        Self {
+            secret,
+            fleet_secret: None,
+            random: fastrand::Rng::with_seed(secret.hash(0, b"random")),
+            keys: Table::new(rules.max_keys()),
+            strikes: Table::new(side_keys),
+            slots: HashMap::new(),
+            queue: BinaryHeap::new(),
+            health: HashMap::new(),
+            link: ledger::Link::new(side_keys),
+            head_count: HeadCount::new(secret.hash(0, b"isolate")),
+            rules,
+        }
+    }
+
+    pub fn rules(&self) -> &Rc<Rules> {
+        &self.rules
+    }
+
+    /// Changes the rules. Those that keep their names keep their levels.
+    pub fn reload(&mut self, rules: impl Into<Rc<Rules>>) {
+        self.rules = rules.into();
+        self.keys.resize(self.rules.max_keys());
+        self.strikes.resize(self.rules.max_keys() / SIDE_TABLE_PART);
+        self.link.resize(self.rules.max_keys() / SIDE_TABLE_PART);
+        self.health
+            .retain(|owner, _| self.rules.limits().iter().any(|limit| limit.owner == *owner));
+    }
+
+    /// Sets the secret that all isolates share, so that they agree on the digest of a key.
+    pub fn share_secret(&mut self, secret: Option<&str>) {
+        self.fleet_secret = secret.map(|secret| Secret::new(secret.as_bytes()));
+    }
+
+    /// N: how many requests across the fleet each new connection here stands for.
+    #[inline]
+    pub fn isolates(&self, now: Time) -> f64 {
+        match self.rules.fleet.isolates {
+            Isolates::Declared(count) => count.into(),
+            Isolates::Auto => self.head_count.isolates(now),
+        }
+    }
+
+    pub fn keys_held(&self) -> usize {
+        self.keys.len()
+    }
+
+    /// How many keys were dropped before their buckets had refilled.
+    pub fn evictions(&self) -> u64 {
+        self.keys.evictions()
+    }
+}

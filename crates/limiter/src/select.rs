@@ -1,0 +1,118 @@
+//! Match: which limits apply to a request, under which keys and at what cost.
+
+use crate::{Check, Decision, Limiter};
+use rltbe_engine::{Connection, Time, Tokens};
+use rltbe_rules::file::{Action, Isolates};
+use rltbe_rules::{Doubt, Facts, Fault, Request};
+use std::rc::Rc;
+
+impl Limiter {
+    /// Lists the limits that apply, and changes nothing else.
+    #[inline]
+    pub fn select(&self, request: &impl Request, decision: &mut Decision) -> Result<(), Fault> {
+        self.select_among(request, decision, |_| true)
+    }
+
+    /// As [`Self::select`], among the rules whose places pass `wanted`.
+    #[inline]
+    pub fn select_among(
+        &self,
+        request: &impl Request,
+        decision: &mut Decision,
+        wanted: impl Fn(usize) -> bool,
+    ) -> Result<(), Fault> {
+        self.clear(decision);
+        let facts = Facts::new(request, &self.rules);
+        if self.rules.exempts(&facts)? {
+            return Ok(());
+        }
+        self.rules.candidates(&facts, &mut decision.candidates);
+        let mut adaptive = false;
+        for &at in decision.candidates.iter().filter(|&&at| wanted(at)) {
+            adaptive |= self.rules.rule(at).adaptive.is_some();
+            match self.check(at, &facts) {
+                Ok(Some(check)) => decision.checks.push(check),
+                Ok(None) => {}
+                Err(Fault::Unreadable(part)) => decision.skipped.push((at, part)),
+                Err(fault) => return Err(fault),
+            }
+        }
+        if self.rules.fleet.isolates != Isolates::Declared(1) && !decision.checks.is_empty() {
+            decision.connection = Connection(self.secret.connection(&facts));
+        }
+        if adaptive {
+            decision.client = self.secret.client(&facts);
+        }
+        Ok(())
+    }
+
+    /// Selects one limit for a key that the caller has already worked out. Each connection
+    /// counts as a client of its own.
+    #[inline]
+    pub fn select_key(
+        &self,
+        limit: usize,
+        key: &[u8],
+        cost: Tokens,
+        connection: Connection,
+        decision: &mut Decision,
+    ) {
+        self.clear(decision);
+        let bucket = self.rules.limits().get(limit).map_or(0, |limit| limit.bucket);
+        let digest = self.fleet_secret.unwrap_or(self.secret).hash(bucket, key);
+        decision.checks.push(self.new_check(limit, digest, cost));
+        (decision.connection, decision.client) = (connection, connection.0);
+    }
+
+    #[inline]
+    fn clear(&self, decision: &mut Decision) {
+        if !decision.rules.as_ref().is_some_and(|rules| Rc::ptr_eq(rules, &self.rules)) {
+            decision.rules = Some(Rc::clone(&self.rules));
+        }
+        decision.checks.clear();
+        decision.skipped.clear();
+        (decision.vetoed, decision.at) = (false, Time::ZERO);
+    }
+
+    #[inline]
+    fn check(&self, at: usize, facts: &Facts<impl Request>) -> Result<Option<Check>, Fault> {
+        let rule = self.rules.rule(at);
+        if !rule.when.holds(facts, Doubt::Either)? {
+            return Ok(None);
+        }
+        let limit = self.rules.limit_for(at, facts)?;
+        let bucket = self.rules.limits().get(limit).map_or(0, |limit| limit.bucket);
+        match rule.digest(facts, self.fleet_secret.unwrap_or(self.secret), bucket) {
+            Ok(digest) => {
+                Ok(digest.map(|digest| self.new_check(limit, digest, rule.cost.upfront(facts))))
+            }
+            // Such a rule never stops a request, so one that hides its key is simply over the limit.
+            Err(Fault::Rejected(..)) if rule.action != Action::Refuse => {
+                Ok(Some(self.new_check(limit, 0, Tokens::INFINITY)))
+            }
+            Err(fault) => Err(fault),
+        }
+    }
+
+    #[inline]
+    fn new_check(&self, limit: usize, digest: u64, cost: Tokens) -> Check {
+        Check { limit, digest, key: self.local_key(digest), cost, ..Check::default() }
+    }
+
+    /// Whoever knows the fleet's secret still cannot aim at one chain of this isolate's table.
+    #[inline]
+    pub(crate) fn local_key(&self, digest: u64) -> u64 {
+        if self.fleet_secret.is_some() {
+            self.secret.hash(0, &digest.to_le_bytes())
+        } else {
+            digest
+        }
+    }
+}
+
+impl Decision {
+    /// Replaces the cost under every limit selected, for a caller who knows it better.
+    pub fn set_cost(&mut self, cost: Tokens) {
+        self.checks.iter_mut().for_each(|check| check.cost = cost);
+    }
+}

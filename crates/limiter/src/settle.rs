@@ -1,0 +1,159 @@
+//! Settle: correct a reservation once the response shows what the request really cost.
+
+use crate::decide::worth;
+use crate::{Check, Decision, Limiter, Usage};
+use rltbe_engine::{Connection, Time, Tokens};
+use rltbe_rules::Limit;
+use rltbe_rules::file::{Mode, Rule};
+use rltbe_rules::value::CostSource;
+
+/// A figure of more bursts than this is taken for the origin's mistake.
+const ABSURD_BURSTS: f64 = 100.0;
+
+/// The head of the origin's response.
+pub struct Reply<'a> {
+    pub status: u16,
+    pub header: &'a dyn Fn(&str) -> Option<String>,
+}
+
+impl Decision {
+    /// Whether the limiter needs to hear of the response at all.
+    pub fn awaits_response(&self) -> bool {
+        self.allowed()
+            && self.checks().any(|(rule, _, check)| {
+                check.holds_slot || rule.adaptive.is_some() || check.reserved && rule.settles()
+            })
+    }
+
+    /// After [`Limiter::responded`]: whether it also needs to hear of the end of the body.
+    pub fn awaits_end(&self) -> bool {
+        self.checks().any(|(rule, _, check)| check.holds_slot || check.reserved && rule.settles())
+    }
+
+    /// Where the reservations still open get their figures.
+    pub fn sources(&self) -> impl Iterator<Item = &CostSource> {
+        self.checks()
+            .filter(|(_, _, check)| check.reserved)
+            .filter_map(|(rule, ..)| rule.cost.source())
+    }
+}
+
+impl Limiter {
+    /// Settles what the status and the headers can.
+    pub fn responded(&mut self, decision: &mut Decision, reply: &Reply, now: Time) {
+        let (connection, client) = (decision.connection, decision.client);
+        let latency = now.since(decision.at + decision.delay());
+        for (rule, limit, check) in decision.each_mut() {
+            if let Some(adaptive) = rule.adaptive {
+                let slow = adaptive.latency.is_some_and(|most| latency > most.0);
+                let failed = slow || reply.status >= 500 || reply.status == 429;
+                self.health.entry(limit.owner).or_default().note(
+                    client,
+                    failed,
+                    adaptive.min(),
+                    now,
+                );
+            }
+            let real = match (&rule.count, rule.cost.source()) {
+                (Some(count), _) if !count.counts(reply.status) => 0.0,
+                (_, Some(CostSource::Header(name))) => believed(
+                    (reply.header)(name).and_then(|text| text.trim().parse().ok()),
+                    limit,
+                    check,
+                ),
+                (Some(_), None) => check.cost,
+                _ => continue,
+            };
+            self.settle(rule, limit, check, real, connection, now);
+        }
+    }
+
+    /// Frees the slots and settles the rest. With no `usage`, the reservations stand.
+    pub fn ended(&mut self, decision: &mut Decision, usage: Option<&Usage>, now: Time) {
+        let connection = decision.connection;
+        for (rule, limit, check) in decision.each_mut() {
+            self.free_slot(limit, check);
+            let real = match (rule.cost.source(), usage) {
+                (Some(CostSource::Bytes), Some(usage)) => usage.bytes,
+                (Some(CostSource::Json(path)), Some(usage)) => {
+                    believed(usage.figure(path), limit, check)
+                }
+                _ => check.cost,
+            };
+            if rule.settles() {
+                self.settle(rule, limit, check, real, connection, now);
+            }
+        }
+    }
+
+    /// Gives back everything, for a request that was refused after all.
+    pub(crate) fn release(&mut self, decision: &mut Decision, now: Time) {
+        for (_, limit, check) in decision.each_mut() {
+            self.free_slot(limit, check);
+            self.correct(limit, check, 0.0, now);
+        }
+    }
+
+    fn settle(
+        &mut self,
+        rule: &Rule,
+        limit: &Limit,
+        check: &mut Check,
+        real: Tokens,
+        connection: Connection,
+        now: Time,
+    ) {
+        if !check.reserved {
+            return;
+        }
+        self.correct(limit, check, real, now);
+        let isolates = self.isolates(now);
+        if let Some(slot) = self.keys.get_mut(check.key) {
+            slot.value.estimator.observe(limit.quota, isolates, connection, real, now);
+        }
+        if rule.mode == Mode::Synced {
+            self.link.spend(limit, check, real, &mut self.random, now);
+        }
+    }
+
+    /// Replaces a reservation with `real`, here and in the ledger.
+    pub(crate) fn correct(&mut self, limit: &Limit, check: &mut Check, real: Tokens, now: Time) {
+        let difference = real - check.cost;
+        if std::mem::take(&mut check.in_ledger) && difference != 0.0 {
+            self.link.adjust(limit, check, difference, now);
+        }
+        if std::mem::take(&mut check.reserved) {
+            // A key that was evicted meanwhile had nothing to lose, but may have a debt to gain.
+            let new = || crate::decide::Key {
+                bucket: check.bucket,
+                estimator: rltbe_engine::Estimator::new(now),
+            };
+            if let Some(slot) = self.keys.get_or_insert(check.key, now, new) {
+                slot.value.bucket.charge(check.quota, difference, now);
+                check.bucket = slot.value.bucket;
+                slot.worth = worth(check);
+            }
+        }
+    }
+
+    fn free_slot(&mut self, limit: &Limit, check: &mut Check) {
+        let key = check.key ^ limit.owner;
+        if std::mem::take(&mut check.holds_slot) {
+            check.free_slots += 1;
+            if let Some(others @ 1..) = self.slots.remove(&key).map(|held| held.saturating_sub(1)) {
+                self.slots.insert(key, others);
+            }
+        }
+    }
+
+    /// The part of its rate that an `adaptive` rule now gives to clients in general.
+    pub fn rate_kept(&self, limit: &Limit) -> f64 {
+        self.health.get(&limit.owner).map_or(1.0, |health| health.for_everyone())
+    }
+}
+
+fn believed(figure: Option<Tokens>, limit: &Limit, check: &Check) -> Tokens {
+    figure
+        .filter(|figure| (0.0..=ABSURD_BURSTS * limit.burst).contains(figure))
+        .unwrap_or(check.cost)
+}

@@ -1,0 +1,168 @@
+//! A hash table of fixed capacity. It never rehashes, and makes room by looking at a few entries.
+
+use rltbe_engine::Time;
+
+/// How many neighbours are compared to choose which one goes.
+const SAMPLE: usize = 8;
+
+pub(crate) trait Entry {
+    fn last_seen(&self) -> Time;
+}
+
+/// How much would be lost with an entry, in four bytes.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Worth(u32);
+
+impl Worth {
+    /// Nothing is lost after `until`. Before then, a `spent` entry outlasts all that are not.
+    #[inline]
+    pub fn new(until: Time, spent: bool) -> Self {
+        // Whole seconds, rounded up to an even number, last until 2106.
+        Self(((until.as_millis() * 0.001) as u32).saturating_add(2) & !1 | u32::from(spent))
+    }
+
+    fn rank(self, now: Time) -> u32 {
+        if f64::from(self.0 & !1) <= now.as_millis() * 0.001 { 0 } else { 1 + (self.0 & 1) }
+    }
+}
+
+pub(crate) struct Slot<T> {
+    key: u64,
+    next: Link,
+    pub worth: Worth,
+    pub value: T,
+}
+
+/// A place in `slots`, counted from 1 so that fresh, zeroed memory is a table of empty chains.
+type Link = u32;
+
+/// Keys must already be keyed hashes: that is what keeps the chains short.
+pub(crate) struct Table<T> {
+    capacity: usize,
+    chains: Vec<Link>,
+    slots: Vec<Slot<T>>,
+    hand: usize,
+    evictions: u64,
+}
+
+impl<T: Entry> Table<T> {
+    /// Takes no memory until the first entry.
+    pub fn new(capacity: usize) -> Self {
+        Self {
+            capacity: capacity.max(1),
+            chains: Vec::new(),
+            slots: Vec::new(),
+            hand: 0,
+            evictions: 0,
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        self.slots.len()
+    }
+
+    pub fn evictions(&self) -> u64 {
+        self.evictions
+    }
+
+    #[inline]
+    fn chain(&self, key: u64) -> usize {
+        (((key >> 32) * self.capacity as u64) >> 32) as usize
+    }
+
+    #[inline]
+    fn find(&self, key: u64) -> Option<usize> {
+        let mut link = *self.chains.get(self.chain(key))?;
+        loop {
+            let at = (link as usize).wrapping_sub(1);
+            let slot = self.slots.get(at)?;
+            if slot.key == key {
+                return Some(at);
+            }
+            link = slot.next;
+        }
+    }
+
+    #[inline]
+    pub fn get(&self, key: u64) -> Option<&T> {
+        Some(&self.slots.get(self.find(key)?)?.value)
+    }
+
+    #[inline]
+    pub fn get_mut(&mut self, key: u64) -> Option<&mut Slot<T>> {
+        self.find(key).and_then(|at| self.slots.get_mut(at))
+    }
+
+    #[inline]
+    pub fn get_or_insert(
+        &mut self,
+        key: u64,
+        now: Time,
+        new: impl FnOnce() -> T,
+    ) -> Option<&mut Slot<T>> {
+        let at = self.find(key).or_else(|| {
+            self.insert(Slot { key, next: 0, worth: Worth::default(), value: new() }, now)
+        })?;
+        self.slots.get_mut(at)
+    }
+
+    fn insert(&mut self, mut slot: Slot<T>, now: Time) -> Option<usize> {
+        if self.chains.is_empty() {
+            self.slots.try_reserve_exact(self.capacity).ok()?;
+            self.chains = vec![0; self.capacity];
+        }
+        let at = if self.slots.len() < self.capacity { self.slots.len() } else { self.evict(now)? };
+        let chain = self.chain(slot.key);
+        slot.next = std::mem::replace(self.chains.get_mut(chain)?, at as Link + 1);
+        match self.slots.get_mut(at) {
+            Some(vacated) => *vacated = slot,
+            None => self.slots.push(slot),
+        }
+        Some(at)
+    }
+
+    /// Unlinks the entry of least worth at the hand, the longest idle among equals.
+    fn evict(&mut self, now: Time) -> Option<usize> {
+        let start = self.hand;
+        self.hand = (start + SAMPLE) % self.capacity;
+        let sample = (start..start + SAMPLE).map(|at| at % self.capacity);
+        let (at, victim) =
+            (sample.filter_map(|at| Some((at, self.slots.get(at)?)))).min_by_key(|(_, slot)| {
+                (slot.worth.rank(now), slot.value.last_seen().as_millis() as u64)
+            })?;
+        let (chain, after) = (self.chain(victim.key), victim.next);
+        self.evictions += u64::from(victim.worth.rank(now) > 0);
+
+        let mut link = self.chains.get_mut(chain)?;
+        while *link as usize != at + 1 {
+            let next = (*link as usize).wrapping_sub(1);
+            link = &mut self.slots.get_mut(next)?.next;
+        }
+        *link = after;
+        Some(at)
+    }
+
+    /// Changes the capacity, in place, keeping the entries of most worth.
+    pub fn resize(&mut self, capacity: usize) {
+        let capacity = capacity.max(1);
+        if capacity == self.capacity || self.slots.is_empty() {
+            self.capacity = capacity;
+            return;
+        }
+        if capacity < self.slots.len() {
+            self.slots.sort_unstable_by_key(|slot| std::cmp::Reverse(slot.worth.0.rotate_right(1)));
+            self.slots.truncate(capacity);
+        }
+        if self.slots.try_reserve_exact(capacity - self.slots.len()).is_ok() {
+            (self.capacity, self.hand) = (capacity, 0);
+        }
+        self.chains = vec![0; self.capacity];
+        for at in 0..self.slots.len() {
+            let chain = self.slots.get(at).map_or(0, |slot| self.chain(slot.key));
+            if let (Some(slot), Some(first)) = (self.slots.get_mut(at), self.chains.get_mut(chain))
+            {
+                slot.next = std::mem::replace(first, at as Link + 1);
+            }
+        }
+    }
+}

@@ -1,0 +1,77 @@
+//! What a rules file may say. The comments on fields are also the help that editors show.
+
+/// Declares a part of the file: it refuses unknown fields and appears in the JSON Schema.
+macro_rules! section {
+    ($($item:item)*) => {$(
+        #[derive(Clone, Debug, PartialEq, serde::Deserialize)]
+        #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+        #[serde(deny_unknown_fields, rename_all = "snake_case")]
+        $item
+    )*};
+}
+pub(crate) use section;
+
+mod cost;
+mod rule;
+mod settings;
+
+pub use cost::{Cost, Count};
+pub use rule::{Action, Adaptive, Backoff, Delay, Missing, Mode, OnLedgerError, Rule, Tier};
+pub use settings::{
+    Audit, Cors, Fallback, Fleet, Headers, Isolates, Jwk, Jwt, Otlp, Paths, Reset, Telemetry,
+};
+
+use crate::Match;
+use crate::value::{List, Network};
+
+/// With the tables beside it, this many keys stay under 32 MiB.
+const DEFAULT_MAX_KEYS: u32 = 200_000;
+
+section! {
+    /// Rules for the R-LTBE rate limiter.
+    #[serde(expecting = "a rules file, such as { \"rules\": [{ \"name\": \"api\", \"rate\": \"100/s\" }] }")]
+    pub struct File {
+        /// Where editors find this schema.
+        #[serde(rename = "$schema")]
+        pub schema: Option<String>,
+        /// The format of this file: 1.
+        pub version: Option<u32>,
+        /// Every rule that matches a request applies. A request refused by one is charged to none.
+        #[serde(rename = "rules")]
+        pub list: List<Rule>,
+        /// Requests that no rule applies to.
+        #[serde(default)]
+        pub exempt: List<Match>,
+        #[serde(default)]
+        pub fleet: Fleet,
+        #[serde(default)]
+        pub paths: Paths,
+        #[serde(default)]
+        pub headers: Headers,
+        #[serde(default)]
+        pub cors: Cors,
+        /// Proxies in front of Cloudflare whose X-Forwarded-For is believed.
+        #[serde(default)]
+        pub trusted_proxies: List<Network>,
+        pub jwt: Option<Jwt>,
+        #[serde(default)]
+        pub telemetry: Telemetry,
+        /// The most keys that one isolate holds, at 124 bytes each. Default: 200000.
+        pub max_keys: Option<u32>,
+        #[serde(default)]
+        pub fallback: Fallback,
+    }
+}
+
+impl File {
+    pub fn max_keys(&self) -> usize {
+        self.max_keys.unwrap_or(DEFAULT_MAX_KEYS) as usize
+    }
+
+    /// The JSON Schema that gives editors completion.
+    #[cfg(feature = "schema")]
+    pub fn json_schema() -> serde_json::Value {
+        let generator = schemars::generate::SchemaSettings::draft07().into_generator();
+        generator.into_root_schema_for::<Self>().to_value()
+    }
+}

@@ -1,0 +1,197 @@
+//! The settings that hold for every rule.
+
+use crate::value::{
+    Amount, Duration, Fraction, Frequency, HeaderName, List, Name, Pattern, from_text,
+};
+use std::str::FromStr;
+
+/// More isolates than one Cloudflare location is likely to run for a Worker.
+const MOST_ISOLATES: u32 = 10_000;
+
+section! {
+    #[derive(Default)]
+    #[serde(expecting = "settings, such as { \"isolates\": \"auto\" }")]
+    pub struct Fleet {
+        #[serde(default)]
+        pub isolates: Isolates,
+    }
+
+    /// Which differences between paths matter.
+    #[derive(Copy, Default)]
+    pub enum Paths {
+        /// Letter case and a trailing slash do not.
+        #[default]
+        Loose,
+        /// Letter case and a trailing slash do.
+        Strict,
+    }
+
+    /// The limit headers on responses.
+    #[serde(default)]
+    pub struct Headers {
+        pub reset: Reset,
+        /// Send the X-RateLimit-* headers.
+        pub legacy: bool,
+        /// Send RateLimit and RateLimit-Policy.
+        pub ietf: bool,
+    }
+
+    /// The form of X-RateLimit-Reset.
+    #[derive(Copy)]
+    pub enum Reset {
+        Iso8601,
+        /// Seconds since 1970, as GitHub-style clients expect.
+        Epoch,
+        /// Seconds from now.
+        Seconds,
+    }
+
+    #[derive(Default)]
+    pub struct Cors {
+        /// The origins whose pages may read a refusal, such as https://*.example.com.
+        #[serde(default)]
+        pub origins: List<Pattern>,
+        /// The limit on preflights, per address. Default: 100/s.
+        pub preflight_rate: Option<Frequency>,
+    }
+
+    /// How tokens are verified for `claim` keys and matches. A token that fails counts as absent.
+    pub struct Jwt {
+        /// The name of the secret binding that holds the HS256 secret. Never the secret itself.
+        pub secret: Option<Name>,
+        /// Public keys for RS256 and ES256, as in the `keys` of a JWKS document.
+        #[serde(default)]
+        pub keys: List<Jwk>,
+        /// If given, `iss` must be one of these.
+        pub issuer: Option<List<String>>,
+        /// If given, `aud` must include one of these.
+        pub audience: Option<List<String>>,
+        /// The header that holds the token, with or without `Bearer`. Default: authorization.
+        pub header: Option<HeaderName>,
+        /// A cookie that holds the token when the header is absent.
+        pub cookie: Option<String>,
+        /// How far clocks may disagree about `exp` and `nbf`. Default: not at all.
+        pub leeway: Option<Duration>,
+    }
+
+    #[derive(Default)]
+    pub struct Telemetry {
+        pub otlp: Option<Otlp>,
+        #[serde(default)]
+        pub audit: Audit,
+    }
+
+    /// An OpenTelemetry collector, which gets spans and counters over OTLP/HTTP.
+    pub struct Otlp {
+        /// The base URL, to which /v1/traces and /v1/metrics are added.
+        pub endpoint: String,
+        /// The name of a secret binding that holds request headers, as `name=value,name=value`.
+        pub headers: Option<Name>,
+        /// The part of requests that get a span. Default: 0.01.
+        pub sample: Option<Fraction>,
+        /// The service.name resource attribute. Default: rltbe.
+        pub service: Option<String>,
+    }
+
+    /// Decisions written to the log as JSON lines.
+    #[derive(Default)]
+    pub struct Audit {
+        /// The part of allowed requests that are logged. Default: 0.001.
+        pub allowed: Option<Fraction>,
+        /// The part of requests over a limit that are logged. Default: 1.
+        pub refused: Option<Fraction>,
+        /// The most lines that one isolate writes. Default: 60/min.
+        pub max: Option<Frequency>,
+        /// Also log the client's address.
+        #[serde(default)]
+        pub addresses: bool,
+    }
+}
+
+impl Default for Headers {
+    fn default() -> Self {
+        Self { reset: Reset::Iso8601, legacy: true, ietf: true }
+    }
+}
+
+/// A public JSON Web Key. Members that verifying does not need are ignored.
+#[derive(Clone, Debug, PartialEq, serde::Deserialize, serde::Serialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[serde(expecting = "a JSON Web Key")]
+pub struct Jwk {
+    /// RSA or EC.
+    pub kty: String,
+    pub kid: Option<String>,
+    pub n: Option<String>,
+    pub e: Option<String>,
+    pub crv: Option<String>,
+    pub x: Option<String>,
+    pub y: Option<String>,
+    /// Read only so that a private key is refused.
+    #[serde(skip_serializing)]
+    #[cfg_attr(feature = "schema", schemars(skip))]
+    pub d: Option<String>,
+}
+
+impl Jwk {
+    /// The one algorithm that this key verifies.
+    pub fn algorithm(&self) -> Option<&'static str> {
+        match (self.kty.as_str(), self.crv.as_deref()) {
+            ("RSA", _) if self.n.is_some() && self.e.is_some() => Some("RS256"),
+            ("EC", Some("P-256")) if self.x.is_some() && self.y.is_some() => Some("ES256"),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Isolates {
+    #[default]
+    Auto,
+    Declared(u32),
+}
+
+impl FromStr for Isolates {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.parse() {
+            Ok(count @ 1..=MOST_ISOLATES) => Ok(Self::Declared(count)),
+            _ if text == "auto" => Ok(Self::Auto),
+            _ => Err(format!("`{text}` is not `auto` or a whole number from 1 to {MOST_ISOLATES}")),
+        }
+    }
+}
+
+/// What happens while the Wasm cannot run.
+#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Fallback {
+    #[default]
+    Limit,
+    Open,
+    Closed,
+    #[serde(untagged)]
+    PerSecond(f64),
+}
+
+impl FromStr for Fallback {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match (text, text.parse()) {
+            ("limit", _) => Ok(Self::Limit),
+            ("open", _) => Ok(Self::Open),
+            ("closed", _) => Ok(Self::Closed),
+            (_, Ok(Amount(count @ 1.0..))) => Ok(Self::PerSecond(count)),
+            _ => Err(format!(
+                "`{text}` is not `limit`, `open`, `closed` or a number of requests a second"
+            )),
+        }
+    }
+}
+
+from_text!(Isolates, "how many isolates share the traffic of one location: a number, or auto (default) to count them",
+    "anyOf": [{ "const": "auto" }, { "type": "integer", "minimum": 1, "maximum": MOST_ISOLATES }]);
+from_text!(Fallback, "while the Wasm cannot run: limit (default: 100 a second per address), another number a second, open or closed",
+    "anyOf": [{ "enum": ["limit", "open", "closed"] }, { "type": "number", "minimum": 1 }]);

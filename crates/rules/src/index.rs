@@ -1,0 +1,76 @@
+//! Finds the rules worth trying on a path, so that the others cost nothing.
+
+use crate::file::File;
+use crate::value::PathForm;
+use crate::{Facts, Request};
+
+/// A tree of the literal segments with which the rules' paths start.
+#[derive(Debug, Default)]
+pub(crate) struct Index {
+    rules: Vec<usize>,
+    /// Sorted by the hash of the segment. A collision only adds a rule to try.
+    below: Vec<(u32, Index)>,
+}
+
+fn hash(segment: &str) -> u32 {
+    segment.bytes().fold(0, |hash, byte| hash.wrapping_mul(31).wrapping_add(byte.into()))
+}
+
+impl Index {
+    pub fn new(file: &File) -> Self {
+        let mut root = Self::default();
+        for (at, rule) in file.list.iter().enumerate() {
+            let Some(patterns) = &rule.when.path else {
+                root.rules.push(at);
+                continue;
+            };
+            for pattern in patterns.iter() {
+                root.add(at, &mut pattern.prefix(PathForm::Raw));
+                root.add(at, &mut pattern.prefix(PathForm::Normal(file.paths)));
+            }
+        }
+        root
+    }
+
+    fn add(&mut self, rule: usize, prefix: &mut dyn Iterator<Item = &str>) {
+        /// Deeper segments rarely tell rules apart, and the depth bounds the recursion.
+        const DEPTH: usize = 8;
+        let mut node = self;
+        for segment in prefix.take(DEPTH).map(hash) {
+            let at = node.below.partition_point(|(known, _)| *known < segment);
+            if node.below.get(at).is_none_or(|(known, _)| *known != segment) {
+                node.below.insert(at, (segment, Self::default()));
+            }
+            let Some((_, next)) = node.below.get_mut(at) else { return };
+            node = next;
+        }
+        if node.rules.last() != Some(&rule) {
+            node.rules.push(rule);
+        }
+    }
+
+    #[inline]
+    pub fn candidates(&self, facts: &Facts<impl Request>, into: &mut Vec<usize>) {
+        into.clone_from(&self.rules);
+        if self.below.is_empty() {
+            return;
+        }
+        let [(normal, _), (raw, _)] = facts.paths();
+        self.descend(normal, into);
+        if raw != normal {
+            self.descend(raw, into);
+        }
+        into.sort_unstable();
+        into.dedup();
+    }
+
+    fn descend(&self, path: &str, into: &mut Vec<usize>) {
+        let mut node = self;
+        for segment in path.split('/').skip(1).map(hash) {
+            let at = node.below.binary_search_by_key(&segment, |(known, _)| *known);
+            let Some((_, next)) = at.ok().and_then(|at| node.below.get(at)) else { return };
+            into.extend(&next.rules);
+            node = next;
+        }
+    }
+}

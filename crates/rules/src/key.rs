@@ -1,0 +1,281 @@
+//! Keys: what tells one client from another.
+
+use crate::error::did_you_mean;
+use crate::file::{Missing, Rule};
+use crate::value::{HeaderName, from_text};
+use crate::{Facts, Fault, Geo, Request};
+use ipnet::IpNet;
+use siphasher::{sip::SipHasher13, sip128::SipHasher24};
+use std::{borrow::Cow, hash::Hasher, net::IpAddr, str::FromStr};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum KeyPart {
+    /// The address, cut to this many bits.
+    Ip {
+        v4: u8,
+        v6: u8,
+    },
+    Header(HeaderName),
+    Cookie(String),
+    Query(String),
+    Param(String),
+    Claim(String),
+    Body(String),
+    Path,
+    Method,
+    Host,
+    Geo(Geo),
+    User,
+}
+
+const PARTS: [&str; 14] = [
+    "ip",
+    "header",
+    "cookie",
+    "query",
+    "param",
+    "claim",
+    "body",
+    "path",
+    "method",
+    "host",
+    "country",
+    "continent",
+    "asn",
+    "user",
+];
+
+/// The value of one part. The kinds hash differently, so text never collides with an address.
+#[derive(Debug)]
+enum Value<'a> {
+    Text(Cow<'a, str>),
+    /// `None` is the one bucket for requests with no readable address.
+    Network(Option<IpNet>),
+}
+
+impl KeyPart {
+    /// A customer is given a whole IPv6 /64, so its addresses are one client.
+    pub const IP: Self = Self::Ip { v4: 32, v6: 64 };
+
+    /// Whether a stranger would need the client's address or credential to spend its tokens.
+    pub fn is_personal(&self) -> bool {
+        matches!(
+            self,
+            Self::Ip { .. }
+                | Self::Header(_)
+                | Self::Cookie(_)
+                | Self::Query(_)
+                | Self::Claim(_)
+                | Self::User
+        )
+    }
+
+    fn read<'a>(
+        &self,
+        rule: &Rule,
+        facts: &'a Facts<impl Request>,
+    ) -> Result<Option<Value<'a>>, Fault> {
+        let request = facts.request;
+        let text = match self {
+            Self::Ip { v4, v6 } => {
+                return Ok(Some(Value::Network(network(facts.address(), *v4, *v6))));
+            }
+            Self::Header(name) => request.header(name).map(Cow::from),
+            // Browsers do send one name twice, the most specific first, and origins read that one.
+            Self::Cookie(name) => facts.cookies(name).next(),
+            Self::Query(name) => only(facts.query(name), name)?,
+            Self::Body(name) => only(facts.body(name)?, name)?,
+            Self::Claim(name) => facts.claim(name)?.next(),
+            Self::Param(name) => facts.paths().into_iter().find_map(|(path, form)| {
+                let at = rule.when.find_path(&|pattern| {
+                    pattern.position_of(name, form).filter(|_| pattern.matches(path, form))
+                })?;
+                path.split('/').nth(at + 1).map(Cow::from)
+            }),
+            Self::Path => Some(facts.path().into()),
+            Self::Method => Some(request.method().into()),
+            Self::Host => Some(facts.host().into()),
+            Self::Geo(part) => request.geo(*part)?.map(Cow::from),
+            Self::User => request.user().map(Cow::from),
+        };
+        Ok(text.filter(|text| !text.is_empty()).map(Value::Text))
+    }
+}
+
+fn network(address: Option<IpAddr>, v4: u8, v6: u8) -> Option<IpNet> {
+    let address = address?;
+    Some(IpNet::new(address, if address.is_ipv4() { v4 } else { v6 }).ok()?.trunc())
+}
+
+/// Origins differ on which of two values they read, so a request may not offer the choice.
+fn only<'a>(
+    mut values: impl Iterator<Item = Cow<'a, str>>,
+    name: &str,
+) -> Result<Option<Cow<'a, str>>, Fault> {
+    let first = values.next();
+    if values.any(|other| Some(other) != first) {
+        return Err(Fault::Rejected(
+            400,
+            format!("`{name}` is given more than once, with different values."),
+        ));
+    }
+    Ok(first)
+}
+
+impl Rule {
+    /// Gives `each` the value of every part. False if the rule is to be skipped.
+    #[inline]
+    fn read_key(
+        &self,
+        facts: &Facts<impl Request>,
+        mut each: impl FnMut(Value),
+    ) -> Result<bool, Fault> {
+        for part in self.key.iter() {
+            each(match (part.read(self, facts)?, self.missing) {
+                (Some(value), _) => value,
+                (None, Missing::Ip) => Value::Network(network(facts.address(), 32, 64)),
+                (None, Missing::Skip) => return Ok(false),
+                (None, Missing::Reject) => {
+                    return Err(Fault::Rejected(400, format!("This request needs {part}.")));
+                }
+            });
+        }
+        Ok(true)
+    }
+
+    /// The hash of the request's key in `bucket`, or `None` if the rule is to be skipped.
+    #[inline]
+    pub fn digest(
+        &self,
+        facts: &Facts<impl Request>,
+        secret: Secret,
+        bucket: u64,
+    ) -> Result<Option<u64>, Fault> {
+        let mut hasher = secret.hasher(bucket);
+        let applies = self.read_key(facts, |value| feed(&mut hasher, &value))?;
+        Ok(applies.then(|| hasher.finish()))
+    }
+
+    /// The request's key as a person would write it, or `None` if the rule is to be skipped.
+    pub fn key_text(&self, facts: &Facts<impl Request>) -> Result<Option<String>, Fault> {
+        let mut parts = Vec::new();
+        let applies = self.read_key(facts, |value| {
+            parts.push(match value {
+                Value::Text(text) => text.into_owned(),
+                Value::Network(Some(one)) if one.prefix_len() == one.max_prefix_len() => {
+                    one.addr().to_string()
+                }
+                Value::Network(Some(block)) => block.to_string(),
+                Value::Network(None) => "(no address)".to_owned(),
+            });
+        })?;
+        Ok(applies
+            .then(|| if parts.is_empty() { "(everyone)".to_owned() } else { parts.join(" ") }))
+    }
+}
+
+/// The ledger stores digests, so these bytes are a storage format. No UTF-8 text holds the marks.
+#[inline]
+fn feed(hasher: &mut SipHasher13, value: &Value) {
+    match value {
+        Value::Text(text) => {
+            hasher.write(text.as_bytes());
+            hasher.write_u8(0xff);
+        }
+        Value::Network(None) => hasher.write_u8(0xfe),
+        Value::Network(Some(IpNet::V4(block))) => {
+            hasher.write_u8(0xfd);
+            hasher.write_u32(block.addr().to_bits());
+        }
+        Value::Network(Some(IpNet::V6(block))) => {
+            hasher.write_u8(0xfc);
+            hasher.write(&block.addr().octets());
+        }
+    }
+}
+
+/// Keys a hash, so that clients can neither choose collisions nor be recognised from a digest.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Secret(u64, u64);
+
+impl Secret {
+    pub fn new(bytes: &[u8]) -> Self {
+        let (low, high) = SipHasher24::new().hash(bytes).as_u64();
+        Self(low, high)
+    }
+
+    /// Each `purpose` gets a key of its own, so equal input hashes differently for each.
+    #[inline]
+    fn hasher(self, purpose: u64) -> SipHasher13 {
+        SipHasher13::new_with_keys(self.0, self.1 ^ purpose)
+    }
+
+    #[inline]
+    pub fn hash(self, purpose: u64, bytes: &[u8]) -> u64 {
+        self.hasher(purpose).hash(bytes)
+    }
+
+    /// The hash of the client's address, as the key `ip` sees it.
+    #[inline]
+    pub fn client(self, facts: &Facts<impl Request>) -> u64 {
+        let mut hasher = self.hasher(0);
+        feed(&mut hasher, &Value::Network(network(facts.address(), 32, 64)));
+        hasher.finish()
+    }
+
+    /// The hash of the client's whole address and its TLS random.
+    #[inline]
+    pub fn connection(self, facts: &Facts<impl Request>) -> u64 {
+        let mut hasher = self.hasher(1);
+        feed(&mut hasher, &Value::Network(facts.address().map(IpNet::from)));
+        hasher.write(facts.request.tls_random().as_bytes());
+        hasher.finish()
+    }
+}
+
+impl FromStr for KeyPart {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (kind, name) = text.split_once(':').unwrap_or((text, ""));
+        let (kind, name) = (kind.trim().to_ascii_lowercase(), name.trim());
+        Ok(match (kind.as_str(), name) {
+            ("ip", "") => Self::IP,
+            ("path", "") => Self::Path,
+            ("method", "") => Self::Method,
+            ("host", "") => Self::Host,
+            ("country", "") => Self::Geo(Geo::Country),
+            ("continent", "") => Self::Geo(Geo::Continent),
+            ("asn", "") => Self::Geo(Geo::Asn),
+            ("user", "") => Self::User,
+            ("ip", bits) => {
+                let (v4, v6) = bits.split_once(',').unwrap_or((bits, "64"));
+                match (v4.trim().parse(), v6.trim().parse()) {
+                    (Ok(v4 @ 0..=32), Ok(v6 @ 0..=128)) => Self::Ip { v4, v6 },
+                    _ => {
+                        return Err(format!(
+                            "`{text}` needs the bits to keep of IPv4 and IPv6, as in ip:24,48"
+                        ));
+                    }
+                }
+            }
+            (kind, "") if PARTS.contains(&kind) => {
+                return Err(format!("`{kind}` needs a name, as in {kind}:NAME"));
+            }
+            ("header", name) => Self::Header(name.parse()?),
+            ("cookie", name) => Self::Cookie(name.to_owned()),
+            ("query", name) => Self::Query(name.to_owned()),
+            ("param", name) => Self::Param(name.to_owned()),
+            ("claim", name) => Self::Claim(name.to_owned()),
+            ("body", name) => Self::Body(name.to_owned()),
+            (kind, _) => {
+                return Err(format!("unknown key part `{text}`; {}", did_you_mean(kind, &PARTS)));
+            }
+        })
+    }
+}
+
+from_text!(KeyPart, "a key part, such as ip or header:x-api-key", "type": "string", "examples": [
+    "ip", "ip:24,48", "header:x-api-key", "cookie:session", "query:key", "param:id", "claim:sub", "body:email",
+    "path", "method", "host", "country", "continent", "asn", "user"
+]);

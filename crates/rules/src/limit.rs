@@ -1,0 +1,184 @@
+//! Valid rules, with what each request would otherwise work out again.
+
+use crate::file::{File, Mode, Rule};
+use crate::index::Index;
+use crate::value::{Amount, Frequency, Name};
+use crate::{Doubt, Facts, Fault, Match, Request, Secret};
+use rltbe_engine::{Quota, Tokens};
+use std::ops::{Deref, Range};
+
+/// The name of the built-in rule behind `cors.preflight_rate`.
+pub const PREFLIGHT: &str = "cors-preflight";
+const PREFLIGHT_RATE: Frequency = Frequency::per_second(100.0);
+
+/// A rules file that has passed validation.
+#[derive(Debug)]
+pub struct Rules {
+    file: File,
+    preflight: Rule,
+    limits: Vec<Limit>,
+    /// For each rule, its own limit and then its tiers'.
+    limits_of: Vec<Range<usize>>,
+    index: Index,
+}
+
+/// A rule at one of its tiers.
+#[derive(Clone, Debug)]
+pub struct Limit {
+    /// Its place in [`Rules::all`].
+    pub rule: usize,
+    pub tier: Option<Name>,
+    /// `None` if the rule limits concurrency alone.
+    pub frequency: Option<Frequency>,
+    pub burst: Tokens,
+    /// The bucket's, which is as large as the largest burst among the rules that share it.
+    pub quota: Quota,
+    /// Names the bucket, and stays the same when other things in the file change.
+    pub bucket: u64,
+    /// Names the rule in the same way.
+    pub owner: u64,
+    /// This limit's item of `RateLimit-Policy`.
+    pub policy: String,
+}
+
+impl Rules {
+    pub(crate) fn new(file: File) -> Self {
+        let rate = file.cors.preflight_rate.unwrap_or(PREFLIGHT_RATE);
+        let preflight = Rule::new(Name(PREFLIGHT.to_owned()), rate);
+        let (mut limits, mut limits_of) = (Vec::new(), Vec::new());
+        for (at, rule) in file.list.iter().chain([&preflight]).enumerate() {
+            let first = limits.len();
+            let mut own = Limit::new(at, rule, None, rule.rate, rule.burst);
+            let sharers = file
+                .list
+                .iter()
+                .filter(|other| rule.bucket.is_some() && other.bucket == rule.bucket);
+            own.quota.burst =
+                sharers.map(|other| burst(other.rate, other.burst)).fold(own.burst, f64::max);
+            limits.push(own);
+            limits.extend(
+                rule.tiers.iter().map(|tier| {
+                    Limit::new(at, rule, Some(&tier.name), Some(tier.rate), tier.burst)
+                }),
+            );
+            limits_of.push(first..limits.len());
+        }
+        Self { index: Index::new(&file), file, preflight, limits, limits_of }
+    }
+
+    /// The file's rules, then the built-in one for preflights.
+    pub fn all(&self) -> impl Iterator<Item = &Rule> {
+        self.file.list.iter().chain([&self.preflight])
+    }
+
+    #[inline]
+    pub fn rule(&self, at: usize) -> &Rule {
+        self.file.list.get(at).unwrap_or(&self.preflight)
+    }
+
+    #[inline]
+    pub fn limits(&self) -> &[Limit] {
+        &self.limits
+    }
+
+    pub fn needs_ledger(&self) -> Option<&Rule> {
+        self.list.iter().find(|rule| rule.mode != Mode::Estimated)
+    }
+
+    /// Replaces the contents of `into` with the rules that may match, in the file's order.
+    #[inline]
+    pub fn candidates(&self, facts: &Facts<impl Request>, into: &mut Vec<usize>) {
+        self.index.candidates(facts, into);
+        if facts.is_preflight() {
+            into.retain(|&at| self.rule(at).when.names_options());
+            into.push(self.list.len());
+        }
+    }
+
+    /// An exemption that cannot be read does not exempt.
+    #[inline]
+    pub fn exempts(&self, facts: &Facts<impl Request>) -> Result<bool, Fault> {
+        for exemption in self.exempt.iter() {
+            if favours(exemption, facts)? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// The place in [`Self::limits`] of the limit that rule `at` sets for a request that it matches.
+    #[inline]
+    pub fn limit_for(&self, at: usize, facts: &Facts<impl Request>) -> Result<usize, Fault> {
+        let own = self.limits_of.get(at).map_or(0, |limits| limits.start);
+        for (place, tier) in self.rule(at).tiers.iter().enumerate() {
+            if favours(&tier.when, facts)? {
+                return Ok(own + 1 + place);
+            }
+        }
+        Ok(own)
+    }
+}
+
+fn favours(condition: &Match, facts: &Facts<impl Request>) -> Result<bool, Fault> {
+    match condition.holds(facts, Doubt::Both) {
+        Err(Fault::Unreadable(_)) => Ok(false),
+        other => other,
+    }
+}
+
+impl Deref for Rules {
+    type Target = File;
+
+    #[inline]
+    fn deref(&self) -> &File {
+        &self.file
+    }
+}
+
+pub(crate) fn burst(rate: Option<Frequency>, burst: Option<Amount>) -> Tokens {
+    burst.map_or(rate.map_or(1.0, |rate| rate.count.max(1.0)), |burst| burst.0)
+}
+
+impl Limit {
+    fn new(
+        at: usize,
+        rule: &Rule,
+        tier: Option<&Name>,
+        frequency: Option<Frequency>,
+        given: Option<Amount>,
+    ) -> Self {
+        let burst = burst(frequency, given);
+        let id = |words: &[&str]| Secret::new(&[]).hash(0, words.join(" ").as_bytes());
+        let owner = id(&["rule", &rule.name]);
+        let bucket = match (tier, &rule.bucket) {
+            (Some(tier), _) => id(&["tier", &rule.name, tier]),
+            (None, Some(bucket)) => id(&["bucket", bucket]),
+            (None, None) => owner,
+        };
+        let name = &rule.name;
+        let policy = match frequency.map(whole_numbers) {
+            Some((count, secs)) => {
+                format!("\"{name}\";q={count};w={secs};rltbe-burst={}", burst as u64)
+            }
+            None => {
+                format!("\"{name}\";q={};qu=\"concurrent-requests\"", rule.concurrency.unwrap_or(0))
+            }
+        };
+        let quota = Quota { rate: frequency.unwrap_or(Frequency::per_second(1.0)).rate(), burst };
+        Self { rule: at, tier: tier.cloned(), frequency, burst, quota, bucket, owner, policy }
+    }
+}
+
+/// The same rate as a whole count in whole seconds: 0.5/s is 1 in 2.
+fn whole_numbers(Frequency { count, period }: Frequency) -> (u64, u64) {
+    const LARGEST: u64 = 999_999_999_999_999;
+    let is_whole = |number: f64| number >= 0.5 && (number - number.round()).abs() < 1e-6;
+    let secs = period.as_secs();
+    let exact =
+        (1..=1000).map(f64::from).find(|times| is_whole(count * times) && is_whole(secs * times));
+    let times = exact.unwrap_or((1000.0 / count).max(1000.0));
+    (
+        ((count * times).round() as u64).min(LARGEST),
+        ((secs * times).round() as u64).clamp(1, LARGEST),
+    )
+}

@@ -1,0 +1,185 @@
+//! Which requests a rule, a tier or an exemption is about.
+
+use crate::file::section;
+use crate::value::{Country, HeaderName, List, Method, Named, Network, PathPattern, Pattern};
+use crate::{Facts, Fault, Geo, Request};
+
+section! {
+    /// Every field that is given must hold. In a list, any one item will do.
+    #[derive(Default)]
+    #[serde(default, expecting = "conditions, such as { \"path\": \"/v1/**\" }")]
+    pub struct Match {
+        /// GET covers HEAD.
+        pub method: Option<List<Method>>,
+        /// Without the port.
+        pub host: Option<List<Pattern>>,
+        pub path: Option<List<PathPattern>>,
+        pub ip: Option<List<Network>>,
+        pub country: Option<List<Country>>,
+        pub continent: Option<List<Country>>,
+        pub asn: Option<List<u32>>,
+        pub header: Named<HeaderName, List<Pattern>>,
+        pub cookie: Named<String, List<Pattern>>,
+        pub query: Named<String, List<Pattern>>,
+        /// Claims of a token verified as `jwt` says.
+        pub claim: Named<String, List<Pattern>>,
+        /// None of these may hold.
+        pub not: List<Match>,
+        /// One of these must hold.
+        pub any: Option<List<Match>>,
+    }
+}
+
+/// What to do when a request can be read in two ways: its raw and its normalised path, or the
+/// values of a repeated parameter. Doubt always favours the limit.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Doubt {
+    /// For a rule: one reading is enough.
+    Either,
+    /// For an exemption or a tier: every reading must match.
+    Both,
+}
+
+impl Doubt {
+    fn accepts(self, mut readings: impl Iterator<Item = bool>) -> bool {
+        match self {
+            Self::Either => readings.any(|matches| matches),
+            Self::Both => readings.next() == Some(true) && readings.all(|matches| matches),
+        }
+    }
+
+    fn reversed(self) -> Self {
+        if self == Self::Either { Self::Both } else { Self::Either }
+    }
+}
+
+fn fails<T>(wanted: &Option<List<T>>, fits: impl FnMut(&T) -> bool) -> bool {
+    wanted.as_ref().is_some_and(|list| !list.iter().any(fits))
+}
+
+fn fits(patterns: &[Pattern], value: &str) -> bool {
+    patterns.iter().any(|pattern| pattern.matches(value))
+}
+
+impl Match {
+    #[inline]
+    pub fn holds(&self, facts: &Facts<impl Request>, doubt: Doubt) -> Result<bool, Fault> {
+        Ok(self.first_miss(facts, doubt)?.is_none())
+    }
+
+    /// The first field that does not hold. Fields that are cheap to read come first.
+    pub fn first_miss(
+        &self,
+        facts: &Facts<impl Request>,
+        doubt: Doubt,
+    ) -> Result<Option<&'static str>, Fault> {
+        let request = facts.request;
+        let is_method = |wanted: &Method| {
+            matches!((&**wanted, request.method()), ("GET", "HEAD"))
+                || wanted.eq_ignore_ascii_case(request.method())
+        };
+        let on_path = |patterns: &List<PathPattern>| {
+            let matches = |(path, form)| patterns.iter().any(|pattern| pattern.matches(path, form));
+            doubt.accepts(facts.paths().into_iter().map(matches))
+        };
+        let outside = |codes: &Option<List<Country>>, part| {
+            let place = if codes.is_some() { request.geo(part)? } else { None };
+            Ok(fails(codes, |code| place == Some(code)))
+        };
+
+        Ok(Some(if !self.path.as_ref().is_none_or(on_path) {
+            "path"
+        } else if fails(&self.method, is_method) {
+            "method"
+        } else if fails(&self.host, |host| host.matches_lowered(facts.host())) {
+            "host"
+        } else if fails(&self.ip, |block| {
+            facts.address().is_some_and(|address| block.0.contains(&address))
+        }) {
+            "ip"
+        } else if !self
+            .header
+            .0
+            .iter()
+            .all(|(name, wanted)| request.header(name).is_some_and(|value| fits(wanted, value)))
+        {
+            "header"
+        } else if !self.cookie.0.iter().all(|(name, wanted)| {
+            doubt.accepts(facts.cookies(name).map(|value| fits(wanted, &value)))
+        }) {
+            "cookie"
+        } else if !self.query.0.iter().all(|(name, wanted)| {
+            doubt.accepts(facts.query(name).map(|value| fits(wanted, &value)))
+        }) {
+            "query"
+        } else if outside(&self.country, Geo::Country)? {
+            "country"
+        } else if outside(&self.continent, Geo::Continent)? {
+            "continent"
+        } else if !self.in_network(request)? {
+            "asn"
+        } else if !self.has_claims(facts)? {
+            "claim"
+        } else if Self::any_holds(&self.not, facts, doubt.reversed())? {
+            "not"
+        } else if self.any.as_ref().map(|any| Self::any_holds(any, facts, doubt)).transpose()?
+            == Some(false)
+        {
+            "any"
+        } else {
+            return Ok(None);
+        }))
+    }
+
+    #[inline]
+    pub fn any_holds(
+        list: &[Self],
+        facts: &Facts<impl Request>,
+        doubt: Doubt,
+    ) -> Result<bool, Fault> {
+        for condition in list {
+            if condition.holds(facts, doubt)? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    fn in_network(&self, request: &impl Request) -> Result<bool, Fault> {
+        let Some(networks) = &self.asn else { return Ok(true) };
+        Ok(request
+            .geo(Geo::Asn)?
+            .and_then(|asn| asn.parse().ok())
+            .is_some_and(|asn| networks.contains(&asn)))
+    }
+
+    fn has_claims(&self, facts: &Facts<impl Request>) -> Result<bool, Fault> {
+        for (name, wanted) in &self.claim.0 {
+            if !facts.claim(name)?.any(|value| fits(wanted, &value)) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// Whether this, or any condition nested in it, passes `test`.
+    pub fn mentions(&self, test: &dyn Fn(&Self) -> bool) -> bool {
+        test(self) || self.not.iter().chain(self.alternatives()).any(|nested| nested.mentions(test))
+    }
+
+    pub fn alternatives(&self) -> &[Self] {
+        self.any.as_deref().unwrap_or_default()
+    }
+
+    /// Whether the condition asks for preflights.
+    pub fn names_options(&self) -> bool {
+        self.method.as_deref().unwrap_or_default().iter().any(|method| &**method == "OPTIONS")
+            || self.alternatives().iter().any(Self::names_options)
+    }
+
+    /// The first result of `pick` among the paths that the condition asks for.
+    pub(crate) fn find_path<T>(&self, pick: &dyn Fn(&PathPattern) -> Option<T>) -> Option<T> {
+        let own = self.path.as_deref().unwrap_or_default().iter().find_map(pick);
+        own.or_else(|| self.alternatives().iter().find_map(|nested| nested.find_path(pick)))
+    }
+}

@@ -1,0 +1,102 @@
+//! What the rules can know about a request.
+
+mod address;
+mod body;
+mod described;
+mod facts;
+
+pub use address::parse_address;
+pub use body::MAX_BODY_BYTES;
+pub use described::Described;
+pub use facts::Facts;
+
+use serde_json::{Map, Value};
+
+/// A request, wherever it comes from: the Worker, a log, the command line. Rules ask only for what
+/// they need, so an answer may be worked out late.
+pub trait Request {
+    fn method(&self) -> &str;
+
+    fn target(&self) -> Target<'_>;
+
+    /// `name` is in lower case. The values of a repeated header are joined.
+    fn header(&self, name: &str) -> Option<&str>;
+
+    fn geo(&self, _part: Geo) -> Result<Option<&str>, Fault> {
+        Ok(None)
+    }
+
+    /// With the address, this tells one connection from another.
+    fn tls_random(&self) -> &str {
+        ""
+    }
+
+    /// The claims of the request's token, if it has one that was verified.
+    fn claims(&self) -> Result<Option<&Map<String, Value>>, Fault> {
+        Ok(None)
+    }
+
+    /// The body, or as much as shows it to be over [`MAX_BODY_BYTES`].
+    fn body(&self) -> Result<&[u8], Fault> {
+        Ok(&[])
+    }
+
+    /// Whom a service is asking about.
+    fn user(&self) -> Option<&str> {
+        None
+    }
+}
+
+/// The parts of a URL, as they were sent.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Target<'a> {
+    pub authority: &'a str,
+    pub path: &'a str,
+    pub query: &'a str,
+}
+
+impl<'a> Target<'a> {
+    /// Splits a whole URL, or one that starts at its path.
+    pub fn of(url: &'a str) -> Self {
+        let url = url.split_once('#').map_or(url, |(url, _)| url);
+        let (url, query) = url.split_once('?').unwrap_or((url, ""));
+        let url = match url.split_once(':') {
+            Some((scheme, rest)) if !scheme.contains('/') => rest.strip_prefix("//").unwrap_or(url),
+            _ => url,
+        };
+        let (authority, path) =
+            url.find('/').and_then(|at| url.split_at_checked(at)).unwrap_or((url, "/"));
+        Self { authority, path, query }
+    }
+}
+
+/// Where Cloudflare places the client.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Geo {
+    Country,
+    Continent,
+    Asn,
+}
+
+impl Geo {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Country => "country",
+            Self::Continent => "continent",
+            Self::Asn => "asn",
+        }
+    }
+}
+
+/// Why a rule could not be evaluated.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Fault {
+    /// The client is at fault, and gets this status and explanation.
+    Rejected(u16, String),
+    /// The platform gave a value that makes no sense. The rule is skipped.
+    Unreadable(Geo),
+    /// The caller must read the body and ask again.
+    NeedsBody,
+    /// The caller must verify the token and ask again.
+    NeedsClaims,
+}

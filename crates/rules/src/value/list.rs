@@ -1,0 +1,126 @@
+//! Lists, where one value may stand for a list of one, and maps that keep their order.
+
+use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
+use serde::de::{self, IntoDeserializer, MapAccess, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+use std::{fmt, marker::PhantomData, ops::Deref};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct List<T>(pub Vec<T>);
+
+/// The entries of a map.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Named<K, V>(pub Vec<(K, V)>);
+
+impl<T> Default for List<T> {
+    fn default() -> Self {
+        Self(Vec::new())
+    }
+}
+
+impl<K, V> Default for Named<K, V> {
+    fn default() -> Self {
+        Self(Vec::new())
+    }
+}
+
+impl<T> Deref for List<T> {
+    type Target = [T];
+
+    fn deref(&self) -> &[T] {
+        &self.0
+    }
+}
+
+struct Reading<T>(PhantomData<T>);
+
+fn one<'de, T: Deserialize<'de>, D: Deserializer<'de>>(from: D) -> Result<List<T>, D::Error> {
+    Ok(List(vec![T::deserialize(from)?]))
+}
+
+impl<'de, T: Deserialize<'de>> Visitor<'de> for Reading<List<T>> {
+    type Value = List<T>;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("a value or a list")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, items: A) -> Result<List<T>, A::Error> {
+        Vec::deserialize(SeqAccessDeserializer::new(items)).map(List)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, fields: A) -> Result<List<T>, A::Error> {
+        one(MapAccessDeserializer::new(fields))
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<List<T>, E> {
+        one(text.into_deserializer())
+    }
+
+    fn visit_u64<E: de::Error>(self, number: u64) -> Result<List<T>, E> {
+        one(number.into_deserializer())
+    }
+
+    fn visit_f64<E: de::Error>(self, number: f64) -> Result<List<T>, E> {
+        one(number.into_deserializer())
+    }
+
+    fn visit_bool<E: de::Error>(self, flag: bool) -> Result<List<T>, E> {
+        one(flag.into_deserializer())
+    }
+}
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for List<T> {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        from.deserialize_any(Reading::<Self>(PhantomData))
+    }
+}
+
+impl<'de, K: Deserialize<'de>, V: Deserialize<'de>> Visitor<'de> for Reading<Named<K, V>> {
+    type Value = Named<K, V>;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(r#"names with values, such as { "x-plan": "free" }"#)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
+        let mut entries = Vec::new();
+        while let Some(entry) = map.next_entry()? {
+            entries.push(entry);
+        }
+        Ok(Named(entries))
+    }
+}
+
+impl<'de, K: Deserialize<'de>, V: Deserialize<'de>> Deserialize<'de> for Named<K, V> {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        from.deserialize_map(Reading::<Self>(PhantomData))
+    }
+}
+
+#[cfg(feature = "schema")]
+mod schema {
+    use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+    use std::borrow::Cow;
+
+    impl<T: JsonSchema> JsonSchema for super::List<T> {
+        fn schema_name() -> Cow<'static, str> {
+            format!("{}List", T::schema_name()).into()
+        }
+
+        fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+            let item = generator.subschema_for::<T>();
+            json_schema!({ "anyOf": [{ "type": "array", "items": item }, item] })
+        }
+    }
+
+    impl<K, V: JsonSchema> JsonSchema for super::Named<K, V> {
+        fn schema_name() -> Cow<'static, str> {
+            format!("Named{}", V::schema_name()).into()
+        }
+
+        fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+            json_schema!({ "type": "object", "additionalProperties": generator.subschema_for::<V>() })
+        }
+    }
+}

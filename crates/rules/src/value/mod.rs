@@ -1,0 +1,68 @@
+//! The small values of a rules file. Each is checked as it is read, so none can be invalid.
+
+mod list;
+mod names;
+mod path;
+mod pattern;
+mod quantity;
+
+pub use list::{List, Named};
+pub use names::{CostSource, Country, HeaderName, Method, Name, Network, Status};
+pub use path::PathPattern;
+pub(crate) use path::{PathForm, normalise};
+pub use pattern::Pattern;
+pub use quantity::{Amount, Duration, Fraction, Frequency};
+
+use serde::de::{self, Visitor};
+use std::fmt;
+
+/// Reads any scalar as text, since YAML leaves `404` and `true` unquoted.
+pub(crate) struct Scalar(pub &'static str);
+
+impl Visitor<'_> for Scalar {
+    type Value = String;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(self.0)
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<String, E> {
+        Ok(text.to_owned())
+    }
+
+    fn visit_u64<E: de::Error>(self, number: u64) -> Result<String, E> {
+        Ok(number.to_string())
+    }
+
+    fn visit_f64<E: de::Error>(self, number: f64) -> Result<String, E> {
+        Ok(number.to_string())
+    }
+
+    fn visit_bool<E: de::Error>(self, flag: bool) -> Result<String, E> {
+        Ok(flag.to_string())
+    }
+}
+
+/// Makes a type with `FromStr` readable from a file, and describes it to editors.
+macro_rules! from_text {
+    ($type:ident, $expecting:literal, $($schema:tt)+) => {
+        impl<'de> serde::Deserialize<'de> for $type {
+            fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+                let text = from.deserialize_any($crate::value::Scalar($expecting))?;
+                text.parse().map_err(serde::de::Error::custom)
+            }
+        }
+
+        #[cfg(feature = "schema")]
+        impl schemars::JsonSchema for $type {
+            fn schema_name() -> std::borrow::Cow<'static, str> {
+                stringify!($type).into()
+            }
+
+            fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+                schemars::json_schema!({ "description": $expecting, $($schema)+ })
+            }
+        }
+    };
+}
+pub(crate) use from_text;

@@ -1,0 +1,176 @@
+//! Rules in plain words, for the command, the dashboard and refusals.
+
+use crate::file::{Action, Cost, Mode, Rule};
+use crate::limit::burst;
+use crate::value::{CostSource, List, Named, Pattern};
+use crate::{Geo, KeyPart, Match};
+use std::fmt::{self, Display};
+
+fn joined(items: impl IntoIterator<Item = impl Display>, word: &str) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(word)
+}
+
+fn one_of(items: &[impl Display]) -> String {
+    /// Lists of addresses run to thousands.
+    const SHOWN: usize = 6;
+    match items.split_at_checked(SHOWN) {
+        _ if items.is_empty() => "nothing".to_owned(),
+        Some((shown, rest)) if rest.len() > 1 => {
+            format!("{} or {} more", joined(shown, ", "), rest.len())
+        }
+        _ => joined(items, " or "),
+    }
+}
+
+impl Display for KeyPart {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            &Self::IP => f.write_str("address"),
+            Self::Ip { v4, v6 } => write!(f, "network (IPv4 /{v4}, IPv6 /{v6})"),
+            Self::Header(name) if ["x-api-key", "api-key", "apikey"].contains(&&**name) => {
+                write!(f, "API key ({name})")
+            }
+            Self::Header(name) => write!(f, "header {name}"),
+            Self::Cookie(name) => write!(f, "cookie {name}"),
+            Self::Query(name) => write!(f, "query parameter {name}"),
+            Self::Param(name) => write!(f, "path parameter {name}"),
+            Self::Claim(name) => write!(f, "token claim {name}"),
+            Self::Body(name) => write!(f, "body field {name}"),
+            Self::Path => f.write_str("path"),
+            Self::Method => f.write_str("method"),
+            Self::Host => f.write_str("host"),
+            Self::Geo(Geo::Asn) => f.write_str("network operator (ASN)"),
+            Self::Geo(part) => f.write_str(part.name()),
+            Self::User => f.write_str("user"),
+        }
+    }
+}
+
+impl Match {
+    /// Each condition in words, with the field that it comes from.
+    pub fn clauses(&self) -> Vec<(&'static str, String)> {
+        fn listed(
+            field: &'static str,
+            noun: &str,
+            list: &Option<List<impl Display>>,
+        ) -> Option<(&'static str, String)> {
+            Some((field, format!("the {noun} is {}", one_of(list.as_ref()?))))
+        }
+        fn named(
+            field: &'static str,
+            Named(entries): &Named<impl Display, List<Pattern>>,
+        ) -> Option<(&'static str, String)> {
+            let each = entries
+                .iter()
+                .map(|(name, patterns)| format!("{field} {name} is {}", one_of(patterns)));
+            (!entries.is_empty()).then(|| (field, joined(each, " and ")))
+        }
+        let clauses = [
+            listed("method", "method", &self.method),
+            listed("host", "host", &self.host),
+            listed("path", "path", &self.path),
+            listed("ip", "address", &self.ip),
+            listed("country", "country", &self.country),
+            listed("continent", "continent", &self.continent),
+            listed("asn", "ASN", &self.asn),
+            named("header", &self.header),
+            named("cookie", &self.cookie),
+            named("query", &self.query),
+            named("claim", &self.claim),
+            (!self.not.is_empty()).then(|| ("not", format!("not ({})", one_of(&self.not)))),
+            self.any.as_ref().map(|any| ("any", format!("({})", one_of(any)))),
+        ];
+        clauses.into_iter().flatten().collect()
+    }
+}
+
+impl Display for Match {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let words = joined(self.clauses().iter().map(|(_, words)| words), " and ");
+        f.write_str(if words.is_empty() { "always" } else { &words })
+    }
+}
+
+/// The limit itself: "200 at once, then 100 a second, per address".
+impl Display for Rule {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let rate =
+            self.rate.map(|rate| format!("{} at once, then {rate}", burst(self.rate, self.burst)));
+        let slots = self.concurrency.map(|slots| format!("at most {slots} in flight"));
+        write!(f, "{}, ", joined(rate.into_iter().chain(slots), ", "))?;
+        match &*self.key {
+            [] => f.write_str("for everyone together"),
+            parts => write!(f, "per {}", joined(parts, " and ")),
+        }
+    }
+}
+
+impl Rule {
+    /// A sentence for everything else that the rule says.
+    pub fn details(&self) -> Vec<String> {
+        let mut lines = Vec::new();
+        if self.when != Match::default() {
+            lines.push(format!("Applies when {}.", self.when));
+        }
+        lines.extend(self.tiers.iter().map(|tier| {
+            let burst = burst(Some(tier.rate), tier.burst);
+            format!("Tier {}: {burst} at once, then {}, when {}.", tier.name, tier.rate, tier.when)
+        }));
+        lines.extend(match &self.cost {
+            Cost::Fixed(cost) => (cost.0 != 1.0).then(|| format!("A request costs {}.", cost.0)),
+            Cost::Declared { header } => {
+                Some(format!("A request costs what its header {header} says, at least 1."))
+            }
+            Cost::Settled { reserve, settle } => Some(format!(
+                "A request reserves {}, then pays {}.",
+                reserve.0,
+                match settle {
+                    CostSource::Bytes => "for each byte of its response".to_owned(),
+                    CostSource::Header(name) => format!("what the response header {name} says"),
+                    CostSource::Json(path) =>
+                        format!("what {} in its response says", path.join(".")),
+                }
+            )),
+        });
+        if let Some(count) = &self.count {
+            lines.extend(
+                count
+                    .status
+                    .as_ref()
+                    .map(|status| format!("Only a status of {} counts.", one_of(status))),
+            );
+            lines.extend(
+                (!count.not_status.is_empty())
+                    .then(|| format!("A status of {} is refunded.", one_of(&count.not_status))),
+            );
+        }
+        lines.extend(
+            self.delay.map(|delay| format!("Requests wait up to {} for their turn.", delay.max)),
+        );
+        lines.extend(self.backoff.map(|backoff| {
+            format!("Early retries wait {}, doubling up to {}.", backoff.base(), backoff.max())
+        }));
+        lines.extend(self.adaptive.map(|adaptive| {
+            format!(
+                "The rate falls as far as {}% while the origin struggles.",
+                (adaptive.min() * 100.0).round()
+            )
+        }));
+        lines.extend(self.bucket.as_ref().map(|bucket| format!("Shares the bucket {bucket}.")));
+        lines.extend(match self.action {
+            Action::Refuse => None,
+            Action::Shadow => Some("Shadow: counts and reports, and never refuses.".to_owned()),
+            Action::Degrade => {
+                Some("Over the limit, requests are forwarded with RLTBE-Degraded.".to_owned())
+            }
+        });
+        lines.extend(match self.mode {
+            Mode::Estimated => None,
+            Mode::Synced => {
+                Some("Synced worldwide through the ledger, without waiting.".to_owned())
+            }
+            Mode::Exact => Some("Exact worldwide: the ledger decides.".to_owned()),
+        });
+        lines
+    }
+}
