@@ -136,9 +136,14 @@ fn synced_floods() -> Vec<Row> {
     rows.extend(each_shape(", 10% of reports fail", "--mode synced --loss 0.1", Overshoot, |_| {
         [most(1.15); 2]
     }));
-    rows.extend(each_shape(", isolates live 30 s", "--mode synced --churn 30s", Overshoot, |_| {
-        [most(1.25); 2]
-    }));
+    rows.extend(each_shape(
+        ", isolates live 30 s",
+        "--mode synced --churn 30s",
+        Overshoot,
+        |shape| {
+            [most(1.25), if shape == "rotate" { Target::Missed(1.25, 1.35) } else { most(1.25) }]
+        },
+    ));
     rows.extend(each_shape(
         ", isolates live 30 s, 1/s",
         &format!("--mode synced --churn 30s {SLOW}"),

@@ -2,7 +2,11 @@
 #![doc(hidden)]
 
 mod chart;
+mod check;
+mod explain;
+pub mod nginx;
 mod output;
+pub mod replay;
 mod simulate;
 
 use clap::{CommandFactory, Parser, Subcommand};
@@ -25,6 +29,15 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Validate a rules file, say each rule in plain words, and warn of likely mistakes
+    Check(check::Args),
+    /// Show which rules apply to one request, and why
+    Explain(Box<explain::Args>),
+    /// Run an access log through a rules file: who would have been refused, and what would spare them
+    Replay(replay::Args),
+    /// Turn another limiter's configuration into rules
+    #[command(subcommand)]
+    Import(Source),
     /// Run one rule on a virtual fleet of isolates, beside other algorithms
     Simulate(Box<simulate::Args>),
     /// Print the JSON Schema of a rules file, for editors
@@ -33,9 +46,19 @@ enum Command {
     Completions { shell: clap_complete::Shell },
 }
 
+#[derive(Subcommand)]
+enum Source {
+    /// Read limit_req and limit_conn. Rules go to standard output, and a report to standard error
+    Nginx(nginx::Args),
+}
+
 impl Cli {
     pub fn run(self) -> anyhow::Result<Output> {
         match self.command {
+            Command::Check(args) => check::run(&args, self.json),
+            Command::Explain(args) => explain::run(&args, self.json),
+            Command::Replay(args) => replay::run(&args, self.json),
+            Command::Import(Source::Nginx(args)) => nginx::run(&args, self.json),
             Command::Simulate(args) => simulate::run(&args, self.json),
             Command::Schema => Output::json(&rltbe_rules::file::File::json_schema()),
             Command::Completions { shell } => {

@@ -14,6 +14,8 @@ const NOISE: f32 = 8.0;
 /// The excess remembered beyond the threshold, in requests seen here. More would keep the verdict
 /// steadier under a mild overload, and forgive a reformed client later.
 const MEMORY: f32 = 8.0;
+/// Connections are counted over this many horizons, so that a client which reconnects rarely shows too.
+const ERA: f32 = 4.0;
 /// Evidence fades in steps of at least this part of the horizon, which spares most requests the work.
 const FADE_STEP: f32 = 1.0 / 256.0;
 
@@ -67,8 +69,9 @@ impl Estimator {
         let elapsed = now.since(self.at);
         self.at = self.at.max(now);
         self.excess = self.drained(quota, elapsed);
-        // Long enough to hold 30 bursts, and 100 tokens for each isolate.
-        let horizon = larger(30.0 * quota.burst as f32, 100.0 * isolates as f32);
+        // Long enough to hold 30 bursts, and 100 requests for each isolate.
+        let requests = 100.0 * isolates as f32 * larger(1.0, self.grain);
+        let horizon = larger(30.0 * quota.burst as f32, requests);
         self.unfaded += quota.rate.over(elapsed) as f32 / horizon;
         if self.unfaded >= FADE_STEP {
             self.fade();
@@ -83,14 +86,16 @@ impl Estimator {
         if cost != self.grain {
             self.grain += (cost - self.grain) * cost / self.weights.total();
         }
-        let multiple = if in_crowd { self.multiple(isolates, DOUBT) } else { 1.0 };
-        let most = self.threshold(quota, isolates) + MEMORY * isolates as f32 * self.grain;
+        // A connection that stands out from the crowd speaks for itself alone.
+        let (multiple, memory) =
+            if in_crowd { (self.multiple(isolates, DOUBT), MEMORY) } else { (1.0, 0.0) };
+        let most = self.threshold(quota, isolates) + memory * isolates as f32 * self.grain;
         self.excess = (self.excess + cost * multiple).min(most);
     }
 
     fn fade(&mut self) {
         let x = core::mem::take(&mut self.unfaded);
-        self.census.age(x);
+        self.census.age(x / ERA);
         // Close to e^-x, for one division.
         self.weights.fade(1.0 / (1.0 + x * (1.0 + x * (0.5 + x / 6.0))));
     }

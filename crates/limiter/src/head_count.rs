@@ -41,6 +41,12 @@ impl Load {
     fn per_second(self) -> f64 {
         self.connections / self.secs.max(0.05)
     }
+
+    /// What the others are told. Timed from the first connection, a few look like a rush.
+    fn at_least(self) -> f64 {
+        let doubtful = if self.connections < 10.0 { 2.0 } else { 0.0 };
+        Self { connections: self.connections - doubtful, ..self }.per_second().max(0.01)
+    }
 }
 
 pub struct HeadCount {
@@ -150,7 +156,7 @@ impl HeadCount {
     pub fn merge(&mut self, mut list: Vec<Peer>, now: Time) -> Vec<Peer> {
         let own = Peer {
             id: self.id as u32,
-            load: self.load.per_second() as f32,
+            load: self.load.at_least() as f32,
             at: now.as_millis() as u64,
         };
         let age = |peer: &Peer| Span::millis(own.at.abs_diff(peer.at) as f64);

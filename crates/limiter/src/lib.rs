@@ -25,6 +25,7 @@ pub mod ledger;
 mod select;
 mod settle;
 mod table;
+pub mod telemetry;
 mod usage;
 
 pub use decision::{Budget, Check, Decision, Reason};

@@ -2,7 +2,7 @@
 
 use crate::{Check, Decision, Limiter};
 use rltbe_engine::{Connection, Time, Tokens};
-use rltbe_rules::file::{Action, Isolates};
+use rltbe_rules::file::{Action, Isolates, Rule};
 use rltbe_rules::{Doubt, Facts, Fault, Request};
 use std::rc::Rc;
 
@@ -13,13 +13,13 @@ impl Limiter {
         self.select_among(request, decision, |_| true)
     }
 
-    /// As [`Self::select`], among the rules whose places pass `wanted`.
+    /// As [`Self::select`], among the rules that are `wanted`.
     #[inline]
     pub fn select_among(
         &self,
         request: &impl Request,
         decision: &mut Decision,
-        wanted: impl Fn(usize) -> bool,
+        wanted: impl Fn(&Rule) -> bool,
     ) -> Result<(), Fault> {
         self.clear(decision);
         let facts = Facts::new(request, &self.rules);
@@ -28,7 +28,7 @@ impl Limiter {
         }
         self.rules.candidates(&facts, &mut decision.candidates);
         let mut adaptive = false;
-        for &at in decision.candidates.iter().filter(|&&at| wanted(at)) {
+        for &at in decision.candidates.iter().filter(|&&at| wanted(self.rules.rule(at))) {
             adaptive |= self.rules.rule(at).adaptive.is_some();
             match self.check(at, &facts) {
                 Ok(Some(check)) => decision.checks.push(check),

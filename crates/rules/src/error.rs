@@ -46,6 +46,23 @@ impl Error {
         Self { message: message.into(), path, place: None }
     }
 
+    pub(crate) fn of_syntax(error: &serde_json::Error, text: &str) -> Self {
+        let line = text.lines().nth(error.line().saturating_sub(1)).unwrap_or_default();
+        let before = line.char_indices().take_while(|(at, _)| at + 1 < error.column()).count();
+        let hint = match line.chars().nth(before) {
+            _ if text.trim().is_empty() => "; it is empty",
+            Some('/' | '#') => "; JSON has no comments, but a .yaml file may",
+            Some('\'' | '“' | '”' | '‘' | '’') => "; JSON needs straight double quotes",
+            Some('\u{a0}') => "; this is a no-break space",
+            Some('}' | ']') if !error.is_eof() => "; look for a trailing comma or a stray bracket",
+            _ => "",
+        };
+        let message = error.to_string();
+        let (cause, _) = message.rsplit_once(" at line ").unwrap_or((&message, ""));
+        let place = Some(Place { line: error.line().max(1), column: before + 1 });
+        Self { place, ..Self::new(Vec::new(), format!("not valid JSON: {cause}{hint}")) }
+    }
+
     /// The path as in `rules[0].burst`.
     pub fn field(&self) -> String {
         let step = |step: &Step| match step {

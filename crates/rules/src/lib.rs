@@ -6,24 +6,30 @@
 //! # Ok::<(), rltbe_rules::Error>(())
 //! ```
 
+#[cfg(feature = "files")]
+mod document;
 mod error;
 pub mod file;
 mod index;
+mod json;
 mod key;
 mod limit;
 mod locate;
 mod matching;
 mod read;
 mod request;
+mod token;
 mod validate;
 pub mod value;
 mod words;
 
+#[cfg(feature = "files")]
+pub use document::Document;
 pub use error::{Error, Place, Step};
+pub use json::from_json;
 pub use key::{KeyPart, Secret};
 pub use limit::{Limit, PREFLIGHT, Rules};
 pub use matching::{Doubt, Match};
-#[cfg(feature = "files")]
-pub use read::Document;
 pub use read::MAX_FILE_BYTES;
 pub use request::{Described, Facts, Fault, Geo, MAX_BODY_BYTES, Request, Target, parse_address};
+pub use token::{Token, bearer};

@@ -66,6 +66,11 @@ impl Rules {
         Self { index: Index::new(&file), file, preflight, limits, limits_of }
     }
 
+    /// Rules that limit nothing but preflights.
+    pub fn none() -> Self {
+        Self::new(File::default())
+    }
+
     /// The file's rules, then the built-in one for preflights.
     pub fn all(&self) -> impl Iterator<Item = &Rule> {
         self.file.list.iter().chain([&self.preflight])

@@ -42,7 +42,7 @@ mod yaml {
 
     pub(crate) fn in_yaml(text: &str, path: &[Step]) -> Option<Place> {
         let root: Node =
-            serde_saphyr::from_str_with_options(text, crate::read::yaml_options()).ok()?;
+            serde_saphyr::from_str_with_options(text, crate::document::yaml_options()).ok()?;
         let (mut node, mut place) = (&root, Place { line: 1, column: 1 });
         for step in path {
             if let Some((_, at, child)) = node.0.iter().find(|(known, ..)| known == step) {

@@ -4,7 +4,7 @@ use super::breaker::Breaker;
 use super::{Answer, Call, Report, SHARDS, shard};
 use crate::table::{Entry, Table, Worth};
 use crate::{Check, Limiter, Reason};
-use rltbe_engine::{Quota, Span, Time, Tokens};
+use rltbe_engine::{Bucket, Quota, Rate, Span, Time, Tokens};
 use rltbe_rules::Limit;
 use rltbe_rules::file::{Mode, OnLedgerError, Rule};
 
@@ -14,6 +14,9 @@ const STEP: f64 = 0.1;
 const SLACK: f64 = 1.5;
 /// After a debt, an isolate stays wary for as long as this many bursts take to arrive.
 const WARY_BURSTS: f64 = 10.0;
+/// A key that is new to an isolate may be deep in debt elsewhere, so the isolate asks at once, as
+/// often as this allows. That matters most just after it starts, and costs little later.
+const INTRODUCTIONS: Quota = Quota { rate: Rate::new(1.0, Span::secs(10.0)), burst: 8.0 };
 /// How long an exact key that was found spent is refused without asking again. Another isolate
 /// may have had a refund meanwhile, which is common only under rules that settle.
 const TRUST: Span = Span::secs(10.0);
@@ -22,6 +25,7 @@ const TRUST_IF_SETTLED: Span = Span::SECOND;
 pub(crate) struct Link {
     breakers: [Breaker; SHARDS],
     synced: Table<Synced>,
+    introductions: Bucket,
     outbox: Vec<Report>,
 }
 
@@ -49,7 +53,12 @@ fn step(quota: Quota) -> Tokens {
 
 impl Link {
     pub fn new(keys: usize) -> Self {
-        Self { breakers: Default::default(), synced: Table::new(keys), outbox: Vec::new() }
+        Self {
+            breakers: Default::default(),
+            synced: Table::new(keys),
+            introductions: Bucket::full(INTRODUCTIONS, Time::ZERO),
+            outbox: Vec::new(),
+        }
     }
 
     pub fn resize(&mut self, keys: usize) {
@@ -130,6 +139,8 @@ impl Link {
             return;
         }
         let step = step(limit.quota);
+        let introduces = self.introductions.holds(INTRODUCTIONS, 1.0, now)
+            && self.synced.get(check.key).is_none();
         let new = || Synced {
             at: now,
             to_next: step * (1.0 - random.f64()),
@@ -151,6 +162,9 @@ impl Link {
                 completed + std::mem::take(&mut synced.unsent),
                 now,
             ));
+        } else if introduces {
+            self.introductions.charge(INTRODUCTIONS, 1.0, now);
+            self.outbox.push(synced_report(limit, check, 0.0, now));
         }
     }
 

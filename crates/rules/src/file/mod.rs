@@ -29,6 +29,7 @@ const DEFAULT_MAX_KEYS: u32 = 200_000;
 
 section! {
     /// Rules for the R-LTBE rate limiter.
+    #[derive(Default)]
     #[serde(expecting = "a rules file, such as { \"rules\": [{ \"name\": \"api\", \"rate\": \"100/s\" }] }")]
     pub struct File {
         /// Where editors find this schema.

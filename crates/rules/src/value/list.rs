@@ -1,11 +1,11 @@
 //! Lists, where one value may stand for a list of one, and maps that keep their order.
 
-use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
-use serde::de::{self, IntoDeserializer, MapAccess, SeqAccess, Visitor};
+use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use std::{fmt, marker::PhantomData, ops::Deref};
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(transparent)]
 pub struct List<T>(pub Vec<T>);
 
 /// The entries of a map.
@@ -33,48 +33,6 @@ impl<T> Deref for List<T> {
 }
 
 struct Reading<T>(PhantomData<T>);
-
-fn one<'de, T: Deserialize<'de>, D: Deserializer<'de>>(from: D) -> Result<List<T>, D::Error> {
-    Ok(List(vec![T::deserialize(from)?]))
-}
-
-impl<'de, T: Deserialize<'de>> Visitor<'de> for Reading<List<T>> {
-    type Value = List<T>;
-
-    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("a value or a list")
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, items: A) -> Result<List<T>, A::Error> {
-        Vec::deserialize(SeqAccessDeserializer::new(items)).map(List)
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, fields: A) -> Result<List<T>, A::Error> {
-        one(MapAccessDeserializer::new(fields))
-    }
-
-    fn visit_str<E: de::Error>(self, text: &str) -> Result<List<T>, E> {
-        one(text.into_deserializer())
-    }
-
-    fn visit_u64<E: de::Error>(self, number: u64) -> Result<List<T>, E> {
-        one(number.into_deserializer())
-    }
-
-    fn visit_f64<E: de::Error>(self, number: f64) -> Result<List<T>, E> {
-        one(number.into_deserializer())
-    }
-
-    fn visit_bool<E: de::Error>(self, flag: bool) -> Result<List<T>, E> {
-        one(flag.into_deserializer())
-    }
-}
-
-impl<'de, T: Deserialize<'de>> Deserialize<'de> for List<T> {
-    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        from.deserialize_any(Reading::<Self>(PhantomData))
-    }
-}
 
 impl<'de, K: Deserialize<'de>, V: Deserialize<'de>> Visitor<'de> for Reading<Named<K, V>> {
     type Value = Named<K, V>;

@@ -19,6 +19,13 @@ use std::fmt;
 /// Reads any scalar as text, since YAML leaves `404` and `true` unquoted.
 pub(crate) struct Scalar(pub &'static str);
 
+impl Scalar {
+    #[inline(never)]
+    pub fn read<'de, D: de::Deserializer<'de>>(self, from: D) -> Result<String, D::Error> {
+        from.deserialize_any(self)
+    }
+}
+
 impl Visitor<'_> for Scalar {
     type Value = String;
 
@@ -48,7 +55,7 @@ macro_rules! from_text {
     ($type:ident, $expecting:literal, $($schema:tt)+) => {
         impl<'de> serde::Deserialize<'de> for $type {
             fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-                let text = from.deserialize_any($crate::value::Scalar($expecting))?;
+                let text = $crate::value::Scalar($expecting).read(from)?;
                 text.parse().map_err(serde::de::Error::custom)
             }
         }

@@ -135,6 +135,12 @@ impl PathPattern {
         })
     }
 
+    /// Whether no plain path can match both patterns.
+    pub fn excludes(&self, other: &Self) -> bool {
+        let form = PathForm::Normal(Paths::Loose);
+        self.prefix(form).zip(other.prefix(form)).any(|(ours, theirs)| ours != theirs)
+    }
+
     /// Whether every path that `other` matches is certain to match this too.
     pub fn covers(&self, other: &Self) -> bool {
         let mut theirs = other.segments(PathForm::Raw).iter();

@@ -1,0 +1,46 @@
+//! Validates the rules file and embeds it, so that a mistake fails the build instead of the Worker.
+
+fn main() {
+    println!("cargo::rustc-check-cfg=cfg(trap_on_request)");
+    println!("cargo::rerun-if-changed=build.rs");
+    #[cfg(feature = "proxy")]
+    if let Err(message) = embed_rules() {
+        message.lines().for_each(|line| println!("cargo::error={line}"));
+    }
+}
+
+#[cfg(feature = "proxy")]
+fn embed_rules() -> Result<(), String> {
+    use rltbe_rules_build::Document;
+    use std::path::{Path, PathBuf};
+
+    // scripts/build.js sets this to the file that it finds, so a new file is noticed.
+    println!("cargo::rerun-if-env-changed=RLTBE_RULES_FILE");
+    let usual = || {
+        ["rules.yaml", "rules.yml"]
+            .into_iter()
+            .find(|name| Path::new(name).exists())
+            .unwrap_or("rules.json")
+    };
+    let path = std::env::var_os("RLTBE_RULES_FILE").map_or_else(|| usual().into(), PathBuf::from);
+    println!("cargo::rerun-if-changed={}", path.display());
+
+    let document = Document::open(&path)?;
+    let (rules, json) = document
+        .rules()
+        .and_then(|rules| Ok((rules, document.json()?)))
+        .map_err(|error| document.annotate(&error))?;
+    let config = std::fs::read_to_string("wrangler.toml").unwrap_or_default();
+    let binds_ledger = config
+        .lines()
+        .any(|line| line.contains("RLTBE_LEDGER") && !line.trim_start().starts_with('#'));
+    if let Some(rule) = rules.needs_ledger().filter(|_| !binds_ledger) {
+        println!("cargo::rerun-if-changed=wrangler.toml");
+        println!(
+            "cargo::warning=the rule `{}` needs RLTBE_LEDGER and RLTBE_SECRET: turn on the ledger block in wrangler.toml",
+            rule.name
+        );
+    }
+    let out = std::env::var_os("OUT_DIR").ok_or("cargo did not set OUT_DIR")?;
+    std::fs::write(Path::new(&out).join("rules.json"), json).map_err(|error| error.to_string())
+}

@@ -1,0 +1,100 @@
+//! The audit trail: decisions as JSON lines, sampled and capped.
+
+use super::{headline, hex};
+use crate::Decision;
+use crate::answer::Timestamp;
+use rltbe_engine::{Bucket, Quota, Span, Time};
+use rltbe_rules::file::Audit;
+use rltbe_rules::value::Frequency;
+use serde::Serialize;
+use std::net::IpAddr;
+
+const DEFAULT_MAX: Frequency = Frequency { count: 60.0, period: Span::secs(60.0) };
+const DEFAULT_ALLOWED: f64 = 0.001;
+/// What a caller wrote is cut to this many characters.
+const LONGEST_TEXT: usize = 128;
+
+#[derive(Default)]
+pub struct Auditor {
+    lines: Option<Bucket>,
+    dropped: u64,
+}
+
+/// What is known of a request besides its decision.
+#[derive(Default)]
+pub struct Subject<'a> {
+    pub request_id: Option<&'a str>,
+    /// When a service says that its request happened.
+    pub timestamp: Option<&'a str>,
+    pub address: Option<IpAddr>,
+}
+
+#[derive(Serialize)]
+struct Line<'a> {
+    event: &'static str,
+    time: String,
+    request_id: String,
+    rule: &'a str,
+    key: String,
+    outcome: &'static str,
+    reason: Option<&'static str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    timestamp: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    address: Option<String>,
+    /// Lines that the cap has held back since the last one.
+    dropped: u64,
+}
+
+impl Auditor {
+    /// Whether the cap leaves room for one more line of any kind.
+    pub fn has_room(&mut self, settings: &Audit, now: Time) -> bool {
+        let max = settings.max.unwrap_or(DEFAULT_MAX);
+        let quota = Quota { rate: max.rate(), burst: max.count.max(1.0) };
+        let lines = self.lines.get_or_insert(Bucket::full(quota, now));
+        let room = lines.holds(quota, 1.0, now);
+        if room {
+            lines.charge(quota, 1.0, now);
+        }
+        self.dropped += u64::from(!room);
+        room
+    }
+
+    /// The line for a decision, if it is sampled and there is room.
+    pub fn line<'a>(
+        &mut self,
+        decision: &Decision,
+        settings: &Audit,
+        random: &mut fastrand::Rng,
+        subject: impl FnOnce() -> Subject<'a>,
+    ) -> Option<String> {
+        let (rule, check, outcome) = headline(decision)?;
+        let (sample, default) = if check.over.is_some() {
+            (settings.refused, 1.0)
+        } else {
+            (settings.allowed, DEFAULT_ALLOWED)
+        };
+        if random.f64() >= sample.map_or(default, |sample| sample.0)
+            || !self.has_room(settings, decision.at())
+        {
+            return None;
+        }
+        let (subject, cut) = (subject(), |text: &str| text.chars().take(LONGEST_TEXT).collect());
+        let line = Line {
+            event: "decision",
+            time: Timestamp::at_or_before(decision.at()).to_string(),
+            request_id: subject.request_id.map_or_else(|| hex(random.u64(..)), cut),
+            rule: &rule.name,
+            key: hex(check.digest),
+            outcome: outcome.name(),
+            reason: check.over.map(|reason| reason.name()),
+            timestamp: subject.timestamp.map(cut),
+            address: subject
+                .address
+                .filter(|_| settings.addresses)
+                .map(|address| address.to_string()),
+            dropped: std::mem::take(&mut self.dropped),
+        };
+        serde_json::to_string(&line).ok()
+    }
+}

@@ -1,0 +1,167 @@
+//! The totals of one isolate or of the fleet, and their recent past.
+
+use super::Tally;
+use super::tally::Counts;
+use rltbe_engine::{Span, Time};
+use serde::{Deserialize, Serialize};
+
+/// The past is kept as this many stretches of `Bin::LENGTH`.
+pub const BINS: usize = 90;
+/// An isolate that has not reported for this long no longer counts in the gauges.
+const QUIET: Span = Span::secs(30.0);
+/// How long and for how many isolates a repeated batch is recognised.
+const REMEMBERED: Span = Span::secs(3600.0);
+const MOST_ISOLATES: usize = 2000;
+
+/// The ledger stores this, so a field may be added but not renamed.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Board {
+    pub total: Tally,
+    pub latest: Bin,
+    /// The isolate heard from longest ago comes first.
+    pub isolates: Vec<Gauges>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Bin {
+    /// Its start, in milliseconds.
+    pub at: f64,
+    pub tally: Tally,
+}
+
+/// An isolate's state when it made a batch.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Gauges {
+    pub id: String,
+    /// Counts up, so that a batch which is sent again is added once.
+    pub batch: u64,
+    pub at: f64,
+    pub keys: u64,
+    pub isolates: f64,
+}
+
+/// What an isolate has counted since its last batch.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Batch {
+    pub gauges: Gauges,
+    pub tally: Tally,
+}
+
+/// A metric, in the terms that Prometheus and OTLP share.
+pub(super) struct Metric<'a> {
+    pub name: &'static str,
+    pub help: &'static str,
+    pub counter: bool,
+    /// Each with at most one label.
+    pub points: Vec<(Option<(&'static str, &'a str)>, f64)>,
+}
+
+impl Bin {
+    pub const LENGTH: Span = Span::secs(10.0);
+
+    pub fn start(now: Time) -> f64 {
+        (now.as_millis() / Self::LENGTH.as_millis()).floor() * Self::LENGTH.as_millis()
+    }
+}
+
+impl Board {
+    /// Adds a batch unless it was added before. Returns the bin that this closes.
+    pub fn add(&mut self, batch: &Batch, now: Time) -> Option<Bin> {
+        let gauges = Gauges { at: now.as_millis(), ..batch.gauges.clone() };
+        if self.isolates.iter().any(|known| known.id == gauges.id && known.batch >= gauges.batch) {
+            return None;
+        }
+        self.isolates.retain(|known| {
+            known.id != gauges.id && now.since(Time::from_millis(known.at)) < REMEMBERED
+        });
+        self.isolates.drain(..self.isolates.len().saturating_sub(MOST_ISOLATES - 1));
+        self.isolates.push(gauges);
+        self.total.add(&batch.tally);
+        self.total.offenders.clear();
+
+        let at = Bin::start(now);
+        let closed = (at > self.latest.at)
+            .then(|| std::mem::replace(&mut self.latest, Bin { at, tally: Tally::default() }));
+        self.latest.tally.add(&batch.tally);
+        closed.filter(|bin| bin.tally != Tally::default())
+    }
+
+    pub fn active(&self, now: Time) -> impl Iterator<Item = &Gauges> {
+        self.isolates.iter().filter(move |gauges| now.since(Time::from_millis(gauges.at)) < QUIET)
+    }
+
+    pub fn keys(&self, now: Time) -> u64 {
+        self.active(now).map(|gauges| gauges.keys).sum()
+    }
+
+    /// The mean of the isolates' own values of N.
+    pub fn estimated_isolates(&self, now: Time) -> f64 {
+        (self.active(now).map(|gauges| gauges.isolates).sum::<f64>()
+            / self.active(now).count() as f64)
+            .max(1.0)
+    }
+
+    pub(super) fn metrics(&self, now: Time) -> [Metric<'_>; 11] {
+        let total = &self.total;
+        let by_rule = |name, help, count: fn(&Counts) -> u64| {
+            let points = total
+                .rules
+                .iter()
+                .map(|counts| (Some(("rule", &*counts.rule)), count(counts) as f64))
+                .collect();
+            Metric { name, help, counter: true, points }
+        };
+        let single = |name, help, counter, value| Metric {
+            name,
+            help,
+            counter,
+            points: vec![(None, value)],
+        };
+        let outcomes = [("allowed", total.allowed), ("refused", total.refused)]
+            .map(|(outcome, count)| (Some(("outcome", outcome)), count as f64));
+        [
+            Metric {
+                name: "requests",
+                help: "Requests to which some rule applied.",
+                counter: true,
+                points: outcomes.into(),
+            },
+            by_rule("allowed", "Requests that passed within the rule's limit.", |counts| {
+                counts.allowed
+            }),
+            by_rule("denied", "Requests that the rule refused.", |counts| counts.denied),
+            by_rule("shadow_denied", "Requests that a shadow rule would have refused.", |counts| {
+                counts.shadow_denied
+            }),
+            by_rule(
+                "degraded",
+                "Requests forwarded over the limit with RLTBE-Degraded.",
+                |counts| counts.degraded,
+            ),
+            by_rule("delayed", "Allowed requests that waited their turn.", |counts| counts.delayed),
+            by_rule("rule_errors", "Times that the rule failed and was skipped.", |counts| {
+                counts.errors
+            }),
+            single(
+                "evictions",
+                "Keys dropped for room before they had refilled.",
+                true,
+                total.evictions as f64,
+            ),
+            single(
+                "ledger_errors",
+                "Ledger calls that failed or timed out.",
+                true,
+                total.ledger_errors as f64,
+            ),
+            single("keys", "Keys held.", false, self.keys(now) as f64),
+            single(
+                "estimated_isolates",
+                "N, the number of isolates that the estimate assumes.",
+                false,
+                self.estimated_isolates(now),
+            ),
+        ]
+    }
+}

@@ -1,0 +1,72 @@
+//! What an operator sees of the decisions: counters, spans and an audit trail. Everything here is
+//! bounded, so a flood makes no more of it than a busy day.
+
+mod audit;
+mod board;
+mod otlp;
+mod prometheus;
+mod tally;
+mod trace;
+
+pub use audit::{Auditor, Subject};
+pub use board::{BINS, Batch, Bin, Board, Gauges};
+pub use otlp::Exporter;
+pub use tally::Tally;
+pub use trace::Tracer;
+
+use crate::{Check, Decision};
+use rltbe_engine::Span;
+use rltbe_rules::file::{Action, Rule};
+
+/// How a request fared under one rule.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Outcome {
+    Allowed,
+    Delayed,
+    Refused,
+    Shadowed,
+    Degraded,
+}
+
+impl Outcome {
+    /// `None` if the rule had room, and another refused the request.
+    #[inline]
+    pub fn of(decision: &Decision, rule: &Rule, check: &Check) -> Option<Self> {
+        Some(match (check.over, rule.action) {
+            (Some(_), Action::Refuse) => Self::Refused,
+            (Some(_), Action::Shadow) => Self::Shadowed,
+            _ if !decision.allowed() => return None,
+            (Some(_), Action::Degrade) => Self::Degraded,
+            (None, Action::Refuse) if check.wait > Span::ZERO => Self::Delayed,
+            (None, _) => Self::Allowed,
+        })
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Allowed => "allowed",
+            Self::Delayed => "delayed",
+            Self::Refused => "refused",
+            Self::Shadowed => "shadow_refused",
+            Self::Degraded => "degraded",
+        }
+    }
+}
+
+/// The rule that best explains a decision: the one that refused it, else one that it was over, else
+/// one that delayed it, else the first.
+#[inline]
+fn headline(decision: &Decision) -> Option<(&Rule, &Check, Outcome)> {
+    let notable = || {
+        decision
+            .checks()
+            .min_by_key(|(_, _, check)| (check.over.is_none(), check.wait == Span::ZERO))
+    };
+    let (rule, _, check) = if decision.allowed() { notable() } else { decision.worst() }?;
+    Some((rule, check, Outcome::of(decision, rule, check)?))
+}
+
+/// A digest as it is shown.
+pub fn hex(digest: u64) -> String {
+    format!("{digest:016x}")
+}

@@ -1,0 +1,140 @@
+//! Counts that can be added up, across time and across isolates.
+
+use super::{Outcome, hex};
+use crate::Decision;
+use serde::{Deserialize, Serialize};
+
+/// How many of the most refused keys are followed.
+const OFFENDERS: usize = 16;
+/// Counts outlive their rules, so that no total ever falls, up to this many names.
+const MOST_RULES: usize = 4000;
+
+/// The ledger stores this, so a field may be added but not renamed.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Tally {
+    /// Requests to which some rule applied.
+    pub allowed: u64,
+    pub refused: u64,
+    pub evictions: u64,
+    pub ledger_errors: u64,
+    /// In order of name.
+    pub rules: Vec<Counts>,
+    pub offenders: Vec<Offender>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Counts {
+    pub rule: String,
+    pub allowed: u64,
+    pub denied: u64,
+    pub shadow_denied: u64,
+    pub degraded: u64,
+    pub delayed: u64,
+    pub errors: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Offender {
+    pub rule: String,
+    pub key: String,
+    /// Never more than the truth, and less by at most a sixteenth of all refusals.
+    pub refused: u64,
+    #[serde(skip)]
+    digest: u64,
+}
+
+impl Tally {
+    pub fn record(&mut self, decision: &Decision) {
+        let mut applied = false;
+        for (rule, _, check) in decision.checks() {
+            applied = true;
+            let Some((outcome, counts)) =
+                Outcome::of(decision, rule, check).zip(self.counts(&rule.name))
+            else {
+                continue;
+            };
+            counts.delayed += u64::from(outcome == Outcome::Delayed);
+            *match outcome {
+                Outcome::Allowed | Outcome::Delayed => &mut counts.allowed,
+                Outcome::Refused => &mut counts.denied,
+                Outcome::Shadowed => &mut counts.shadow_denied,
+                Outcome::Degraded => &mut counts.degraded,
+            } += 1;
+            if check.over.is_some() {
+                self.blame(&rule.name, check.digest);
+            }
+        }
+        for (rule, _) in decision.skipped() {
+            self.counts(&rule.name).into_iter().for_each(|counts| counts.errors += 1);
+        }
+        *if decision.allowed() { &mut self.allowed } else { &mut self.refused } +=
+            u64::from(applied);
+    }
+
+    /// The counts of a rule, which start at zero.
+    pub fn counts(&mut self, rule: &str) -> Option<&mut Counts> {
+        let at = match self.rules.binary_search_by(|counts| counts.rule.as_str().cmp(rule)) {
+            Ok(at) => at,
+            Err(_) if self.rules.len() >= MOST_RULES => return None,
+            Err(at) => {
+                self.rules.insert(at, Counts { rule: rule.to_owned(), ..Counts::default() });
+                at
+            }
+        };
+        self.rules.get_mut(at)
+    }
+
+    /// Misra and Gries's frequent items: a newcomer to a full list wears everyone down by one.
+    fn blame(&mut self, rule: &str, digest: u64) {
+        if let Some(known) =
+            self.offenders.iter_mut().find(|known| known.digest == digest && known.rule == rule)
+        {
+            known.refused += 1;
+        } else if self.offenders.len() < OFFENDERS {
+            self.offenders.push(Offender {
+                rule: rule.to_owned(),
+                key: hex(digest),
+                refused: 1,
+                digest,
+            });
+        } else {
+            self.offenders.retain_mut(|known| {
+                known.refused = known.refused.saturating_sub(1);
+                known.refused > 0
+            });
+        }
+    }
+
+    pub fn add(&mut self, other: &Self) {
+        self.allowed += other.allowed;
+        self.refused += other.refused;
+        self.evictions += other.evictions;
+        self.ledger_errors += other.ledger_errors;
+        for theirs in &other.rules {
+            let Some(ours) = self.counts(&theirs.rule) else { continue };
+            ours.allowed += theirs.allowed;
+            ours.denied += theirs.denied;
+            ours.shadow_denied += theirs.shadow_denied;
+            ours.degraded += theirs.degraded;
+            ours.delayed += theirs.delayed;
+            ours.errors += theirs.errors;
+        }
+        for theirs in &other.offenders {
+            match self
+                .offenders
+                .iter_mut()
+                .find(|ours| ours.key == theirs.key && ours.rule == theirs.rule)
+            {
+                Some(ours) => ours.refused += theirs.refused,
+                None => self.offenders.push(theirs.clone()),
+            }
+            let least =
+                self.offenders.iter().enumerate().min_by_key(|(_, offender)| offender.refused);
+            if let Some((at, _)) = least.filter(|_| self.offenders.len() > OFFENDERS) {
+                self.offenders.swap_remove(at);
+            }
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! JSON Web Tokens: everything about one except its signature, which the host's crypto checks.
+
+use crate::file::{Jwk, Jwt};
+use crate::value::List;
+use crate::{Facts, Request};
+use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
+use rltbe_engine::{Span, Time};
+use serde_json::{Map, Value};
+
+const LONGEST_TOKEN: usize = 16 * 1024;
+
+/// A token that is well formed, and not yet to be believed.
+pub struct Token<'a> {
+    /// The text that the signature covers.
+    pub signed: &'a str,
+    pub signature: Vec<u8>,
+    pub claims: Map<String, Value>,
+    header: Map<String, Value>,
+}
+
+impl<'a> Token<'a> {
+    pub fn parse(text: &'a str) -> Option<Self> {
+        let object =
+            |part| serde_json::from_slice::<Map<_, _>>(&URL_SAFE_NO_PAD.decode(part).ok()?).ok();
+        let (signed, signature) = text.rsplit_once('.').filter(|_| text.len() <= LONGEST_TOKEN)?;
+        let (header, claims) = signed.split_once('.')?;
+        // `crit` lists extensions that a verifier must understand, and this one knows none.
+        let header = object(header).filter(|header| !header.contains_key("crit"))?;
+        Some(Self {
+            signed,
+            signature: URL_SAFE_NO_PAD.decode(signature).ok()?,
+            claims: object(claims)?,
+            header,
+        })
+    }
+
+    pub fn algorithm(&self) -> Option<&str> {
+        self.header.get("alg")?.as_str()
+    }
+
+    /// Whether `key` may be tried. A key has one algorithm, so a token cannot choose another for it.
+    pub fn fits(&self, key: &Jwk) -> bool {
+        let named = self.header.get("kid").and_then(Value::as_str).zip(key.kid.as_deref());
+        key.algorithm() == self.algorithm() && named.is_none_or(|(wanted, id)| wanted == id)
+    }
+}
+
+impl Jwt {
+    /// The request's token.
+    pub fn find(&self, facts: &Facts<impl Request>) -> Option<String> {
+        match facts.request.header(self.header.as_deref().unwrap_or("authorization")) {
+            Some(value) => Some(bearer(value).unwrap_or(value).to_owned()),
+            None => facts.cookies(self.cookie.as_ref()?).next().map(Into::into),
+        }
+    }
+
+    /// Whether the claims hold at `now`, and are from and for whom they should be.
+    pub fn accepts(&self, claims: &Map<String, Value>, now: Time) -> bool {
+        let (now, leeway) = (
+            now.since(Time::ZERO).as_secs(),
+            self.leeway.map_or(Span::ZERO, |leeway| leeway.0).as_secs(),
+        );
+        let timely = |name, holds: &dyn Fn(f64) -> bool| {
+            claims.get(name).is_none_or(|time| time.as_f64().is_some_and(holds))
+        };
+        let names = |name, wanted: &Option<List<String>>| {
+            let given = claims.get(name).map_or(&[][..], |claim| {
+                claim.as_array().map_or(std::slice::from_ref(claim), Vec::as_slice)
+            });
+            wanted.as_ref().is_none_or(|wanted| {
+                wanted.iter().any(|one| given.iter().any(|claim| claim == one))
+            })
+        };
+        timely("exp", &|expiry| now < expiry + leeway)
+            && timely("nbf", &|start| start <= now + leeway)
+            && names("iss", &self.issuer)
+            && names("aud", &self.audience)
+    }
+}
+
+/// The credential in `Authorization: Bearer …`.
+pub fn bearer(value: &str) -> Option<&str> {
+    let (scheme, token) = value.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
+}

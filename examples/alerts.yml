@@ -1,0 +1,30 @@
+# Prometheus alert rules for R-LTBE. They work with fleet totals and with series labelled by isolate.
+groups:
+  - name: rltbe
+    rules:
+      - alert: RateLimitRefusingMany
+        expr: |
+          sum by (job, rule) (rate(rltbe_denied_total[5m]))
+            / sum by (job, rule) (rate(rltbe_denied_total[5m]) + rate(rltbe_allowed_total[5m])) > 0.05
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "The rule {{ $labels.rule }} has refused over 5% of its requests for 10 minutes."
+      - alert: RateLimitLedgerFailing
+        expr: sum by (job) (rate(rltbe_ledger_errors_total[5m])) > 0.05
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: Ledger calls are failing, so synced and exact rules follow on_ledger_error.
+      - alert: RateLimitRuleSkipped
+        expr: sum by (job, rule) (rate(rltbe_rule_errors_total[5m])) > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "The rule {{ $labels.rule }} fails at run time and is being skipped."
+      - alert: RateLimitTableFull
+        expr: sum by (job) (rate(rltbe_evictions_total[5m])) > 1
+        for: 10m
+        labels: { severity: info }
+        annotations:
+          summary: Keys are dropped before they refill. Look for a flood of new keys, or raise max_keys.

@@ -1,0 +1,17 @@
+// What scripts/build.js supplies to the bundle.
+
+declare module "rltbe:module" {
+  const module: WebAssembly.Module;
+  export default module;
+}
+
+declare module "rltbe:rules" {
+  export const fallback: unknown;
+}
+
+interface Env {
+  RLTBE_ORIGIN?: unknown;
+  RLTBE_RULES?: unknown;
+}
+
+declare function addEventListener(type: "error", listener: (event: ErrorEvent) => void): void;

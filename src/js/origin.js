@@ -1,0 +1,68 @@
+// Where the ready-made Worker sends requests, and what it says when it cannot.
+
+/** Hosts that have no origin behind them: there, a plain fetch would come back to the Worker. */
+const NO_ORIGIN = /^https?:\/\/(([^/]+\.)?(workers\.dev|localhost)\.?|[\d.]+|\[[^/]+\])(:\d+)?\//i;
+/** What Cloudflare answers, in place of failing the fetch, when it cannot reach an origin. */
+const UNREACHABLE = [521, 522, 523, 530];
+
+/** @type {{ setting?: unknown, base?: string, hasPath?: boolean }} */
+let known = {};
+
+/**
+ * @param {number} status
+ * @param {string} title
+ * @param {string} detail
+ * @param {Record<string, string>} headers
+ */
+export function problem(status, title, detail, headers = {}) {
+  return new Response(`${JSON.stringify({ type: "about:blank", title, status, detail })}\n`, {
+    status,
+    headers: { "content-type": "application/problem+json", "cache-control": "no-store", ...headers },
+  });
+}
+
+const badGateway = (/** @type {string} */ detail) => problem(502, "Bad Gateway", detail);
+
+/**
+ * The request's path and query are only ever appended, after a slash, so they cannot change the host.
+ * @param {unknown} setting
+ * @param {string} url
+ */
+function atOrigin(setting, url) {
+  if (known.setting !== setting) {
+    const base = URL.parse(String(setting).trim());
+    const usable = base && /^https?:$/.test(base.protocol) && !base.search && !base.username;
+    const path = base?.pathname.replace(/\/+$/, "");
+    known = { setting, base: usable ? base.origin + path : undefined, hasPath: path !== "" };
+  }
+  // Dots are resolved first, so that they cannot climb out of a base path either.
+  const own = known.hasPath ? new URL(url).href : url;
+  const path = own.indexOf("/", own.indexOf("//") + 2);
+  return known.base && known.base + (path < 0 ? "/" : own.slice(path));
+}
+
+/**
+ * @param {unknown} setting RLTBE_ORIGIN
+ * @param {Request} request
+ * @param {boolean} raw
+ */
+export async function forward(setting, request, raw) {
+  const url = setting ? atOrigin(setting, request.url) : request.url;
+  if (!url) return badGateway("RLTBE_ORIGIN must be a URL such as https://origin.example.com.");
+  if (!setting && NO_ORIGIN.test(url)) {
+    return badGateway("This host has no origin of its own. Set RLTBE_ORIGIN to the URL of yours.");
+  }
+  try {
+    const response = await (raw
+      ? fetch(setting ? new Request(url, request) : request, { encodeResponseBody: "manual" })
+      : setting
+        ? fetch(url, request)
+        : fetch(request));
+    if (!UNREACHABLE.includes(response.status) || response.headers.get("server") !== "cloudflare") return response;
+    await response.body?.cancel();
+  } catch (error) {
+    if (request.signal.aborted) throw error;
+  }
+  const hint = setting ? "" : " On a custom domain, the Worker needs RLTBE_ORIGIN.";
+  return badGateway(`The origin could not be reached.${hint}`);
+}

@@ -1,0 +1,15 @@
+rule_files: [../examples/alerts.yml]
+tests:
+  - interval: 1m
+    input_series:
+      - { series: 'rltbe_allowed_total{job="api",rule="six-percent"}', values: 0+94x30 }
+      - { series: 'rltbe_denied_total{job="api",rule="six-percent"}', values: 0+6x30 }
+      - { series: 'rltbe_allowed_total{job="api",rule="four-percent"}', values: 0+96x30 }
+      - { series: 'rltbe_denied_total{job="api",rule="four-percent"}', values: 0+4x30 }
+    alert_rule_test:
+      - { eval_time: 9m, alertname: RateLimitRefusingMany, exp_alerts: [] }
+      - eval_time: 12m
+        alertname: RateLimitRefusingMany
+        exp_alerts:
+          - exp_labels: { job: api, rule: six-percent, severity: warning }
+            exp_annotations: { summary: The rule six-percent has refused over 5% of its requests for 10 minutes. }

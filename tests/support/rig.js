@@ -1,0 +1,85 @@
+// Runs inside workerd, around the built Worker: lets a test set the clock, change bindings in a
+// running isolate, and break the platform's stores.
+
+import worker, { Ledger as Shipped } from "./worker.js";
+
+/** Also runs SQL for a test, on what the real object has stored. */
+export class Ledger extends Shipped {
+  constructor(state, env) {
+    super(state, env);
+    this.sql = state.storage.sql;
+  }
+
+  async fetch(request) {
+    return request.url.endsWith("/sql")
+      ? Response.json(this.sql.exec(await request.text()).toArray())
+      : super.fetch(request);
+  }
+}
+
+const realNow = Date.now;
+const realOpen = caches.open.bind(caches);
+const realInstance = WebAssembly.Instance;
+const rig = { env: {}, broken: {}, calls: { ledger: [], kv: 0, cache: [] } };
+let memory;
+
+WebAssembly.Instance = new Proxy(realInstance, {
+  construct(target, parts) {
+    if (rig.broken.wasm) throw new WebAssembly.LinkError("out of order");
+    const instance = new target(...parts);
+    memory = instance.exports.memory;
+    return instance;
+  },
+});
+Date.now = () => rig.now ?? realNow();
+
+async function unless(fault, work) {
+  if (fault === "error") throw new Error("out of order");
+  if (fault === "hang") await scheduler.wait(20_000);
+  const result = await work();
+  if (fault === "loses answers") throw new Error("lost");
+  return result;
+}
+
+caches.open = async (name) => {
+  const cache = await realOpen(name);
+  return {
+    match: (url) => unless(rig.broken.cache, () => cache.match(url)),
+    async put(url, response) {
+      rig.calls.cache = [...rig.calls.cache.slice(-9), { url, text: await response.clone().text() }];
+      if (rig.broken.cache !== "forgets") await unless(rig.broken.cache, () => cache.put(url, response));
+    },
+  };
+};
+
+function bindings({ RLTBE_LEDGER: ledger, RLTBE_CONFIG: kv, ...env }) {
+  const object = (id) => ({
+    fetch(url, init) {
+      if (id.name !== "totals" && rig.calls.ledger.length < 5000)
+        rig.calls.ledger.push({ object: id.name, body: init.body });
+      return unless(rig.broken.ledger, () => ledger.get(id).fetch(url, init));
+    },
+  });
+  const counted = (work) => {
+    rig.calls.kv += 1;
+    return unless(rig.broken.kv, work);
+  };
+  return {
+    ...env,
+    RLTBE_LEDGER: ledger && { idFromName: (name) => ledger.idFromName(name), get: object },
+    RLTBE_CONFIG: kv && {
+      get: (key) => counted(() => kv.get(key)),
+      put: (key, text) => counted(() => kv.put(key, text)),
+    },
+    ...rig.env,
+  };
+}
+
+export default {
+  fetch(request, env, ctx) {
+    if (!request.url.endsWith("/.rig")) return worker.fetch(request, bindings(env), ctx);
+    return request
+      .json()
+      .then((changes) => Response.json({ ...Object.assign(rig, changes).calls, memory: memory?.buffer.byteLength }));
+  },
+};

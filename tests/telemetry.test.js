@@ -1,0 +1,161 @@
+// Metrics in a real Prometheus, OTLP against its protobuf definitions, and the audit trail.
+
+import assert from "node:assert/strict";
+import { execFileSync } from "node:child_process";
+import { writeFileSync } from "node:fs";
+import { test } from "node:test";
+import { daemon, scratch } from "./support/daemon.js";
+import { ADMIN, count, ROOT, start, TOKENS } from "./support/fleet.js";
+import { eventually, freePort, serve } from "./support/http.js";
+import { decodeOtlp } from "./support/otlp.js";
+
+const API = { name: "api", key: "header:x-api-key", rate: "2/day" };
+const secretive = { ip: "198.51.100.77", headers: { "x-api-key": "sk-very-secret" } };
+
+async function prometheus(t, ports) {
+  const [folder, port] = [scratch(), await freePort()];
+  const scrape = {
+    job_name: "rltbe",
+    metrics_path: "/.rltbe/metrics",
+    authorization: { credentials: "service-token" },
+  };
+  const static_configs = [{ targets: ports.map((port) => `127.0.0.1:${port}`) }];
+  writeFileSync(
+    `${folder}/config.yml`,
+    JSON.stringify({ global: { scrape_interval: "1s" }, scrape_configs: [{ ...scrape, static_configs }] }),
+  );
+  await daemon(t, port, "prometheus", [
+    `--config.file=${folder}/config.yml`,
+    `--storage.tsdb.path=${folder}/data`,
+    `--web.listen-address=127.0.0.1:${port}`,
+  ]);
+  return async (query) => {
+    const response = await fetch(`http://127.0.0.1:${port}/api/v1/query?query=${encodeURIComponent(query)}`);
+    return response.ok ? (await response.json()).data.result.map(({ value }) => value[1]).join() : "";
+  };
+}
+
+test("without a ledger, Prometheus gets a series for each isolate", async (t) => {
+  const fleet = await start(t, API, { isolates: 3, bindings: TOKENS, realTime: true });
+  await fleet.statuses(15, "/", (turn) => ({ ...secretive, on: turn % 3 }));
+  const query = await prometheus(t, fleet.ports);
+  await eventually(async () => (await query('sum by (isolate) (rltbe_denied_total{rule="api"})')) === "3,3,3");
+  assert.equal(await query("sum(rltbe_allowed_total) + sum(rltbe_keys)"), "9");
+  const { text } = await fleet.send("/.rltbe/metrics", { headers: ADMIN });
+  execFileSync("promtool", ["check", "metrics"], { input: text });
+  assert.doesNotMatch(text, /secret|198\.51/);
+});
+
+test("with a ledger, every isolate serves the fleet's totals, which never fall or count twice", async (t) => {
+  const fleet = await start(t, API, { isolates: 3, bindings: TOKENS, ledger: true, realTime: true });
+  await fleet.statuses(15, "/", (turn) => ({ on: turn % 3 }));
+  // Isolate 2 is never scraped: its counts arrive by themselves.
+  const query = await prometheus(t, fleet.ports.slice(0, 2));
+  await eventually(async () => (await query('rltbe_denied_total{rule="api",isolate=""}')) === "9,9");
+
+  await fleet.rig({ broken: { ledger: "loses answers" } });
+  await fleet.statuses(4);
+  assert.equal((await fleet.send("/.rltbe/metrics", { headers: ADMIN })).status, 503);
+  await fleet.rig({ broken: {} });
+  await fleet.miniflare.unsafeEvictDurableObject("ledger", "Ledger", { name: "totals" });
+  await eventually(async () => (await query('rltbe_denied_total{rule="api"}')) === "13,13");
+  assert.equal(await query("sum(resets(rltbe_denied_total[5m])) + max(max_over_time(rltbe_denied_total[5m]))"), "13");
+});
+
+test("every outcome has its counter", async (t) => {
+  const one = (name, more) => ({ name, rate: "1/day", ...more });
+  const rules = [
+    one("shadow", { action: "shadow" }),
+    one("soft", { action: "degrade" }),
+    one("broken", { key: "asn" }),
+    one("queue", { rate: "50/s", burst: 1, delay: { max: "1s" } }),
+  ];
+  const fleet = await start(t, { max_keys: 16, rules }, { bindings: TOKENS });
+  await fleet.statuses(3, "/", { cf: { asn: "?" } });
+  const metrics = async () =>
+    (await fleet.send("/.rltbe/metrics", { headers: ADMIN })).text.replaceAll(/,?isolate="\w+"/g, "");
+  const text = await metrics();
+  for (const line of [
+    'shadow_denied_total{rule="shadow"} 2',
+    'degraded_total{rule="soft"} 2',
+    'delayed_total{rule="queue"} 2',
+    'rule_errors_total{rule="broken"} 3',
+    'denied_total{rule="soft"} 0',
+  ]) {
+    assert.ok(text.includes(`\nrltbe_${line}\n`), line);
+  }
+  await fleet.statuses(10, "/", (turn) => ({ ip: `10.0.0.${turn}` }));
+  assert.match(await metrics(), /evictions_total\{\} 27\n.*rltbe_keys\{\} 16\n/s);
+});
+
+test("promtool accepts the alert rules, and they fire when they should", () => {
+  assert.match(`${execFileSync("promtool", ["check", "rules", `${ROOT}/examples/alerts.yml`])}`, /SUCCESS: 4 rules/);
+  assert.match(`${execFileSync("promtool", ["test", "rules", `${ROOT}/tests/alerts.test.yml`])}`, /SUCCESS/);
+});
+
+test("spans join the caller's trace and the origin's, and counters go with them", async (t) => {
+  const collector = await serve(t);
+  const otlp = { endpoint: `${collector.url}/`, headers: "OTLP_HEADERS", sample: 1, service: 'edge "one"' };
+  const fleet = await start(
+    t,
+    { telemetry: { otlp }, rules: API },
+    { bindings: { OTLP_HEADERS: "authorization=Basic%20abc=,x-team=7" } },
+  );
+  const [trace, parent] = ["4bf92f3577b34da6a3ce929d0e0e4736", "00f067aa0ba902b7"];
+  for (const traceparent of [`00-${trace}-${parent}-01`, `00-${trace}-${parent}-00`, "nonsense"]) {
+    await fleet.send("/", { ...secretive, headers: { ...secretive.headers, traceparent } });
+  }
+  assert.deepEqual(collector.requests, []);
+  await eventually(() => collector.requests.length === 2);
+
+  const sent = Object.fromEntries(collector.requests.map((request) => [request.url, request]));
+  assert.deepEqual(
+    [sent["/v1/traces"].headers.authorization, sent["/v1/metrics"].headers["x-team"]],
+    ["Basic abc=", "7"],
+  );
+  assert.doesNotMatch(`${sent["/v1/traces"].body}`, /secret|198\.51/);
+  const [joined, fresh, ...rest] = decodeOtlp("trace", sent["/v1/traces"].body).resourceSpans[0].scopeSpans[0].spans;
+  assert.deepEqual([joined.traceId, joined.parentSpanId, fresh.parentSpanId, rest], [trace, parent, "", []]);
+  assert.deepEqual(
+    fleet.origin.requests.map(({ headers }) => headers.traceparent),
+    [`00-${trace}-${joined.spanId}-01`, `00-${trace}-${parent}-00`],
+  );
+  assert.deepEqual(
+    fresh.attributes.slice(0, 2).map(({ value }) => value.stringValue),
+    ["refused", "api"],
+  );
+
+  const { metrics } = decodeOtlp("metrics", sent["/v1/metrics"].body).resourceMetrics[0].scopeMetrics[0];
+  const { sum } = metrics.find(({ name }) => name === "rltbe.allowed");
+  assert.deepEqual([sum.isMonotonic, sum.aggregationTemporality, sum.dataPoints[0].asDouble], [true, 2, 2]);
+});
+
+test("a dead collector costs the batch and nothing else", async (t) => {
+  const otlp = { endpoint: `http://127.0.0.1:${await freePort()}`, sample: 1 };
+  const fleet = await start(t, { telemetry: { otlp }, rules: { name: "api", rate: "1000/s" } });
+  assert.equal(count(await fleet.statuses(300)), 300);
+  await eventually(() => fleet.logged("export_dropped").length >= 2);
+  assert.equal((await fleet.send()).status, 200);
+  assert.equal(fleet.origin.requests.slice(0, 300).filter(({ headers }) => headers.traceparent).length >= 256, true);
+});
+
+test("the audit trail is capped, holds no credential or address, and keeps text as text", async (t) => {
+  const fleet = await start(t, { telemetry: { audit: { max: "5/min", allowed: 0 } }, rules: API });
+  const request = { ...secretive, headers: { ...secretive.headers, "cf-ray": 'x","outcome":"allowed' } };
+  await fleet.statuses(50, "/", request);
+  await fleet.at(12);
+  await fleet.send("/", request);
+  await eventually(() => fleet.logged("decision").length === 6);
+  const { key, ...line } = fleet.logged("decision").at(-1);
+  assert.deepEqual(line, {
+    event: "decision",
+    time: "2027-01-15T08:00:12Z",
+    request_id: request.headers["cf-ray"],
+    rule: "api",
+    outcome: "refused",
+    reason: "spent",
+    dropped: 43,
+  });
+  assert.match(key, /^[0-9a-f]{16}$/);
+  assert.doesNotMatch(fleet.logs.join(), /secret|198\.51/);
+});
