@@ -18,7 +18,7 @@ deploy: setup
 	wrangler deploy
 
 test: lint build
-	scripts/need.sh nginx prometheus promtool:prometheus chromium curl
+	scripts/need.sh nginx prometheus promtool:prometheus chromium curl faketime
 	cargo test --locked --workspace
 	node scripts/build.js trap
 	node --test --test-concurrency=2 --test-timeout=900000 --test-reporter=spec 'tests/*.test.js'

@@ -7,12 +7,11 @@ import { eventually } from "./http.js";
 
 process.env.PATH += ":/usr/sbin";
 
-/** A folder that is removed when the process ends. */
-export function scratch() {
-  const folder = mkdtempSync(`${tmpdir()}/rltbe-`);
-  process.once("exit", () => rmSync(folder, { recursive: true, force: true }));
-  return folder;
-}
+const folders = mkdtempSync(`${tmpdir()}/rltbe-`);
+process.once("exit", () => rmSync(folders, { recursive: true, force: true }));
+
+/** A new folder, which is removed when the process ends. */
+export const scratch = () => mkdtempSync(`${folders}/`);
 
 /** Runs a real server until the test ends, and resolves once it listens on `port`. */
 export async function daemon(t, port, command, args, options = {}) {

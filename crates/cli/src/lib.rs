@@ -40,6 +40,8 @@ enum Command {
     Import(Source),
     /// Run one rule on a virtual fleet of isolates, beside other algorithms
     Simulate(Box<simulate::Args>),
+    /// Print a rules file as JSON, which is what RLTBE_RULES and live rules take
+    Json { file: std::path::PathBuf },
     /// Print the JSON Schema of a rules file, for editors
     Schema,
     /// Print a completion script for a shell
@@ -60,6 +62,9 @@ impl Cli {
             Command::Replay(args) => replay::run(&args, self.json),
             Command::Import(Source::Nginx(args)) => nginx::run(&args, self.json),
             Command::Simulate(args) => simulate::run(&args, self.json),
+            Command::Json { file } => Output::json(&serde_json::from_str::<serde_json::Value>(
+                &output::open_rules(&file)?.0.json()?,
+            )?),
             Command::Schema => Output::json(&rltbe_rules::file::File::json_schema()),
             Command::Completions { shell } => {
                 let mut script = Vec::new();

@@ -82,9 +82,7 @@ impl Limiter {
             // The key waited, or has not been asked to. Retry-After counts whole seconds.
             let told = Span::secs(check.wait.whole_secs().max(1) as f64);
             (strikes.told_at, strikes.until, strikes.barred) = (now, now + told, false);
-        } else if now.since(strikes.told_at) <= IN_FLIGHT {
-            strikes.patience = Bucket::full(quota, now);
-        } else if level < 0.0 {
+        } else if level < 0.0 && now.since(strikes.told_at) > IN_FLIGHT {
             let turn = backoff.base().0
                 * (f64::from(1u32 << strikes.count.min(31)) * (1.0 + JITTER * self.random.f64()));
             // At the top the jitter goes downward, so that it still spreads clients and `max` holds.

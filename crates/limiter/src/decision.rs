@@ -24,7 +24,8 @@ pub struct Decision {
 /// One limit, applied to one request.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Check {
-    pub(crate) limit: usize,
+    /// Its place in [`Rules::limits`].
+    pub limit: usize,
     /// The key as it may leave the isolate.
     pub digest: u64,
     /// The key in this isolate's tables.

@@ -41,6 +41,10 @@ impl Usage {
         Self { bytes: 0.0, finders, line: events.then_some(Line::Start(0)) }
     }
 
+    pub fn of_length(bytes: Tokens) -> Self {
+        Self { bytes, ..Self::default() }
+    }
+
     /// Whether the content matters, and not only its length.
     pub fn reads_content(&self) -> bool {
         !self.finders.is_empty()

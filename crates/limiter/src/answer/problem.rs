@@ -32,8 +32,7 @@ impl Problem {
             413 => "Content Too Large",
             415 => "Unsupported Media Type",
             429 => "Too Many Requests",
-            501 => "Not Implemented",
-            502 => "Bad Gateway",
+            500 => "Internal Server Error",
             503 => "Service Unavailable",
             _ => "Error",
         };

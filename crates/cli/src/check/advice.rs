@@ -1,0 +1,200 @@
+//! Rules that are valid, and probably not what their author meant.
+
+use super::logic::{covers, disjoint, impossible};
+use rltbe_limiter::Span;
+use rltbe_rules::file::{Action, Cost, Mode, Rule, Tier};
+use rltbe_rules::value::Duration;
+use rltbe_rules::{Error, KeyPart, Limit, Match, Rules, Step, steps};
+
+/// Isolates are replaced within minutes, and a new one starts with full buckets.
+const LONG_PERIOD: Span = Span::secs(300.0);
+/// Requests arrive in clumps, so a bucket should hold at least this long of its rate.
+const SHORTEST_BURST: Span = Span::millis(100.0);
+const LOGIN_WORDS: [&str; 10] =
+    ["login", "logon", "signin", "signup", "password", "auth", "oauth", "otp", "mfa", "2fa"];
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum, serde::Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Code {
+    /// A rule or a tier that no request can reach
+    NeverMatches,
+    /// A long period or a login in estimated mode
+    NeedsLedger,
+    /// A key that clients can make up, with no limit on their address
+    InventedKey,
+    /// A tier or an exemption that anyone can claim
+    ForgedMatch,
+    /// A burst too small for its rate
+    SmallBurst,
+}
+
+pub fn on(rules: &Rules) -> Vec<(Code, Error)> {
+    let mut found = Vec::new();
+    let mut warn = |code, path: Vec<Step>, message: Option<String>| {
+        found.extend(message.map(|message| (code, Error::new(path, message))))
+    };
+    for (at, exemption) in rules.exempt.iter().enumerate() {
+        let message = "anyone can send this and escape every limit; exempt by `ip` or `claim`";
+        warn(
+            Code::ForgedMatch,
+            steps!["exempt", at],
+            is_forgeable(exemption).then(|| message.to_owned()),
+        );
+    }
+    for (at, rule) in rules.list.iter().enumerate() {
+        warn(
+            Code::NeverMatches,
+            steps!["rules", at, "match"],
+            never(&rule.when, rules).map(|why| format!("`{}` can never apply: {why}", rule.name)),
+        );
+        warn(
+            Code::NeedsLedger,
+            steps!["rules", at, "rate"],
+            needs_ledger(rule, rules.limits().iter().filter(|limit| limit.rule == at)),
+        );
+        warn(Code::InventedKey, steps!["rules", at, "key"], invented_key(rule, rules));
+        for (place, tier) in rule.tiers.iter().enumerate() {
+            let earlier =
+                rule.tiers.iter().take(place).find(|earlier| covers(&earlier.when, &tier.when));
+            let why = (never(&tier.when, rules))
+                .or_else(|| {
+                    earlier.map(|earlier| {
+                        format!(
+                            "the tier `{}` comes first and matches all that it does",
+                            earlier.name
+                        )
+                    })
+                })
+                .or_else(|| {
+                    disjoint(&tier.when, &rule.when)
+                        .then(|| "it matches nothing that its rule does".to_owned())
+                });
+            let path = steps!["rules", at, "tiers", place, "match"];
+            warn(
+                Code::NeverMatches,
+                path.clone(),
+                why.map(|why| format!("the tier `{}` can never apply: {why}", tier.name)),
+            );
+            warn(Code::ForgedMatch, path, forged_tier(rule, tier));
+        }
+        for (place, limit) in rules.limits().iter().filter(|limit| limit.rule == at).enumerate() {
+            let path = place.checked_sub(1).map_or_else(
+                || steps!["rules", at, "burst"],
+                |tier| steps!["rules", at, "tiers", tier, "burst"],
+            );
+            warn(Code::SmallBurst, path, small_burst(rule, limit));
+        }
+    }
+    found
+}
+
+fn never(condition: &Match, rules: &Rules) -> Option<String> {
+    let exempt = rules.exempt.iter().any(|exemption| covers(exemption, condition));
+    impossible(condition)
+        .or(exempt.then_some("every request that it matches is exempt"))
+        .map(str::to_owned)
+}
+
+fn needs_ledger<'a>(rule: &Rule, limits: impl Iterator<Item = &'a Limit>) -> Option<String> {
+    if rule.mode != Mode::Estimated || rule.rate.is_none() {
+        return None;
+    }
+    let paths = rule.when.path.as_deref().unwrap_or_default().iter().map(ToString::to_string);
+    let text = paths
+        .chain([rule.name.to_string()])
+        .collect::<Vec<_>>()
+        .join("/")
+        .to_ascii_lowercase()
+        .replace("sign-", "sign")
+        .replace("sign_", "sign");
+    let names_login = text
+        .split(|c: char| !c.is_ascii_alphanumeric())
+        .any(|word| LOGIN_WORDS.contains(&word.trim_end_matches('s')));
+    let counts_failures =
+        rule.count.as_ref().is_some_and(|count| count.counts(401) && !count.counts(200));
+    if names_login || counts_failures {
+        return Some(format!(
+            "`{}` looks like a login limit, and in estimated mode an attacker gets a burst on each isolate; use \"mode\": \"exact\"",
+            rule.name
+        ));
+    }
+    let period = limits
+        .filter_map(|limit| limit.frequency)
+        .map(|rate| rate.period)
+        .find(|&period| period > LONG_PERIOD)?;
+    Some(format!(
+        "`{}` counts over {}, but an isolate forgets its buckets when it is replaced; use \"mode\": \"synced\" or \"exact\"",
+        rule.name,
+        Duration(period)
+    ))
+}
+
+fn is_invented(part: &KeyPart) -> bool {
+    matches!(
+        part,
+        KeyPart::Header(_)
+            | KeyPart::Cookie(_)
+            | KeyPart::Query(_)
+            | KeyPart::Param(_)
+            | KeyPart::Body(_)
+            | KeyPart::Path
+    )
+}
+
+fn invented_key(rule: &Rule, rules: &Rules) -> Option<String> {
+    let part = rule.key.iter().find(|part| is_invented(part))?;
+    let stands_behind = |other: &Rule| {
+        let by_address = other.key.iter().any(|part| matches!(part, KeyPart::Ip { .. }))
+            && !other.key.iter().any(is_invented);
+        by_address
+            && other.rate.is_some()
+            && (other.action == Action::Refuse || other.action == rule.action)
+            && covers(&other.when, &rule.when)
+    };
+    let message = format!(
+        "a client can make up a new {part} for each request, and no rule limits its address; add one with \"key\": \"ip\""
+    );
+    (!rules.list.iter().any(stands_behind)).then_some(message)
+}
+
+/// Something that the client writes decides it, with nothing that the client cannot choose.
+fn is_forgeable(condition: &Match) -> bool {
+    let is_anchored =
+        condition.ip.is_some() || condition.asn.is_some() || !condition.claim.0.is_empty();
+    let is_written = !condition.header.0.is_empty()
+        || !condition.cookie.0.is_empty()
+        || !condition.query.0.is_empty();
+    !is_anchored
+        && (is_written && condition.any.is_none()
+            || condition.alternatives().iter().any(is_forgeable))
+}
+
+fn forged_tier(rule: &Rule, tier: &Tier) -> Option<String> {
+    let is_better = rule.rate.is_some_and(|rate| tier.rate.rate() > rate.rate())
+        || tier.burst.map(|burst| burst.0) > rule.burst.map(|burst| burst.0);
+    // To claim a tier that lists whole keys, a client must know one of them.
+    let lists_keys = tier.when.header.0.iter().any(|(name, values)| {
+        rule.key.contains(&KeyPart::Header(name.clone()))
+            && values.iter().all(|value| !value.as_str().contains(['*', '~']))
+    });
+    let message = format!(
+        "anyone can send this and get the tier `{}`; choose it by `claim` or `ip`",
+        tier.name
+    );
+    (is_better && !lists_keys && is_forgeable(&tier.when)).then_some(message)
+}
+
+fn small_burst(rule: &Rule, limit: &Limit) -> Option<String> {
+    let rate = limit.frequency.filter(|_| rule.delay.is_none())?;
+    let cost = match rule.cost {
+        Cost::Fixed(cost) | Cost::Settled { reserve: cost, .. } => cost.0,
+        Cost::Declared { .. } => 1.0,
+    };
+    let per_second = rate.rate().over(Span::SECOND);
+    let least = rate.rate().over(SHORTEST_BURST).max(if per_second > 2.0 * cost {
+        2.0 * cost
+    } else {
+        0.0
+    });
+    (limit.burst < least).then(|| format!("with a burst of {}, a client well under {rate} is refused whenever its requests clump; use {} or more, or add `delay`", limit.burst, least.ceil()))
+}

@@ -1,0 +1,81 @@
+//! `rltbe check`: validation, the rules in plain words, and advice.
+
+mod advice;
+mod logic;
+
+use crate::output::{Output, printable};
+use advice::Code;
+use anyhow::anyhow;
+use rltbe_rules::{Document, Error};
+use serde_json::{Value, json};
+use std::path::PathBuf;
+
+#[derive(clap::Args)]
+#[command(after_help = "Exits 1 on an error or a warning, so it can guard a CI job.")]
+pub struct Args {
+    /// A rules file, JSON or YAML
+    file: PathBuf,
+    /// Do not warn of this
+    #[arg(long, value_name = "WARNING", value_delimiter = ',')]
+    allow: Vec<Code>,
+}
+
+fn located(error: &Error, code: Option<Code>) -> Value {
+    let (line, column) = error.place.map(|place| (place.line, place.column)).unzip();
+    json!({ "code": code, "message": error.message, "field": error.field(), "line": line, "column": column })
+}
+
+pub fn run(args: &Args, as_json: bool) -> anyhow::Result<Output> {
+    let document = Document::open(&args.file).map_err(|why| anyhow!(why))?;
+    let (rules, error) = match document.rules() {
+        Ok(rules) => (rules, None),
+        Err(error) => (rltbe_rules::Rules::none(), Some(error)),
+    };
+    let advice = advice::on(&rules).into_iter().filter(|(code, _)| !args.allow.contains(code));
+    let warnings: Vec<(Code, Error)> =
+        advice.map(|(code, warning)| (code, document.locate(warning))).collect();
+    let finding = error.is_some() || !warnings.is_empty();
+
+    if as_json {
+        let report = json!({
+            "valid": error.is_none(),
+            "errors": error.iter().map(|error| located(error, None)).collect::<Value>(),
+            "warnings": warnings.iter().map(|(code, warning)| located(warning, Some(*code))).collect::<Value>(),
+            "rules": rules.list.iter().map(|rule| json!({ "name": &*rule.name, "limit": rule.to_string(), "details": rule.details() })).collect::<Value>(),
+        });
+        return Ok(Output { finding, ..Output::json(&report)? });
+    }
+    if let Some(error) = error {
+        return Ok(Output {
+            finding,
+            remarks: format!("error: {}\n", document.annotate(&error)),
+            ..Output::default()
+        });
+    }
+    let mut lines = Vec::new();
+    for rule in rules.list.iter() {
+        lines.push(format!("{}: {rule}", rule.name));
+        lines.extend(rule.details().iter().map(|detail| format!("    {detail}")));
+    }
+    lines.extend(rules.exempt.iter().map(|exemption| format!("Exempt when {exemption}.")));
+    lines.extend(
+        rules.list.is_empty().then(|| "There are no rules, so nothing is limited.".to_owned()),
+    );
+    lines.extend(
+        rules
+            .needs_ledger()
+            .map(|_| "These rules need the bindings RLTBE_LEDGER and RLTBE_SECRET.".to_owned()),
+    );
+    let remarks = warnings.iter().map(|(code, warning)| {
+        format!(
+            "\nwarning[{}]: {}\n",
+            json!(code).as_str().unwrap_or_default(),
+            document.annotate(warning)
+        )
+    });
+    Ok(Output {
+        text: lines.iter().map(|line| printable(line) + "\n").collect(),
+        remarks: remarks.collect(),
+        finding,
+    })
+}

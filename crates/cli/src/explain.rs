@@ -1,0 +1,253 @@
+//! `rltbe explain`: what the rules make of one request.
+
+use crate::output::{Output, open_rules, printable};
+use anyhow::{Context, ensure};
+use rltbe_limiter::{Decision, Limiter, Time};
+use rltbe_rules::file::Rule;
+use rltbe_rules::value::{Country, HeaderName, Method};
+use rltbe_rules::{Described, Doubt, Facts, Fault, Geo, PREFLIGHT, Request, Rules, Token};
+use serde::Serialize;
+use serde_json::{Map, Value, json};
+use std::{net::IpAddr, path::PathBuf, rc::Rc, time::SystemTime};
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "Example:\n  rltbe explain rules.json https://api.example.com/v1/items -X POST -H 'x-api-key: k1' --ip 192.0.2.7"
+)]
+pub struct Args {
+    /// A rules file, JSON or YAML
+    file: PathBuf,
+    /// The request's URL, or just its path
+    url: String,
+    /// Its method [default: GET, or POST with --data]
+    #[arg(short = 'X', long = "request", value_name = "METHOD")]
+    method: Option<Method>,
+    /// A header, as 'Name: value'
+    #[arg(short = 'H', long = "header", value_name = "HEADER")]
+    headers: Vec<String>,
+    /// Its body
+    #[arg(short, long)]
+    data: Option<String>,
+    /// The client's address [default: 203.0.113.1]
+    #[arg(long, visible_alias = "address")]
+    ip: Option<IpAddr>,
+    /// The client's country, such as DE
+    #[arg(long)]
+    country: Option<Country>,
+    /// The client's continent, such as EU
+    #[arg(long)]
+    continent: Option<Country>,
+    /// The number of the client's network
+    #[arg(long)]
+    asn: Option<u32>,
+    /// A claim of a verified token, as NAME=VALUE
+    #[arg(long = "claim", value_name = "CLAIM")]
+    claims: Vec<String>,
+    /// The user_id, as a service would send it to `check`
+    #[arg(long)]
+    user: Option<String>,
+}
+
+#[derive(Default, Serialize)]
+struct Verdict {
+    name: String,
+    applies: bool,
+    why: String,
+    key: Option<String>,
+    tier: Option<String>,
+    limit: Option<String>,
+    cost: Option<f64>,
+}
+
+fn describe(
+    args: &Args,
+    rules: &Rules,
+    now: Time,
+    notes: &mut Vec<&str>,
+) -> anyhow::Result<Described> {
+    let method = args.method.as_deref().unwrap_or(if args.data.is_some() { "POST" } else { "GET" });
+    ensure!(!args.url.is_empty(), "the URL is empty");
+    let mut request = Described::new(method, &args.url);
+    for header in &args.headers {
+        let (name, value) = header
+            .split_once(':')
+            .with_context(|| format!("write the header {header:?} as 'Name: value'"))?;
+        request = request.with(&name.parse::<HeaderName>().map_err(anyhow::Error::msg)?, value);
+    }
+    if args.ip.is_some() || request.header("cf-connecting-ip").is_none() {
+        request = request.from(&args.ip.map_or("203.0.113.1".to_owned(), |ip| ip.to_string()));
+    }
+    if let Some(data) = &args.data {
+        request = Described {
+            body: data.clone().into_bytes(),
+            ..request.with("content-length", &data.len().to_string())
+        };
+    }
+    let places = [
+        (Geo::Country, args.country.as_ref().map(Country::to_string)),
+        (Geo::Continent, args.continent.as_ref().map(Country::to_string)),
+        (Geo::Asn, args.asn.map(|asn| asn.to_string())),
+    ];
+    request.geo = places.into_iter().filter_map(|(part, value)| Some((part, value?))).collect();
+    request.user = args.user.clone();
+
+    let mut claims = Map::new();
+    if let Some((jwt, text)) =
+        rules.jwt.as_ref().and_then(|jwt| Some((jwt, jwt.find(&Facts::new(&request, rules))?)))
+    {
+        let token = Token::parse(&text).filter(|token| jwt.accepts(&token.claims, now));
+        notes.push(match token {
+            Some(_) => "The token's signature is taken on trust here. The Worker verifies it.",
+            None => "The token is malformed, out of date, or of another issuer or audience, so it counts as absent.",
+        });
+        claims = token.map(|token| token.claims).unwrap_or_default();
+    }
+    for claim in &args.claims {
+        let (name, value) = claim
+            .split_once('=')
+            .with_context(|| format!("write the claim {claim:?} as NAME=VALUE"))?;
+        claims.insert(name.to_owned(), value.into());
+    }
+    Ok(Described { claims: Some(claims), ..request })
+}
+
+fn verdict(
+    at: usize,
+    rule: &Rule,
+    rules: &Rules,
+    facts: &Facts<Described>,
+) -> Result<Verdict, Fault> {
+    let passed_over = |why: &str| {
+        Ok(Verdict { name: rule.name.to_string(), why: why.to_owned(), ..Verdict::default() })
+    };
+    if let Some(field) = rule.when.first_miss(facts, Doubt::Either)? {
+        let clause = rule.when.clauses().into_iter().find(|(known, _)| *known == field);
+        return passed_over(&format!(
+            "it applies only when {}",
+            clause.map(|(_, words)| words).unwrap_or_default()
+        ));
+    }
+    if facts.is_preflight() && !rule.when.names_options() && &*rule.name != PREFLIGHT {
+        return passed_over("this is a CORS preflight, and the rule does not name OPTIONS");
+    }
+    let Some(key) = rule.key_text(facts)? else {
+        return passed_over("a part of its key is missing, and `missing` is `skip`");
+    };
+    let limit = rules.limits().get(rules.limit_for(at, facts)?);
+    Ok(Verdict {
+        name: rule.name.to_string(),
+        applies: true,
+        why: if rule.when == Default::default() {
+            "it has no conditions".to_owned()
+        } else {
+            rule.when.to_string()
+        },
+        key: Some(key),
+        tier: limit.and_then(|limit| limit.tier.as_ref()).map(ToString::to_string),
+        limit: Some(
+            limit
+                .and_then(|limit| {
+                    limit
+                        .tier
+                        .as_ref()
+                        .and(limit.frequency)
+                        .map(|rate| format!("{} at once, then {rate}", limit.burst))
+                })
+                .unwrap_or_else(|| rule.to_string()),
+        ),
+        cost: Some(rule.cost.upfront(facts)),
+    })
+}
+
+pub fn run(args: &Args, as_json: bool) -> anyhow::Result<Output> {
+    let rules = Rc::new(open_rules(&args.file)?.1);
+    let now = Time::from_millis(SystemTime::UNIX_EPOCH.elapsed()?.as_millis() as f64);
+    let mut notes = Vec::new();
+    let request = describe(args, &rules, now, &mut notes)?;
+    let facts = Facts::new(&request, &rules);
+    let is_own_route = request.target().path.starts_with("/.rltbe/");
+    let exemption =
+        rules.exempt.iter().find(|exemption| exemption.holds(&facts, Doubt::Both) == Ok(true));
+    let beyond_rules =
+        exemption.map(|exemption| format!("the request is exempt, since {exemption}"));
+    let beyond_rules =
+        is_own_route.then(|| "this is one of the limiter's own routes".to_owned()).or(beyond_rules);
+
+    let considered = rules
+        .all()
+        .enumerate()
+        .filter(|(_, rule)| &*rule.name != PREFLIGHT || facts.is_preflight());
+    let verdicts =
+        considered.map(|(at, rule)| match (&beyond_rules, verdict(at, rule, &rules, &facts)) {
+            (None, Ok(verdict)) => verdict,
+            (None, Err(Fault::Rejected(_, why))) => Verdict {
+                name: rule.name.to_string(),
+                applies: true,
+                why: format!("its key cannot be read. {why}"),
+                ..Verdict::default()
+            },
+            (why, _) => Verdict {
+                name: rule.name.to_string(),
+                why: why.clone().unwrap_or_default(),
+                ..Verdict::default()
+            },
+        });
+    let verdicts: Vec<Verdict> = verdicts.collect();
+
+    let mut decision = Decision::default();
+    let decided = if is_own_route {
+        Ok(())
+    } else {
+        Limiter::new(rules.clone(), &[]).decide(&request, now, &mut decision)
+    };
+    let (refusal, headers) = match decided {
+        Err(Fault::Rejected(status, why)) => (Some((status, why)), Vec::new()),
+        _ => (
+            decision.refusal().map(|problem| (problem.status, problem.detail)),
+            decision.headers(now),
+        ),
+    };
+    let address = facts.address().map(|address| address.to_string());
+    if as_json {
+        let (status, detail) = refusal.unzip();
+        let headers = Value::from_iter(headers);
+        return Output::json(&json!({
+            "method": request.method, "host": facts.host(), "path": facts.path(), "address": address, "exempt": exemption.is_some(),
+            "rules": verdicts, "allowed": status.is_none(), "status": status, "detail": detail, "headers": headers, "notes": notes,
+        }));
+    }
+
+    let mut lines = vec![format!(
+        "{} {}{} from {}",
+        request.method,
+        facts.host(),
+        facts.path(),
+        address.as_deref().unwrap_or("no readable address")
+    )];
+    lines.extend(notes.into_iter().map(str::to_owned));
+    for Verdict { name, applies, why, key, tier, limit, cost } in verdicts {
+        lines.extend([
+            String::new(),
+            format!("{name} {}: {why}", if applies { "applies" } else { "does not apply" }),
+        ]);
+        let facts = [
+            ("key", key),
+            ("tier", tier),
+            ("limit", limit),
+            ("cost", cost.map(|cost| cost.to_string())),
+        ];
+        lines.extend(
+            facts.into_iter().filter_map(|(label, value)| Some(format!("    {label:6}{}", value?))),
+        );
+    }
+    lines.extend([
+        String::new(),
+        match refusal {
+            Some((status, why)) => format!("The request gets {status}: {why}"),
+            None if headers.is_empty() => "The request passes, with no limit headers.".to_owned(),
+            None => "With full buckets the request passes, and its response has:".to_owned(),
+        },
+    ]);
+    lines.extend(headers.iter().map(|(name, value)| format!("    {name}: {value}")));
+    Ok(Output::text(lines.iter().map(|line| printable(line) + "\n").collect()))
+}

@@ -1,0 +1,281 @@
+//! nginx's configuration language: directives, blocks and `include`.
+
+use anyhow::{Context, bail, ensure};
+use std::path::{Path, PathBuf};
+use std::{fmt, io::Read, iter::Peekable, rc::Rc, str::Chars};
+
+/// Over all files, counting each as often as it is included.
+const MOST_BYTES: usize = 16 * 1024 * 1024;
+const MOST_FILES: usize = 10_000;
+/// Blocks and includes together.
+const DEEPEST: usize = 32;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+pub struct Place {
+    pub file: String,
+    pub line: usize,
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}:{}", self.file, self.line)
+    }
+}
+
+#[derive(Debug)]
+pub struct Directive {
+    pub name: String,
+    pub args: Vec<String>,
+    pub block: Vec<Directive>,
+    file: Rc<str>,
+    line: usize,
+}
+
+impl Directive {
+    pub fn place(&self) -> Place {
+        Place { file: self.file.to_string(), line: self.line }
+    }
+
+    pub fn arg(&self, at: usize) -> &str {
+        self.args.get(at).map_or("", String::as_str)
+    }
+
+    /// The value of an argument such as `zone=VALUE`.
+    pub fn setting(&self, name: &str) -> Option<&str> {
+        self.args.iter().find_map(|arg| arg.strip_prefix(name)?.strip_prefix('='))
+    }
+
+    pub fn children<'a>(&'a self, name: &'a str) -> impl DoubleEndedIterator<Item = &'a Self> {
+        self.block.iter().filter(move |child| child.name == name)
+    }
+
+    /// This directive and all that are inside it.
+    pub fn walk(&self) -> Box<dyn Iterator<Item = &Self> + '_> {
+        Box::new([self].into_iter().chain(self.block.iter().flat_map(Self::walk)))
+    }
+}
+
+#[derive(Default)]
+pub struct Loader {
+    /// What relative includes start from. With none, no file is opened.
+    prefix: Option<PathBuf>,
+    open: Vec<PathBuf>,
+    bytes: usize,
+    files: usize,
+    /// Includes that could not be read, and why.
+    pub unread: Vec<(Place, String)>,
+}
+
+enum Token {
+    Word(String),
+    Mark(char),
+}
+
+struct Lexer<'a> {
+    chars: Peekable<Chars<'a>>,
+    file: Rc<str>,
+    line: usize,
+}
+
+impl Lexer<'_> {
+    fn next_if(&mut self, wanted: impl FnOnce(&char) -> bool) -> Option<char> {
+        self.chars.next_if(wanted).inspect(|&c| self.line += usize::from(c == '\n'))
+    }
+
+    /// A quote opens, and `#` or `}` counts, only at the start of a word.
+    fn token(&mut self) -> anyhow::Result<Option<Token>> {
+        loop {
+            if self.next_if(|&c| c == '#').is_some() {
+                while self.next_if(|&c| c != '\n').is_some() {}
+            } else if self.next_if(|c| c.is_whitespace()).is_none() {
+                break;
+            }
+        }
+        if let Some(mark) = self.next_if(|c| ";{}".contains(*c)) {
+            return Ok(Some(Token::Mark(mark)));
+        }
+        let (quote, start, mut word) =
+            (self.next_if(|c| "\"'".contains(*c)), self.line, String::new());
+        let goes_on = |c: char, word: &str| match quote {
+            Some(quote) => c != quote,
+            None => !c.is_whitespace() && c != ';' && (c != '{' || word.ends_with('$')),
+        };
+        while let Some(c) = self.next_if(|&c| goes_on(c, &word)) {
+            match if c == '\\' { self.next_if(|_| true) } else { None } {
+                Some(escaped @ ('"' | '\'' | '\\')) => word.push(escaped),
+                other => word.extend([c].into_iter().chain(other)),
+            }
+        }
+        ensure!(
+            quote.is_none() || self.next_if(|_| true).is_some(),
+            "{}:{start}: this quote is never closed",
+            self.file
+        );
+        Ok((quote.is_some() || !word.is_empty()).then_some(Token::Word(word)))
+    }
+
+    /// Lua is not nginx's language, so only its braces, strings and comments are followed.
+    fn skip_lua(&mut self) {
+        let mut depth = 1;
+        while let Some(c) = self.next_if(|_| depth > 0) {
+            match c {
+                '{' => depth += 1,
+                '}' => depth -= 1,
+                '-' if self.next_if(|&next| next == '-').is_some() => {
+                    while self.next_if(|&c| c != '\n').is_some() {}
+                }
+                '"' | '\'' => {
+                    while let Some(inside) =
+                        self.next_if(|&next| next != '\n').filter(|&inside| inside != c)
+                    {
+                        self.next_if(|_| inside == '\\');
+                    }
+                }
+                _ => {}
+            }
+        }
+    }
+}
+
+impl Loader {
+    /// The whole configuration, as the block of one directive.
+    pub fn load(&mut self, path: &Path, prefix: Option<&Path>) -> anyhow::Result<Directive> {
+        self.prefix = prefix.or(path.parent()).map(Path::to_owned);
+        let file = std::fs::File::open(path).with_context(|| path.display().to_string())?;
+        Ok(root(self.file(path, file, 0)?))
+    }
+
+    pub fn parse(&mut self, name: &str, text: &str) -> anyhow::Result<Directive> {
+        self.text(name, text, 0).map(root)
+    }
+
+    fn file(
+        &mut self,
+        path: &Path,
+        file: std::fs::File,
+        depth: usize,
+    ) -> anyhow::Result<Vec<Directive>> {
+        let (name, mut bytes) = (path.display().to_string(), Vec::new());
+        self.bytes += file
+            .take((MOST_BYTES - self.bytes) as u64 + 1)
+            .read_to_end(&mut bytes)
+            .with_context(|| name.clone())?;
+        self.files += 1;
+        ensure!(
+            self.bytes <= MOST_BYTES && self.files <= MOST_FILES,
+            "{name}: a configuration may be at most 16 MiB in {MOST_FILES} files"
+        );
+        ensure!(!bytes.contains(&0), "{name}: the file is not UTF-8 text; save it as UTF-8");
+        self.open.push(path.canonicalize().unwrap_or_else(|_| path.to_owned()));
+        let directives = self.text(&name, &String::from_utf8_lossy(&bytes), depth);
+        self.open.pop();
+        directives
+    }
+
+    fn text(&mut self, name: &str, text: &str, depth: usize) -> anyhow::Result<Vec<Directive>> {
+        self.block(
+            &mut Lexer {
+                chars: text.trim_start_matches('\u{feff}').chars().peekable(),
+                file: name.into(),
+                line: 1,
+            },
+            None,
+            depth,
+        )
+    }
+
+    fn block(
+        &mut self,
+        lexer: &mut Lexer,
+        opened_at: Option<usize>,
+        depth: usize,
+    ) -> anyhow::Result<Vec<Directive>> {
+        let file = lexer.file.clone();
+        ensure!(
+            depth <= DEEPEST,
+            "{file}:{}: blocks and includes nest more than {DEEPEST} deep",
+            lexer.line
+        );
+        let (mut block, mut words, mut line) = (Vec::new(), Vec::new(), 0);
+        loop {
+            match (lexer.token()?, words.is_empty(), opened_at) {
+                (Some(Token::Word(word)), is_first, _) => {
+                    line = if is_first { lexer.line } else { line };
+                    words.push(word);
+                }
+                (Some(Token::Mark(mark @ (';' | '{'))), false, _) => {
+                    let mut directive = Directive {
+                        name: words.remove(0),
+                        args: std::mem::take(&mut words),
+                        block: Vec::new(),
+                        file: file.clone(),
+                        line,
+                    };
+                    match mark {
+                        '{' if directive.name.ends_with("_by_lua_block") => lexer.skip_lua(),
+                        '{' => directive.block = self.block(lexer, Some(line), depth + 1)?,
+                        _ if directive.name == "include" => {
+                            block.extend(self.include(&directive, depth + 1)?)
+                        }
+                        _ => {}
+                    }
+                    block.extend(Some(directive).filter(|directive| directive.name != "include"));
+                }
+                (_, false, _) => {
+                    bail!("{file}:{line}: `{}` does not end in a semicolon", words.remove(0))
+                }
+                (Some(Token::Mark('}')), _, Some(_)) | (None, _, None) => return Ok(block),
+                (Some(Token::Mark(mark)), ..) => {
+                    bail!("{file}:{}: unexpected `{mark}`", lexer.line)
+                }
+                (None, _, Some(start)) => bail!("{file}:{start}: this block is never closed"),
+            }
+        }
+    }
+
+    fn include(&mut self, directive: &Directive, depth: usize) -> anyhow::Result<Vec<Directive>> {
+        let (Some(prefix), pattern, place) =
+            (self.prefix.clone(), directive.arg(0), directive.place())
+        else {
+            return Ok(Vec::new());
+        };
+        let paths = if pattern.contains(['*', '?', '[']) {
+            let whole = Path::new(&glob::Pattern::escape(&prefix.to_string_lossy())).join(pattern);
+            let options =
+                glob::MatchOptions { require_literal_leading_dot: true, ..Default::default() };
+            let found = glob::glob_with(&whole.to_string_lossy().replace("**", "*"), options)
+                .with_context(|| place.to_string())?;
+            found.filter_map(Result::ok).take(MOST_FILES + 1).collect()
+        } else {
+            vec![prefix.join(pattern)]
+        };
+        // nginx takes an empty folder in its stride, but one that is not here was not copied along.
+        if paths.is_empty() && !prefix.join(pattern).parent().is_some_and(Path::exists) {
+            self.unread
+                .push((place.clone(), format!("the folder of `{pattern}` does not exist here")));
+        }
+        let mut included = Vec::new();
+        for path in paths {
+            ensure!(
+                !path.canonicalize().is_ok_and(|path| self.open.contains(&path)),
+                "{place}: include loop: {} includes itself",
+                path.display()
+            );
+            // Opening a pipe could block for ever.
+            match path.is_file().then(|| std::fs::File::open(&path)) {
+                Some(Ok(file)) => included.extend(self.file(&path, file, depth)?),
+                Some(Err(error)) => {
+                    self.unread.push((place.clone(), format!("{}: {error}", path.display())))
+                }
+                None => self
+                    .unread
+                    .push((place.clone(), format!("{} is not a file here", path.display()))),
+            }
+        }
+        Ok(included)
+    }
+}
+
+fn root(block: Vec<Directive>) -> Directive {
+    Directive { name: String::new(), args: Vec::new(), block, file: "".into(), line: 0 }
+}

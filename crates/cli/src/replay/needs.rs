@@ -1,0 +1,70 @@
+//! What a rule reads that a log may not have recorded.
+
+use super::line::{ADDRESS, HOST, geo_field};
+use rltbe_rules::file::{Cost, Rule};
+use rltbe_rules::value::CostSource;
+use rltbe_rules::{Geo, KeyPart, Match, Rules};
+
+pub const BYTES: &str = ":response size";
+
+/// The names of log fields. Those that no log has start with `:` too.
+pub fn fields(rule: &Rule, rules: &Rules) -> Vec<String> {
+    let mut needed: Vec<&str> = Vec::new();
+    needed.extend(rule.key.iter().filter_map(|part| match part {
+        KeyPart::Ip { .. } => Some(ADDRESS),
+        KeyPart::Header(name) => Some(&**name),
+        KeyPart::Cookie(_) => Some("cookie"),
+        KeyPart::Host => Some(HOST),
+        KeyPart::Geo(part) => Some(geo_field(*part)),
+        KeyPart::Claim(_) => Some(":verified claims"),
+        KeyPart::Body(_) => Some(":request body"),
+        KeyPart::User => Some(":user_id"),
+        KeyPart::Query(_) | KeyPart::Param(_) | KeyPart::Path | KeyPart::Method => None,
+    }));
+    needed.extend(match &rule.cost {
+        Cost::Fixed(_) => None,
+        Cost::Declared { header } => Some(&**header),
+        Cost::Settled { settle: CostSource::Bytes, .. } => Some(BYTES),
+        Cost::Settled { .. } => Some(":cost in the response"),
+    });
+    let needs_duration = rule.concurrency.is_some()
+        || rule.adaptive.is_some_and(|adaptive| adaptive.latency.is_some());
+    needed.extend(needs_duration.then_some(":time in flight"));
+    for condition in [&rule.when]
+        .into_iter()
+        .chain(rule.tiers.iter().map(|tier| &tier.when))
+        .chain(rules.exempt.iter())
+    {
+        of_condition(condition, &mut needed);
+    }
+    needed.sort_unstable();
+    needed.dedup();
+    needed.into_iter().map(str::to_owned).collect()
+}
+
+fn of_condition<'a>(condition: &'a Match, needed: &mut Vec<&'a str>) {
+    let used = [
+        (condition.ip.is_some(), ADDRESS),
+        (condition.host.is_some(), HOST),
+        (condition.country.is_some(), geo_field(Geo::Country)),
+        (condition.continent.is_some(), geo_field(Geo::Continent)),
+        (condition.asn.is_some(), geo_field(Geo::Asn)),
+        (!condition.cookie.0.is_empty(), "cookie"),
+        (!condition.claim.0.is_empty(), ":verified claims"),
+    ];
+    needed.extend(used.into_iter().filter_map(|(is_used, field)| is_used.then_some(field)));
+    needed.extend(condition.header.0.iter().map(|(name, _)| &**name));
+    condition
+        .not
+        .iter()
+        .chain(condition.alternatives())
+        .for_each(|nested| of_condition(nested, needed));
+}
+
+pub fn in_words(field: &str) -> String {
+    match field.strip_prefix(':') {
+        Some(words) => words.to_owned(),
+        None if field == ADDRESS => "client address".to_owned(),
+        None => format!("header {field}"),
+    }
+}

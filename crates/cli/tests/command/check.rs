@@ -1,0 +1,93 @@
+use crate::folder;
+
+#[test]
+fn good_rules_are_put_in_plain_words() {
+    let rules = "rules:\n- {name: ip, rate: 500/s}\n- {name: api, match: {path: /v1/**}, key: 'header:x-api-key', rate: 100/s, burst: 200}";
+    let run = folder(&[("r.yaml", rules)]).run("check r.yaml");
+    let words = "ip: 500 at once, then 500 a second, per address\napi: 200 at once, then 100 a second, per API key (x-api-key)\n    Applies when the path is /v1/**.\n";
+    assert_eq!((run.status, &*run.out, &*run.err), (0, words, ""));
+}
+
+#[test]
+fn an_error_points_into_the_file() {
+    let here = folder(&[("r.yaml", "rules:\n  - name: a\n    rate: 5/minit\n")]);
+    let run = here.run("check r.yaml");
+    assert!(
+        run.status == 1
+            && run.err.starts_with("error: r.yaml:3:5: rules[0].rate: `minit` needs a unit"),
+        "{}",
+        run.err
+    );
+    assert_eq!(here.run("check r.yaml --json").json()["errors"][0]["line"], 3);
+    here.write("utf16.json", [0xff, 0xfe, b'{', 0]);
+    assert!(here.run("check utf16.json").err.contains("save it as UTF-8"));
+}
+
+#[test]
+fn each_warning_is_given_when_it_is_due_and_only_then() {
+    let tier = |name: &str, when: &str| format!("{{name: {name}, match: {when}, rate: 9/s}}");
+    let cases = [
+        ("match: {path: /health}".to_owned(), "never-matches"),
+        ("match: {path: /v1/x, not: {path: /v1/**}}".into(), "never-matches"),
+        ("match: {path: /v1/**, not: {path: /v1/x}}".into(), ""),
+        ("match: {host: 'a.example:443'}".into(), "never-matches"),
+        ("match: {country: UK}".into(), "never-matches"),
+        ("match: {method: []}".into(), "never-matches"),
+        (
+            format!(
+                "tiers: [{}, {}]",
+                tier("a", "{ip: 10.0.0.0/8}"),
+                tier("b", "{ip: 10.1.0.0/16}")
+            ),
+            "never-matches",
+        ),
+        (
+            format!(
+                "tiers: [{}, {}]",
+                tier("b", "{ip: 10.1.0.0/16}"),
+                tier("a", "{ip: 10.0.0.0/8}")
+            ),
+            "",
+        ),
+        (
+            format!("match: {{method: POST}}, tiers: {}", tier("a", "{method: GET}")),
+            "never-matches",
+        ),
+        ("match: {path: /api/sign-in}".into(), "needs-ledger"),
+        ("match: {path: /authors}".into(), ""),
+        ("count: {status: 401}".into(), "needs-ledger"),
+        ("tiers: {name: t, match: {asn: 1}, rate: 9/day}".into(), "needs-ledger"),
+        ("tiers: {name: t, match: {asn: 1}, rate: 9/day}, mode: exact".into(), ""),
+        ("key: [ip, 'cookie:s']".into(), "invented-key"),
+        (
+            "key: 'cookie:s', match: {path: /v1/x}}, {name: ip, rate: 9/s, match: {path: /v1/**}"
+                .into(),
+            "",
+        ),
+        ("key: 'cookie:s'}, {name: ip, rate: 9/s, match: {path: /v1/**}".into(), "invented-key"),
+        (format!("tiers: {}", tier("a", "{header: {x-plan: pro}}")), "forged-match"),
+        (format!("tiers: {}", tier("a", "{header: {x-plan: pro}, ip: 10.0.0.0/8}")), ""),
+        ("tiers: {name: t, match: {asn: 1}, rate: 1000/s, burst: 5}".into(), "small-burst"),
+        ("burst: 1".into(), "small-burst"),
+        ("burst: 1, delay: {max: 1s}".into(), ""),
+    ];
+    for (fields, code) in cases {
+        let here = folder(&[(
+            "r.yaml",
+            &format!("exempt: {{path: /health}}\nrules: [{{name: r, rate: 5/s, {fields}}}]"),
+        )]);
+        let run = here.run("check --json r.yaml");
+        let codes: Vec<String> = run.json()["warnings"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|warning| warning["code"].as_str().unwrap().into())
+            .collect();
+        assert_eq!(
+            (codes.join(" "), run.status),
+            (code.into(), i32::from(!code.is_empty())),
+            "{fields}"
+        );
+        assert!(code.is_empty() || here.run(&format!("check r.yaml --allow {code}")).status == 0);
+    }
+}

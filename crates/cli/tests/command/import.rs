@@ -1,0 +1,108 @@
+//! What tests/nginx.test.js cannot show against real nginx: reports, fragments and bad input.
+
+use crate::folder;
+use serde_json::json;
+
+const ZONE: &str = "limit_req_zone $binary_remote_addr zone=z:10m rate=10r/s;\n";
+
+#[test]
+fn a_fragment_becomes_readable_rules() {
+    let text = format!("\u{feff}{ZONE}# caf\u{e9}\nlocation /api/ {{ limit_req zone=z burst=12 delay=8; limit_req_status 429; content_by_lua_block {{ x = {{\"}}\"}} }} }}").replace('\n', "\r\n");
+    let here = folder(&[("site.conf", &text)]);
+    let run = here.run("import nginx site.conf");
+    let rule = json!({ "name": "z", "match": { "path": "~^/api/" }, "key": "ip:32,128", "rate": "10/s", "burst": 9, "delay": { "max": "400ms" }, "status": 429 });
+    assert_eq!(
+        (run.status, run.json()),
+        (0, json!({ "version": 1, "paths": "strict", "rules": [rule] }))
+    );
+    assert!(
+        run.err.contains("from site.conf:3") && run.err.contains("\"mode\": \"synced\""),
+        "{}",
+        run.err
+    );
+    assert_eq!(here.run("import nginx site.conf --tight").json()["rules"][0]["mode"], "synced");
+}
+
+#[test]
+fn a_server_that_only_redirects_does_not_hide_its_twin() {
+    let text = format!(
+        "{ZONE}server {{ listen 80; server_name a.example; return 301 https://a.example; }}\nserver {{ listen 443; server_name a.example; limit_req zone=z; }}"
+    );
+    let run = folder(&[("n.conf", &text)]).run("import nginx n.conf");
+    assert_eq!((run.status, &run.json()["rules"][0]["name"]), (0, &json!("z")));
+}
+
+#[test]
+fn what_cannot_be_carried_over_is_listed_with_its_line() {
+    let cases = [
+        ("limit_req zone=absent;", "is not defined here"),
+        (
+            "limit_req_zone $ssl_session_id zone=s:1m rate=1r/s; limit_req zone=s;",
+            "nothing like $ssl_session_id",
+        ),
+        (
+            "map $a $b { default $a; } map $b $a { default $b; } limit_req_zone $a zone=s:1m rate=1r/s; limit_req zone=s;",
+            "in a loop",
+        ),
+        (
+            "geo $g { ranges; 10.0.0.1-10.0.0.9 1; } limit_req_zone $g zone=s:1m rate=1r/s; limit_req zone=s;",
+            "in a geo is not supported",
+        ),
+        ("location ~ ^/(?!free) { limit_req zone=z; }", "not a usable regex"),
+        ("location @fallback { limit_req zone=z; }", "no request reaches this"),
+        (
+            "location / { rewrite ^ /api last; } location /api { limit_req zone=z; }",
+            "another location",
+        ),
+        (
+            "location / { try_files $uri /index.php; } location ~ php$ { limit_req zone=z; }",
+            "another location",
+        ),
+        ("location / { limit_req zone=z; if ($bad) { return 403; } }", "before it counts them"),
+        ("limit_req zone=z brust=5;", "`brust=5` is not a parameter"),
+        ("limit_req zone=z burst=100000;", "wait 10 minutes"),
+        ("limit_rate 1m;", "does not slow a download"),
+        ("include absent.conf;", "absent.conf is not a file here"),
+        ("include /absent/*.conf;", "does not exist here"),
+        ("stream { server { limit_conn c 1; } }", "no request reaches this"),
+    ];
+    for (text, wanted) in cases {
+        let run = folder(&[("n.conf", &format!("{ZONE}{text}"))]).run("import nginx n.conf");
+        let is_listed =
+            run.err.lines().any(|line| line.starts_with("    n.conf:2: ") && line.contains(wanted));
+        assert!(
+            run.status == 1 && is_listed && run.json()["rules"].is_array(),
+            "{text}: {}",
+            run.err
+        );
+    }
+}
+
+#[test]
+fn broken_and_endless_configurations_are_refused() {
+    let bomb: Vec<(String, String)> = (0..20)
+        .map(|level| (format!("{level}.conf"), format!("include {}.conf;", level + 1).repeat(9)))
+        .collect();
+    let cases = [
+        ("server {\n listen 80\n}", "n.conf:2: `listen` does not end in a semicolon"),
+        ("\nserver {", "n.conf:2: this block is never closed"),
+        ("a 'b;", "quote is never closed"),
+        ("}", "unexpected `}`"),
+        ("include sub/*.conf;", "include loop"),
+        ("include 0.conf;", "in 10000 files"),
+        (&"a {".repeat(100_000), "nest more than 32 deep"),
+        (&" ".repeat(17 << 20), "at most 16 MiB"),
+        ("s\0e\0", "save it as UTF-8"),
+    ];
+    let here = folder(&[("sub/a.conf", "include n.conf;")]);
+    bomb.iter().for_each(|(name, text)| here.write(name, text));
+    for (text, wanted) in cases {
+        here.write("n.conf", text);
+        let run = here.run("import nginx n.conf");
+        assert!(
+            run.status == 2 && run.out.is_empty() && run.err.contains(wanted),
+            "{wanted}: {}",
+            run.err
+        );
+    }
+}

@@ -1,0 +1,155 @@
+use crate::{Folder, folder};
+use serde_json::json;
+use std::io::Write;
+
+const RULES: &str = "rules: {name: ip, match: {path: /v1/**}, rate: 1/s, burst: 2}";
+
+/// Nine quiet clients, and one that sends a request every 100 ms for two seconds.
+fn requests() -> Vec<(u32, String)> {
+    let loud = (0..20).map(|turn| (turn * 100, "203.0.113.9".to_owned()));
+    loud.chain((1..10).map(|client| (3000 + client * 1000, format!("192.0.2.{client}")))).collect()
+}
+
+fn common(millis: u32, client: &str) -> String {
+    format!(
+        "{client} - - [15/Jan/2027:09:00:{:02} +0100] \"GET /v1/x?a=1 HTTP/1.1\" 200 -",
+        millis / 1000
+    )
+}
+
+fn log(format: impl Fn(u32, &str) -> String) -> String {
+    requests().iter().map(|(millis, client)| format(*millis, client) + "\n").collect()
+}
+
+fn with_log(text: &str) -> Folder {
+    folder(&[("r.yaml", RULES), ("a.log", text)])
+}
+
+#[test]
+fn every_format_gives_the_same_answer() {
+    let mut shuffled: Vec<String> = log(common).lines().map(|line| format!("{line}\r\n")).collect();
+    shuffled.rotate_left(7);
+    let logs = [
+        log(common),
+        format!("\u{feff}{}\n", shuffled.concat()),
+        log(|millis, client| common(millis, client) + r#" "-" "Agent \"quoted\" [x]" "-""#),
+        log(|millis, client| format!("api.example.com:443 {}", common(millis, client))),
+        log(|millis, client| {
+            json!({ "msec": format!("{:.3}", 1.8e9 + f64::from(millis) / 1e3), "remote_addr": client, "request": "GET /v1/x HTTP/2.0", "status": "200" }).to_string()
+        }),
+        log(|millis, client| {
+            json!({ "time_iso8601": format!("2027-01-15T08:00:{:02}+00:00", millis / 1000), "remote_addr": client, "request_method": "GET", "uri": "/v1/x" }).to_string()
+        }),
+        log(|millis, client| {
+            json!({ "EdgeStartTimestamp": (1_800_000_000_000 + u64::from(millis)) * 1_000_000, "ClientIP": client, "ClientRequestMethod": "GET", "ClientRequestURI": "/v1/x" }).to_string()
+        }),
+    ];
+    let wanted = json!([{ "key": "203.0.113.9", "rule": "ip", "refused": 17, "first": "2027-01-15T08:00:00Z", "last": "2027-01-15T08:00:01Z" }]);
+    for text in logs {
+        let here = with_log(&text);
+        let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+        gzip.write_all(text.as_bytes()).unwrap();
+        here.write("a.gz", gzip.finish().unwrap());
+        for source in ["a.log", "a.gz", "- < a.gz"] {
+            let replay = here.run(&format!("replay --json r.yaml {source}")).json();
+            assert_eq!(
+                (&replay["clients"], &replay["log"]["replayed"], &replay["log"]["skipped"]),
+                (&wanted, &json!(29), &json!([])),
+                "{text}"
+            );
+        }
+    }
+}
+
+#[test]
+fn what_is_skipped_is_counted_and_host_names_are_clients() {
+    let broken = [
+        "garbage",
+        "{\"ClientIP\": ",
+        &common(0, "a").replace("Jan", "Foo"),
+        &common(0, "a").replace("GET /v1/x?a=1 HTTP/1.1", "-"),
+        &"x".repeat(300_000),
+    ];
+    let here = with_log(
+        &(broken.join("\n")
+            + "\n"
+            + &log(|millis, client| common(millis, &format!("host-{client}.example.net")))),
+    );
+    let replay = here.run("replay --json r.yaml a.log").json();
+    let skipped: Vec<String> = replay["log"]["skipped"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|skipped| format!("{} {}", skipped["lines"], skipped["first"]))
+        .collect();
+    assert_eq!(skipped, ["2 \"a.log:1\"", "1 \"a.log:3\"", "1 \"a.log:4\"", "1 \"a.log:5\""]);
+    assert_eq!(
+        (&replay["refused"], &replay["clients"][0]["key"]),
+        (&json!(17), &json!("host-203.0.113.9.example.net"))
+    );
+}
+
+#[test]
+fn a_gzip_file_that_was_cut_short_is_a_finding() {
+    let here = with_log("");
+    let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::none());
+    gzip.write_all(log(common).as_bytes()).unwrap();
+    here.write("a.gz", &gzip.finish().unwrap()[..1000]);
+    let run = here.run("replay r.yaml a.gz");
+    assert!(run.status == 1 && run.out.contains("Read only in part: a.gz"), "{}", run.out);
+}
+
+#[test]
+fn the_suggested_limit_spares_the_share_that_was_asked_for() {
+    let here = with_log(&log(common));
+    for (spare, most_refused) in [(90, 1), (100, 0)] {
+        let suggestion = here.run(&format!("replay --json r.yaml a.log --spare {spare}")).json()["rules"][0]["suggestion"].take();
+        for (rate, burst) in [
+            (&suggestion["rate"], &suggestion["burst"]),
+            (&json!("1/s"), &suggestion["burst_at_present_rate"]),
+        ] {
+            let refused = |burst: f64| {
+                here.write(
+                    "new.json",
+                    json!({ "rules": { "name": "ip", "rate": rate, "burst": burst } }).to_string(),
+                );
+                here.run("replay --json new.json a.log").json()["rules"][0]["clients_refused"]
+                    .take()
+            };
+            let burst = burst.as_f64().unwrap();
+            assert!(
+                refused(burst) == most_refused
+                    && (burst == 1.0 || refused(burst - 1.0) != most_refused),
+                "{suggestion}"
+            );
+        }
+    }
+}
+
+#[test]
+fn two_files_are_compared_and_missing_fields_named() {
+    let here = with_log(&log(common));
+    here.write("new.yaml", "rules: [{name: ip, rate: 1/s, burst: 10, mode: exact}, {name: key, key: 'header:x-api-key', match: {country: DE}, rate: 1/s}]");
+    let out = here.run("replay new.yaml a.log --against r.yaml").out;
+    assert!(out.contains("0 requests are newly refused, and 8 newly allowed"), "{out}");
+    assert!(
+        out.contains(
+            "Do not trust the figures for key: the log has no country, no header x-api-key."
+        ) && !out.contains("figures for ip"),
+        "{out}"
+    );
+}
+
+#[test]
+fn a_log_cannot_write_to_the_report_or_the_terminal() {
+    let here =
+        with_log(&log(|millis, client| common(millis, client) + " \"-\" \"<script>\u{1b}[2J\""));
+    here.write("r.yaml", "rules: {name: agent, key: 'header:user-agent', rate: 1/s}");
+    let (out, page) = (here.run("replay r.yaml a.log --html out.html").out, here.read("out.html"));
+    assert!(
+        out.contains(r"<script>\u{1b}[2J")
+            && page.contains("&lt;script&gt;")
+            && page.contains("<svg")
+    );
+    assert!(!page.contains("<script") && !page.contains("src=") && !page.contains("href="));
+}

@@ -1,0 +1,76 @@
+use crate::folder;
+use serde_json::Value;
+
+fn simulate(rule: &str, flags: &str) -> Value {
+    folder(&[(
+        "r.yaml",
+        &format!(
+            "rules: [{{name: other, rate: 1/s}}, {{name: r, rate: 100/s, burst: 200, {rule}}}]"
+        ),
+    )])
+    .run(&format!("simulate r.yaml --rule r --json {flags}"))
+    .json()
+}
+
+fn number(run: &Value, pointer: &str) -> f64 {
+    run.pointer(pointer).and_then(Value::as_f64).unwrap()
+}
+
+#[test]
+fn a_seed_repeats_and_the_baselines_behave_as_their_names_say() {
+    let [first, again, other] = ["", "", "--seed 9"]
+        .map(|seed| simulate("", &format!("--shape sticky --load 0.8 --seeds 2 {seed}")));
+    assert!(first == again && first != other);
+    let ratios = |run: &Value| {
+        [0, 1, 2, 3, 4, 5]
+            .map(|at| (number(run, &format!("/result/baselines/{at}/ratio")) * 10.0).round() / 10.0)
+    };
+    assert_eq!(ratios(&first), [1.0, 1.0, 0.1, 1.0, 1.0, 1.0]);
+    assert_eq!(ratios(&simulate("", "--seeds 2")), [1.0, 9.8, 1.0, 1.0, 1.0, 1.0]);
+}
+
+#[test]
+fn it_prints_a_table_and_draws_it() {
+    let here = folder(&[]);
+    let run = here.run("simulate --seeds 1 --duration 10s --mode synced --svg out.svg");
+    assert!(
+        ["R-LTBE", "sliding counter", "Ledger calls"].iter().all(|words| run.out.contains(words)),
+        "{}",
+        run.out
+    );
+    assert!(
+        [">offered<", ">R-LTBE<", ">10 s<"]
+            .iter()
+            .all(|words| here.read("out.svg").contains(words))
+    );
+}
+
+#[test]
+fn backoff_cuts_a_retry_storm_and_costs_an_obedient_client_nothing() {
+    let kept = |retry| {
+        let run = simulate("backoff: {max: 10s}", &format!("--shape sticky --retry {retry}"));
+        number(&run, "/result/ours/admitted") / number(&run, "/without/0/ours/admitted")
+    };
+    assert!(kept("at-once") < 0.05);
+    assert_eq!(kept("obey"), 1.0);
+}
+
+#[test]
+fn adaptive_halves_the_errors_of_a_struggling_origin_and_recovers_within_a_minute() {
+    for isolates in [1, 16] {
+        let run = simulate(
+            "key: [], adaptive: {}",
+            &format!(
+                "--isolates {isolates} --load 2 --origin 1.3,0.65@60s,1.3@120s --duration 240s --from 60s"
+            ),
+        );
+        assert!(
+            number(&run, "/result/origin_errors") <= number(&run, "/without/0/origin_errors") / 2.0,
+            "{isolates}"
+        );
+        let a_minute_on = |row| {
+            (88..92).map(|point| number(&run, &format!("{row}/ours/series/{point}"))).sum::<f64>()
+        };
+        assert!(a_minute_on("/result") >= 0.9 * a_minute_on("/without/0"), "{isolates}");
+    }
+}

@@ -1,0 +1,88 @@
+//! One isolate's view of the fleet.
+
+use crate::*;
+use rltbe_limiter::Peer;
+
+const RULE: &str = "{name: r, rate: 1000/s}";
+
+/// New connections at an even pace.
+fn load(isolate: &mut Isolate, per_second: u32, secs: std::ops::Range<u32>) {
+    for turn in secs.start * per_second..secs.end * per_second {
+        isolate.decide(
+            &Described { tls_random: format!("{per_second}-{turn}"), ..get("/") },
+            f64::from(turn) / f64::from(per_second),
+        );
+    }
+}
+
+fn peers(count: u32, load: f32, secs: f64) -> Vec<Peer> {
+    (0..count).map(|id| Peer { id, load, at: at(secs).as_millis() as u64 }).collect()
+}
+
+fn isolates(isolate: &mut Isolate, list: Vec<Peer>, secs: f64) -> f64 {
+    isolate.0.head_count.merge(list, at(secs));
+    isolate.0.isolates(at(secs)).round()
+}
+
+#[test]
+fn n_is_the_lesser_of_the_heads_and_the_share_of_the_load() {
+    for (theirs, wanted) in
+        [(10.0, 21.0), (100.0, 21.0), (1.0, 3.0), (0.0, 1.0), (f32::INFINITY, 1.0)]
+    {
+        let mut isolate = isolate(RULE);
+        load(&mut isolate, 10, 0..30);
+        assert_eq!(isolates(&mut isolate, peers(20, theirs, 30.0), 30.0), wanted, "{theirs}");
+    }
+}
+
+#[test]
+fn a_lost_write_is_mended_and_an_overdue_peer_forgotten() {
+    let mut isolate = isolate(RULE);
+    load(&mut isolate, 1, 0..30);
+    isolate.0.head_count.merge(peers(5, 1.5, 30.0), at(30.0));
+    let written =
+        isolate.0.head_count.merge([peers(2, 1.5, 33.0), peers(5, 9.0, 29.0)].concat(), at(33.0));
+    let own = Peer {
+        id: isolate.0.head_count.id() as u32,
+        load: written[5].load,
+        at: at(33.0).as_millis() as u64,
+    };
+    assert_eq!(written, [&peers(2, 1.5, 33.0)[..], &peers(5, 1.5, 30.0)[2..], &[own]].concat());
+    assert!((own.load - 1.0).abs() < 0.1);
+    assert_eq!(
+        [isolates(&mut isolate, written, 37.0), isolates(&mut isolate, Vec::new(), 37.1)],
+        [6.0, 3.0]
+    );
+    assert_eq!([67.1, 67.2].map(|secs| isolate.0.isolates(at(secs))), [3.0, 1.0]);
+}
+
+#[test]
+fn a_surge_voids_what_peers_said_before_it_and_one_busy_connection_is_no_surge() {
+    let mut isolate = isolate(RULE);
+    load(&mut isolate, 10, 0..30);
+    assert_eq!(isolates(&mut isolate, peers(9, 10.0, 30.0), 30.0), 10.0);
+    isolate.admit(5000, "/", 30.0);
+    assert_eq!(isolate.0.isolates(at(30.0)).round(), 10.0);
+    load(&mut isolate, 100, 30..31);
+    assert_eq!(
+        [
+            isolates(&mut isolate, peers(9, 10.0, 30.0), 31.0),
+            isolates(&mut isolate, peers(9, 50.0, 31.0), 31.0)
+        ],
+        [1.0, 5.0]
+    );
+}
+
+#[test]
+fn beats_start_quickly_and_settle_at_two_to_four_seconds() {
+    let mut isolate = isolate(RULE);
+    assert!(!isolate.0.head_count.beat_is_due(at(0.0)));
+    isolate.ask("/", 0.0);
+    let beats: Vec<f64> = (0..30_000)
+        .map(|tick| f64::from(tick) / 100.0)
+        .filter(|&secs| isolate.0.head_count.beat_is_due(at(secs)))
+        .collect();
+    let gaps: Vec<f64> = beats.windows(2).map(|pair| pair[1] - pair[0]).collect();
+    assert!(beats[3] < 1.0 && gaps[5..].iter().all(|gap| (2.0..4.02).contains(gap)), "{gaps:?}");
+    assert!(gaps.iter().any(|&gap| gap > 3.7) && gaps[5..].iter().any(|&gap| gap < 2.3));
+}

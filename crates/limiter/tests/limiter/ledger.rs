@@ -1,0 +1,236 @@
+//! The isolate's side of the ledger, against the ledger's own arithmetic.
+
+use crate::*;
+use rltbe_limiter::Bucket;
+use rltbe_limiter::ledger::{Answer, Call};
+use std::collections::HashMap;
+
+#[derive(Default)]
+struct Ledger {
+    accounts: HashMap<u64, Bucket>,
+    down: bool,
+    costs: Vec<f64>,
+}
+
+fn member(text: &str, seed: u8) -> Isolate {
+    let mut limiter = Limiter::new(rules(text), &[seed]);
+    limiter.share_secret(Some("fleet"));
+    Isolate(limiter)
+}
+
+impl Ledger {
+    fn answer(&mut self, call: Call, secs: f64) -> (Call, Option<Answer>) {
+        self.costs.push(call.cost);
+        let (answer, account) = call.apply(self.accounts.get(&call.digest).copied(), at(secs));
+        self.accounts
+            .extend(account.filter(|_| !self.down).map(|account| (call.digest, account.bucket)));
+        (call, Some(answer).filter(|_| !self.down))
+    }
+
+    fn deliver(&mut self, isolate: &mut Isolate, secs: f64) {
+        while let Some(report) = isolate.0.next_report() {
+            isolate.0.reported(&report, self.answer(report.call, secs).1, at(secs));
+        }
+    }
+
+    fn ask(&mut self, isolate: &mut Isolate, path: &str, secs: f64) -> Decision {
+        let mut decision = isolate.ask(path, secs);
+        if decision.has_questions() {
+            let answers: Vec<_> =
+                decision.questions().into_iter().map(|call| self.answer(call, secs)).collect();
+            isolate.0.conclude(&mut decision, &answers, at(secs));
+        }
+        self.deliver(isolate, secs);
+        decision
+    }
+
+    fn admit(&mut self, isolate: &mut Isolate, count: usize, path: &str, secs: f64) -> usize {
+        (0..count).filter(|_| self.ask(isolate, path, secs).allowed()).count()
+    }
+
+    fn look(&mut self, isolate: &Isolate, path: &str, secs: f64) -> String {
+        let mut decision = Decision::default();
+        isolate.0.select(&get(path), &mut decision).unwrap();
+        isolate.0.judge(&mut decision, at(secs));
+        let answers: Vec<_> =
+            isolate.0.looks(&decision).into_iter().map(|call| self.answer(call, secs)).collect();
+        decision.show(&answers);
+        limits(&decision)
+    }
+}
+
+#[test]
+fn the_ledger_stores_only_what_changed_and_knows_when_it_is_full() {
+    let call = |cost, need| Call { digest: 35, per_second: 2.0, burst: 10.0, cost, need };
+    let (answer, account) = call(14.0, None).apply(None, at(0.0));
+    assert_eq!(
+        (answer, account.unwrap().full_at, call(0.0, None).shard()),
+        (Answer { level: 10.0, charged: true }, at(7.0), 3)
+    );
+    assert_eq!(
+        call(1.0, Some(1.0)).apply(account.map(|account| account.bucket), at(2.0)),
+        (Answer { level: 0.0, charged: false }, None)
+    );
+    assert_eq!(call(0.0, None).apply(None, at(0.0)).1, None);
+}
+
+#[test]
+fn a_refusal_by_one_ledger_refunds_the_other_and_the_isolate() {
+    let text = "{name: a, key: path, rate: 1/h, mode: exact}, {name: b, rate: 9/9h, mode: exact}, {name: c, rate: 9/9h, concurrency: 1}";
+    let (mut ledger, [mut one, mut two]) =
+        (Ledger::default(), [1, 2].map(|seed| member(text, seed)));
+    assert_eq!([ledger.admit(&mut one, 1, "/", 0.0), ledger.admit(&mut two, 3, "/", 0.0)], [1, 0]);
+    assert_eq!(ledger.costs, [1.0, 1.0, 1.0, 1.0, -1.0]);
+    assert_eq!(ledger.look(&two, "/x", 0.0), "a;r=1;t=0, b;r=8;t=3600, c;r=9;t=0");
+    assert_eq!(ledger.admit(&mut two, 1, "/x", 0.0), 1);
+}
+
+#[test]
+fn a_spent_key_is_trusted_for_a_while_and_then_asked_about_once() {
+    for (count, trust) in [("", 10.0), (", count: {status: 401}", 1.0)] {
+        let (mut ledger, mut isolate) =
+            (Ledger::default(), member(&format!("{{name: a, rate: 1/h, mode: exact{count}}}"), 1));
+        assert_eq!(ledger.admit(&mut isolate, 1, "/", 0.0), 1);
+        ledger.accounts.clear();
+        assert_eq!((ledger.admit(&mut isolate, 5, "/", trust), ledger.costs.len()), (0, 1));
+        let mut first = isolate.ask("/", trust + 0.1);
+        assert!(first.has_questions() && !isolate.ask("/", trust + 0.1).has_questions());
+        let answers = [ledger.answer(first.questions()[0], trust + 0.1)];
+        isolate.0.conclude(&mut first, &answers, at(trust + 0.1));
+        assert!(first.allowed() && first.worst().is_none());
+    }
+}
+
+#[test]
+fn exact_rules_share_a_bucket_queue_and_settle() {
+    let text = "{name: trial, rate: 1/s, burst: 1, bucket: b, mode: exact, action: shadow}, {name: wide, rate: 1/s, burst: 6, cost: 2, bucket: b, mode: exact},
+        {name: tight, match: {path: /t}, rate: 1/s, burst: 2, delay: {max: 1s}, bucket: b, mode: exact}";
+    let mut ledger = Ledger::default();
+    let turns = [(1, "/t"), (2, "/t"), (3, "/t"), (4, "/"), (5, "/")]
+        .map(|(seed, path)| ledger.ask(&mut member(text, seed), path, 0.0));
+    assert_eq!(
+        turns.map(|decision| decision.allowed().then(|| decision.delay().as_secs())),
+        [Some(0.0), Some(1.0), None, Some(0.0), None]
+    );
+    assert_eq!(ledger.costs, [2.0; 5]);
+
+    let (mut ledger, mut isolate) = (
+        Ledger::default(),
+        member("{name: a, rate: 50/h, cost: {reserve: 10, settle: 'header:x-4'}, mode: exact}", 1),
+    );
+    let mut decision = ledger.ask(&mut isolate, "/", 0.0);
+    isolate.respond(&mut decision, 200, 0.0);
+    ledger.deliver(&mut isolate, 0.0);
+    assert_eq!(ledger.costs, [10.0, -6.0]);
+}
+
+#[test]
+fn a_ledger_that_is_down_gets_one_call_after_each_longer_pause() {
+    for mode in ["exact", "synced"] {
+        let mut isolate = member(
+            &format!("{{name: a, rate: 1000/s, burst: 1, mode: {mode}, on_ledger_error: refuse}}"),
+            1,
+        );
+        let (mut ledger, mut calls) = (Ledger { down: true, ..Ledger::default() }, Vec::new());
+        for secs in (0..20_000).map(|tick| f64::from(tick) / 100.0) {
+            let decision = ledger.ask(&mut isolate, "/", secs);
+            assert!(secs < 0.05 || decision.refusal().unwrap().status == 503);
+            calls.extend(ledger.costs.drain(..).map(|_| secs));
+        }
+        let pauses: Vec<f64> = calls[2..].windows(2).map(|pair| pair[1] - pair[0]).collect();
+        let longest = [1.0, 2.0, 4.0, 8.0, 16.0, 30.0, 30.0, 30.0];
+        assert!(
+            calls[2] < 0.05
+                && pauses.len() > 8
+                && pauses
+                    .iter()
+                    .zip(longest)
+                    .all(|(pause, most)| *pause > most / 2.0 && *pause < most + 0.02),
+            "{pauses:?}"
+        );
+        assert_eq!(isolate.ask("/", 300.0).has_questions(), mode == "exact");
+        assert!(!isolate.ask("/", 301.9).has_questions(), "a second call while the first is out");
+        ledger.down = false;
+        ledger.ask(&mut isolate, "/", 302.0);
+        assert!(ledger.ask(&mut isolate, "/", 303.0).allowed());
+    }
+}
+
+#[test]
+fn a_failed_call_follows_the_rule_and_waives_only_that_rule() {
+    for (policy, admitted, shown) in [
+        ("estimate", 2, "a;r=0;t=1800, b;r=3;t=1440"),
+        ("allow", 5, "b;r=0;t=720"),
+        ("refuse", 0, "a;r=0;t=1, b;r=5;t=0"),
+    ] {
+        let mut isolate = member(
+            &format!(
+                "{{name: a, rate: 2/h, mode: exact, on_ledger_error: {policy}}}, {{name: b, rate: 5/h}}"
+            ),
+            1,
+        );
+        let mut ledger = Ledger { down: true, ..Ledger::default() };
+        assert_eq!(ledger.admit(&mut isolate, 9, "/", 0.0), admitted);
+        assert_eq!(limits(&ledger.ask(&mut isolate, "/", 0.0)), shown);
+    }
+}
+
+const SYNCED: &str = "{name: a, rate: 1/s, burst: 100, mode: synced}";
+
+#[test]
+fn reports_are_whole_steps_and_unbiased_however_little_an_isolate_admits() {
+    let mut ledger = Ledger::default();
+    (0..250).for_each(|seed| {
+        assert_eq!(
+            ledger.admit(&mut member(&SYNCED.replace("1/s", "1000/s"), seed), 4, "/", seed.into()),
+            4
+        )
+    });
+    assert!(ledger.costs.iter().all(|cost| [0.0, 10.0].contains(cost)));
+    assert!((800.0..1200.0).contains(&ledger.costs.iter().sum::<f64>()));
+}
+
+#[test]
+fn a_failed_report_goes_with_the_next() {
+    let (mut ledger, mut isolate) = (Ledger::default(), member(SYNCED, 1));
+    for down in [false, true, true, false, false] {
+        ledger.down = down;
+        ledger.admit(&mut isolate, 10, "/", 0.0);
+    }
+    assert_eq!(ledger.costs, [0.0, 10.0, 10.0, 20.0, 30.0, 10.0]);
+}
+
+#[test]
+fn a_new_isolate_learns_of_a_debt_at_once_and_stays_wary_after_it() {
+    let (mut ledger, mut isolate) = (Ledger::default(), member(SYNCED, 1));
+    ledger.admit(&mut member(SYNCED, 2), 1, "/", 0.0);
+    let digest = isolate.ask("/", 0.0).checks().next().unwrap().2.digest;
+    ledger.accounts.insert(digest, Bucket { level: -50.0, at: at(0.0) });
+    isolate.ask("/", 0.0);
+    let report = isolate.0.next_report().unwrap();
+    isolate.0.reported(&report, ledger.answer(report.call, 0.0).1, at(2.0));
+    assert_eq!(limits(&isolate.ask("/", 2.0)), "a;r=0;t=51");
+    let is_wary = |secs| {
+        let mut decision = Decision::default();
+        isolate.0.select(&get("/"), &mut decision).unwrap();
+        isolate.0.judge(&mut decision, at(secs));
+        header(&decision, "X-RateLimit-Remaining") == "10"
+    };
+    assert_eq!([is_wary(1051.0), is_wary(1053.0)], [true, false]);
+    assert_eq!(ledger.look(&member(SYNCED, 3), "/", 80.0), "a;r=30;t=70");
+}
+
+#[test]
+fn a_synced_rule_that_settles_reports_the_real_cost_alone() {
+    let (mut ledger, mut isolate) = (
+        Ledger::default(),
+        member(
+            "{name: a, rate: 100/h, cost: {reserve: 50, settle: 'header:x-30'}, mode: synced}",
+            1,
+        ),
+    );
+    let mut decision = ledger.ask(&mut isolate, "/", 0.0);
+    isolate.respond(&mut decision, 200, 0.0);
+    ledger.deliver(&mut isolate, 0.0);
+    assert_eq!(ledger.costs, [30.0]);
+}

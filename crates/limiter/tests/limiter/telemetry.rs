@@ -1,0 +1,168 @@
+//! Counts, their history, spans and the audit trail.
+
+use crate::*;
+use rltbe_limiter::telemetry::{
+    Auditor, Batch, Board, Exporter, Gauges, Subject, Tally, Tracer, hex,
+};
+use serde_json::Value;
+
+const RULES: &str = "{name: s, rate: 1/h, action: shadow}, {name: d, rate: 2/h, action: degrade}, {name: q, rate: 1/s, delay: {max: 3s}}";
+
+fn tally(requests: usize) -> Tally {
+    let (mut isolate, mut tally) =
+        (isolate(RULES), Tally { evictions: 2, ledger_errors: 3, ..Tally::default() });
+    (0..requests).for_each(|_| tally.record(&isolate.ask("/", 0.0)));
+    tally.counts("q").unwrap().errors = 7;
+    tally
+}
+
+fn batch(id: &str, batch: u64, isolates: f64) -> Batch {
+    Batch { gauges: Gauges { id: id.into(), batch, keys: 5, isolates, at: 0.0 }, tally: tally(9) }
+}
+
+#[test]
+fn a_board_adds_each_batch_once_and_closes_a_bin_every_ten_seconds() {
+    let mut board = Board::default();
+    let batches = [
+        ("gone", 1, 9.0, -40.0),
+        ("a", 1, 2.0, 1.0),
+        ("a", 1, 2.0, 2.0),
+        ("a", 2, 2.0, 9.0),
+        ("b", 1, 4.0, 10.0),
+        ("gone", 1, 9.0, 11.0),
+    ];
+    let closed = batches.map(|(id, number, isolates, secs)| {
+        board
+            .add(&batch(id, number, isolates), at(secs))
+            .map(|bin| (bin.at - START, bin.tally.refused))
+    });
+    assert_eq!(closed, [None, Some((-40_000.0, 5)), None, None, Some((0.0, 10)), None]);
+    let text = board.prometheus(None, at(11.0));
+    let series: Vec<&str> = text
+        .lines()
+        .filter(|line| !line.starts_with('#') && !line.ends_with(" 0"))
+        .filter_map(|line| line.strip_prefix("rltbe_"))
+        .collect();
+    let wanted = r#"requests_total{outcome="allowed"} 16|requests_total{outcome="refused"} 20|allowed_total{rule="d"} 8|allowed_total{rule="q"} 16|allowed_total{rule="s"} 4|denied_total{rule="q"} 20|shadow_denied_total{rule="s"} 32|degraded_total{rule="d"} 8|delayed_total{rule="q"} 12|rule_errors_total{rule="q"} 28|evictions_total 8|ledger_errors_total 12|keys 10|estimated_isolates 3"#;
+    assert_eq!(series.join("|"), wanted);
+
+    let payload: Value = serde_json::from_str(
+        &Exporter { service: "s", isolate: "i", started: at(0.0) }.metrics(&board, at(11.0)),
+    )
+    .unwrap();
+    let point =
+        &payload["resourceMetrics"][0]["scopeMetrics"][0]["metrics"][0]["sum"]["dataPoints"][1];
+    assert_eq!(
+        (&point["asDouble"], &point["timeUnixNano"], &point["attributes"][0]["key"]),
+        (&20.0.into(), &"1800000011000000000".into(), &"outcome".into())
+    );
+}
+
+#[test]
+fn a_board_of_format_1_still_opens() {
+    let stored = r#"{"total":{"allowed":4,"refused":5,"evictions":0,"ledger_errors":0,"rules":[{"rule":"q","allowed":4,"denied":5,"shadow_denied":0,"degraded":0,"delayed":3,"errors":0}],"offenders":[]},
+        "latest":{"at":1.0,"tally":{"offenders":[{"rule":"q","key":"00","refused":5}]}},"isolates":[{"id":"a","batch":1,"at":1.0,"keys":5,"isolates":2.0}]}"#;
+    let board: Board = rltbe_limiter::rules::from_json(stored).unwrap();
+    assert_eq!(
+        (
+            board.total.rules[0].denied,
+            board.latest.tally.offenders[0].refused,
+            board.isolates[0].keys
+        ),
+        (5, 5, 5)
+    );
+}
+
+#[test]
+fn the_most_refused_key_stands_out_from_any_number_of_others() {
+    let (mut isolate, mut total) = (isolate("{name: r, key: path, rate: 1/h}"), Tally::default());
+    for round in 0..4 {
+        let mut tally = Tally::default();
+        for path in (0..500).map(|turn| format!("/{round}-{turn}")) {
+            [&path, &path, "/loud"]
+                .into_iter()
+                .for_each(|path| tally.record(&isolate.ask(path, 0.0)));
+        }
+        total.add(&tally);
+    }
+    let worst = total.offenders.iter().max_by_key(|offender| offender.refused).unwrap();
+    assert_eq!(worst.key, hex(isolate.ask("/loud", 0.0).worst().unwrap().2.digest));
+    assert!((1750..2000).contains(&worst.refused) && total.offenders.len() <= 16, "{total:?}");
+}
+
+#[test]
+fn a_span_follows_a_valid_caller_and_otherwise_chance_up_to_a_cap() {
+    let (decision, mut random) = (isolate(RULES).ask("/", 0.0), fastrand::Rng::with_seed(1));
+    let mut traced = |header: &str, sample| {
+        let (mut tracer, header) =
+            (Tracer::default(), header.replace('T', &"a".repeat(32)).replace('P', &"b".repeat(16)));
+        let onward: Vec<String> = (0..1000)
+            .filter_map(|_| tracer.record(&decision, Some(&header), sample, at(0.0), &mut random))
+            .collect();
+        let payload = Exporter { service: "s", isolate: "i", started: at(0.0) }.traces(&mut tracer);
+        assert_eq!(
+            payload.map(|payload| payload.matches("rltbe.decide").count()),
+            Some(onward.len()).filter(|&spans| spans > 0)
+        );
+        (
+            onward.len(),
+            onward.iter().all(|onward| onward.len() == 55 && onward.contains("aaaaaaaa")),
+        )
+    };
+    assert_eq!(
+        [
+            traced("00-T-P-01", 0.01),
+            traced("01-T-P-03-more", 0.01),
+            traced("00-T-P-02", 1.0),
+            traced("00-T-P-01", 0.0)
+        ],
+        [(256, true), (256, true), (0, true), (0, true)]
+    );
+    for invalid in [
+        "",
+        "ff-T-P-01",
+        "00-T-P-01-more",
+        "00-P-P-01",
+        "00-T-0000000000000000-01",
+        "00-00000000000000000000000000000000-P-01",
+        "00-T-P-0G",
+    ] {
+        assert!(matches!(traced(invalid, 0.1), (70..130, false)), "{invalid}");
+    }
+}
+
+#[test]
+fn the_audit_trail_names_the_telling_rule_and_keeps_to_its_cap() {
+    let mut isolate = isolate(&format!(
+        "telemetry: {{audit: {{allowed: 1, max: 5/min, addresses: true}}}}\nrules: [{{name: first, rate: 99/s}}, {RULES}]"
+    ));
+    let (mut auditor, mut random) = (Auditor::default(), fastrand::Rng::with_seed(1));
+    let lines = [0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 12.0].map(|secs| {
+        let decision = isolate.ask("/", secs);
+        let subject = || Subject {
+            request_id: Some("id"),
+            timestamp: None,
+            address: "192.0.2.1".parse().ok(),
+        };
+        let line: Value = serde_json::from_str(&auditor.line(
+            &decision,
+            &decision.rules()?.telemetry.audit,
+            &mut random,
+            subject,
+        )?)
+        .unwrap();
+        Some(
+            ["rule", "outcome", "reason", "dropped", "address"]
+                .map(|field| line[field].to_string().replace('"', ""))
+                .join(" "),
+        )
+    });
+    let wanted = [
+        "first allowed null 0 192.0.2.1",
+        "s shadow_refused spent 0 192.0.2.1",
+        "q refused spent 0 192.0.2.1",
+        "s shadow_refused spent 2 192.0.2.1",
+    ];
+    assert_eq!([0, 1, 4, 7].map(|at| lines[at].clone().unwrap()), wanted);
+    assert_eq!(lines.iter().flatten().count(), 6);
+}

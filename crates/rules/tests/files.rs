@@ -1,0 +1,141 @@
+//! Reading rules files: what is accepted, and what each mistake is told.
+#![allow(clippy::unwrap_used)]
+
+use rltbe_rules::value::{Duration, Frequency};
+use rltbe_rules::{Document, Rules};
+
+fn refusal(name: &str, text: &str) -> String {
+    Document::new(name, text).rules().unwrap_err().to_string()
+}
+
+#[test]
+fn rates_are_read_as_people_type_them() {
+    let cases = [
+        ("100/s", 100.0, 1.0),
+        ("5/min", 5.0, 60.0),
+        ("10/15s", 10.0, 15.0),
+        ("1000/h", 1000.0, 3600.0),
+        ("1/day", 1.0, 86_400.0),
+        ("0.5/s", 0.5, 1.0),
+        ("10r/s", 10.0, 1.0),
+        ("30r/m", 30.0, 60.0),
+        ("100 / Minute", 100.0, 60.0),
+        (" 3 requests per 2 hours ", 3.0, 7200.0),
+        ("1_000/100ms", 1000.0, 0.1),
+    ];
+    for (text, count, secs) in cases {
+        assert_eq!(
+            text.parse().map(|rate: Frequency| (rate.count, rate.period.as_secs())),
+            Ok((count, secs)),
+            "{text}"
+        );
+    }
+    for text in [
+        "", "100", "/s", "0/s", "-1/s", "1/0s", "1,000/s", "1/month", "1e9/s", "NaN/s", "1/s/s",
+        "1/5", "10MB/s",
+    ] {
+        assert!(text.parse::<Frequency>().is_err(), "{text}");
+    }
+    assert_eq!("90s".parse::<Duration>().unwrap().to_string(), "90 seconds");
+}
+
+#[test]
+fn a_typo_is_placed_and_corrected_in_json_and_yaml() {
+    let message = "rules[0].brust: unknown field `brust`; did you mean `burst`?";
+    let json = "{ \"rules\": [\n  { \"name\": \"api\", \"rate\": \"1/s\",\n    \"brust\": 5 } ] }";
+    let yaml = "# limits\nrules:\n  - name: api\n    rate: 1/s\n    brust: 5\n";
+    for (name, text, place) in
+        [("r.json", json, "line 3, column 5"), ("r.yaml", yaml, "line 5, column 5")]
+    {
+        for saved in [text.to_owned(), format!("\u{feff}{}", text.replace('\n', "\r\n"))] {
+            assert_eq!(refusal(name, &saved), format!("{place}: {message}"));
+        }
+    }
+    let document = Document::new("r.json", json);
+    assert!(
+        document
+            .annotate(&document.rules().unwrap_err())
+            .ends_with("\n  |     \"brust\": 5 } ] }\n  |     ^")
+    );
+}
+
+#[test]
+fn each_mistake_in_a_rule_names_its_field_and_its_cure() {
+    let cases = [
+        ("rate: 100", "rate: `100` is not a rate"),
+        ("burst: 5", "missing field `rate`"),
+        ("concurrency: 1, burst: 5", "burst: `burst` needs a `rate`"),
+        ("rate: 1/s, burst: 0", "burst: `0` is out of range"),
+        ("rate: 1/s, cost: 2", "none could ever pass"),
+        ("rate: 1/s, cost: {reserve: 1}", "cost: a cost is a number"),
+        ("rate: 1/s, cost: {reserve: 1, settle: body}", "cost.settle: `body` is not"),
+        ("rate: 1/s, key: heder:x", "did you mean `header`?"),
+        ("rate: 1/s, key: [ip, 'ip:33']", "key[1]: `ip:33` needs the bits"),
+        ("rate: 1/s, key: param:id", "has no segment `:id`"),
+        ("rate: 1/s, key: claim:sub", "top-level `jwt`"),
+        ("rate: 1/s, match: {not: {claim: {a: b}}}", "top-level `jwt`"),
+        ("rate: 1/s, match: {path: v1}", "must start with `/`"),
+        ("rate: 1/s, match: {path: '/a/**/b'}", "only as its last segment"),
+        ("rate: 1/s, match: {path: '~(?=a)'}", "not a usable regex"),
+        ("rate: 1/s, match: {ip: 10.0.0.0/33}", "not an address"),
+        ("rate: 1/s, match: {method: 'GET, POST'}", "list several"),
+        ("rate: 1/s, match: /v1", "match: expected conditions"),
+        ("rate: 1/s, mode: exakt", "unknown value `exakt`; did you mean `exact`?"),
+        ("rate: 1/s, status: 200", "400 to 599"),
+        ("rate: 1/s, count: {}", "list the responses"),
+        ("rate: 1/s, delay: {max: 2}", "needs a unit"),
+        ("rate: 1/s, delay: {max: 1h}", "at most 10 minutes"),
+        ("rate: 1/s, key: [], backoff: {}", "strangers share"),
+        ("rate: 1/s, key: [body:email, country], backoff: {}", "strangers share"),
+        ("rate: 1/s, backoff: {base: 2min, max: 1min}", "longer than `max`"),
+        ("rate: 1/s, mode: exact, concurrency: 1", "estimated rule of its own"),
+        ("rate: 1/s, mode: synced, adaptive: {}", "estimated rule of its own"),
+        ("rate: 1/s, on_ledger_error: allow", "never calls the ledger"),
+        ("rate: 1/s}, {name: a, rate: 2/s", "already a rule named `a`"),
+        ("rate: 1/s, bucket: b}, {name: c, rate: 2/s, bucket: b", "need the same `rate`"),
+        ("rate: 1/s}, {name: 'a\"b', rate: 1/s", "is not a name"),
+    ];
+    for (fields, wanted) in cases {
+        let message = refusal("r.yaml", &format!("rules: [{{name: a, {fields}}}]"));
+        assert!(
+            message.starts_with("line 1, column ") && message.contains(wanted),
+            "{fields}: {message}"
+        );
+    }
+}
+
+#[test]
+fn each_mistake_in_the_file_names_its_cause() {
+    let deep = format!(
+        "{{\"rules\":[],\"exempt\":{}{{}}{}}}",
+        "{\"not\":".repeat(50_000),
+        "}".repeat(50_000)
+    );
+    let cases = [
+        ("", "it is empty"),
+        ("{\"rules\": [] // why\n}", "JSON has no comments"),
+        ("{\"rules\": [],}", "trailing comma"),
+        ("{“rules”: []}", "straight double quotes"),
+        ("[]", "expected a rules file"),
+        (r#"{"rules": [], "rules": []}"#, "duplicate field `rules`"),
+        (r#"{"rules": [], "version": 2}"#, "reads version 1"),
+        (r#"{"rules": [], "exempt": {}}"#, "exempt every request"),
+        (r#"{"rules": [], "max_keys": 1e9}"#, "expected a whole number"),
+        (r#"{"rules": [], "fleet": {"isolates": 0}}"#, "`auto` or a whole number"),
+        (r#"{"rules": [], "jwt": {"secret": "hunter2"}}"#, "never the secret"),
+        (r#"{"rules": [], "jwt": {"keys": {"kty": "EC", "d": "x"}}}"#, "private key"),
+        (r#"{"rules": [], "cors": {"origins": "example.com"}}"#, "has a scheme"),
+        (r#"{"rules": [], "\u001b[2J\n": 1}"#, r"unknown field `\u{1b}[2J\n`"),
+        (&deep, "nested more than 32"),
+        (&" ".repeat(2 << 20), "at most 1 MiB"),
+    ];
+    for (text, wanted) in cases {
+        let message = Rules::from_json(text).unwrap_err().to_string();
+        assert!(message.contains(wanted), "{wanted}: {message}");
+    }
+    let laughs: String = (1..30)
+        .map(|level| format!("l{level}: &l{level} [*l{0}, *l{0}, *l{0}]\n", level - 1))
+        .collect();
+    assert!(refusal("r.yaml", &format!("l0: &l0 [x]\n{laughs}")).contains("not valid YAML"));
+    assert!(refusal("r.yaml", "rules:\n\t- name: a").contains("line 2"));
+}

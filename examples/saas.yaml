@@ -1,0 +1,14 @@
+# yaml-language-server: $schema=../docs/rules.schema.json
+# Plans from a verified token, so that nobody can claim a better one. Assistive technology makes
+# more requests to show the same page, so tokens issued to it get a higher limit on any plan.
+jwt: { secret: JWT_SECRET, audience: api }
+rules:
+  - { name: per-ip, rate: 200/s, backoff: { max: 10s } }
+  - name: plan
+    key: claim:sub
+    rate: 60/min
+    burst: 10
+    mode: synced
+    tiers:
+      - { name: paid, match: { claim: { plan: [pro, enterprise] } }, rate: 50/s, burst: 100 }
+      - { name: assistive, match: { claim: { client: assistive } }, rate: 300/min, burst: 50 }

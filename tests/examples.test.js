@@ -1,0 +1,96 @@
+// Every rules file in examples/, end to end.
+
+import assert from "node:assert/strict";
+import { execFileSync } from "node:child_process";
+import { readdirSync, readFileSync } from "node:fs";
+import { test } from "node:test";
+import Ajv from "ajv";
+import { count, RLTBE, ROOT, start, times } from "./support/fleet.js";
+import { bearer, token } from "./support/jwt.js";
+
+const rltbe = (...args) => `${execFileSync(RLTBE, args, { cwd: ROOT })}`;
+const example = (t, name, options) => start(t, rltbe("json", `examples/${name}.yaml`), options);
+
+test("the examples and the shipped rules pass check, and the schema that editors get", () => {
+  const schema = JSON.parse(readFileSync(`${ROOT}/docs/rules.schema.json`));
+  assert.deepEqual(schema, JSON.parse(rltbe("schema")), "run: rltbe schema > docs/rules.schema.json");
+  const isValid = new Ajv({ strict: false, validateFormats: false }).compile(schema);
+  const examples = readdirSync(`${ROOT}/examples`).filter((name) => name.endsWith(".yaml"));
+  assert.equal(examples.length, 6);
+  for (const file of ["rules.json", ...examples.map((name) => `examples/${name}`)]) {
+    assert.deepEqual(JSON.parse(rltbe("check", "--json", file)).warnings, [], file);
+    assert.ok(isValid(JSON.parse(rltbe("json", file))), `${file}: ${JSON.stringify(isValid.errors)}`);
+  }
+  for (const mistake of [{ brust: 5 }, { mode: "fast" }, { cost: { reserve: 1 } }, { match: { path: "v1" } }]) {
+    assert.equal(isValid({ rules: [{ name: "x", rate: "1/s", ...mistake }] }), false);
+  }
+});
+
+test("saas", async (t) => {
+  const fleet = await example(t, "saas", { ledger: true, bindings: { JWT_SECRET: "secret" } });
+  const passed = async (claims, key = "secret") =>
+    count(
+      await fleet.statuses(60, "/", { ...bearer(token({ aud: "api", ...claims }, key)), ip: `10.0.0.${claims.sub}` }),
+    );
+  assert.deepEqual(
+    [await passed({ sub: 1 }), await passed({ sub: 2, client: "assistive" }), await passed({ sub: 3, plan: "pro" })],
+    [10, 50, 60],
+  );
+  assert.equal(await passed({ sub: 4, plan: "pro" }, "forged"), 10);
+});
+
+test("login", async (t) => {
+  const handler = (_, response, body) => response.writeHead(`${body}`.endsWith("right") ? 200 : 401).end();
+  const fleet = await example(t, "login", { ledger: true, isolates: 3, handler });
+  const attempt = (email, password, ip, on) => ({
+    method: "POST",
+    body: `email=${email}&password=${password}`,
+    ip,
+    on,
+  });
+  assert.equal(
+    count(await fleet.statuses(9, "/login", (turn) => attempt("ada", "guess", `10.0.0.${turn}`, turn % 3)), 401),
+    5,
+  );
+  assert.equal(
+    count(await fleet.statuses(25, "/login", (turn) => attempt(`user${turn}`, "guess", "10.1.1.1", turn % 3)), 401),
+    20,
+  );
+  assert.deepEqual(await fleet.statuses(3, "/login", attempt("bob", "right", "10.2.2.2", 0)), [200, 200, 200]);
+});
+
+test("llm-gateway", async (t) => {
+  const handler = (_, response) =>
+    response
+      .writeHead(200, { "content-type": "text/event-stream" })
+      .end('data: {"usage":{"total_tokens":4000}}\n\ndata: [DONE]\n\n');
+  const fleet = await example(t, "llm-gateway", { ledger: true, handler });
+  assert.deepEqual(await fleet.statuses(4, "/v1/chat/completions", bearer("sk-1")), [200, 200, 200, 429]);
+  assert.equal((await fleet.send("/v1/chat/completions", bearer("sk-1"))).headers["retry-after"], "18");
+  assert.equal((await fleet.send("/v1/chat/completions")).status, 400);
+});
+
+test("downloads", async (t) => {
+  const fleet = await example(t, "downloads", { handler: (_, response) => response.end(Buffer.alloc(25e6)) });
+  assert.equal((await fleet.send("/files/big")).bytes.length, 25e6);
+  assert.equal((await fleet.send("/files/next")).headers["retry-after"], "6");
+});
+
+test("webhooks", async (t) => {
+  const fleet = await example(t, "webhooks");
+  const deliver = async (tenant) =>
+    count(await times(20, async () => (await fleet.send(`/hooks/${tenant}`, { method: "POST" })).status));
+  assert.deepEqual(await Promise.all([deliver("a"), deliver("b")]), [15, 15]);
+});
+
+test("regional", async (t) => {
+  const fleet = await example(t, "regional");
+  const passed = async (ip, country, continent) =>
+    count(await fleet.statuses(45, "/", (turn) => ({ ip: ip.replace("N", turn), cf: { country, continent } })));
+  assert.deepEqual(
+    [await passed("10.0.1.1", "NO", "EU"), await passed("10.0.2.1", "US", "NA"), await passed("192.0.2.1", "US", "NA")],
+    [40, 10, 45],
+  );
+  assert.equal(await passed("10.0.3.N", "BR", "SA"), 45);
+  assert.equal(fleet.origin.requests.filter(({ headers }) => headers["rltbe-degraded"] === "country").length, 15);
+});
