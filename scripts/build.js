@@ -57,7 +57,9 @@ run(
   compiled,
 );
 const keepNames = process.env.RLTBE_PROFILE ? " -g" : "";
-run(`wasm-opt -Os${keepNames} --strip-producers ${out}/rltbe_bg.wasm -o ${out}/rltbe.wasm`);
+// Little inlining, and like functions side by side, make the gzipped file a tenth smaller.
+const small = "-Oz --one-caller-inline-max-function-size=30 --reorder-functions-by-name --strip-producers";
+run(`wasm-opt ${small}${keepNames} ${out}/rltbe_bg.wasm -o ${out}/rltbe.wasm`);
 
 const { fallback } = JSON.parse(readFileSync(`${script.out_dir}/rules.json`, "utf8"));
 await esbuild.build({

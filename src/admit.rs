@@ -30,13 +30,13 @@ pub fn begin(built_in: &'static str, request: Incoming, scope: Scope) -> JsValue
 async fn admit(built_in: &'static str, mut request: Incoming, scope: Scope) -> JsValue {
     let now = host::now();
     let step = match isolate::with(|isolate| isolate.configure(built_in, &scope)) {
-        Err(problem) => reply::problem(&request, &problem, ""),
+        Err(problem) => reply::problem(&request, &problem),
         Ok(()) if request.target().path.starts_with(routes::PREFIX) => {
             Box::pin(routes::serve(&mut request, &scope)).await
         }
         Ok(()) => limit(&request, &scope, now)
             .await
-            .unwrap_or_else(|problem| reply::problem(&request, &problem, "")),
+            .unwrap_or_else(|problem| reply::problem(&request, &problem)),
     };
     chores::start(&scope, Some(&request), now);
     step
@@ -50,14 +50,12 @@ async fn limit(request: &Incoming, scope: &Scope, start: Time) -> Result<JsValue
     let traceparent =
         isolate::with(|isolate| isolate.telemetry.record(&decision, request, None, start));
 
-    let mut lines = String::with_capacity(256);
-    if let Some(refusal) = decision.refusal() {
-        decision.write_headers(decision.at(), &mut lines);
+    if let Some(refusal) = reply::refusal(request, &decision) {
         isolate::with(|isolate| isolate.spare = decision);
-        return Ok(reply::problem(request, &refusal, &lines));
+        return Ok(refusal);
     }
     // The lines of a pass are listed in js/relay.js.
-    let delay = decision.delay();
+    let (mut lines, delay) = (String::with_capacity(256), decision.delay());
     lines.extend([&decision.degraded(), "\n", traceparent.as_deref().unwrap_or_default(), "\n"]);
     if delay > Span::ZERO {
         lines += &(delay.as_millis() as u64).to_string();

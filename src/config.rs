@@ -138,6 +138,7 @@ impl Isolate {
         );
         self.telemetry.expect(&edition.rules);
         self.tokens.clear();
+        self.last_refusal = Default::default();
         self.limiter.reload(edition.rules);
         self.config.in_force = Some(edition.text);
     }

@@ -71,7 +71,8 @@ extern "C" {
 
 #[wasm_bindgen(module = "/src/js/relay.js")]
 extern "C" {
-    pub fn reply(status: u16, lines: &str) -> JsValue;
+    pub fn draft(status: u16, lines: &str) -> JsValue;
+    pub fn reply(draft: &JsValue) -> JsValue;
     pub fn ticketed(lines: &str, ticket: crate::ticket::Ticket) -> JsValue;
     pub fn guard(step: &JsValue, request: &JsValue, ctx: &Context, send: &JsValue) -> Promise;
 }

@@ -1,7 +1,7 @@
 //! Everything that an isolate keeps between requests. It is plain data: a request that awaited
 //! another request's future would be cancelled with it.
 
-use crate::{config, head_count, jwt, live, routes, telemetry, ticket};
+use crate::{config, head_count, jwt, live, reply, routes, telemetry, ticket};
 use rltbe_limiter::rules::Rules;
 use rltbe_limiter::{Decision, Limiter};
 use std::cell::{RefCell, RefMut};
@@ -15,6 +15,7 @@ pub struct Isolate {
     pub tickets: ticket::Open,
     pub telemetry: telemetry::Telemetry,
     pub beats: head_count::Beats,
+    pub last_refusal: reply::LastRefusal,
     /// Kept for its buffers.
     pub spare: Decision,
 }
@@ -44,6 +45,7 @@ impl Isolate {
             tokens: jwt::Verified::new(&tokens),
             tickets: Default::default(),
             beats: Default::default(),
+            last_refusal: Default::default(),
             spare: Decision::default(),
         }
     }

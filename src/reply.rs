@@ -1,9 +1,11 @@
 //! The responses that the Worker makes itself. None may be cached.
 
+use crate::host;
 use crate::incoming::Incoming;
-use crate::{host, isolate};
+use crate::isolate::{self, Isolate};
 use rltbe_limiter::answer::{HEADER_NAMES, Problem};
 use rltbe_limiter::rules::Request;
+use rltbe_limiter::{Decision, Reason, Tokens};
 use wasm_bindgen::JsValue;
 
 pub const JSON: &str = "application/json";
@@ -64,15 +66,19 @@ impl Reply {
         }
     }
 
+    pub fn send(self) -> JsValue {
+        host::reply(&self.draft(""))
+    }
+
     /// `limits` is what `Decision::write_headers` wrote, or nothing.
-    pub fn send(mut self, limits: &str) -> JsValue {
+    fn draft(mut self, limits: &str) -> JsValue {
         for (name, value) in
             HEADER_NAMES.iter().zip(limits.split('\n')).filter(|(_, value)| !value.is_empty())
         {
             self = self.with(name, value);
         }
         self.headers.extend(["\n", &self.body]);
-        host::reply(self.status, &self.headers)
+        host::draft(self.status, &self.headers)
     }
 }
 
@@ -86,6 +92,48 @@ impl From<&Problem> for Reply {
     }
 }
 
-pub fn problem(request: &Incoming, problem: &Problem, limits: &str) -> JsValue {
-    Reply::from(problem).readable_by(request).send(limits)
+pub fn problem(request: &Incoming, problem: &Problem) -> JsValue {
+    Reply::from(problem).readable_by(request).send()
+}
+
+/// A flood gets the same refusal again and again, and making one costs more than deciding it.
+#[derive(Default)]
+pub struct LastRefusal {
+    limits: String,
+    causes: Vec<(usize, Option<Reason>, Tokens)>,
+    origin: Option<String>,
+    draft: Option<JsValue>,
+}
+
+/// The response to a request that `decision` refuses.
+pub fn refusal(request: &Incoming, decision: &Decision) -> Option<JsValue> {
+    let rules = decision.rules().filter(|_| !decision.allowed())?;
+    let mut limits = String::with_capacity(256);
+    decision.write_headers(decision.at(), &mut limits);
+    let causes = || decision.checks().map(|(_, _, check)| (check.limit, check.over, check.cost));
+    let origin = if rules.cors.origins.is_empty() { None } else { request.header("origin") };
+
+    let repeated = isolate::with(|Isolate { last_refusal: last, .. }| {
+        let is_same = last.limits == limits
+            && last.origin.as_deref() == origin
+            && last.causes.iter().copied().eq(causes());
+        last.draft.as_ref().filter(|_| is_same).map(host::reply)
+    });
+    repeated.or_else(|| {
+        let draft = Reply::from(decision.refusal()?).readable_by(request).draft(&limits);
+        let response = host::reply(&draft);
+        let last = LastRefusal {
+            limits,
+            causes: causes().collect(),
+            origin: origin.map(str::to_owned),
+            draft: Some(draft),
+        };
+        isolate::with(|isolate| {
+            // The rules may have changed while the ledger was asked.
+            if std::ptr::eq(rules, &**isolate.limiter.rules()) {
+                isolate.last_refusal = last;
+            }
+        });
+        Some(response)
+    })
 }

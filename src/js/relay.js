@@ -21,13 +21,19 @@ const DECODERS = { gzip: "gzip", "x-gzip": "gzip", deflate: "deflate", br: "brot
  * @param {number} status
  * @param {string} text Lines of names and values in turn, an empty line, and the body.
  */
-export function reply(status, text) {
+export function draft(status, text) {
   const end = text.indexOf("\n\n");
-  const lines = text.slice(0, end).split("\n");
-  const response = new Response(text.slice(end + 2), { status });
-  const { headers } = response;
+  const [lines, headers] = [text.slice(0, end).split("\n"), new Headers()];
   for (let at = 0; at < lines.length; at += 2) headers.set(lines[at], lines[at + 1]);
-  return response;
+  return { body: text.slice(end + 2), init: new Response(null, { status, headers }) };
+}
+
+/**
+ * A draft holds no stream, so it can answer any number of requests.
+ * @param {ReturnType<typeof draft>} draft
+ */
+export function reply({ body, init }) {
+  return new Response(body, init);
 }
 
 /**

@@ -12,7 +12,7 @@ use rltbe_limiter::rules::{Described, Facts, KeyPart, Request, from_json, parse_
 use rltbe_limiter::telemetry::{Subject, hex};
 use rltbe_limiter::{Decision, Span};
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 const LARGEST_QUESTION: usize = 32 * 1024;
 
@@ -28,6 +28,12 @@ struct Question {
     #[serde(default)]
     headers: Named<HeaderName, String>,
     cost: Option<Amount>,
+}
+
+fn object(fields: impl IntoIterator<Item = (&'static str, Value)>) -> Value {
+    let mut object = Map::new();
+    object.extend(fields.into_iter().map(|(name, value)| (name.to_owned(), value)));
+    object.into()
 }
 
 /// Ids and times come as text from some services and as numbers from others.
@@ -107,9 +113,7 @@ pub async fn check(request: &mut Incoming, scope: &Scope) -> Answer {
     let reply = decision
         .headers(now)
         .iter()
-        .fold(Reply::json(&Value::from_iter(answer)), |reply, (name, value)| {
-            reply.with(name, value)
-        });
+        .fold(Reply::json(&object(answer)), |reply, (name, value)| reply.with(name, value));
 
     isolate::with(|isolate| {
         let asked = Subject {
@@ -178,9 +182,7 @@ async fn budgets(mut decision: Decision, scope: &Scope, with_keys: bool) -> Repl
             ("retry_after", json!(check.retry_after())),
             ("reason", json!(check.over.map(|reason| reason.name()))),
         ];
-        Value::from_iter(
-            fields.into_iter().chain(with_keys.then(|| ("key", json!(hex(check.digest))))),
-        )
+        object(fields.into_iter().chain(with_keys.then(|| ("key", json!(hex(check.digest))))))
     });
     Reply::json(&json!({ "budgets": budgets.collect::<Value>() }))
 }

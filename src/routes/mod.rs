@@ -45,7 +45,7 @@ pub async fn serve(request: &mut Incoming, scope: &Scope) -> JsValue {
     let name = request.target().path.strip_prefix(PREFIX).unwrap_or_default().to_owned();
     let (Ok(reply) | Err(reply)) = route(&name, request, scope).await;
     let reply = if name == "budget" { reply.readable_by(request) } else { reply };
-    reply.with("X-Content-Type-Options", "nosniff").send("")
+    reply.with("X-Content-Type-Options", "nosniff").send()
 }
 
 async fn route(name: &str, request: &mut Incoming, scope: &Scope) -> Answer {

@@ -127,7 +127,8 @@ pub async fn change(change: Change, request: &Incoming, scope: &Scope) -> Answer
 /// `rules` with the rule `default` added or replaced, as the shorthand says.
 fn with_default_rule(rules: &str, shorthand: &str) -> Result<String, String> {
     const USAGE: &str = "Send limit=100;burst=20: requests a second for each address, and how many may come at once.";
-    let mut rule = Map::from_iter([("name".to_owned(), json!("default"))]);
+    let mut rule = Map::new();
+    rule.insert("name".to_owned(), json!("default"));
     for setting in shorthand.split([';', '&']).map(str::trim).filter(|setting| !setting.is_empty())
     {
         let (name, value) = setting.split_once('=').ok_or(USAGE)?;

@@ -153,7 +153,7 @@ impl HeadCount {
 
     /// Takes in the list as it was read, and returns the list to write. That includes what this
     /// isolate already knew, which mends writes that were lost.
-    pub fn merge(&mut self, mut list: Vec<Peer>, now: Time) -> Vec<Peer> {
+    pub fn merge(&mut self, read: Vec<Peer>, now: Time) -> Vec<Peer> {
         let own = Peer {
             id: self.id as u32,
             load: self.load.at_least() as f32,
@@ -162,15 +162,21 @@ impl HeadCount {
         let age = |peer: &Peer| Span::millis(own.at.abs_diff(peer.at) as f64);
         let overdue =
             |peer: &Peer| (OVERDUE + Span::secs(3.0 / f64::from(peer.load))).min(Self::LIFETIME);
-        list.append(&mut self.peers);
-        list.retain(|peer| {
+        let is_alive = |peer: &Peer| {
             peer.id != own.id
                 && peer.load > 0.0
                 && peer.load.is_finite()
                 && age(peer) <= overdue(peer)
-        });
-        list.sort_unstable_by_key(|peer| (peer.id, u64::MAX - peer.at));
-        list.dedup_by_key(|peer| peer.id);
+        };
+        let mut list: Vec<Peer> = Vec::new();
+        for peer in read.iter().take(MOST_PEERS).chain(&self.peers).copied().filter(is_alive) {
+            let at = list.partition_point(|known| known.id < peer.id);
+            match list.get_mut(at).filter(|known| known.id == peer.id) {
+                Some(known) if known.at < peer.at => *known = peer,
+                Some(_) => {}
+                None => list.insert(at, peer),
+            }
+        }
         list.truncate(MOST_PEERS);
 
         let since = self.surged_at.as_millis() as u64;

@@ -5,7 +5,7 @@ use crate::{Check, Decision, Limiter, Usage};
 use rltbe_engine::{Connection, Time, Tokens};
 use rltbe_rules::Limit;
 use rltbe_rules::file::{Mode, Rule};
-use rltbe_rules::value::CostSource;
+use rltbe_rules::value::{CostSource, number};
 
 /// A figure of more bursts than this is taken for the origin's mistake.
 const ABSURD_BURSTS: f64 = 100.0;
@@ -56,11 +56,9 @@ impl Limiter {
             }
             let real = match (&rule.count, rule.cost.source()) {
                 (Some(count), _) if !count.counts(reply.status) => 0.0,
-                (_, Some(CostSource::Header(name))) => believed(
-                    (reply.header)(name).and_then(|text| text.trim().parse().ok()),
-                    limit,
-                    check,
-                ),
+                (_, Some(CostSource::Header(name))) => {
+                    believed((reply.header)(name).and_then(|text| number(&text)), limit, check)
+                }
                 (Some(_), None) => check.cost,
                 _ => continue,
             };

@@ -21,8 +21,16 @@ impl Worth {
         Self(((until.as_millis() * 0.001) as u32).saturating_add(2) & !1 | u32::from(spent))
     }
 
+    fn is_spent(self) -> bool {
+        self.0 & 1 == 1
+    }
+
     fn rank(self, now: Time) -> u32 {
-        if f64::from(self.0 & !1) <= now.as_millis() * 0.001 { 0 } else { 1 + (self.0 & 1) }
+        if f64::from(self.0 & !1) <= now.as_millis() * 0.001 {
+            0
+        } else {
+            1 + u32::from(self.is_spent())
+        }
     }
 }
 
@@ -142,17 +150,20 @@ impl<T: Entry> Table<T> {
         Some(at)
     }
 
-    /// Changes the capacity, in place, keeping the entries of most worth.
+    /// Changes the capacity, in place, dropping spent entries last.
     pub fn resize(&mut self, capacity: usize) {
         let capacity = capacity.max(1);
         if capacity == self.capacity || self.slots.is_empty() {
             self.capacity = capacity;
             return;
         }
-        if capacity < self.slots.len() {
-            self.slots.sort_unstable_by_key(|slot| std::cmp::Reverse(slot.worth.0.rotate_right(1)));
-            self.slots.truncate(capacity);
-        }
+        let mut surplus = self.slots.len().saturating_sub(capacity);
+        self.slots.retain(|slot| {
+            let goes = surplus > 0 && !slot.worth.is_spent();
+            surplus -= usize::from(goes);
+            !goes
+        });
+        self.slots.truncate(capacity);
         if self.slots.try_reserve_exact(capacity - self.slots.len()).is_ok() {
             (self.capacity, self.hand) = (capacity, 0);
         }

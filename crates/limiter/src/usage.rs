@@ -2,7 +2,7 @@
 
 use crate::Decision;
 use rltbe_engine::Tokens;
-use rltbe_rules::value::CostSource;
+use rltbe_rules::value::{CostSource, number};
 
 /// No name or number of interest is longer.
 const LONGEST_TOKEN: usize = 256;
@@ -126,10 +126,7 @@ impl Finder {
         let state = &mut self.state;
         let wanted = std::mem::take(&mut state.wanted);
         if wanted && state.depth == self.path.len() {
-            self.figure = str::from_utf8(&state.token)
-                .ok()
-                .and_then(|text| text.parse().ok())
-                .or(self.figure);
+            self.figure = str::from_utf8(&state.token).ok().and_then(number).or(self.figure);
         }
         match byte {
             b':' => {

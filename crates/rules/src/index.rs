@@ -60,8 +60,6 @@ impl Index {
         if raw != normal {
             self.descend(raw, into);
         }
-        into.sort_unstable();
-        into.dedup();
     }
 
     fn descend(&self, path: &str, into: &mut Vec<usize>) {
@@ -69,7 +67,11 @@ impl Index {
         for segment in path.split('/').skip(1).map(hash) {
             let at = node.below.binary_search_by_key(&segment, |(known, _)| *known);
             let Some((_, next)) = at.ok().and_then(|at| node.below.get(at)) else { return };
-            into.extend(&next.rules);
+            for rule in &next.rules {
+                if let Err(at) = into.binary_search(rule) {
+                    into.insert(at, *rule);
+                }
+            }
             node = next;
         }
     }

@@ -112,7 +112,7 @@ impl<'a> Node<'a> {
 macro_rules! scalars {
     ($($deserialize:ident $visit:ident $expected:literal,)*) => {$(
         fn $deserialize<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
-            visitor.$visit(self.text.parse().map_err(|_| self.mismatch(&$expected))?)
+            visitor.$visit(serde_json::from_str(self.text).map_err(|_| self.mismatch(&$expected))?)
         }
     )*};
 }

@@ -71,6 +71,12 @@ impl Rules {
         Self::new(File::default())
     }
 
+    /// Sets `max_keys` past what a file may ask for, for a host with more memory than an isolate.
+    pub fn with_max_keys(mut self, keys: u32) -> Self {
+        self.file.max_keys = Some(keys);
+        self
+    }
+
     /// The file's rules, then the built-in one for preflights.
     pub fn all(&self) -> impl Iterator<Item = &Rule> {
         self.file.list.iter().chain([&self.preflight])

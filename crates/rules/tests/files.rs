@@ -40,6 +40,16 @@ fn rates_are_read_as_people_type_them() {
 }
 
 #[test]
+fn numbers_are_read_as_the_standard_library_reads_them() {
+    for text in [
+        "7", "0", "00", "+007", "-2.5", ".5", "5.", "0.016", "1e3", "0e1", "1E-2", "", ".", "-",
+        "e1", "1..", "..1", "+-1", "1,5", "0x10", "null",
+    ] {
+        assert_eq!(rltbe_rules::value::number(text), text.parse().ok(), "{text}");
+    }
+}
+
+#[test]
 fn a_typo_is_placed_and_corrected_in_json_and_yaml() {
     let message = "rules[0].brust: unknown field `brust`; did you mean `burst`?";
     let json = "{ \"rules\": [\n  { \"name\": \"api\", \"rate\": \"1/s\",\n    \"brust\": 5 } ] }";

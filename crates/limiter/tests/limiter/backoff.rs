@@ -29,10 +29,10 @@ fn each_early_round_doubles_the_wait_with_jitter_up_to_the_most() {
 fn good_behaviour_clears_the_record_and_a_quick_relapse_does_not() {
     for (pause, wait) in [(1.0, 16.0), (11.0, 2.0)] {
         let mut isolate = isolate(RULE);
-        assert_eq!(hammer(&mut isolate, 0.0, 2.2).len(), 3);
-        let barred = isolate.ask("/", 2.2);
+        assert_eq!(hammer(&mut isolate, 0.0, 2.0).len(), 3);
+        let barred = isolate.ask("/", 2.0);
         assert!(limits(&barred).starts_with("r;r=0;"));
-        let free = 2.2 + barred.worst().unwrap().2.wait.as_secs() + 0.001;
+        let free = 2.0 + barred.worst().unwrap().2.wait.as_secs() + 0.001;
         assert_eq!([isolate.admit(1, "/", free - 0.01), isolate.admit(1, "/", free)], [0, 1]);
         let next = hammer(&mut isolate, free + pause, free + pause + 1.0)[0];
         assert!(next > wait && next <= wait * 1.25, "{next} after {pause} s");

@@ -1,6 +1,6 @@
 //! What a request costs, and which responses count.
 
-use crate::value::{Amount, CostSource, HeaderName, List, Status};
+use crate::value::{Amount, CostSource, HeaderName, List, Status, number};
 use crate::{Facts, Request};
 use rltbe_engine::Tokens;
 use serde::de::value::MapAccessDeserializer;
@@ -57,7 +57,7 @@ impl Cost {
             // A repeated header arrives joined by commas, and the origin may read any of its values.
             Self::Declared { header } => {
                 (facts.request.header(header).unwrap_or_default().split(','))
-                    .filter_map(|value| value.trim().parse().ok())
+                    .filter_map(number)
                     .fold(1.0, f64::max)
             }
         }
@@ -107,12 +107,12 @@ impl<'de> Visitor<'de> for Reading {
         text.parse().map(Cost::Fixed).map_err(E::custom)
     }
 
-    fn visit_u64<E: de::Error>(self, number: u64) -> Result<Cost, E> {
-        self.visit_str(&number.to_string())
+    fn visit_u64<E: de::Error>(self, cost: u64) -> Result<Cost, E> {
+        self.visit_str(&cost.to_string())
     }
 
-    fn visit_f64<E: de::Error>(self, number: f64) -> Result<Cost, E> {
-        self.visit_str(&number.to_string())
+    fn visit_f64<E: de::Error>(self, cost: f64) -> Result<Cost, E> {
+        self.visit_str(&cost.to_string())
     }
 
     fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Cost, A::Error> {

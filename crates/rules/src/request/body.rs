@@ -52,8 +52,8 @@ pub(super) fn values(request: &impl Request, name: &str) -> Result<Vec<String>, 
 
 /// Go's JSON decoder, for one, takes `ſ` for `s` and any case for any other.
 fn same_name(field: &str, name: &str) -> bool {
-    let folded = |text| str::chars(text).flat_map(char::to_uppercase).flat_map(char::to_lowercase);
-    folded(field).eq(folded(name))
+    let folded = |text: &str| text.to_lowercase().replace('ſ', "s");
+    folded(field) == folded(name)
 }
 
 /// `path` is a name, or names joined by dots that lead into nested objects.

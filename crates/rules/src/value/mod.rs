@@ -11,7 +11,7 @@ pub use names::{CostSource, Country, HeaderName, Method, Name, Network, Status};
 pub use path::PathPattern;
 pub(crate) use path::{PathForm, normalise};
 pub use pattern::Pattern;
-pub use quantity::{Amount, Duration, Fraction, Frequency};
+pub use quantity::{Amount, Duration, Fraction, Frequency, number};
 
 use serde::de::{self, Visitor};
 use std::fmt;

@@ -48,6 +48,21 @@ impl Frequency {
     }
 }
 
+/// Reads a finite number, such as `7`, `+007`, `.5` or `1e3`.
+///
+/// This goes through serde_json, because the standard library's parser would add 13 KB to the
+/// gzipped Worker for a last digit that nothing here needs.
+pub fn number(text: &str) -> Option<f64> {
+    let text = text.trim();
+    let (sign, digits) = text
+        .strip_prefix('-')
+        .map_or((1.0, text.strip_prefix('+').unwrap_or(text)), |digits| (-1.0, digits));
+    digits.trim_start_matches('.').chars().next().filter(char::is_ascii_digit)?;
+    let digits = digits.strip_suffix('.').unwrap_or(digits).trim_start_matches('0');
+    let zero = if digits.starts_with(|c: char| c.is_ascii_digit()) { "" } else { "0" };
+    serde_json::from_str::<f64>(&[zero, digits].concat()).ok().map(|number| sign * number)
+}
+
 /// Splits `15 min` into `15` and `min`.
 fn split_number(text: &str) -> (&str, &str) {
     let text = text.trim();
@@ -59,13 +74,13 @@ impl FromStr for Amount {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        match text.trim().replace('_', "").parse() {
-            Ok(amount) if (LEAST..=MOST).contains(&amount) => Ok(Self(amount)),
-            Ok(_) => Err(format!("`{text}` is out of range: use a number from 0.000001 to 1e14")),
-            Err(_) if text.contains(',') => {
+        match number(&text.replace('_', "")) {
+            Some(amount) if (LEAST..=MOST).contains(&amount) => Ok(Self(amount)),
+            Some(_) => Err(format!("`{text}` is out of range: use a number from 0.000001 to 1e14")),
+            None if text.contains(',') => {
                 Err(format!("write `{text}` without a comma, as in 1000 or 0.5"))
             }
-            Err(_) => Err(format!("`{text}` is not a number")),
+            None => Err(format!("`{text}` is not a number")),
         }
     }
 }
@@ -74,7 +89,7 @@ impl FromStr for Fraction {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let fraction = text.trim().parse().ok().filter(|number| (0.0..=1.0).contains(number));
+        let fraction = number(text).filter(|number| (0.0..=1.0).contains(number));
         fraction.map(Self).ok_or_else(|| format!("`{text}` is not a number from 0 to 1"))
     }
 }
