@@ -4,7 +4,7 @@ export CLOUDFLARE_CF_FETCH_ENABLED := false
 # Without this, make looks for simple commands on the PATH that it started with.
 SHELL := /usr/bin/env bash
 
-.PHONY: dev build deploy test lint bench proof fuzz mutants setup worker
+.PHONY: dev build deploy test lint bench soak proof fuzz mutants example setup worker
 
 dev: worker
 	node scripts/dev.js
@@ -17,7 +17,7 @@ build: setup
 deploy: setup
 	wrangler deploy
 
-test: lint build
+test: lint build example
 	scripts/need.sh nginx prometheus promtool:prometheus chromium curl faketime
 	cargo test --locked --workspace
 	node scripts/build.js trap
@@ -28,9 +28,43 @@ lint: worker
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	cargo clippy --locked --features proxy --target wasm32-unknown-unknown -- -D warnings
-	shellcheck scripts/*.sh .ci/run
+	shellcheck scripts/*.sh proof/check.sh .ci/run
 	biome ci --error-on-warnings
 	for folder in src/js src/dashboard scripts; do tsc --project $$folder || exit; done
+
+bench: build
+	scripts/need.sh nginx wrk redis-server
+	cargo bench --locked -p rltbe-cli -p rltbe-limiter --bench accuracy --bench decisions --bench replay
+	node bench/simulator.js
+	node bench/workerd.js
+
+soak: worker
+	REQUESTS=1000000 node --test --test-reporter=spec tests/soak.test.js
+
+proof:
+	[ -d "$$(coqc -where 2>/dev/null)/user-contrib/Flocq" ] || scripts/need.sh :coq,libcoq-flocq
+	proof/check.sh
+
+# libFuzzer needs coverage flags that only a nightly compiler accepts, unless it is told to.
+fuzz: .tools/bin/cargo-fuzz
+	scripts/need.sh g++
+	for target in $$(cargo fuzz list); do \
+	  mkdir -p fuzz/corpus/$$target && RUSTC_BOOTSTRAP=1 cargo fuzz run --sanitizer none $$target fuzz/corpus/$$target fuzz/seeds/$$target \
+	    -- -max_total_time=$${SECONDS_EACH:-60} -timeout=10 || exit; \
+	done
+
+mutants: .tools/bin/cargo-mutants
+	cargo mutants -p rltbe-engine -p rltbe-limiter --test-package rltbe-engine,rltbe-limiter --output build
+
+.tools/bin/cargo-%:
+	cargo install cargo-$* --locked --debug --root .tools
+
+.tools/bin/worker-build:
+	cargo install worker-build@0.8.7 --locked --debug --root .tools
+
+# worker-build would download its helpers, which the project has already.
+example: .tools/bin/worker-build
+	cd examples/worker && WASM_BINDGEN_BIN=$$(command -v wasm-bindgen) ESBUILD_BIN=$$(command -v esbuild) worker-build --dev
 
 worker: setup
 	node scripts/build.js

@@ -41,10 +41,13 @@ export async function workerd(t, workers, shared = {}) {
       cf: false,
       handleStructuredLogs: ({ message }) => logs.push(message),
       ...shared,
-      workers: workers.map((worker) => ({ ...COMPATIBILITY,
+      workers: workers.map((worker) => ({
+        ...COMPATIBILITY,
         // Otherwise Miniflare sends every fetch through a Worker of its own.
         stripCfConnectingIp: false,
-        unsafeDirectSockets: [{ host: "127.0.0.1" }], ...worker })),
+        unsafeDirectSockets: [{ host: "127.0.0.1" }],
+        ...worker,
+      })),
     }),
   );
   let disposed;

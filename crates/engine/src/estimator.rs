@@ -25,15 +25,16 @@ const FADE_STEP: f32 = 1.0 / 256.0;
 /// weighted requests fill a leaky counter, `excess`, that drains a little faster than the rate: a
 /// cumulative-sum test, which trips as fast on a key that has been quiet for hours as on a new one.
 #[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
 pub struct Estimator {
     at: Time,
     census: Census,
-    weights: Weights,
     /// The cost of a typical token's request: Σc² ÷ Σc, fading with the weights.
     grain: f32,
     excess: f32,
     /// Horizons passed since the evidence last faded.
     unfaded: f32,
+    weights: Weights,
 }
 
 impl Estimator {

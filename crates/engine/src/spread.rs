@@ -86,7 +86,13 @@ impl Weights {
     pub fn add(&mut self, connection: Connection, cost: f32) -> bool {
         self.total += cost;
         let tag = connection.tag();
-        let mut slot = self.tags.iter().position(|&known| known == tag).unwrap_or(SLOTS - 1);
+        // Comparing all the tags at once is quicker than a search that stops, which mispredicts.
+        let found = self
+            .tags
+            .iter()
+            .rev()
+            .fold(1, |found: u32, &known| found << 1 | u32::from(known == tag));
+        let mut slot = (found.trailing_zeros() as usize).min(SLOTS - 1);
         let (Some(tenant), Some(weight)) = (self.tags.get_mut(slot), self.weights.get_mut(slot))
         else {
             return false;

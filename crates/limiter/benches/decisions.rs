@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 #[global_allocator]
 static HEAP: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
 
-const ROUNDS: usize = 15;
+const ROUNDS: usize = 9;
 const BATCH: u32 = 1_000_000;
 const START: f64 = 1.8e12;
 

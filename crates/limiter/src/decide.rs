@@ -1,6 +1,6 @@
 //! Decide: judge every limit first, then charge all of them or none.
 
-use crate::table::{Entry, Worth};
+use crate::table::{CHAINS_PER_SLOT, Entry, Slot, Worth};
 use crate::{Check, Decision, Limiter, Reason};
 use rltbe_engine::{Bucket, Connection, Estimator, Span, Time};
 use rltbe_rules::file::{Action, Isolates, Mode, Rule};
@@ -11,12 +11,13 @@ use std::cmp::Reverse;
 const LONGEST_QUEUE: usize = 2000;
 
 /// What an isolate keeps for each key.
+#[repr(C)]
 pub(crate) struct Key {
     pub bucket: Bucket,
     pub estimator: Estimator,
 }
 
-const _: () = assert!(size_of::<crate::table::Slot<Key>>() + size_of::<u32>() <= 124);
+const _: () = assert!(size_of::<Slot<Key>>() + CHAINS_PER_SLOT * size_of::<u32>() <= 128);
 
 impl Entry for Key {
     fn last_seen(&self) -> Time {
@@ -62,11 +63,11 @@ impl Limiter {
         if decision.checks.len() > 1 && !vetoed {
             charge_shared_buckets_once(decision);
         }
-        let mut asks_ledger = false;
+        let (isolates, mut is_done) = (self.isolates(now), true);
         for (rule, limit, check) in decision.each_mut() {
             check.asks_ledger &= !vetoed;
             check.reserved &= !vetoed;
-            self.record(rule, limit, check, connection, now);
+            self.record(rule, limit, check, isolates, connection, now);
             if rule.concurrency.is_some() && !vetoed && check.over.is_none() {
                 *self.slots.entry(check.key ^ limit.owner).or_default() += 1;
                 check.holds_slot = true;
@@ -74,13 +75,14 @@ impl Limiter {
             }
             if rule.mode != Mode::Estimated {
                 self.link.prepare(rule, limit, check, now);
-                asks_ledger |= check.asks_ledger;
             }
+            is_done &=
+                rule.mode == Mode::Estimated && rule.backoff.is_none() && rule.delay.is_none();
         }
         if decision.checks.len() > 1 && !vetoed {
             show_shared_levels(decision);
         }
-        if !asks_ledger {
+        if !is_done && !decision.has_questions() {
             self.complete(decision, now);
         }
     }
@@ -141,10 +143,10 @@ impl Limiter {
         rule: &Rule,
         limit: &Limit,
         check: &mut Check,
+        isolates: f64,
         connection: Connection,
         now: Time,
     ) {
-        let isolates = self.isolates(now);
         // A request that some other limit refused says nothing about the demand on this one, and
         // must not make a key: that would let a refused client fill the table.
         let slot = match (check.reserved, check.over) {

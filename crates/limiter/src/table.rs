@@ -5,6 +5,9 @@ use rltbe_engine::Time;
 /// How many neighbours are compared to choose which one goes.
 const SAMPLE: usize = 8;
 
+/// Each step along a chain is likely to miss the cache, so most chains hold one entry or none.
+pub(crate) const CHAINS_PER_SLOT: usize = 2;
+
 pub(crate) trait Entry {
     fn last_seen(&self) -> Time;
 }
@@ -34,6 +37,8 @@ impl Worth {
     }
 }
 
+/// In this order, so that the key arrives from memory together with the start of its value.
+#[repr(C)]
 pub(crate) struct Slot<T> {
     key: u64,
     next: Link,
@@ -75,7 +80,7 @@ impl<T: Entry> Table<T> {
 
     #[inline]
     fn chain(&self, key: u64) -> usize {
-        (((key >> 32) * self.capacity as u64) >> 32) as usize
+        (((key >> 32) * self.chains.len() as u64) >> 32) as usize
     }
 
     #[inline]
@@ -117,7 +122,7 @@ impl<T: Entry> Table<T> {
     fn insert(&mut self, mut slot: Slot<T>, now: Time) -> Option<usize> {
         if self.chains.is_empty() {
             self.slots.try_reserve_exact(self.capacity).ok()?;
-            self.chains = vec![0; self.capacity];
+            self.chains = vec![0; CHAINS_PER_SLOT * self.capacity];
         }
         let at = if self.slots.len() < self.capacity { self.slots.len() } else { self.evict(now)? };
         let chain = self.chain(slot.key);
@@ -167,7 +172,7 @@ impl<T: Entry> Table<T> {
         if self.slots.try_reserve_exact(capacity - self.slots.len()).is_ok() {
             (self.capacity, self.hand) = (capacity, 0);
         }
-        self.chains = vec![0; self.capacity];
+        self.chains = vec![0; CHAINS_PER_SLOT * self.capacity];
         for at in 0..self.slots.len() {
             let chain = self.slots.get(at).map_or(0, |slot| self.chain(slot.key));
             if let (Some(slot), Some(first)) = (self.slots.get_mut(at), self.chains.get_mut(chain))

@@ -8,7 +8,7 @@ use rltbe_engine::Span;
 
 const MAX_RULES: usize = 1000;
 const MAX_TIERS: usize = 100;
-/// At 124 bytes a key, more would crowd the rest out of an isolate's 128 MB.
+/// At 128 bytes a key, more would crowd the rest out of an isolate's 128 MB.
 const KEYS: std::ops::RangeInclusive<u32> = 16..=600_000;
 const LONGEST_DELAY: Span = Span::secs(600.0);
 

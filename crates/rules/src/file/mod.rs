@@ -57,7 +57,7 @@ section! {
         pub jwt: Option<Jwt>,
         #[serde(default)]
         pub telemetry: Telemetry,
-        /// The most keys that one isolate holds, at 124 bytes each. Default: 200000.
+        /// The most keys that one isolate holds, at 128 bytes each. Default: 200000.
         pub max_keys: Option<u32>,
         #[serde(default)]
         pub fallback: Fallback,

@@ -1,0 +1,37 @@
+//! The fuzz targets, on seeded mutations of their seeds: quick, and the same every time.
+#![allow(clippy::unwrap_used, clippy::indexing_slicing)]
+
+#[path = "../../../fuzz/parsers.rs"]
+mod parsers;
+
+fn shake(name: &str, target: fn(&[u8])) {
+    let folder = format!("{}/../../fuzz/seeds/{name}", env!("CARGO_MANIFEST_DIR"));
+    for entry in std::fs::read_dir(folder).unwrap() {
+        let (seed, mut random) =
+            (std::fs::read(entry.unwrap().path()).unwrap(), fastrand::Rng::with_seed(7));
+        for turn in 0..1000 {
+            let mut data = seed.clone();
+            for _ in 0..turn % 4 {
+                let (at, from) = (random.usize(..=data.len()), random.usize(..seed.len()));
+                let piece = if random.bool() {
+                    seed[from..].iter().take(random.usize(..12)).copied().collect()
+                } else {
+                    vec![random.u8(..)]
+                };
+                data.splice(at..(at + random.usize(..4)).min(data.len()), piece);
+            }
+            target(&data);
+        }
+    }
+}
+
+macro_rules! targets {
+    ($($name:ident)*) => {$(
+        #[test]
+        fn $name() {
+            shake(stringify!($name), parsers::$name);
+        }
+    )*};
+}
+
+targets!(rules values requests tokens streams logs nginx);

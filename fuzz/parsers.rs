@@ -1,0 +1,131 @@
+//! One entry for each parser. None may panic or hang, and some have more to keep to.
+//! cargo fuzz drives them, and so does the seeded test in crates/cli/tests/fuzz.rs.
+
+use rltbe_limiter::{Decision, Limiter, Reply, Time, Usage};
+use rltbe_rules::value::{Duration, Frequency, Network, PathPattern, Pattern};
+use rltbe_rules::{Described, Document, KeyPart, Rules, Token, parse_address};
+
+const NOW: Time = Time::from_millis(1.8e12);
+
+fn text(data: &[u8]) -> String {
+    String::from_utf8_lossy(data).into_owned()
+}
+
+/// Whatever is decided must make headers that stay on their lines.
+fn exercise(rules: Rules, request: &Described) {
+    let (mut limiter, mut decision) =
+        (Limiter::new(rules.with_max_keys(16), b"fuzz"), Decision::default());
+    for _ in 0..3 {
+        if limiter.decide(request, NOW, &mut decision).is_ok() {
+            let mut lines = String::new();
+            decision.write_headers(NOW, &mut lines);
+            assert!(
+                lines.is_empty()
+                    || lines.split('\n').count() == 7
+                        && lines.bytes().all(|byte| byte == b'\n' || (32..127).contains(&byte))
+            );
+            assert!(decision.has_questions() || decision.allowed() == decision.refusal().is_none());
+            limiter.responded(&mut decision, &Reply { status: 500, header: &|_| None }, NOW);
+            limiter.ended(&mut decision, None, NOW);
+        }
+    }
+}
+
+pub fn rules(data: &[u8]) {
+    for document in ["r.json", "r.yaml"].map(|name| Document::new(name, &text(data))) {
+        match document.rules() {
+            Ok(rules) => {
+                rules.all().for_each(|rule| drop((rule.to_string(), rule.details())));
+                exercise(
+                    rules,
+                    &Described::new("POST", "https://a.example/v1/x?k=1").from("192.0.2.1"),
+                );
+            }
+            Err(error) => assert!(!document.annotate(&error).contains('\u{1b}')),
+        }
+    }
+}
+
+/// Rates, durations, addresses, paths, patterns and key parts.
+pub fn values(data: &[u8]) {
+    let text = text(data);
+    if let Ok(rate) = text.parse::<Frequency>() {
+        assert!(rate.rate().over(rate.period).is_normal(), "{rate}");
+    }
+    if let Some(address) = parse_address(&text) {
+        assert_eq!(parse_address(&address.to_string()), Some(address));
+    }
+    if let Ok(path) = text.parse::<PathPattern>() {
+        assert!(path.covers(&path) && !path.excludes(&path));
+    }
+    drop((text.parse::<Duration>(), text.parse::<Network>(), text.parse::<KeyPart>()));
+    drop(text.parse::<Pattern>().map(|pattern| pattern.matches_lowered(&text)));
+}
+
+/// Lines: the URL, the forwarded addresses, the cookies, the cost, the content type; then the body.
+pub fn requests(data: &[u8]) {
+    const RULES: &str = r#"{ "trusted_proxies": "10.0.0.0/8", "exempt": { "path": "/open/*.png", "query": { "a": "b*" } }, "rules": [
+        { "name": "a", "match": { "path": "/v1/:id/**" }, "key": ["param:id", "path", "host", "ip:24,48"], "rate": "2/s", "backoff": {} },
+        { "name": "b", "key": ["cookie:s", "query:k", "body:user.id"], "rate": "9/s", "cost": { "header": "x-cost" } } ] }"#;
+    let mut lines = data.splitn(6, |&byte| byte == b'\n');
+    let mut request =
+        Described::new("POST", &text(lines.next().unwrap_or_default())).from("10.0.0.1");
+    for name in ["x-forwarded-for", "cookie", "x-cost", "content-type"] {
+        request = request.with(name, &text(lines.next().unwrap_or_default()));
+    }
+    exercise(
+        Rules::from_json(RULES).unwrap(),
+        &Described { body: lines.next().unwrap_or_default().to_vec(), ..request },
+    );
+}
+
+pub fn tokens(data: &[u8]) {
+    let rules = Rules::from_json(
+        r#"{ "jwt": { "secret": "S", "issuer": "i", "audience": "a" }, "rules": [] }"#,
+    )
+    .unwrap();
+    let text = text(data);
+    if let Some(token) = Token::parse(&text) {
+        assert!(text.starts_with(token.signed));
+        assert!(
+            !rules.jwt.as_ref().unwrap().accepts(&token.claims, NOW)
+                || token.claims.contains_key("iss")
+        );
+    }
+}
+
+/// How a body is cut into chunks must not matter.
+pub fn streams(data: &[u8]) {
+    let path = vec!["usage".to_owned(), "n".to_owned()];
+    for events in [false, true] {
+        let figure = |piece| {
+            let mut usage = Usage::for_paths([path.clone()], events);
+            data.chunks(piece).for_each(|chunk| usage.read(chunk));
+            usage.figure(&path)
+        };
+        assert_eq!(figure(3), figure(usize::MAX));
+    }
+}
+
+/// Every line is replayed, in order of time, or counted as skipped.
+pub fn logs(data: &[u8]) {
+    let mut latest = Time::ZERO;
+    let mut source = rltbe_cli::replay::source::Source::new(|_, _, now| {
+        assert!(std::mem::replace(&mut latest, now) <= now)
+    });
+    source.lines("log", data).unwrap();
+    let summary = source.finish();
+    assert_eq!(
+        summary.lines,
+        summary.replayed + summary.skipped.iter().map(|skipped| skipped.lines).sum::<u64>()
+    );
+}
+
+/// No file is opened: `include` is ignored without a folder to start from.
+pub fn nginx(data: &[u8]) {
+    if let Ok(root) = rltbe_cli::nginx::syntax::Loader::default().parse("n.conf", &text(data))
+        && let Ok(rules) = rltbe_cli::nginx::convert(&root, true, &mut Default::default())
+    {
+        Rules::from_json(&rules.to_string()).unwrap();
+    }
+}

@@ -1,0 +1,134 @@
+// The product as a newcomer meets it: make dev, the bundle, the packages, and the library.
+
+import assert from "node:assert/strict";
+import { execFileSync, spawnSync } from "node:child_process";
+import { readdirSync, readFileSync, writeFileSync } from "node:fs";
+import { test } from "node:test";
+import { gzipSync } from "node:zlib";
+import { daemon, scratch } from "./support/daemon.js";
+import { count, ROOT, workerd } from "./support/fleet.js";
+import { eventually, freePort, open, read, serve } from "./support/http.js";
+
+const run = (command, args, options) => `${execFileSync(command, args, { cwd: ROOT, stdio: "pipe", ...options })}`;
+
+test("dist holds one script and its Wasm, under 300 KiB gzipped, and runs with no bindings but an origin", async (t) => {
+  const files = readdirSync(`${ROOT}/dist`)
+    .map((name) => `${ROOT}/dist/${name}`)
+    .sort((a, b) => b.endsWith(".js") - a.endsWith(".js"));
+  assert.deepEqual(
+    files.map((file) => file.split(".").at(-1)),
+    ["js", "wasm"],
+  );
+  assert.ok(files.reduce((size, file) => size + gzipSync(readFileSync(file)).length, 0) <= 300 * 1024);
+  const modules = files.map((path, at) => ({ type: at ? "CompiledWasm" : "ESModule", path }));
+  const { ports } = await workerd(t, [
+    { name: "dist", modulesRoot: `${ROOT}/dist`, modules, bindings: { RLTBE_ORIGIN: (await serve(t)).url } },
+  ]);
+  assert.match((await read(await open(ports[0], "/"))).headers.ratelimit, /^"per-ip";r=199;/);
+});
+
+test("a mistake in the rules file fails the build, with its place and a suggestion", () => {
+  const RLTBE_RULES_FILE = `${scratch()}/rules.yaml`;
+  writeFileSync(RLTBE_RULES_FILE, "rules:\n  - name: api\n    rate: 5/s\n    brust: 5\n");
+  const { status, stderr } = spawnSync("node", ["scripts/build.js", "mistaken"], {
+    cwd: ROOT,
+    env: { ...process.env, RLTBE_RULES_FILE },
+  });
+  assert.equal(status, 1);
+  assert.match(`${stderr}`, /rules\.yaml:4:5: .*did you mean `burst`\?/);
+});
+
+test("make dev: the README's loop shows falling budgets and then a 429, and the token opens the dashboard", async (t) => {
+  // Wrangler rebuilds, and the other tests are reading build/worker.
+  const [port, copy] = [await freePort(), scratch()];
+  run("sh", [
+    "-c",
+    `cp -a Cargo.* build.rs crates examples scripts src Makefile package*.json rules.json wrangler.toml "$0" && ln -s "$PWD/.tools" "$PWD/node_modules" "$0"`,
+    copy,
+  ]);
+  const env = { ...process.env, PORT: `${port}`, CARGO_TARGET_DIR: `${ROOT}/target/dev-test` };
+  const dev = await daemon(t, port, "make", ["dev"], { cwd: copy, env, patience: 800_000 });
+  const [, token] = await eventually(() => dev.output.match(/Admin token +(\w+)/));
+
+  const [loop] = readFileSync(`${ROOT}/README.md`, "utf8").match(/^curl .*8787.*\[1-\d+\].*$/m);
+  const lines = run("sh", ["-c", loop.replace("8787", port)])
+    .trim()
+    .split("\n");
+  assert.match(lines[0], /^200 .*19/);
+  assert.ok(
+    count(
+      lines.map((line) => Number.parseInt(line, 10)),
+      429,
+    ) > 0,
+    lines.join("\n"),
+  );
+  const status = await read(await open(port, "/.rltbe/status", { headers: { authorization: `Bearer ${token}` } }));
+  assert.equal(status.json.source, "built-in rules");
+});
+
+test("a Worker of one's own, built by worker-build, has the limiter in front of its handler", async (t) => {
+  const folder = `${ROOT}/examples/worker/build`;
+  const modules = [
+    { type: "ESModule", path: `${folder}/index.js` },
+    { type: "CompiledWasm", path: `${folder}/index_bg.wasm` },
+  ];
+  const exact = {
+    rules: {
+      name: "exact",
+      rate: "2/day",
+      mode: "exact",
+      on_ledger_error: "refuse",
+      cost: { reserve: 1, settle: "json:used" },
+    },
+  };
+  const { ports } = await workerd(t, [
+    { name: "own", modulesRoot: folder, modules },
+    {
+      name: "ledger",
+      modulesRoot: folder,
+      modules,
+      bindings: { RLTBE_RULES: exact, RLTBE_SECRET: "s" },
+      durableObjects: { RLTBE_LEDGER: { className: "Ledger", useSQLite: true } },
+    },
+  ]);
+  const send = async (port) => {
+    const { status, text, headers } = await read(await open(port, "/", { method: "POST", body: "Ada" }));
+    return status === 200 ? `${text} ${headers["x-ratelimit-limit"]}` : status;
+  };
+  assert.deepEqual((await Promise.all(Array(4).fill(ports[0]).map(send))).sort(), [
+    429,
+    ...Array(3).fill("Hello, Ada 3"),
+  ]);
+  assert.deepEqual(
+    [await send(ports[1]), await send(ports[1]), await send(ports[1])],
+    ["Hello, Ada 2", "Hello, Ada 2", 429],
+  );
+});
+
+test("the command installs from the packaged crates and from a git URL, and works outside the checkout", () => {
+  const [folder, target] = [scratch(), `${ROOT}/target/install-test`];
+  const env = { ...process.env, CARGO_TARGET_DIR: target };
+  const { stderr, status } = spawnSync(
+    "cargo",
+    ["package", "--workspace", "--exclude", "my-worker", "--allow-dirty", "--no-verify"],
+    { cwd: ROOT, env },
+  );
+  assert.deepEqual([status, `${stderr}`.match(/^warning.*/gm)], [0, null], `${stderr}`);
+  const packages = readdirSync(`${target}/package`).filter((name) => name.endsWith(".crate"));
+  for (const name of packages) run("tar", ["-xzf", `${target}/package/${name}`, "-C", folder]);
+  const unpacked = (name) => `${folder}/${readdirSync(folder).find((found) => found.startsWith(`rltbe-${name}-`))}`;
+  const patches = ["engine", "rules", "limiter"].flatMap((name) => [
+    "--config",
+    `patch.crates-io.rltbe-${name}.path="${unpacked(name)}"`,
+  ]);
+
+  const sources = {
+    packaged: ["--path", unpacked("cli"), ...patches],
+    git: ["--git", `file://${ROOT}`, "--locked", "rltbe-cli"],
+  };
+  writeFileSync(`${folder}/rules.yaml`, "rules: { name: api, rate: 5/min }");
+  for (const [name, source] of Object.entries(sources)) {
+    run("cargo", ["install", "--debug", "--root", `${folder}/${name}`, ...source], { cwd: folder, env });
+    assert.match(run(`${folder}/${name}/bin/rltbe`, ["check", "rules.yaml"], { cwd: folder }), /^api: 5 at once/);
+  }
+});

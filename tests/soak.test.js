@@ -1,0 +1,147 @@
+// Traffic over four isolates while each store fails in turn, rules change and clients hang up.
+// `make soak` sends a million requests.
+
+import assert from "node:assert/strict";
+import { readFileSync } from "node:fs";
+import { Agent } from "node:http";
+import { test } from "node:test";
+import { ADMIN, start, TOKENS, times } from "./support/fleet.js";
+import { eventually, read, serve } from "./support/http.js";
+import { seeded } from "./support/random.js";
+
+const REQUESTS = Number(process.env.REQUESTS ?? 10_000);
+const FAULTS = [
+  {},
+  { ledger: "error" },
+  { kv: "error" },
+  { cache: "error" },
+  { collector: true },
+  { ledger: "hang" },
+  { kv: "hang" },
+  { cache: "hang" },
+  { ledger: "loses answers" },
+  {},
+];
+const ROUNDS = REQUESTS > 100_000 ? 4 : 1;
+
+const rules = (endpoint, edition) => ({
+  max_keys: 2000,
+  telemetry: { otlp: { endpoint } },
+  rules: [
+    { name: "ip", rate: `${50 + edition}/s`, backoff: { max: "2s" } },
+    { name: "spent", match: { path: "/spent" }, key: [], rate: "1/week" },
+    { name: "synced", key: "header:x-key", rate: "100/s", burst: 200, mode: "synced" },
+    {
+      name: "exact",
+      match: { path: "/exact" },
+      key: "body:user",
+      rate: "5/s",
+      mode: "exact",
+      count: { not_status: "5xx" },
+    },
+    {
+      name: "stream",
+      match: { path: "/stream" },
+      key: [],
+      rate: "100000/s",
+      concurrency: 100,
+      cost: { reserve: 5, settle: "json:used" },
+    },
+  ],
+});
+
+test(`${REQUESTS} requests: none fails through the limiter's fault, and memory stays flat`, async (t) => {
+  let fault = {};
+  const collector = await serve(t, (request, response) =>
+    fault.collector ? request.socket.destroy() : response.end(),
+  );
+  const handler = ({ url }, response, body) =>
+    url === "/stream?held" ? response.write("{") : response.end(body?.length ? body : '{"used":2}');
+  const fleet = await start(t, rules(collector.url, 0), {
+    isolates: 4,
+    ledger: true,
+    kv: true,
+    realTime: true,
+    bindings: TOKENS,
+    handler,
+  });
+  const [random, agent, failures, memory] = [seeded(1), new Agent({ keepAlive: true }), [], []];
+  const tally = { 200: 0, 429: 0, left: 0 };
+  await times(4, (on) => fleet.send("/spent", { on }));
+
+  async function one() {
+    const [draw, id] = [random(), Math.floor(random() ** 4 * 2 ** 24)];
+    const request = {
+      on: Math.floor(random() * 4),
+      agent,
+      ip: `10.${id >> 16}.${(id >> 8) & 255}.${id & 255}`,
+      headers: { "x-key": id % 50 },
+      cf: { tlsClientRandom: `${draw}` },
+    };
+    if (draw < 0.01) {
+      const response = await fleet.open("/stream?held", { ...request, agent: false });
+      response.on("error", () => {}).socket?.resetAndDestroy();
+      return "left";
+    }
+    const body = draw < 0.04 ? `user=${id % 20}` : undefined;
+    const path = body ? "/exact" : draw < 0.14 ? "/stream" : draw < 0.16 ? "/spent" : "/";
+    const { status, text, headers } = await read(await fleet.open(path, { ...request, body, method: body && "POST" }));
+    const isRight = status === 429 || (status === 200 && path !== "/spent" && text === (body ?? '{"used":2}'));
+    if (!isRight || headers["x-ratelimit-strategy"] !== "R-LTBE-v2.0") throw new Error(`${path}: ${status} ${text}`);
+    return status;
+  }
+
+  const phases = Array(ROUNDS).fill(FAULTS).flat();
+  for (const [phase, broken] of phases.entries()) {
+    await fleet.rig({ broken: {} });
+    const body = JSON.stringify(rules(collector.url, phase + 1));
+    assert.equal(
+      (await fleet.send("/.rltbe/rules", { on: phase % 4, method: "PUT", headers: ADMIN, body })).status,
+      200,
+    );
+    fault = broken;
+    await fleet.rig({ broken });
+    let due = REQUESTS / phases.length;
+    await times(24, async () => {
+      while (due-- > 0)
+        await one().then(
+          (outcome) => tally[outcome]++,
+          (error) => failures.push(error.message),
+        );
+    });
+    for (const { requests } of [fleet.origin, collector]) requests.length = 0;
+    const [pid] = readFileSync(`/proc/self/task/${process.pid}/children`, "utf8").split(" ");
+    const resident = Number(readFileSync(`/proc/${pid}/status`, "utf8").match(/VmRSS:\s*(\d+)/)[1]) >> 10;
+    memory.push({ wasm: Math.max(...(await fleet.rig()).map((isolate) => isolate.memory)) / 2 ** 20, resident });
+  }
+  agent.destroy();
+  t.diagnostic(
+    JSON.stringify({
+      ...tally,
+      failed: failures.length,
+      "Wasm MiB": memory.map(({ wasm }) => wasm).join(" "),
+      "workerd MiB": memory.map(({ resident }) => resident).join(" "),
+    }),
+  );
+
+  assert.deepEqual([failures.slice(0, 5), fleet.logged("wasm_failed")], [[], []]);
+  assert.ok(
+    tally[200] > REQUESTS / 2 &&
+      tally[429] > REQUESTS / 100 &&
+      tally.left > 0 &&
+      fleet.logged("ledger_error").length > 0,
+  );
+  assert.ok(memory.at(-1).wasm <= memory[phases.length / 2].wasm + 1);
+  const slots = async (on) => {
+    const held = await times(100, () =>
+      fleet.open("/stream?held", {
+        on,
+        ip: `10.255.${Math.floor(random() * 256)}.${Math.floor(random() * 256)}`,
+        headers: { "x-key": random() },
+      }),
+    );
+    for (const response of held) response.on("error", () => {}).socket?.resetAndDestroy();
+    return held.every(({ statusCode }) => statusCode === 200);
+  };
+  await eventually(() => slots(0), "every slot is free again");
+});
