@@ -12,6 +12,7 @@ import { daemon } from "../tests/support/daemon.js";
 import { modules, ROOT, workerd } from "../tests/support/fleet.js";
 import { freePort, open, read, serve } from "../tests/support/http.js";
 import { nginx } from "../tests/support/nginx.js";
+import { seeded } from "../tests/support/random.js";
 
 const ROUNDS = Number(process.env.ROUNDS ?? 15);
 const HEADERS = {
@@ -21,6 +22,7 @@ const HEADERS = {
   accept: "application/json",
   "mf-cf-blob": JSON.stringify({ country: "DE", tlsClientRandom: "9Zk1d0p3cmFuZG9tLXRoaXJ0eS10d28tYnl0ZXMtbG9uZw==" }),
 };
+const random = seeded(1);
 const cleanups = [];
 const t = { after: (cleanup) => cleanups.push(cleanup) };
 const quantile = (numbers, part) => numbers.toSorted((a, b) => a - b)[Math.round(part * (numbers.length - 1))];
@@ -136,7 +138,8 @@ async function cpu() {
     entrants.push({ label: "nginx limit_req", port: native.port, pids: [native.child.pid], samples: [] });
     for (const entrant of entrants) await microsPerRequest(entrant, refusing, 8);
     for (let round = 0; round < ROUNDS; round++) {
-      for (const entrant of round % 2 ? entrants.toReversed() : entrants)
+      // A fixed order would favour whoever runs twice in a row, or after a light neighbour.
+      for (const [, entrant] of entrants.map((entrant) => [random(), entrant]).sort(([a], [b]) => a - b))
         entrant.samples.push(await microsPerRequest(entrant, refusing, 1));
     }
     console.log(`\n| ${refusing ? "Refused" : "Allowed"} | CPU, µs a request | R-LTBE ÷ this |\n| --- | --- | --- |`);
@@ -166,7 +169,7 @@ async function latency() {
   for (let round = 0; round < ROUNDS; round++) {
     const times = entrants.map(() => []);
     for (let turn = 0, start = performance.now(); turn < 400 * entrants.length; turn++) {
-      await new Promise((resolve) => setTimeout(resolve, start + turn * 2.5 - performance.now()));
+      await new Promise((resolve) => setTimeout(resolve, Math.max(0, start + turn * 2.5 - performance.now())));
       times[turn % entrants.length].push(await millis(entrants[turn % entrants.length].port, agent));
     }
     for (const [at, { samples }] of entrants.entries())

@@ -110,8 +110,10 @@ pub fn streams(data: &[u8]) {
 /// Every line is replayed, in order of time, or counted as skipped.
 pub fn logs(data: &[u8]) {
     let mut latest = Time::ZERO;
-    let mut source = rltbe_cli::replay::source::Source::new(|_, _, now| {
-        assert!(std::mem::replace(&mut latest, now) <= now)
+    let mut source = rltbe_cli::replay::source::Source::new(|second| {
+        second
+            .requests()
+            .for_each(|(_, _, now)| assert!(std::mem::replace(&mut latest, now) <= now));
     });
     source.lines("log", data).unwrap();
     let summary = source.finish();

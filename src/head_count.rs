@@ -49,7 +49,7 @@ impl Beats {
         if self.vanished >= PATIENCE && !std::mem::replace(&mut self.said_so, true) {
             log::error(
                 "head_count_unavailable",
-                "The cache stores nothing here, so N is 1 and each isolate allows the whole limit. Serve the Worker from a route or a custom domain that is not behind Access, or declare fleet.isolates.",
+                "The cache stores nothing here, so N is 1 and each isolate allows the whole limit. Serve the Worker from your own domain, not behind Access, or declare fleet.isolates.",
             );
         }
     }

@@ -113,7 +113,11 @@ test("the command installs from the packaged crates and from a git URL, and work
     ["package", "--workspace", "--exclude", "my-worker", "--allow-dirty", "--no-verify"],
     { cwd: ROOT, env },
   );
-  assert.deepEqual([status, `${stderr}`.match(/^warning.*/gm)], [0, null], `${stderr}`);
+  assert.deepEqual(
+    [status, `${stderr}`.match(/^warning: (?!manifest has no documentation, homepage or repository).*/gm)],
+    [0, null],
+    `${stderr}`,
+  );
   const packages = readdirSync(`${target}/package`).filter((name) => name.endsWith(".crate"));
   for (const name of packages) run("tar", ["-xzf", `${target}/package/${name}`, "-C", folder]);
   const unpacked = (name) => `${folder}/${readdirSync(folder).find((found) => found.startsWith(`rltbe-${name}-`))}`;

@@ -94,7 +94,8 @@ pub struct Parser {
 }
 
 fn push(text: &mut String, name: &str, value: &str) {
-    let value = value.split('\0').next().filter(|&value| value != "-").unwrap_or_default();
+    let value = value.get(..memchr::memchr(0, value.as_bytes()).unwrap_or(value.len()));
+    let value = value.filter(|&value| value != "-").unwrap_or_default();
     text.extend([name, "\0", value, "\0"]);
 }
 
@@ -149,7 +150,8 @@ impl Parser {
         bytes: &str,
     ) -> Result<Stamp, Skip> {
         if self.last_time.0 != time {
-            self.last_time = (time.to_owned(), parse_time(time));
+            time.clone_into(&mut self.last_time.0);
+            self.last_time.1 = parse_time(time);
         }
         let (millis, has_fraction) = self.last_time.1.ok_or(Skip::NoTime)?;
         let is_method = |method: &str| {
@@ -228,7 +230,7 @@ impl Parser {
             mut bytes,
         ] = [const { Cow::Borrowed("") }; 9];
         for (name, raw) in entries {
-            let (name, value) = (name.get().trim_matches('"'), text_of(raw));
+            let (name, value) = (unquoted(name.get()), text_of(raw));
             match name {
                 "time_iso8601" | "time_local" | "time" | "timestamp" | "@timestamp" => time = value,
                 "msec" | "EdgeStartTimestamp" => precise_time = value,
@@ -287,12 +289,18 @@ impl Parser {
     }
 }
 
+fn unquoted(text: &str) -> &str {
+    text.strip_prefix('"').and_then(|text| text.strip_suffix('"')).unwrap_or(text)
+}
+
 fn text_of(value: &RawValue) -> Cow<'_, str> {
     match value.get() {
         "null" => "".into(),
-        escaped if escaped.starts_with('"') && escaped.contains('\\') => {
+        escaped
+            if escaped.starts_with('"') && memchr::memchr(b'\\', escaped.as_bytes()).is_some() =>
+        {
             serde_json::from_str::<String>(escaped).unwrap_or_default().into()
         }
-        plain => plain.trim_matches('"').into(),
+        plain => unquoted(plain).into(),
     }
 }

@@ -8,7 +8,7 @@ pub mod source;
 mod suggest;
 
 use crate::output::{Output, write_file};
-use anyhow::ensure;
+use anyhow::{anyhow, ensure};
 use player::{Findings, Player};
 use rltbe_limiter::Time;
 use serde::Serialize;
@@ -111,15 +111,23 @@ pub fn run(args: &Args, as_json: bool) -> anyhow::Result<Output> {
     let mut other = args.against.as_deref().map(Player::new).transpose()?;
     let mut timeline = Timeline { start: 0, end: 0, step_seconds: 1, points: Vec::new() };
     let (mut newly_refused, mut newly_allowed) = (0, 0);
-    let mut source = source::Source::new(|request, stamp, now| {
-        let allowed = player.play(request, stamp, now);
-        let allowed_before = other.as_mut().is_none_or(|other| other.play(request, stamp, now));
-        newly_refused += u64::from(allowed_before && !allowed);
-        newly_allowed += u64::from(allowed && !allowed_before);
-        timeline.add(now, [true, !allowed, !allowed_before]);
+    // One thread reads and sorts while this one decides.
+    let (sender, seconds) = std::sync::mpsc::sync_channel(4);
+    let logs = args.logs.clone();
+    let reader = std::thread::spawn(move || {
+        let mut source = source::Source::new(|second| drop(sender.send(second)));
+        logs.iter().try_for_each(|log| source.read(log)).map(|()| source.finish())
     });
-    args.logs.iter().try_for_each(|log| source.read(log))?;
-    let log = source.finish();
+    for second in seconds {
+        for (request, stamp, now) in second.requests() {
+            let allowed = player.play(request, stamp, now);
+            let allowed_before = other.as_mut().is_none_or(|other| other.play(request, stamp, now));
+            newly_refused += u64::from(allowed_before && !allowed);
+            newly_allowed += u64::from(allowed && !allowed_before);
+            timeline.add(now, [true, !allowed, !allowed_before]);
+        }
+    }
+    let log = reader.join().map_err(|_| anyhow!("reading the log failed"))??;
     let cause = log.cut_short.first().cloned().or_else(|| {
         log.skipped.first().map(|skipped| {
             format!("{}: {}. It must be UTF-8 text, plain or gzipped", skipped.first, skipped.why)

@@ -14,7 +14,7 @@ use serde_json::{Map, Value, json};
 use std::{collections::HashMap, path::Path};
 
 /// How many clients are followed for suggestions, and how many refused ones, over all limits.
-const MOST_CLIENTS: usize = 200_000;
+const MOST_CLIENTS: usize = 100_000;
 const MOST_REFUSED: usize = 100_000;
 const MOST_KEYS: u32 = 600_000;
 

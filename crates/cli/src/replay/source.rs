@@ -34,8 +34,9 @@ pub struct Skipped {
     pub first: String,
 }
 
+/// The requests of one second.
 #[derive(Default)]
-struct Second {
+pub struct Second {
     text: String,
     /// Where each request's text starts and ends.
     requests: Vec<(Stamp, u32, u32)>,
@@ -63,12 +64,19 @@ fn describe(skip: Skip) -> &'static str {
 }
 
 impl Second {
+    pub fn requests(&self) -> impl Iterator<Item = (Logged<'_>, Stamp, Time)> {
+        self.requests.iter().map(|&(stamp, start, end)| {
+            let text = self.text.get(start as usize..end as usize).unwrap_or_default();
+            (Logged::new(text), stamp, Time::from_millis(stamp.millis as f64))
+        })
+    }
+
     fn size(&self) -> usize {
         128 + self.text.capacity() + self.requests.capacity() * size_of::<(Stamp, u32, u32)>()
     }
 }
 
-impl<F: FnMut(Logged, Stamp, Time)> Source<F> {
+impl<F: FnMut(Second)> Source<F> {
     pub fn new(play: F) -> Self {
         Self {
             summary: Summary::default(),
@@ -174,10 +182,7 @@ impl<F: FnMut(Logged, Stamp, Time)> Source<F> {
             stamp.millis += (turn * 1000 / count) as i64;
         }
         second.requests.sort_by_key(|(stamp, ..)| stamp.millis);
-        for (stamp, start, end) in second.requests {
-            let text = second.text.get(start as usize..end as usize).unwrap_or_default();
-            (self.play)(Logged::new(text), stamp, Time::from_millis(stamp.millis as f64));
-        }
+        (self.play)(second);
         self.summary.replayed += count as u64;
         true
     }

@@ -42,7 +42,8 @@ impl<'de, K: Deserialize<'de>, V: Deserialize<'de>> Visitor<'de> for Reading<Nam
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
-        let mut entries = Vec::new();
+        // A line of a JSON log has about this many fields, and replay reads millions.
+        let mut entries = Vec::with_capacity(16);
         while let Some(entry) = map.next_entry()? {
             entries.push(entry);
         }
