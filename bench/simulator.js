@@ -27,7 +27,7 @@ async function real(mode, shape) {
     [],
     performance.now(),
   ];
-  for (let due = 0; due < SECS * 1000; due -= (Math.log(1 - random()) * 1000) / (10 * RATE)) {
+  for (let due = 0; due < SECS * 1000; due += (-Math.log(1 - random()) * 1000) / (10 * RATE)) {
     await sleep(Math.max(0, begun + due - performance.now()));
     const connection = shape === "spray" ? sent.length : Math.floor(random() * SHAPES[shape]);
     if (!placed.has(connection)) placed.set(connection, Math.floor(random() * ISOLATES));

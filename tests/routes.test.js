@@ -125,6 +125,7 @@ test("check decides for another Worker, over a service binding", async (t) => {
     remaining: 0.5,
     reset_time: "2027-01-15T08:00:06Z",
     retry_after: 1,
+    reason: "spent",
   });
   assert.equal((await check({ user_id: 7 })).json.remaining, 2);
   assert.deepEqual((await check({ endpoint: "/other" })).json, {

@@ -55,9 +55,8 @@ fn locate(endpoint: &str, request: &Incoming) -> Result<String, Problem> {
 /// Reads the question, and makes `request` stand for the request that it is about.
 async fn pose(request: &mut Incoming) -> Result<Question, Problem> {
     let text = body_text(request, LARGEST_QUESTION).await?;
-    let question: Question = from_json(&text).map_err(|error| {
-        Problem::new(400, format!("The body is not a valid question: {error}."))
-    })?;
+    let question: Question = from_json(&text)
+        .map_err(|error| Problem::new(400, format!("The body is not a valid question: {error}")))?;
     let mut about = Described::new(
         question.method.as_deref().unwrap_or("GET"),
         &locate(&question.endpoint, request)?,
@@ -94,6 +93,8 @@ pub async fn check(request: &mut Incoming, scope: &Scope) -> Answer {
             ),
         ),
     ];
+    let reason = decision.worst().and_then(|(_, _, check)| check.over);
+    answer.extend(reason.map(|reason| ("reason", json!(reason.name()))));
     answer.extend(
         decision
             .worst()

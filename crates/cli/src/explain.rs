@@ -66,7 +66,7 @@ fn describe(
     notes: &mut Vec<&str>,
 ) -> anyhow::Result<Described> {
     let method = args.method.as_deref().unwrap_or(if args.data.is_some() { "POST" } else { "GET" });
-    ensure!(!args.url.is_empty(), "the URL is empty");
+    ensure!(args.url.contains('/'), "give a path that starts with /, or a whole URL");
     let mut request = Described::new(method, &args.url);
     for header in &args.headers {
         let (name, value) = header

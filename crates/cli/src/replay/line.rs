@@ -25,6 +25,7 @@ pub enum Skip {
     NoTime,
     NoRequest,
     TooLong,
+    BareReturn,
     OutOfOrder,
 }
 
@@ -139,6 +140,9 @@ fn parse_time(text: &str) -> Option<(i64, bool)> {
 impl Parser {
     pub fn parse(&mut self, line: &str) -> Result<Stamp, Skip> {
         self.fields.clear();
+        if memchr::memchr(b'\r', line.as_bytes()).is_some() {
+            return Err(Skip::BareReturn);
+        }
         if line.starts_with('{') { self.json(line) } else { self.common(line) }
     }
 
@@ -194,8 +198,9 @@ impl Parser {
         let (request, rest) = quoted(rest, has_status).ok_or(Skip::Unrecognised)?;
         let mut words = who.split(' ');
         let (first, second) = (words.next().unwrap_or_default(), words.next().unwrap_or("-"));
-        let has_host = second != "-" && words.count() >= 2;
-        self.client(if has_host { second } else { first });
+        // Some formats start with the list of forwarded addresses, of which the first is the client.
+        let has_host = !first.ends_with(',') && second != "-" && words.count() >= 2;
+        self.client(if has_host { second } else { first.trim_end_matches(',') });
         if has_host {
             push(&mut self.fields, HOST, first);
         }

@@ -11,6 +11,7 @@ use crate::output::{Output, write_file};
 use anyhow::{anyhow, ensure};
 use player::{Findings, Player};
 use rltbe_limiter::Time;
+use rltbe_rules::Request;
 use serde::Serialize;
 use std::path::PathBuf;
 
@@ -53,6 +54,8 @@ fn percentage(text: &str) -> Result<f64, String> {
 #[derive(Serialize)]
 struct Replay {
     log: source::Summary,
+    /// Lines carry a forwarded address that the rules do not use.
+    ignores_forwarded: bool,
     spare_percent: f64,
     timeline: Timeline,
     #[serde(flatten)]
@@ -118,7 +121,11 @@ pub fn run(args: &Args, as_json: bool) -> anyhow::Result<Output> {
         let mut source = source::Source::new(|second| drop(sender.send(second)));
         logs.iter().try_for_each(|log| source.read(log)).map(|()| source.finish())
     });
+    let mut ignores_forwarded = false;
     for second in seconds {
+        let sample = second.requests().next().filter(|_| !player.trusts_proxies());
+        ignores_forwarded |=
+            sample.is_some_and(|(request, ..)| request.header("x-forwarded-for").is_some());
         for (request, stamp, now) in second.requests() {
             let allowed = player.play(request, stamp, now);
             let allowed_before = other.as_mut().is_none_or(|other| other.play(request, stamp, now));
@@ -142,8 +149,14 @@ pub fn run(args: &Args, as_json: bool) -> anyhow::Result<Output> {
     let findings = |player: Player| player.findings(args.spare / 100.0, args.top);
     let against =
         other.map(|other| Comparison { newly_refused, newly_allowed, findings: findings(other) });
-    let replay =
-        Replay { log, spare_percent: args.spare, timeline, findings: findings(player), against };
+    let replay = Replay {
+        log,
+        ignores_forwarded,
+        spare_percent: args.spare,
+        timeline,
+        findings: findings(player),
+        against,
+    };
     if let Some(path) = &args.html {
         write_file(path, &report::html(&replay))?;
     }

@@ -125,6 +125,10 @@ impl Player {
         })
     }
 
+    pub fn trusts_proxies(&self) -> bool {
+        !self.limiter.rules().trusted_proxies.is_empty()
+    }
+
     /// Whether the request is allowed.
     pub fn play(&mut self, request: Logged, stamp: Stamp, now: Time) -> bool {
         self.unseen.retain(|field| {

@@ -41,6 +41,7 @@ fn blocks(replay: &Replay) -> Vec<Block> {
         (log.reordered > 0).then(|| Line(format!("Put {} back in order of time.", log.reordered))),
     );
     blocks.extend(log.whole_seconds.then(|| Line("Times are whole seconds, so requests are spread evenly within each. Real bursts were sharper.".into())));
+    blocks.extend(replay.ignores_forwarded.then(|| Line("Lines carry a forwarded address. If the log was written behind a proxy, list that in trusted_proxies, or it counts as one client.".into())));
     let busiest = timeline
         .points
         .iter()

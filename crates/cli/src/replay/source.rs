@@ -59,6 +59,7 @@ fn describe(skip: Skip) -> &'static str {
         Skip::NoTime => "no readable time",
         Skip::NoRequest => "no method and path",
         Skip::TooLong => "longer than 256 KiB",
+        Skip::BareReturn => "a carriage return inside the line; lines must end in LF or CRLF",
         Skip::OutOfOrder => "too far out of order; give the oldest log first",
     }
 }

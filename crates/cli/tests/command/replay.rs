@@ -31,6 +31,7 @@ fn every_format_gives_the_same_answer() {
     shuffled.rotate_left(7);
     let logs = [
         log(common),
+        log(|millis, client| common(millis, &format!("{client}, 10.0.0.1"))),
         format!("\u{feff}{}\n", shuffled.concat()),
         log(|millis, client| common(millis, client) + r#" "-" "Agent \"quoted\" [x]" "-""#),
         log(|millis, client| format!("api.example.com:443 {}", common(millis, client))),
@@ -87,6 +88,23 @@ fn what_is_skipped_is_counted_and_host_names_are_clients() {
         (&replay["refused"], &replay["clients"][0]["key"]),
         (&json!(17), &json!("host-203.0.113.9.example.net"))
     );
+}
+
+#[test]
+fn lines_that_end_in_a_bare_return_are_not_taken_for_one() {
+    let run = with_log(&log(common).replace('\n', "\r")).run("replay r.yaml a.log");
+    assert!(run.status == 2 && run.err.contains("must end in LF or CRLF"), "{}", run.err);
+}
+
+#[test]
+fn a_log_from_behind_a_proxy_is_noticed() {
+    let here = with_log(&log(|millis, client| {
+        format!(r#"{} "-" "-" "{client}""#, common(millis, "10.0.0.1"))
+    }));
+    assert!(here.run("replay r.yaml a.log").out.contains("list that in trusted_proxies"));
+    here.write("r.yaml", format!("trusted_proxies: 10.0.0.0/8\n{RULES}"));
+    let out = here.run("replay r.yaml a.log").out;
+    assert!(out.contains("203.0.113.9") && !out.contains("trusted_proxies"), "{out}");
 }
 
 #[test]

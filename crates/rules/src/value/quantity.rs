@@ -104,7 +104,10 @@ impl FromStr for Duration {
             UNITS.iter().find(|(_, word, others)| *word == unit || others.contains(&unit))
         };
         let Some((millis, ..)) = named(&unit).or_else(|| named(unit.strip_suffix('s')?)) else {
-            return Err(format!("`{}` needs a unit: ms, s, min, h, day or week", text.trim()));
+            return Err(format!(
+                "`{}` needs a unit: ms, s, min, h, day or week (write a month as 30day)",
+                text.trim()
+            ));
         };
         let count = if number.is_empty() { 1.0 } else { number.parse::<Amount>()?.0 };
         let span = Span::millis(count * millis);
