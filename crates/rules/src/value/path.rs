@@ -20,7 +20,7 @@ pub(crate) fn normalise(raw: &str, paths: Paths) -> Cow<'_, str> {
         last = byte;
         !(doubtful || loose && byte.is_ascii_uppercase())
     });
-    if plain && raw.starts_with('/') && !(loose && last == b'/') {
+    if raw == "/" || plain && raw.starts_with('/') && !(loose && last == b'/') {
         return Cow::Borrowed(raw);
     }
 
