@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 /// The past is kept as this many stretches of `Bin::LENGTH`.
 pub const BINS: usize = 90;
-/// An isolate that has not reported for this long no longer counts in the gauges.
+/// An isolate that has not reported for this long is left out of the gauges.
 const QUIET: Span = Span::secs(30.0);
 /// How long and for how many isolates a repeated batch is recognised.
 const REMEMBERED: Span = Span::secs(3600.0);
