@@ -4,7 +4,7 @@ use crate::host::{self, Scope};
 use crate::incoming::Incoming;
 use crate::{chores, isolate, jwt, ledger, reply, routes};
 use rltbe_limiter::answer::Problem;
-use rltbe_limiter::rules::{Fault, MAX_BODY_BYTES, Request};
+use rltbe_limiter::rules::{Fault, MAX_BODY_BYTES, OWN_ROUTES, Request};
 use rltbe_limiter::{Decision, Span, Time};
 use std::pin::Pin;
 use std::task::{Context, Poll, Waker};
@@ -31,7 +31,7 @@ async fn admit(built_in: &'static str, mut request: Incoming, scope: Scope) -> J
     let now = host::now();
     let step = match isolate::with(|isolate| isolate.configure(built_in, &scope)) {
         Err(problem) => reply::problem(&request, &problem),
-        Ok(()) if request.target().path.starts_with(routes::PREFIX) => {
+        Ok(()) if request.target().path.starts_with(OWN_ROUTES) => {
             Box::pin(routes::serve(&mut request, &scope)).await
         }
         Ok(()) => limit(&request, &scope, now)
@@ -80,21 +80,12 @@ pub async fn select(
 ) -> Result<Decision, Problem> {
     let mut decision = isolate::with(|isolate| std::mem::take(&mut isolate.spare));
     loop {
-        let supplied = match isolate::with(|isolate| {
-            isolate.limiter.select_among(request, &mut decision, wanted)
-        }) {
+        match isolate::with(|isolate| isolate.limiter.select_among(request, &mut decision, wanted))
+        {
             Ok(()) => return Ok(decision),
-            Err(Fault::NeedsBody) => Box::pin(request.read_body(MAX_BODY_BYTES)).await.map(drop),
-            Err(Fault::NeedsClaims) => {
-                Box::pin(jwt::verify(request, scope)).await;
-                Ok(())
-            }
-            Err(fault) => Err(fault),
-        };
-        match supplied {
-            Ok(()) => {}
-            Err(Fault::Rejected(status, why)) => return Err(Problem::new(status, why)),
-            Err(_) => return Err(Problem::new(400, "The request could not be read.")),
+            Err(Fault::NeedsBody) => _ = Box::pin(request.read_body(MAX_BODY_BYTES)).await?,
+            Err(Fault::NeedsClaims) => Box::pin(jwt::verify(request, scope)).await,
+            Err(fault) => return Err(fault.into()),
         }
     }
 }

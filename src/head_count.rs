@@ -1,7 +1,7 @@
 //! Carries the head count through the Cache API.
 
-use crate::{host, isolate, log, routes};
-use rltbe_limiter::rules::{Rules, Secret, from_json};
+use crate::{host, isolate, log};
+use rltbe_limiter::rules::{OWN_ROUTES, Rules, Secret, from_json};
 use rltbe_limiter::telemetry::hex;
 use rltbe_limiter::{HeadCount, Time};
 
@@ -20,8 +20,7 @@ pub struct Beats {
 pub fn entry_url(host: &str, rules: &Rules) -> String {
     let names: Vec<&str> = rules.list.iter().map(|rule| &*rule.name).collect();
     format!(
-        "https://{host}{}fleet/{}",
-        routes::PREFIX,
+        "https://{host}{OWN_ROUTES}fleet/{}",
         hex(Secret::new(&[]).hash(0, names.join(" ").as_bytes()))
     )
 }

@@ -34,6 +34,11 @@ impl Reply {
         self
     }
 
+    pub fn with_limits(self, decision: &Decision) -> Self {
+        let headers = decision.headers(decision.at());
+        headers.iter().fold(self, |reply, (name, value)| reply.with(name, value))
+    }
+
     /// Lets a page read the response, if `cors.origins` lists the page's origin.
     pub fn readable_by(self, request: &Incoming) -> Self {
         let rules = isolate::with(|isolate| isolate.limiter.rules().clone());
@@ -67,16 +72,10 @@ impl Reply {
     }
 
     pub fn send(self) -> JsValue {
-        host::reply(&self.draft(""))
+        host::reply(&self.draft())
     }
 
-    /// `limits` is what `Decision::write_headers` wrote, or nothing.
-    fn draft(mut self, limits: &str) -> JsValue {
-        for (name, value) in
-            HEADER_NAMES.iter().zip(limits.split('\n')).filter(|(_, value)| !value.is_empty())
-        {
-            self = self.with(name, value);
-        }
+    fn draft(mut self) -> JsValue {
         self.headers.extend(["\n", &self.body]);
         host::draft(self.status, &self.headers)
     }
@@ -120,7 +119,8 @@ pub fn refusal(request: &Incoming, decision: &Decision) -> Option<JsValue> {
         last.draft.as_ref().filter(|_| is_same).map(host::reply)
     });
     repeated.or_else(|| {
-        let draft = Reply::from(decision.refusal()?).readable_by(request).draft(&limits);
+        let draft =
+            Reply::from(decision.refusal()?).readable_by(request).with_limits(decision).draft();
         let response = host::reply(&draft);
         let last = LastRefusal {
             limits,

@@ -10,7 +10,7 @@ use rltbe_limiter::rules::file::{Action, Rule};
 use rltbe_limiter::rules::value::{Amount, HeaderName, Method, Named};
 use rltbe_limiter::rules::{Described, Facts, KeyPart, Request, from_json, parse_address};
 use rltbe_limiter::telemetry::{Subject, hex};
-use rltbe_limiter::{Decision, Span};
+use rltbe_limiter::{Check, Decision, Span};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
@@ -82,39 +82,20 @@ pub async fn check(request: &mut Incoming, scope: &Scope) -> Answer {
     let (request_id, timestamp, now) =
         (as_text(&question.request_id), as_text(&question.timestamp), decision.at());
     let budget = decision.tightest(now);
-    let mut answer = vec![
-        ("allowed", json!(decision.allowed())),
-        ("remaining", json!(budget.map(|budget| budget.remaining))),
-        (
-            "reset_time",
-            json!(
-                Timestamp::at_or_after(now + budget.map_or(Span::ZERO, |budget| budget.until_full))
-                    .to_string()
-            ),
-        ),
+    let reset = Timestamp::at_or_after(now + budget.map_or(Span::ZERO, |budget| budget.until_full));
+    let refused = decision.worst().map(|(_, _, check)| check);
+    let (delay, degraded) = (decision.delay().as_secs(), decision.degraded());
+    let fields = [
+        ("allowed", Some(json!(decision.allowed()))),
+        ("remaining", Some(json!(budget.map(|budget| budget.remaining)))),
+        ("reset_time", Some(json!(reset.to_string()))),
+        ("reason", refused.and_then(|check| check.over).map(|reason| json!(reason.name()))),
+        ("retry_after", refused.and_then(Check::retry_after).map(Value::from)),
+        ("delay", (decision.allowed() && delay > 0.0).then(|| json!(delay))),
+        ("degraded", (!degraded.is_empty()).then(|| json!(degraded))),
     ];
-    let reason = decision.worst().and_then(|(_, _, check)| check.over);
-    answer.extend(reason.map(|reason| ("reason", json!(reason.name()))));
-    answer.extend(
-        decision
-            .worst()
-            .and_then(|(_, _, check)| check.retry_after())
-            .map(|secs| ("retry_after", json!(secs))),
-    );
-    answer.extend(
-        Some(decision.delay().as_secs())
-            .filter(|&secs| decision.allowed() && secs > 0.0)
-            .map(|secs| ("delay", json!(secs))),
-    );
-    answer.extend(
-        Some(decision.degraded())
-            .filter(|rules| !rules.is_empty())
-            .map(|rules| ("degraded", json!(rules))),
-    );
-    let reply = decision
-        .headers(now)
-        .iter()
-        .fold(Reply::json(&object(answer)), |reply, (name, value)| reply.with(name, value));
+    let answer = fields.into_iter().filter_map(|(name, value)| Some((name, value?)));
+    let reply = Reply::json(&object(answer)).with_limits(&decision);
 
     isolate::with(|isolate| {
         let asked = Subject {

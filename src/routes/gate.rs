@@ -60,10 +60,7 @@ impl Isolate {
         self.gate.limiter.reserve(&mut decision, now);
         match decision.refusal() {
             None => Ok(decision),
-            Some(refusal) => Err(decision
-                .headers(now)
-                .iter()
-                .fold(refusal.into(), |reply: Reply, (name, value)| reply.with(name, value))),
+            Some(refusal) => Err(Reply::from(refusal).with_limits(&decision)),
         }
     }
 }

@@ -12,10 +12,8 @@ use crate::incoming::Incoming;
 use crate::reply::Reply;
 use gate::Access::{self, Admin, Anyone, Page, Service};
 use rltbe_limiter::answer::Problem;
-use rltbe_limiter::rules::{Fault, Request};
+use rltbe_limiter::rules::{OWN_ROUTES, Request};
 use wasm_bindgen::JsValue;
-
-pub const PREFIX: &str = "/.rltbe/";
 
 /// Each route, its methods, and who may use it.
 const ROUTES: [(&str, &str, Access); 11] = [
@@ -42,7 +40,7 @@ impl From<Problem> for Reply {
 }
 
 pub async fn serve(request: &mut Incoming, scope: &Scope) -> JsValue {
-    let name = request.target().path.strip_prefix(PREFIX).unwrap_or_default().to_owned();
+    let name = request.target().path.strip_prefix(OWN_ROUTES).unwrap_or_default().to_owned();
     let (Ok(reply) | Err(reply)) = route(&name, request, scope).await;
     let reply = if name == "budget" { reply.readable_by(request) } else { reply };
     reply.with("X-Content-Type-Options", "nosniff").send()
@@ -74,13 +72,9 @@ async fn route(name: &str, request: &mut Incoming, scope: &Scope) -> Answer {
 }
 
 async fn body_text(request: &Incoming, most: usize) -> Result<String, Problem> {
-    match request.read_body(most).await {
-        Ok(bytes) if bytes.len() > most => {
-            Err(Problem::new(413, format!("The body may be at most {} KiB.", most / 1024)))
-        }
-        Ok(bytes) => String::from_utf8(bytes.to_vec())
-            .map_err(|_| Problem::new(400, "The body is not UTF-8 text.")),
-        Err(Fault::Rejected(status, why)) => Err(Problem::new(status, why)),
-        Err(_) => Err(Problem::new(400, "The body could not be read.")),
+    let bytes = request.read_body(most).await?;
+    if bytes.len() > most {
+        return Err(Problem::new(413, format!("The body may be at most {} KiB.", most / 1024)));
     }
+    String::from_utf8(bytes.to_vec()).map_err(|_| Problem::new(400, "The body is not UTF-8 text."))
 }

@@ -5,7 +5,9 @@ use anyhow::{Context, ensure};
 use rltbe_limiter::{Decision, Limiter, Time};
 use rltbe_rules::file::Rule;
 use rltbe_rules::value::{Country, HeaderName, Method};
-use rltbe_rules::{Described, Doubt, Facts, Fault, Geo, PREFLIGHT, Request, Rules, Token};
+use rltbe_rules::{
+    Described, Doubt, Facts, Fault, Geo, OWN_ROUTES, PREFLIGHT, Request, Rules, Token,
+};
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 use std::{net::IpAddr, path::PathBuf, rc::Rc, time::SystemTime};
@@ -165,7 +167,7 @@ pub fn run(args: &Args, as_json: bool) -> anyhow::Result<Output> {
     let mut notes = Vec::new();
     let request = describe(args, &rules, now, &mut notes)?;
     let facts = Facts::new(&request, &rules);
-    let is_own_route = request.target().path.starts_with("/.rltbe/");
+    let is_own_route = request.target().path.starts_with(OWN_ROUTES);
     let exemption =
         rules.exempt.iter().find(|exemption| exemption.holds(&facts, Doubt::Both) == Ok(true));
     let beyond_rules =

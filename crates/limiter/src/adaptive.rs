@@ -71,10 +71,6 @@ impl Default for Health {
 }
 
 impl Health {
-    pub fn for_everyone(&self) -> f64 {
-        self.general
-    }
-
     pub fn factor(&self, rule: &Rule, client: u64) -> f64 {
         // Slowing a bucket that strangers share would slow them too.
         let hurts_only_itself = self.alone || !rule.strangers_share_key();

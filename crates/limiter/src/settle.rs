@@ -143,11 +143,6 @@ impl Limiter {
             }
         }
     }
-
-    /// The part of its rate that an `adaptive` rule now gives to clients in general.
-    pub fn rate_kept(&self, limit: &Limit) -> f64 {
-        self.health.get(&limit.owner).map_or(1.0, |health| health.for_everyone())
-    }
 }
 
 fn believed(figure: Option<Tokens>, limit: &Limit, check: &Check) -> Tokens {

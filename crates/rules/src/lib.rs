@@ -33,3 +33,6 @@ pub use matching::{Doubt, Match};
 pub use read::MAX_FILE_BYTES;
 pub use request::{Described, Facts, Fault, Geo, MAX_BODY_BYTES, Request, Target, parse_address};
 pub use token::{Token, bearer};
+
+/// Paths that start with this are the limiter's own. No rule applies to them.
+pub const OWN_ROUTES: &str = "/.rltbe/";

@@ -176,10 +176,7 @@ fn without_rate(rule: &Rule) -> Result<(), Error> {
 }
 
 fn affordable(rule: &Rule, rate: Option<Frequency>, given: Option<Amount>) -> Result<(), Error> {
-    let (burst, cost) = match rule.cost {
-        Cost::Fixed(cost) | Cost::Settled { reserve: cost, .. } => (burst(rate, given), cost.0),
-        Cost::Declared { .. } => (burst(rate, given), 1.0),
-    };
+    let (burst, cost) = (burst(rate, given), rule.cost.least());
     refuse_if!(
         cost > burst,
         ["burst"],

@@ -1,8 +1,9 @@
 //! Rules that are valid, and probably not what their author meant.
 
 use super::logic::{covers, disjoint, impossible};
+use super::slips;
 use rltbe_limiter::Span;
-use rltbe_rules::file::{Action, Cost, Mode, Rule, Tier};
+use rltbe_rules::file::{Action, Mode, Rule, Tier};
 use rltbe_rules::value::Duration;
 use rltbe_rules::{Error, KeyPart, Limit, Match, Rules, Step, steps};
 
@@ -16,7 +17,7 @@ const LOGIN_WORDS: [&str; 10] =
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum, serde::Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Code {
-    /// A rule or a tier that no request can reach
+    /// A rule, a tier, an exemption or one entry of theirs that no request can reach
     NeverMatches,
     /// A long period or a login in estimated mode
     NeedsLedger,
@@ -34,65 +35,49 @@ pub fn on(rules: &Rules) -> Vec<(Code, Error)> {
         found.extend(message.map(|message| (code, Error::new(path, message))))
     };
     for (at, exemption) in rules.exempt.iter().enumerate() {
-        let message = "anyone can send this and escape every limit; exempt by `ip` or `claim`";
-        warn(
-            Code::ForgedMatch,
-            steps!["exempt", at],
-            is_forgeable(exemption).then(|| message.to_owned()),
-        );
+        let never = impossible(exemption).map(|why| format!("this can never apply: {why}"));
+        warn(Code::NeverMatches, steps!["exempt", at], slips::first(exemption).or(never));
+        warn(Code::ForgedMatch, steps!["exempt", at], forged_exemption(exemption));
     }
     for (at, rule) in rules.list.iter().enumerate() {
-        warn(
-            Code::NeverMatches,
-            steps!["rules", at, "match"],
-            never(&rule.when, rules).map(|why| format!("`{}` can never apply: {why}", rule.name)),
-        );
-        warn(
-            Code::NeedsLedger,
-            steps!["rules", at, "rate"],
-            needs_ledger(rule, rules.limits().iter().filter(|limit| limit.rule == at)),
-        );
+        let limits = || rules.limits().iter().filter(move |limit| limit.rule == at);
+        warn(Code::NeverMatches, steps!["rules", at, "match"], idle_rule(rule, rules));
+        warn(Code::NeedsLedger, steps!["rules", at, "rate"], needs_ledger(rule, limits()));
         warn(Code::InventedKey, steps!["rules", at, "key"], invented_key(rule, rules));
-        for (place, tier) in rule.tiers.iter().enumerate() {
-            let earlier =
-                rule.tiers.iter().take(place).find(|earlier| covers(&earlier.when, &tier.when));
-            let why = (never(&tier.when, rules))
-                .or_else(|| {
-                    earlier.map(|earlier| {
-                        format!(
-                            "the tier `{}` comes first and matches all that it does",
-                            earlier.name
-                        )
-                    })
-                })
-                .or_else(|| {
-                    disjoint(&tier.when, &rule.when)
-                        .then(|| "it matches nothing that its rule does".to_owned())
-                });
-            let path = steps!["rules", at, "tiers", place, "match"];
-            warn(
-                Code::NeverMatches,
-                path.clone(),
-                why.map(|why| format!("the tier `{}` can never apply: {why}", tier.name)),
-            );
-            warn(Code::ForgedMatch, path, forged_tier(rule, tier));
-        }
-        for (place, limit) in rules.limits().iter().filter(|limit| limit.rule == at).enumerate() {
-            let path = place.checked_sub(1).map_or_else(
-                || steps!["rules", at, "burst"],
-                |tier| steps!["rules", at, "tiers", tier, "burst"],
-            );
-            warn(Code::SmallBurst, path, small_burst(rule, limit));
+        let small = limits().next().and_then(|own| small_burst(rule, own));
+        warn(Code::SmallBurst, steps!["rules", at, "burst"], small);
+        for (place, (tier, limit)) in rule.tiers.iter().zip(limits().skip(1)).enumerate() {
+            let path = |field| steps!["rules", at, "tiers", place, field];
+            warn(Code::NeverMatches, path("match"), idle_tier(rule, tier, rules));
+            warn(Code::ForgedMatch, path("match"), forged_tier(rule, tier));
+            warn(Code::SmallBurst, path("burst"), small_burst(rule, limit));
         }
     }
     found
 }
 
-fn never(condition: &Match, rules: &Rules) -> Option<String> {
+fn never(condition: &Match, rules: &Rules) -> Option<&'static str> {
     let exempt = rules.exempt.iter().any(|exemption| covers(exemption, condition));
-    impossible(condition)
-        .or(exempt.then_some("every request that it matches is exempt"))
-        .map(str::to_owned)
+    impossible(condition).or(exempt.then_some("every request that it matches is exempt"))
+}
+
+fn idle_rule(rule: &Rule, rules: &Rules) -> Option<String> {
+    slips::first(&rule.when)
+        .or_else(|| Some(format!("`{}` can never apply: {}", rule.name, never(&rule.when, rules)?)))
+}
+
+fn idle_tier(rule: &Rule, tier: &Tier, rules: &Rules) -> Option<String> {
+    let mut earlier = rule.tiers.iter().take_while(|earlier| earlier.name != tier.name);
+    let why = if let Some(why) = never(&tier.when, rules) {
+        why.to_owned()
+    } else if let Some(wider) = earlier.find(|earlier| covers(&earlier.when, &tier.when)) {
+        format!("the tier `{}` comes first and matches all that it does", wider.name)
+    } else if disjoint(&tier.when, &rule.when) {
+        "it matches nothing that its rule does".to_owned()
+    } else {
+        return slips::first(&tier.when);
+    };
+    Some(format!("the tier `{}` can never apply: {why}", tier.name))
 }
 
 fn needs_ledger<'a>(rule: &Rule, limits: impl Iterator<Item = &'a Limit>) -> Option<String> {
@@ -169,6 +154,11 @@ fn is_forgeable(condition: &Match) -> bool {
             || condition.alternatives().iter().any(is_forgeable))
 }
 
+fn forged_exemption(exemption: &Match) -> Option<String> {
+    let message = "anyone can send this and escape every limit; exempt by `ip` or `claim`";
+    is_forgeable(exemption).then(|| message.to_owned())
+}
+
 fn forged_tier(rule: &Rule, tier: &Tier) -> Option<String> {
     let is_better = rule.rate.is_some_and(|rate| tier.rate.rate() > rate.rate())
         || tier.burst.map(|burst| burst.0) > rule.burst.map(|burst| burst.0);
@@ -186,15 +176,8 @@ fn forged_tier(rule: &Rule, tier: &Tier) -> Option<String> {
 
 fn small_burst(rule: &Rule, limit: &Limit) -> Option<String> {
     let rate = limit.frequency.filter(|_| rule.delay.is_none())?;
-    let cost = match rule.cost {
-        Cost::Fixed(cost) | Cost::Settled { reserve: cost, .. } => cost.0,
-        Cost::Declared { .. } => 1.0,
-    };
-    let per_second = rate.rate().over(Span::SECOND);
-    let least = rate.rate().over(SHORTEST_BURST).max(if per_second > 2.0 * cost {
-        2.0 * cost
-    } else {
-        0.0
-    });
+    let pair = 2.0 * rule.cost.least();
+    let pairs_are_common = rate.rate().over(Span::SECOND) > pair;
+    let least = rate.rate().over(SHORTEST_BURST).max(if pairs_are_common { pair } else { 0.0 });
     (limit.burst < least).then(|| format!("with a burst of {}, a client well under {rate} is refused whenever its requests clump; use {} or more, or add `delay`", limit.burst, least.ceil()))
 }

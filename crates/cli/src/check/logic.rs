@@ -78,39 +78,15 @@ pub fn disjoint(a: &Match, b: &Match) -> bool {
 
 /// Why no request can match.
 pub fn impossible(condition: &Match) -> Option<&'static str> {
-    fn all<T>(field: &Field<T>, hopeless: impl Fn(&T) -> bool) -> bool {
-        field.as_ref().is_some_and(|list| list.iter().all(hopeless))
-    }
-    const CONTINENTS: [&str; 7] = ["AF", "AN", "AS", "EU", "NA", "OC", "SA"];
     let without_not = Match { not: List::default(), ..condition.clone() };
-    let causes = [
-        (disjoint(condition, condition), "one of its lists is empty"),
-        (
-            all(&condition.host, |host| {
-                !host.as_str().starts_with(['~', '[']) && host.as_str().contains([':', '/'])
-            }),
-            "a host is matched without its scheme, port or path",
-        ),
-        (
-            all(&condition.path, |path| path.to_string().starts_with("/.rltbe/")),
-            "paths under /.rltbe/ belong to the limiter itself",
-        ),
-        (
-            all(&condition.country, |code| ["UK", "EU"].contains(&&**code)),
-            "that is no country's code: the United Kingdom is GB, and EU is a continent",
-        ),
-        (
-            all(&condition.continent, |code| !CONTINENTS.contains(&&**code)),
-            "the continents are AF, AN, AS, EU, NA, OC and SA",
-        ),
-        (
-            condition.not.iter().any(|excluded| covers(excluded, &without_not)),
-            "`not` excludes everything that the rest matches",
-        ),
-        (
-            all(&condition.any, |one| impossible(one).is_some() || disjoint(one, condition)),
-            "nothing under `any` can hold",
-        ),
-    ];
-    causes.into_iter().find_map(|(holds, cause)| holds.then_some(cause))
+    let is_hopeless = |one| impossible(one).is_some() || disjoint(one, condition);
+    if disjoint(condition, condition) {
+        Some("one of its lists is empty")
+    } else if condition.not.iter().any(|excluded| covers(excluded, &without_not)) {
+        Some("`not` excludes everything that the rest matches")
+    } else if condition.any.as_ref().is_some_and(|any| any.iter().all(is_hopeless)) {
+        Some("nothing under `any` can hold")
+    } else {
+        None
+    }
 }

@@ -2,6 +2,7 @@
 
 mod advice;
 mod logic;
+mod slips;
 
 use crate::output::{Output, printable};
 use advice::Code;

@@ -2,6 +2,7 @@
 
 use super::line::{Logged, Parser, Skip, Stamp};
 use anyhow::Context;
+use bstr::ByteSlice;
 use indicatif::{ProgressBar, ProgressStyle};
 use rltbe_limiter::Time;
 use serde::Serialize;
@@ -135,7 +136,7 @@ impl<F: FnMut(Second)> Source<F> {
                 input.skip_until(b'\n')?;
                 Err(Skip::TooLong)
             } else {
-                match String::from_utf8_lossy(&line).trim_start_matches('\u{feff}').trim() {
+                match line.to_str_lossy().trim_start_matches('\u{feff}').trim() {
                     "" => continue,
                     text => self.parser.parse(text).and_then(|stamp| self.hold(stamp)),
                 }

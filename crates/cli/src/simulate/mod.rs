@@ -13,7 +13,7 @@ use anyhow::{Context, anyhow, bail, ensure};
 use outcome::Outcome;
 use rltbe_limiter::{Quota, Span, Tokens};
 use rltbe_rules::Rules;
-use rltbe_rules::file::{Cost, Isolates, Mode};
+use rltbe_rules::file::{Isolates, Mode};
 use rltbe_rules::value::Frequency;
 use serde_json::{Map, Value, json};
 use std::rc::Rc;
@@ -84,10 +84,9 @@ impl Subject {
             .context("the rule has no such tier")?;
         let Some(rate) = limit.frequency else { bail!("the rule has no rate to simulate") };
         let rule = rules.rule(0);
-        let costs = match (&args.cost[..], &rule.cost) {
-            ([], Cost::Fixed(cost) | Cost::Settled { reserve: cost, .. }) => vec![cost.0],
-            ([], Cost::Declared { .. }) => vec![1.0],
-            (given, _) => given.iter().map(|cost| cost.0).collect(),
+        let costs = match &args.cost[..] {
+            [] => vec![rule.cost.least()],
+            given => given.iter().map(|cost| cost.0).collect(),
         };
         ensure!(
             costs.iter().all(|&cost| cost <= limit.burst),

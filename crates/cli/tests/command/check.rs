@@ -33,6 +33,10 @@ fn each_warning_is_given_when_it_is_due_and_only_then() {
         ("match: {host: 'a.example:443'}".into(), "never-matches"),
         ("match: {country: UK}".into(), "never-matches"),
         ("match: {method: []}".into(), "never-matches"),
+        ("match: {method: [GET, PSOT]}".into(), "never-matches"),
+        ("match: {method: [GET, PURGE], path: [/*.*, '~/api/.*']}".into(), ""),
+        ("match: {path: /api/.*}".into(), "never-matches"),
+        ("match: {not: {country: [DE, UK]}}".into(), "never-matches"),
         (
             format!(
                 "tiers: [{}, {}]",
@@ -90,4 +94,10 @@ fn each_warning_is_given_when_it_is_due_and_only_then() {
         );
         assert!(code.is_empty() || here.run(&format!("check r.yaml --allow {code}")).status == 0);
     }
+}
+
+#[test]
+fn an_exemption_that_exempts_nothing_is_pointed_out() {
+    let run = folder(&[("r.yaml", "exempt: {path: []}\nrules: []")]).run("check r.yaml");
+    assert!(run.status == 1 && run.err.contains("one of its lists is empty"), "{}", run.err);
 }

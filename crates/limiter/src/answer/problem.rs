@@ -1,7 +1,7 @@
 //! Problem documents, as RFC 9457 defines them.
 
 use crate::{Decision, Reason};
-use rltbe_rules::file::Action;
+use rltbe_rules::{Fault, file::Action};
 use serde::Serialize;
 
 const QUOTA_EXCEEDED: &str = "https://iana.org/assignments/http-problem-types#quota-exceeded";
@@ -37,6 +37,15 @@ impl Problem {
             _ => "Error",
         };
         Self { kind: "about:blank", title, status, detail: detail.into(), violated: Vec::new() }
+    }
+}
+
+impl From<Fault> for Problem {
+    fn from(fault: Fault) -> Self {
+        match fault {
+            Fault::Rejected(status, why) => Self::new(status, why),
+            _ => Self::new(400, "The request could not be read."),
+        }
     }
 }
 

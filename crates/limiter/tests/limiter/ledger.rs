@@ -49,9 +49,7 @@ impl Ledger {
     }
 
     fn look(&mut self, isolate: &Isolate, path: &str, secs: f64) -> String {
-        let mut decision = Decision::default();
-        isolate.0.select(&get(path), &mut decision).unwrap();
-        isolate.0.judge(&mut decision, at(secs));
+        let mut decision = isolate.look(&get(path), secs);
         let answers: Vec<_> =
             isolate.0.looks(&decision).into_iter().map(|call| self.answer(call, secs)).collect();
         decision.show(&answers);
@@ -210,12 +208,7 @@ fn a_new_isolate_learns_of_a_debt_at_once_and_stays_wary_after_it() {
     let report = isolate.0.next_report().unwrap();
     isolate.0.reported(&report, ledger.answer(report.call, 0.0).1, at(2.0));
     assert_eq!(limits(&isolate.ask("/", 2.0)), "a;r=0;t=51");
-    let is_wary = |secs| {
-        let mut decision = Decision::default();
-        isolate.0.select(&get("/"), &mut decision).unwrap();
-        isolate.0.judge(&mut decision, at(secs));
-        header(&decision, "X-RateLimit-Remaining") == "10"
-    };
+    let is_wary = |secs| header(&isolate.look(&get("/"), secs), "X-RateLimit-Remaining") == "10";
     assert_eq!([is_wary(1051.0), is_wary(1053.0)], [true, false]);
     assert_eq!(ledger.look(&member(SYNCED, 3), "/", 80.0), "a;r=30;t=70");
 }

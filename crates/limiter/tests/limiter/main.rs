@@ -42,6 +42,14 @@ impl Isolate {
         decision
     }
 
+    /// Judges, and spends nothing.
+    fn look(&self, request: &Described, secs: f64) -> Decision {
+        let mut decision = Decision::default();
+        self.0.select(request, &mut decision).unwrap();
+        self.0.judge(&mut decision, at(secs));
+        decision
+    }
+
     fn ask(&mut self, path: &str, secs: f64) -> Decision {
         self.decide(&get(path), secs)
     }

@@ -123,7 +123,9 @@ fn serve(
                 .decide(&get("/").from(&format!("10.0.0.{client}")), f64::from(second) - latency);
             isolate.respond(&mut decision, status, second.into());
         }
-        (isolate.0.rate_kept(&isolate.0.rules().limits()[0]) * 1000.0).round() / 1000.0
+        let refilled = isolate.look(&get("/").from("10.9.9.9"), f64::from(second) + 9.0);
+        let budget = refilled.tightest(refilled.at()).unwrap();
+        (budget.remaining / budget.burst * 1000.0).round() / 1000.0
     };
     secs.map(second).collect()
 }

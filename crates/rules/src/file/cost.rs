@@ -52,14 +52,18 @@ impl Cost {
     /// What is charged before the request is forwarded.
     #[inline]
     pub fn upfront(&self, facts: &Facts<impl Request>) -> Tokens {
+        let Self::Declared { header } = self else { return self.least() };
+        // A repeated header arrives joined by commas, and the origin may read any of its values.
+        let values = facts.request.header(header).unwrap_or_default().split(',');
+        values.filter_map(number).fold(self.least(), f64::max)
+    }
+
+    /// The least that [`Self::upfront`] can be.
+    #[inline]
+    pub fn least(&self) -> Tokens {
         match self {
             Self::Fixed(amount) | Self::Settled { reserve: amount, .. } => amount.0,
-            // A repeated header arrives joined by commas, and the origin may read any of its values.
-            Self::Declared { header } => {
-                (facts.request.header(header).unwrap_or_default().split(','))
-                    .filter_map(number)
-                    .fold(1.0, f64::max)
-            }
+            Self::Declared { .. } => 1.0,
         }
     }
 
