@@ -1,7 +1,7 @@
 //! One entry for each parser. None may panic or hang, and some have more to keep to.
 //! cargo fuzz drives them, and so does the seeded test in crates/cli/tests/fuzz.rs.
 
-use rltbe_limiter::{Decision, Limiter, Reply, Time, Usage};
+use rltbe_limiter::{Decision, Limiter, ResponseHead, Time, Usage};
 use rltbe_rules::value::{Duration, Frequency, Network, PathPattern, Pattern};
 use rltbe_rules::{Described, Document, KeyPart, Rules, Token, parse_address};
 
@@ -25,7 +25,7 @@ fn exercise(rules: Rules, request: &Described) {
                         && lines.bytes().all(|byte| byte == b'\n' || (32..127).contains(&byte))
             );
             assert!(decision.has_questions() || decision.allowed() == decision.refusal().is_none());
-            limiter.responded(&mut decision, &Reply { status: 500, header: &|_| None }, NOW);
+            limiter.responded(&mut decision, &ResponseHead { status: 500, header: &|_| None }, NOW);
             limiter.ended(&mut decision, None, NOW);
         }
     }

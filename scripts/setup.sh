@@ -14,7 +14,7 @@ has_node() {
 }
 
 missing=()
-has_wasm_target || timeout 120 rustup target add wasm32-unknown-unknown 2>/dev/null ||
+has_wasm_target || RUSTUP_DOWNLOAD_TIMEOUT=60 rustup target add wasm32-unknown-unknown 2>/dev/null ||
   missing+=(rust=1.96.0 rust-std-wasm32-unknown-unknown=1.96.0)
 has_node || missing+=('nodejs>=22.19,<25')
 

@@ -3,7 +3,7 @@
 use crate::host::{self, Scope};
 use crate::incoming::Incoming;
 use crate::{chores, isolate, jwt, ledger, reply, routes};
-use rltbe_limiter::answer::Problem;
+use rltbe_limiter::rules::file::Rule;
 use rltbe_limiter::rules::{Fault, MAX_BODY_BYTES, OWN_ROUTES, Request};
 use rltbe_limiter::{Decision, Span, Time};
 use std::pin::Pin;
@@ -29,30 +29,31 @@ pub fn begin(built_in: &'static str, request: Incoming, scope: Scope) -> JsValue
 
 async fn admit(built_in: &'static str, mut request: Incoming, scope: Scope) -> JsValue {
     let now = host::now();
+    // A route may make the request stand for another, on any host.
+    let mut own_url = None;
     let step = match isolate::with(|isolate| isolate.configure(built_in, &scope)) {
         Err(problem) => reply::problem(&request, &problem),
         Ok(()) if request.target().path.starts_with(OWN_ROUTES) => {
+            own_url = Some(request.url.clone());
             Box::pin(routes::serve(&mut request, &scope)).await
         }
-        Ok(()) => limit(&request, &scope, now)
-            .await
-            .unwrap_or_else(|problem| reply::problem(&request, &problem)),
+        Ok(()) => limit(&request, &scope, now).await,
     };
-    chores::start(&scope, Some(&request), now);
+    chores::start(&scope, Some(own_url.as_ref().unwrap_or(&request.url)), now);
     step
 }
 
-async fn limit(request: &Incoming, scope: &Scope, start: Time) -> Result<JsValue, Problem> {
+async fn limit(request: &Incoming, scope: &Scope, start: Time) -> JsValue {
     #[cfg(trap_on_request)]
     trap_if_asked(request).await;
-    let mut decision = select(request, scope, &|_| true).await?;
+    let mut decision = select(request, scope, &|_| true).await;
     decide(&mut decision, scope).await;
     let traceparent =
         isolate::with(|isolate| isolate.telemetry.record(&decision, request, None, start));
 
     if let Some(refusal) = reply::refusal(request, &decision) {
         isolate::with(|isolate| isolate.spare = decision);
-        return Ok(refusal);
+        return refusal;
     }
     // The lines of a pass are listed in js/relay.js.
     let (mut lines, delay) = (String::with_capacity(256), decision.delay());
@@ -63,29 +64,22 @@ async fn limit(request: &Incoming, scope: &Scope, start: Time) -> Result<JsValue
     lines.push('\n');
     decision.write_headers(decision.at() + delay, &mut lines);
     if decision.awaits_response() {
-        return Ok(host::ticketed(
-            &lines,
-            isolate::with(|isolate| isolate.tickets.issue(decision, scope)),
-        ));
+        let ticket = isolate::with(|isolate| isolate.tickets.issue(decision, scope));
+        return host::ticketed(&lines, ticket);
     }
     isolate::with(|isolate| isolate.spare = decision);
-    Ok(lines.into())
+    lines.into()
 }
 
 /// Finds the limits that apply. The token is verified and the body read only if a rule asks.
-pub async fn select(
-    request: &Incoming,
-    scope: &Scope,
-    wanted: &dyn Fn(&rltbe_limiter::rules::file::Rule) -> bool,
-) -> Result<Decision, Problem> {
+pub async fn select(request: &Incoming, scope: &Scope, wanted: &dyn Fn(&Rule) -> bool) -> Decision {
     let mut decision = isolate::with(|isolate| std::mem::take(&mut isolate.spare));
     loop {
         match isolate::with(|isolate| isolate.limiter.select_among(request, &mut decision, wanted))
         {
-            Ok(()) => return Ok(decision),
-            Err(Fault::NeedsBody) => _ = Box::pin(request.read_body(MAX_BODY_BYTES)).await?,
+            Err(Fault::NeedsBody) => _ = Box::pin(request.read_body(MAX_BODY_BYTES)).await,
             Err(Fault::NeedsClaims) => Box::pin(jwt::verify(request, scope)).await,
-            Err(fault) => return Err(fault.into()),
+            _ => return decision,
         }
     }
 }

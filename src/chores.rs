@@ -2,24 +2,24 @@
 //! request finds a chore due takes it on.
 
 use crate::host::Scope;
-use crate::incoming::Incoming;
 use crate::{head_count, isolate, ledger, live, telemetry};
 use rltbe_limiter::Time;
-use rltbe_limiter::rules::Request;
+use rltbe_limiter::rules::Target;
 use rltbe_limiter::rules::file::Isolates;
 
-pub fn start(scope: &Scope, request: Option<&Incoming>, now: Time) {
+/// Only a request with a `url` can take on a beat of the head count.
+pub fn start(scope: &Scope, url: Option<&str>, now: Time) {
     // A spawned task first runs after this call, so the state is free again by then.
     isolate::with(|isolate| {
         while let Some(report) = isolate.limiter.next_report() {
             scope.spawn(ledger::report(scope.clone(), report));
         }
         let counts_heads = isolate.limiter.rules().fleet.isolates == Isolates::Auto;
-        if let Some(request) =
-            request.filter(|_| counts_heads && isolate.limiter.head_count.beat_is_due(now))
+        if let Some(url) =
+            url.filter(|_| counts_heads && isolate.limiter.head_count.beat_is_due(now))
         {
             scope.spawn(head_count::beat(head_count::entry_url(
-                request.target().authority,
+                Target::of(url).authority,
                 isolate.limiter.rules(),
             )));
         }

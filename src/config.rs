@@ -26,8 +26,9 @@ pub struct Config {
     variable: Option<String>,
     pub deployed: Option<Edition>,
     pub live: Option<Edition>,
-    /// Why the deployed and the live rules last offered were refused.
-    pub refused: [Option<String>; 2],
+    /// Why the rules last offered from each source were refused.
+    pub deployed_refused: Option<String>,
+    pub live_refused: Option<String>,
     in_force: Option<Rc<str>>,
 }
 
@@ -93,8 +94,8 @@ impl Isolate {
                 self.enforce(scope);
             }
         }
-        match &self.config.refused {
-            [Some(why), _] if self.config.in_force.is_none() => {
+        match &self.config.deployed_refused {
+            Some(why) if self.config.in_force.is_none() => {
                 Err(Problem::new(500, format!("The rate limiter has no valid rules. {why}")))
             }
             _ => Ok(()),
@@ -106,7 +107,7 @@ impl Isolate {
         let own = || Edition::new("built-in rules", built_in);
         let offered =
             config.variable.as_ref().map_or_else(own, |text| Edition::new("RLTBE_RULES", text));
-        config.refused[0] =
+        config.deployed_refused =
             offered.as_ref().err().inspect(|why| log::error("rules_refused", why)).cloned();
         config.deployed = offered.ok().or(config.deployed.take()).or_else(|| own().ok());
     }

@@ -88,12 +88,8 @@ impl Scope {
     /// Runs `task` after the response. Every task has a timeout, so none is dropped half done.
     pub fn spawn(&self, task: impl Future<Output = ()> + 'static) {
         let task: std::pin::Pin<Box<dyn Future<Output = ()>>> = Box::pin(task);
-        self.keep_alive(&promise(task));
-    }
-
-    pub fn keep_alive(&self, task: &Promise) {
         // This fails only once the request is over, and then there is nobody to tell.
-        let _ = self.ctx.wait_until(task);
+        let _ = self.ctx.wait_until(&promise(task));
     }
 
     /// A variable or a secret, unless it is unset or blank.

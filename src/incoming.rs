@@ -5,7 +5,6 @@ use rltbe_limiter::rules::{Described, Fault, Geo, Request, Target};
 use serde_json::{Map, Value};
 use std::cell::{OnceCell, RefCell};
 use std::collections::BTreeMap;
-use std::rc::Rc;
 use wasm_bindgen::JsValue;
 use worker::js_sys::{Reflect, Uint8Array};
 
@@ -25,8 +24,8 @@ pub struct Incoming {
     headers: Memo,
     geo: [OnceCell<Result<Option<String>, Fault>>; 3],
     tls_random: OnceCell<String>,
-    pub claims: OnceCell<Option<Rc<Map<String, Value>>>>,
-    body: OnceCell<Vec<u8>>,
+    pub claims: OnceCell<Option<Map<String, Value>>>,
+    body: OnceCell<Result<Vec<u8>, Fault>>,
 }
 
 /// The headers read so far: a list that can grow while its values are borrowed.
@@ -53,14 +52,15 @@ impl Incoming {
     /// Makes this stand for another request, which has no body.
     pub fn describe(&mut self, described: Described) {
         (self.method, self.url) = (described.method.clone(), described.url.clone());
-        (self.described, self.body) = (Some(described), OnceCell::from(Vec::new()));
+        (self.described, self.body) = (Some(described), OnceCell::from(Ok(Vec::new())));
     }
 
     /// Reads up to one chunk more than `most` bytes, from a copy: the origin still gets them all.
     pub async fn read_body(&self, most: usize) -> Result<&[u8], Fault> {
         let unreadable = |why| Fault::Rejected(400, format!("The body could not be read: {why}."));
-        let bytes = host::settled(host::read_body(&self.native, most)).await.map_err(unreadable)?;
-        Ok(self.body.get_or_init(|| Uint8Array::new(&bytes).to_vec()))
+        let read = host::settled(host::read_body(&self.native, most)).await.map_err(unreadable);
+        self.body.get_or_init(|| read.map(|bytes| Uint8Array::new(&bytes).to_vec()));
+        self.body()
     }
 
     fn read_geo(&self, part: Geo) -> Result<Option<String>, Fault> {
@@ -132,11 +132,11 @@ impl Request for Incoming {
     }
 
     fn claims(&self) -> Result<Option<&Map<String, Value>>, Fault> {
-        self.claims.get().map(Option::as_deref).ok_or(Fault::NeedsClaims)
+        self.claims.get().map(Option::as_ref).ok_or(Fault::NeedsClaims)
     }
 
     fn body(&self) -> Result<&[u8], Fault> {
-        self.body.get().map(Vec::as_slice).ok_or(Fault::NeedsBody)
+        self.body.get().ok_or(Fault::NeedsBody)?.as_deref().map_err(Fault::clone)
     }
 
     fn user(&self) -> Option<&str> {

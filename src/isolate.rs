@@ -9,7 +9,7 @@ use std::cell::{RefCell, RefMut};
 pub struct Isolate {
     pub limiter: Limiter,
     pub config: config::Config,
-    pub live: live::Watch,
+    pub live: live::Poller,
     pub gate: routes::Gate,
     pub tokens: jwt::Verified,
     pub tickets: ticket::Open,
@@ -59,7 +59,7 @@ pub fn with<T>(work: impl FnOnce(&mut Isolate) -> T) -> T {
 
 #[inline(never)]
 fn borrow() -> RefMut<'static, Isolate> {
-    // The entry point takes this error for the trap that it is the trace of, and starts afresh.
+    // Still borrowed means that an earlier call trapped. Throwing makes js/worker.js restart the Wasm.
     let lent = ISOLATE.with(|cell| cell.try_borrow_mut());
     lent.unwrap_or_else(|_| wasm_bindgen::throw_str("rltbe: an earlier call never returned"))
 }

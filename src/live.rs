@@ -1,6 +1,6 @@
 //! Live rules: one KV entry, which every isolate looks at now and then, after a response.
 
-use crate::config::Edition;
+use crate::config::{Edition, missing_bindings};
 use crate::host::{self, Kv, Scope};
 use crate::isolate::{self, Isolate};
 use crate::log;
@@ -25,7 +25,7 @@ pub struct Record {
 }
 
 #[derive(Default)]
-pub struct Watch {
+pub struct Poller {
     next_poll: Time,
     known: Record,
     learned_at: Time,
@@ -49,7 +49,7 @@ impl Record {
     }
 }
 
-impl Watch {
+impl Poller {
     pub fn poll_is_due(&mut self, now: Time) -> bool {
         let due = now >= self.next_poll;
         if due {
@@ -107,7 +107,7 @@ impl Isolate {
         }
         let offered =
             record.rules.as_ref().map(|text| Edition::new("live rules", text)).transpose();
-        self.config.refused[1] =
+        self.config.live_refused =
             offered.as_ref().err().inspect(|why| log::error("rules_refused", why)).cloned();
         self.config.live = offered.unwrap_or(self.config.live.take());
         (self.live.known, self.live.learned_at) = (record, host::now());
@@ -116,7 +116,9 @@ impl Isolate {
 
     /// What an operator should know is wrong with the configuration.
     pub fn warnings(&self, scope: &Scope) -> Vec<String> {
-        let refused = self.config.refused.iter().chain([&self.live.complaint]).flatten().cloned();
-        refused.chain(crate::config::missing_bindings(self.limiter.rules(), scope)).collect()
+        let lack = missing_bindings(self.limiter.rules(), scope);
+        let all =
+            [&self.config.deployed_refused, &self.config.live_refused, &self.live.complaint, &lack];
+        all.into_iter().flatten().cloned().collect()
     }
 }

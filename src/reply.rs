@@ -28,9 +28,12 @@ impl Reply {
         Self::new(200, JSON, value.to_string() + "\n")
     }
 
-    /// `value` must hold no line break, as no header's value can.
+    /// `value` must hold no line break, as no header's value can. An empty one is left out, since
+    /// an empty line starts the body.
     pub fn with(mut self, name: &str, value: &str) -> Self {
-        self.headers.extend([name, "\n", value, "\n"]);
+        if !value.is_empty() {
+            self.headers.extend([name, "\n", value, "\n"]);
+        }
         self
     }
 
@@ -107,6 +110,9 @@ pub struct LastRefusal {
 /// The response to a request that `decision` refuses.
 pub fn refusal(request: &Incoming, decision: &Decision) -> Option<JsValue> {
     let rules = decision.rules().filter(|_| !decision.allowed())?;
+    if let Some(rejection) = decision.rejection() {
+        return Some(problem(request, rejection));
+    }
     let mut limits = String::with_capacity(256);
     decision.write_headers(decision.at(), &mut limits);
     let causes = || decision.checks().map(|(_, _, check)| (check.limit, check.over, check.cost));

@@ -35,12 +35,14 @@ pub struct Telemetry {
     in_doubt: Option<Batch>,
     tracer: Tracer,
     auditor: Auditor,
+    /// Capped apart, so that a flood of refusals cannot crowd errors out.
+    complaints: Auditor,
     next_export: Time,
 }
 
 impl Telemetry {
     pub fn new(isolate: u64, seed: u64) -> Self {
-        let (fresh, board, history, unsent, tracer, auditor) = Default::default();
+        let (fresh, board, history, unsent, tracer, auditor, complaints) = Default::default();
         let (id, now, random) = (hex(isolate), host::now(), fastrand::Rng::with_seed(seed));
         Self {
             id,
@@ -56,6 +58,7 @@ impl Telemetry {
             in_doubt: None,
             tracer,
             auditor,
+            complaints,
             next_export: Time::ZERO,
         }
     }
@@ -110,9 +113,9 @@ impl Telemetry {
         self.tracer.record(decision, request.header("traceparent"), sample, start, &mut self.random)
     }
 
-    /// Logs an error that traffic can repeat, under the same cap as decisions.
+    /// Logs an error that traffic can repeat, as often as decisions may be logged.
     pub fn complain(&mut self, rules: &Rules, event: &str, message: &str) {
-        if self.auditor.has_room(&rules.telemetry.audit, host::now()) {
+        if self.complaints.has_room(&rules.telemetry.audit, host::now()) {
             log::error(event, message);
         }
     }

@@ -8,7 +8,7 @@ use crate::host::{self, Headers, Scope};
 use crate::incoming::read_header;
 use crate::isolate::{self, Isolate};
 use rltbe_limiter::rules::value::CostSource;
-use rltbe_limiter::{Decision, Reply, Span, Time, Usage};
+use rltbe_limiter::{Decision, ResponseHead, Span, Time, Usage};
 use std::collections::HashMap;
 use wasm_bindgen::prelude::*;
 
@@ -91,7 +91,7 @@ impl Ticket {
         let header = |name: &str| read_header(headers, name);
         let (lines, awaits_end, reads_content) =
             self.with_lease(|Lease { decision, usage, .. }, limiter| {
-                limiter.responded(decision, &Reply { status, header: &header }, now);
+                limiter.responded(decision, &ResponseHead { status, header: &header }, now);
                 let usage =
                     usage.insert(Usage::new(decision, &header("content-type").unwrap_or_default()));
                 let mut lines = String::new();

@@ -20,6 +20,8 @@ async function drive(fleet, { from = 0, secs, perSecond, place, ticks = 1 }) {
       const first = (second + tick / ticks) * perSecond;
       const responses = await times(perSecond / ticks, (at) => fleet.send("/", place(first + at)));
       if (second >= from + secs - 10) admitted += count(responses.map(({ status }) => status));
+      // On a busy machine the clock would otherwise run on for seconds in the middle of a beat.
+      await eventually(async () => (await fleet.rig()).every(({ beating }) => beating === 0));
     }
   }
   return admitted;
@@ -42,13 +44,18 @@ test("the head count finds the fleet, holds nothing of a client, and follows it 
   const fleet = await start(t, rules("auto"), { isolates: 8, bindings: TOKENS });
   const sprayed = await drive(fleet, { secs: 30, perSecond: 64, place: spray(8), ticks: 8 });
   assert.ok(sprayed >= 90 && sprayed <= 150, `${sprayed} in ten seconds, of a limit of 100`);
-  assert.ok((await estimate(fleet, 3)) > 6.5);
 
-  const { url, text } = (await fleet.rig())[0].cache.at(-1);
+  // Writes race, so any one view of the fleet may lack an isolate.
+  let from = 30;
+  const { url, text } = await eventually(async () => {
+    await drive(fleet, { from: from++, secs: 1, perSecond: 64, place: spray(8), ticks: 8 });
+    const written = (await fleet.rig())[0].cache.at(-1);
+    return JSON.parse(written.text).length === 8 && (await estimate(fleet, 3)) > 6.5 && written;
+  });
   assert.deepEqual(JSON.parse(text).map(Object.keys), Array(8).fill(["id", "load", "at"]));
   for (const method of ["GET", "PUT"]) assert.equal((await fleet.send(new URL(url).pathname, { method })).status, 404);
 
-  await drive(fleet, { from: 30, secs: 2, perSecond: 64, place: spray(1) });
+  await drive(fleet, { from, secs: 2, perSecond: 64, place: spray(1) });
   assert.equal(await estimate(fleet, 0), 1);
 });
 

@@ -41,7 +41,7 @@ const budget = ({ headers }) => `${headers["x-ratelimit-remaining"]}/${headers["
 test("a token signed in any of the three ways gets its subject's bucket and tier", async (t) => {
   const fleet = await start(t, TIERED, { bindings: { JWT_SECRET: SECRET } });
   const requests = [SECRET, rsa.privateKey, ec.privateKey].map((key) => bearer(token(claims, key)));
-  requests.push({ headers: { cookie: `session=${token(claims, SECRET)}` } }, requests[1]);
+  requests.push({ headers: { authorization: "junk", cookie: `session=${token(claims, SECRET)}` } }, requests[1]);
   const seen = [];
   for (const [at, request] of requests.entries())
     seen.push(budget(await fleet.send("/", { ...request, ip: `10.0.0.${at}` })));

@@ -3,6 +3,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { ADMIN, count, start, TOKENS, times } from "./support/fleet.js";
+import { eventually } from "./support/http.js";
 
 const API = { name: "api", match: { path: "/v1/**" }, key: "header:x-api-key", rate: "1/min", burst: 5 };
 const SERVICE = { authorization: "bearer service-token" };
@@ -64,6 +65,31 @@ test("guesses are limited, and the operator is not locked out", async (t) => {
   assert.equal((await ask(ADMIN, "198.51.100.1")).status, 200);
   await fleet.at(1);
   assert.equal((await ask(ADMIN)).status, 200);
+});
+
+test("a token too long to guess is never kept waiting by wrong ones", async (t) => {
+  const token = "0123456789abcdef".repeat(2);
+  const fleet = await start(t, API, { bindings: { RLTBE_ADMIN_TOKEN: token } });
+  const ask = async (offered) => (await fleet.send("/.rltbe/metrics", { headers: { authorization: `Bearer ${offered}` } })).status;
+  assert.equal(count(await times(40, (at) => ask(`${token}${at}`)), 429), 30);
+  assert.equal(await ask(token), 200);
+});
+
+test("an empty request header does not break a reply that would repeat it", async (t) => {
+  const fleet = await start(t, { cors: { origins: "*" }, rules: { name: "ip", rate: "1/h" } });
+  await fleet.send();
+  const refusal = await fleet.send("/", { headers: { origin: "" } });
+  assert.deepEqual([refusal.json.status, refusal.headers["retry-after"]], [429, "3600"]);
+});
+
+test("a question about another host does not move the head count there", async (t) => {
+  const fleet = await start(t, { name: "ip", rate: "9/s" });
+  await fleet.send();
+  await fleet.at(5);
+  await fleet.send("/.rltbe/budget?path=https://other.example/");
+  const writes = async () => (await fleet.rig())[0].cache.map(({ url }) => new URL(url).host);
+  await eventually(async () => (await writes()).length === 2, "the second beat");
+  assert.deepEqual(await writes(), ["api.example.com", "api.example.com"]);
 });
 
 test("budget shows the caller's own, spends nothing, makes no key, and is itself limited", async (t) => {

@@ -159,3 +159,16 @@ test("the audit trail is capped, holds no credential or address, and keeps text 
   assert.match(key, /^[0-9a-f]{16}$/);
   assert.doesNotMatch(fleet.logs.join(), /secret|198\.51/);
 });
+
+test("a request whose key cannot be read is counted, and refusals do not crowd errors out of the log", async (t) => {
+  const rules = [
+    { name: "key", key: "header:x-key", missing: "reject", rate: "9/s" },
+    { name: "place", match: { country: "DE" }, rate: "9/s" },
+  ];
+  const fleet = await start(t, { telemetry: { audit: { max: "2/min" } }, rules }, { bindings: TOKENS });
+  assert.deepEqual(await fleet.statuses(3), [400, 400, 400]);
+  await fleet.send("/", { headers: { "x-key": "k" }, cf: { country: 7 } });
+  await eventually(() => fleet.logged("rule_skipped").length === 1, "the error is logged");
+  assert.deepEqual(fleet.logged("decision").map(({ reason }) => reason), ["bad_key", "bad_key"]);
+  assert.match((await fleet.send("/.rltbe/metrics", { headers: ADMIN })).text, /^rltbe_denied_total\{.*rule="key".*\} 3$/m);
+});

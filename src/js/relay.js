@@ -3,15 +3,14 @@
 // wasm-bindgen copies this file on its own, so it can import nothing.
 
 /**
- * Leave to go on, as lines: RLTBE-Degraded, traceparent, the delay in milliseconds, then the limit
- * headers. Any line may be empty.
+ * Leave to go on, as lines: RLTBE-Degraded, traceparent, the delay in milliseconds, then the values
+ * of the limit headers that `addLimits` names. Any line may be empty.
  * @typedef {string | { lines: string, ticket: Ticket }} Pass
  * @typedef {import("rltbe:wasm").Ticket} Ticket
  * @typedef {(request: Request, raw: boolean) => Promise<Response>} Send
- *   With `raw`, it may keep the body encoded, and then it marks the response with `RAW`.
+ *   With `raw`, it leaves the body encoded.
  */
 
-const LEGACY = ["X-RateLimit-Limit", "X-RateLimit-Remaining", "X-RateLimit-Reset"];
 const OWN_HEADER = /^rltbe[-_]/;
 const RENEWAL = 10_000;
 /** @type {Record<string, string>} */
@@ -66,13 +65,13 @@ export async function guard(pending, request, ctx, send) {
  * @returns {Promise<Response>}
  */
 export async function relay(pass, request, ctx, send, sendsRaw) {
-  const lines = (typeof pass === "string" ? pass : pass.lines).split("\n");
+  const [degraded, traceparent, delay, ...limits] = (typeof pass === "string" ? pass : pass.lines).split("\n");
   const watch = typeof pass === "string" ? undefined : new Watch(pass.ticket, request, ctx, sendsRaw);
   try {
-    if (lines[2]) await scheduler.wait(Number(lines[2]), { signal: request.signal });
-    const onward = prepared(request, lines[0], lines[1], watch?.readsContent);
+    if (delay) await scheduler.wait(Number(delay), { signal: request.signal });
+    const onward = prepared(request, degraded, traceparent, watch?.readsContent);
     const response = await send(onward, watch?.raw ?? false);
-    return watch ? watch.follow(response, lines.slice(3)) : limited(response, lines, 3);
+    return watch ? watch.follow(response, limits) : limited(response, limits);
   } catch (error) {
     watch?.fail();
     throw error;
@@ -111,33 +110,32 @@ const isForeign = (/** @type {Response} */ response) =>
   response.status > 599 || (response.status < 200 && !response.webSocket);
 
 /**
- * The response around the same body, with the limit headers that start at `lines[first]`.
+ * The response around the same body, with the limit headers.
  * @param {Response} response
- * @param {string[]} lines
- * @param {number} first
+ * @param {string[]} limits
  */
-function limited(response, lines, first) {
-  if (lines.length <= first + 1 || isForeign(response)) return response;
+function limited(response, limits) {
+  if (limits.length <= 1 || isForeign(response)) return response;
   const copy = new Response(response.body, response);
-  addLimits(copy.headers, lines, first);
+  addLimits(copy.headers, limits);
   return copy;
 }
 
 /**
  * @param {Headers} headers
- * @param {string[]} lines
- * @param {number} first
+ * @param {string[]} limits In the order of `HEADER_NAMES` in the crate rltbe-limiter.
  */
-function addLimits(headers, lines, first) {
-  if (lines[first]) {
-    const theirs = headers.get(LEGACY[1]);
-    const theirsAreTighter = theirs && Number(theirs) < Number(lines[first + 1]);
-    if (!theirsAreTighter) for (let at = 0; at < 3; at++) headers.set(LEGACY[at], lines[first + at]);
+function addLimits(headers, [limit, remaining, reset, strategy, policy, budgets]) {
+  const theirs = limit && headers.get("X-RateLimit-Remaining");
+  if (limit && !(theirs && Number(theirs) < Number(remaining))) {
+    headers.set("X-RateLimit-Limit", limit);
+    headers.set("X-RateLimit-Remaining", remaining);
+    headers.set("X-RateLimit-Reset", reset);
   }
-  if (lines[first + 3]) headers.set("X-RateLimit-Strategy", lines[first + 3]);
-  if (lines[first + 4]) {
-    headers.append("RateLimit-Policy", lines[first + 4]);
-    headers.append("RateLimit", lines[first + 5]);
+  if (strategy) headers.set("X-RateLimit-Strategy", strategy);
+  if (policy) {
+    headers.append("RateLimit-Policy", policy);
+    headers.append("RateLimit", budgets);
   }
 }
 
@@ -201,12 +199,12 @@ class Watch {
     const limits = this.#tell((ticket) => ticket.responded(status, headers))?.split("\n") ?? limitsBefore;
     const awaitsEnd = this.#tell((ticket) => ticket.awaitsEnd) && !isForeign(response);
     if (awaitsEnd && webSocket) {
-      return limited(new Response(null, { status, headers, webSocket: this.#bridge(webSocket) }), limits, 0);
+      return limited(new Response(null, { status, headers, webSocket: this.#bridge(webSocket) }), limits);
     }
     if (!awaitsEnd) this.end();
     if (isForeign(response) || !body || !(this.raw || awaitsEnd)) {
       this.end();
-      return limited(response, limits, 0);
+      return limited(response, limits);
     }
 
     const encoding = headers.get("content-encoding")?.toLowerCase() ?? "identity";
@@ -219,7 +217,7 @@ class Watch {
       ...init,
       encodeBody: this.raw ? "manual" : "automatic",
     });
-    addLimits(copy.headers, limits, 0);
+    addLimits(copy.headers, limits);
     return copy;
   }
 

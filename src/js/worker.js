@@ -20,8 +20,9 @@ const waiting = new Set();
 /** @param {unknown} error */
 function fail(error) {
   const now = Date.now();
-  pause = now - failedAt < pause + LONGEST_PAUSE ? Math.min(2 * pause, LONGEST_PAUSE) : 0;
-  [running, failedAt, pause] = [false, now, pause || FIRST_PAUSE];
+  const isInARow = pause > 0 && now - failedAt < pause + LONGEST_PAUSE;
+  pause = isInARow ? Math.min(2 * pause, LONGEST_PAUSE) : FIRST_PAUSE;
+  [running, failedAt] = [false, now];
   console.error(JSON.stringify({ event: "wasm_failed", message: String(error), retry_in_ms: pause }));
   for (const wake of waiting) wake(undefined);
 }

@@ -1,6 +1,6 @@
 //! Questions about a request that is not being proxied: `budget`, `check` and `lookup`.
 
-use super::{Answer, body_text};
+use super::{Routed, body_text};
 use crate::host::{self, Scope};
 use crate::incoming::Incoming;
 use crate::reply::Reply;
@@ -73,10 +73,20 @@ async fn pose(request: &mut Incoming) -> Result<Question, Problem> {
     Ok(question)
 }
 
-pub async fn check(request: &mut Incoming, scope: &Scope) -> Answer {
+/// A question whose key cannot be read is the caller's mistake.
+async fn select(
+    request: &Incoming,
+    scope: &Scope,
+    wanted: &dyn Fn(&Rule) -> bool,
+) -> Result<Decision, Reply> {
+    let decision = admit::select(request, scope, wanted).await;
+    decision.rejection().map(Reply::from).map_or(Ok(decision), Err)
+}
+
+pub async fn check(request: &mut Incoming, scope: &Scope) -> Routed {
     let start = host::now();
     let question = pose(request).await?;
-    let mut decision = admit::select(request, scope, &|_| true).await?;
+    let mut decision = select(request, scope, &|_| true).await?;
     question.cost.inspect(|cost| decision.set_cost(cost.0));
     admit::decide(&mut decision, scope).await;
     let (request_id, timestamp, now) =
@@ -110,7 +120,7 @@ pub async fn check(request: &mut Incoming, scope: &Scope) -> Answer {
     Ok(reply)
 }
 
-pub async fn budget(request: &mut Incoming, scope: &Scope) -> Answer {
+pub async fn budget(request: &mut Incoming, scope: &Scope) -> Routed {
     let rules = isolate::with(|isolate| isolate.limiter.rules().clone());
     let given = |name, default: &str| {
         Facts::new(request, &rules).query(name).next().map_or(default.to_owned(), String::from)
@@ -127,7 +137,7 @@ pub async fn budget(request: &mut Incoming, scope: &Scope) -> Answer {
                 matches!(part, KeyPart::Param(_) | KeyPart::Query(_) | KeyPart::Body(_))
             })
     };
-    let decision = admit::select(request, scope, &is_own).await?;
+    let decision = select(request, scope, &is_own).await?;
     Ok(budgets(decision, scope, false).await)
 }
 
@@ -139,9 +149,9 @@ pub fn preflight(request: &Incoming) -> Reply {
         .with("Access-Control-Max-Age", "7200")
 }
 
-pub async fn lookup(request: &mut Incoming, scope: &Scope) -> Answer {
+pub async fn lookup(request: &mut Incoming, scope: &Scope) -> Routed {
     pose(request).await?;
-    let decision = admit::select(request, scope, &|_| true).await?;
+    let decision = select(request, scope, &|_| true).await?;
     Ok(budgets(decision, scope, true).await)
 }
 

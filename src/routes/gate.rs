@@ -6,16 +6,18 @@ use crate::isolate::{self, Isolate};
 use crate::reply::Reply;
 use rltbe_limiter::answer::Problem;
 use rltbe_limiter::rules::{Facts, Request, Rules, Secret, bearer};
-use rltbe_limiter::{Connection, Decision, Limiter, Span};
+use rltbe_limiter::{Connection, Decision, Limiter, ResponseHead, Span};
 
 /// Once an address has used up its guesses, every token that it offers waits its turn, right or
-/// wrong. That bounds the guessing, and an operator at the same address still gets in.
+/// wrong, or else the answer would still tell which it was.
 const LIMITS: &str = r#"{ "fleet": { "isolates": 1 }, "max_keys": 4096, "rules": [
     { "name": "budget", "rate": "1/s", "burst": 10 },
     { "name": "token-guesses", "rate": "2/s", "burst": 10, "delay": { "max": "3s" }, "count": { "status": 401 } }
 ] }"#;
 const BUDGET: usize = 0;
 const GUESSES: usize = 1;
+/// A token this long cannot be found by guessing at any pace, so the right one never waits.
+const UNGUESSABLE: usize = 32;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Access {
@@ -91,14 +93,17 @@ pub async fn enter(access: Access, request: &Incoming, scope: &Scope) -> Result<
         }
     };
 
-    let (is_right, turn) = isolate::with(|isolate| {
+    let is_right = isolate::with(|isolate| {
+        tokens.iter().fold(false, |found, token| found | isolate.gate.same(offered, token))
+    });
+    if is_right && offered.len() >= UNGUESSABLE {
+        return Ok(());
+    }
+    let turn = isolate::with(|isolate| {
         let mut decision = isolate.pass_gate(GUESSES, request)?;
-        let is_right =
-            tokens.iter().fold(false, |found, token| found | isolate.gate.same(offered, token));
-        let reply =
-            rltbe_limiter::Reply { status: if is_right { 200 } else { 401 }, header: &|_| None };
-        isolate.gate.limiter.responded(&mut decision, &reply, host::now());
-        Ok::<_, Reply>((is_right, decision.delay()))
+        let head = ResponseHead { status: if is_right { 200 } else { 401 }, header: &|_| None };
+        isolate.gate.limiter.responded(&mut decision, &head, host::now());
+        Ok::<_, Reply>(decision.delay())
     })?;
     if turn > Span::ZERO {
         host::wait(turn).await;

@@ -31,7 +31,7 @@ const ROUTES: [(&str, &str, Access); 11] = [
 ];
 
 /// A route's own failure is a reply too, so `?` can return either kind.
-type Answer = Result<Reply, Reply>;
+type Routed = Result<Reply, Reply>;
 
 impl From<Problem> for Reply {
     fn from(problem: Problem) -> Self {
@@ -46,7 +46,7 @@ pub async fn serve(request: &mut Incoming, scope: &Scope) -> JsValue {
     reply.with("X-Content-Type-Options", "nosniff").send()
 }
 
-async fn route(name: &str, request: &mut Incoming, scope: &Scope) -> Answer {
+async fn route(name: &str, request: &mut Incoming, scope: &Scope) -> Routed {
     let (_, methods, access) =
         ROUTES.iter().find(|(known, ..)| *known == name).ok_or_else(gate::not_found)?;
     gate::enter(*access, request, scope).await?;

@@ -1,6 +1,6 @@
 //! What the limiter is doing: `metrics`, and the dashboard with its `status`.
 
-use super::Answer;
+use super::Routed;
 use crate::host::{self, Scope};
 use crate::ledger::{self, Message, Totals};
 use crate::reply::{JSON, Reply};
@@ -43,7 +43,7 @@ async fn fleet_totals(scope: &Scope, history: bool) -> Option<Totals> {
     from_json(&ledger::send(scope, ledger::TOTALS, &Message::Totals(history)).await?).ok()
 }
 
-pub async fn metrics(scope: &Scope) -> Answer {
+pub async fn metrics(scope: &Scope) -> Routed {
     let text = if scope.env.ledger().is_some() {
         // One isolate's counts in place of the fleet's would look like a reset.
         let totals = fleet_totals(scope, false).await.ok_or_else(|| {

@@ -1,6 +1,6 @@
 //! Reading and changing the live rules.
 
-use super::{Answer, body_text};
+use super::{Routed, body_text};
 use crate::config::{Edition, missing_bindings};
 use crate::host::{Kv, Scope};
 use crate::incoming::Incoming;
@@ -22,8 +22,15 @@ pub enum Change {
     Deploy,
 }
 
-fn kv_failed(why: String) -> Problem {
-    Problem::new(503, format!("RLTBE_CONFIG failed, and the rules are unchanged: {why}."))
+/// A write that timed out may still land.
+fn write_failed(why: String) -> Problem {
+    log::error("rules_change_in_doubt", &why);
+    Problem::new(
+        503,
+        format!(
+            "RLTBE_CONFIG did not confirm the change: {why}. GET the rules to see if it was made."
+        ),
+    )
 }
 
 /// Reads KV afresh and puts what it holds in force, so that a change builds on the latest rules.
@@ -42,14 +49,14 @@ fn etag(edition: &Edition) -> String {
     format!("\"{}\"", edition.fingerprint())
 }
 
-fn shown() -> Answer {
+fn shown() -> Routed {
     let edition = in_force()?;
     Ok(Reply::new(200, JSON, &*edition.text)
         .with("ETag", &etag(&edition))
         .with("RLTBE-Source", edition.source))
 }
 
-pub async fn show(scope: &Scope) -> Answer {
+pub async fn show(scope: &Scope) -> Routed {
     if let Some(kv) = scope.env.config() {
         // Without KV's word, the rules in force are still the answer.
         let _ = refresh(&kv, scope).await;
@@ -57,7 +64,7 @@ pub async fn show(scope: &Scope) -> Answer {
     shown()
 }
 
-pub async fn change(change: Change, request: &Incoming, scope: &Scope) -> Answer {
+pub async fn change(change: Change, request: &Incoming, scope: &Scope) -> Routed {
     let kv = scope.env.config().ok_or_else(|| {
         Problem::new(409, "Live rules need a KV namespace bound as RLTBE_CONFIG.")
     })?;
@@ -65,7 +72,10 @@ pub async fn change(change: Change, request: &Incoming, scope: &Scope) -> Answer
         body_text(request, if change == Change::Put { MAX_FILE_BYTES } else { 1024 }).await?;
     let record = match refresh(&kv, scope).await {
         Ok(record) => record,
-        Err(ReadError::Unreachable(why)) => return Err(kv_failed(why).into()),
+        Err(ReadError::Unreachable(why)) => {
+            let detail = format!("RLTBE_CONFIG failed, and the rules are unchanged: {why}.");
+            return Err(Problem::new(503, detail).into());
+        }
         // Whole new rules are the way out of a damaged entry.
         Err(ReadError::Foreign(_)) if change == Change::Put => Record::default(),
         Err(ReadError::Foreign(why)) => {
@@ -109,7 +119,7 @@ pub async fn change(change: Change, request: &Incoming, scope: &Scope) -> Answer
     }
     let next = record.followed_by(text);
     let revision = next.revision.to_string();
-    live::write(&kv, next, scope).await.map_err(kv_failed)?;
+    live::write(&kv, next, scope).await.map_err(write_failed)?;
     let request_id = request.header("cf-ray").unwrap_or_default();
     log::info(
         "rules_changed",

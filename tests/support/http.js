@@ -60,7 +60,7 @@ export async function eventually(probe, what = probe.toString(), patience = 30_0
   for (const deadline = Date.now() + patience; Date.now() < deadline; ) {
     const found = await probe();
     if (found) return found;
-    await new Promise((resolve) => setTimeout(resolve, 50));
+    await new Promise((resolve) => setTimeout(resolve, 20));
   }
   throw new Error(`never happened: ${what}`);
 }

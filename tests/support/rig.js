@@ -20,7 +20,7 @@ export class Ledger extends Shipped {
 const realNow = Date.now;
 const realOpen = caches.open.bind(caches);
 const realInstance = WebAssembly.Instance;
-const rig = { env: {}, broken: {}, calls: { ledger: [], kv: 0, cache: [] } };
+const rig = { env: {}, broken: {}, calls: { ledger: [], kv: 0, cache: [], beating: 0 } };
 let memory;
 
 WebAssembly.Instance = new Proxy(realInstance, {
@@ -44,10 +44,14 @@ async function unless(fault, work) {
 caches.open = async (name) => {
   const cache = await realOpen(name);
   return {
-    match: (url) => unless(rig.broken.cache, () => cache.match(url)),
+    match(url) {
+      rig.calls.beating += 1;
+      return unless(rig.broken.cache, () => cache.match(url));
+    },
     async put(url, response) {
       rig.calls.cache = [...rig.calls.cache.slice(-9), { url, text: await response.clone().text() }];
-      if (rig.broken.cache !== "forgets") await unless(rig.broken.cache, () => cache.put(url, response));
+      const store = () => rig.broken.cache === "forgets" || cache.put(url, response);
+      await unless(rig.broken.cache, store).finally(() => rig.calls.beating--);
     },
   };
 };

@@ -94,10 +94,12 @@ fn describe(
     request.user = args.user.clone();
 
     let mut claims = Map::new();
-    if let Some((jwt, text)) =
-        rules.jwt.as_ref().and_then(|jwt| Some((jwt, jwt.find(&Facts::new(&request, rules))?)))
+    let offered = rules.jwt.as_ref().map(|jwt| jwt.offered(&Facts::new(&request, rules)));
+    if let Some((jwt, texts)) =
+        rules.jwt.as_ref().zip(offered).filter(|(_, texts)| *texts != [None, None])
     {
-        let token = Token::parse(&text).filter(|token| jwt.accepts(&token.claims, now));
+        let mut tokens = texts.iter().flatten().filter_map(|text| Token::parse(text));
+        let token = tokens.find(|token| jwt.accepts(&token.claims, now));
         notes.push(match token {
             Some(_) => "The token's signature is taken on trust here. The Worker verifies it.",
             None => "The token is malformed, out of date, or of another issuer or audience, so it counts as absent.",
@@ -132,7 +134,7 @@ fn verdict(
     if facts.is_preflight() && !rule.when.names_options() && &*rule.name != PREFLIGHT {
         return passed_over("this is a CORS preflight, and the rule does not name OPTIONS");
     }
-    let Some(key) = rule.key_text(facts)? else {
+    let Some(key) = rule.key_text(facts, |_, text| text)? else {
         return passed_over("a part of its key is missing, and `missing` is `skip`");
     };
     let limit = rules.limits().get(rules.limit_for(at, facts)?);
@@ -197,18 +199,12 @@ pub fn run(args: &Args, as_json: bool) -> anyhow::Result<Output> {
     let verdicts: Vec<Verdict> = verdicts.collect();
 
     let mut decision = Decision::default();
-    let decided = if is_own_route {
-        Ok(())
-    } else {
-        Limiter::new(rules.clone(), &[]).decide(&request, now, &mut decision)
-    };
-    let (refusal, headers) = match decided {
-        Err(Fault::Rejected(status, why)) => (Some((status, why)), Vec::new()),
-        _ => (
-            decision.refusal().map(|problem| (problem.status, problem.detail)),
-            decision.headers(now),
-        ),
-    };
+    if !is_own_route {
+        let decided = Limiter::new(rules.clone(), &[]).decide(&request, now, &mut decision);
+        ensure!(decided.is_ok(), "the rules need more than is known about this request");
+    }
+    let refusal = decision.refusal().map(|problem| (problem.status, problem.detail));
+    let headers = decision.headers(now);
     let address = facts.address().map(|address| address.to_string());
     if as_json {
         let (status, detail) = refusal.unzip();

@@ -1,5 +1,6 @@
 //! Adaptive: the rate falls quickly while the origin fails, and climbs back slowly.
 
+use crate::{Decision, Limiter};
 use rltbe_engine::{Span, Time};
 use rltbe_rules::file::Rule;
 
@@ -18,7 +19,8 @@ const RECOVERY: f64 = 0.015;
 /// One rule's view of the origin.
 ///
 /// The client with the most failures is left out of the verdict that holds for everyone, and gets
-/// a verdict of its own, so that nobody can slow the others down by sending bad requests.
+/// a verdict of its own. The rest must be failing in numbers too, however much each of them sends.
+/// So nobody can slow the others down by sending bad requests from an address or two.
 pub(crate) struct Health {
     since: Time,
     all: Sample,
@@ -26,6 +28,9 @@ pub(crate) struct Health {
     suspect: u64,
     votes: u32,
     from_suspect: Sample,
+    /// A bit for each client that had a response in this window, and for each that had a failure.
+    served: u128,
+    failed: u128,
     /// The part of the rate kept, judging by all clients but the suspect, and by all.
     general: f64,
     personal: f64,
@@ -63,6 +68,8 @@ impl Default for Health {
             suspect: 0,
             votes: 0,
             from_suspect: none,
+            served: 0,
+            failed: 0,
             general: 1.0,
             personal: 1.0,
             alone: false,
@@ -81,14 +88,22 @@ impl Health {
         }
     }
 
-    pub fn note(&mut self, client: u64, failed: bool, min: f64, now: Time) {
+    /// Whether enough of the clients other than the suspect had a failure in the window that ends.
+    fn take_spread(&mut self) -> bool {
+        let [served, failed] = [&mut self.served, &mut self.failed]
+            .map(|clients| (std::mem::take(clients) & !bit(self.suspect)).count_ones());
+        failed >= LEAST_FAILURES.min(served)
+            && f64::from(failed) > TOLERATED_FAILURES * f64::from(served)
+    }
+
+    fn note(&mut self, client: u64, failed: bool, min: f64, now: Time) {
         let elapsed = now.since(self.since);
         if elapsed >= LONGEST || elapsed >= WINDOW && self.all.responses >= ENOUGH {
             let (all, theirs) =
                 (std::mem::take(&mut self.all), std::mem::take(&mut self.from_suspect));
             let others = Sample {
                 responses: all.responses - theirs.responses,
-                failures: all.failures - theirs.failures,
+                failures: if self.take_spread() { all.failures - theirs.failures } else { 0 },
             };
             self.general = others.steer(self.general, min, elapsed);
             self.personal = theirs.steer(self.personal, min, elapsed);
@@ -105,10 +120,36 @@ impl Health {
                 (client, 1, Sample::default(), self.general);
         }
         self.all.add(failed);
+        self.served |= bit(client);
+        self.failed |= if failed { bit(client) } else { 0 };
         if client == self.suspect {
             self.from_suspect.add(failed);
         } else {
             self.alone = false;
+        }
+    }
+}
+
+fn bit(client: u64) -> u128 {
+    1 << (client >> 57)
+}
+
+impl Limiter {
+    /// Counts a request once. One that ends with no `status` counts only if it was already slow:
+    /// an origin that hangs answers nobody.
+    pub(crate) fn judge_origin(&mut self, decision: &mut Decision, status: Option<u16>, now: Time) {
+        if std::mem::replace(&mut decision.answered, true) {
+            return;
+        }
+        let latency = now.since(decision.at + decision.delay());
+        for (rule, limit, _) in decision.checks() {
+            let Some(adaptive) = rule.adaptive else { continue };
+            let slow = adaptive.latency.is_some_and(|most| latency > most.0);
+            if slow || status.is_some() {
+                let failed = slow || matches!(status, Some(429 | 500..));
+                let health = self.health.entry(limit.owner).or_default();
+                health.note(decision.client, failed, adaptive.min(), now);
+            }
         }
     }
 }

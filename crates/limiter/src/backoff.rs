@@ -3,7 +3,7 @@
 use crate::table::{Entry, Worth};
 use crate::{Check, Limiter, Reason};
 use rltbe_engine::{Bucket, Quota, Span, Time};
-use rltbe_rules::file::Backoff;
+use rltbe_rules::{Limit, file::Backoff};
 
 /// Requests that arrive this soon after a refusal were sent before it was received.
 const IN_FLIGHT: Span = Span::millis(500.0);
@@ -48,7 +48,13 @@ impl Strikes {
 }
 
 impl Limiter {
-    pub(crate) fn note_attempt(&mut self, backoff: Backoff, check: &mut Check, now: Time) {
+    pub(crate) fn note_attempt(
+        &mut self,
+        backoff: Backoff,
+        limit: &Limit,
+        check: &mut Check,
+        now: Time,
+    ) {
         let refused = matches!(check.over, Some(Reason::Spent | Reason::Backoff));
         let lump = check.quota.burst.max(check.quota.rate.over(IN_FLIGHT)) / check.cost;
         let quota = Quota {
@@ -63,9 +69,9 @@ impl Limiter {
             barred: false,
         };
         let slot = if refused {
-            self.strikes.get_or_insert(check.key, now, new)
+            self.strikes.get_or_insert(check.key_for(limit), now, new)
         } else {
-            self.strikes.get_mut(check.key)
+            self.strikes.get_mut(check.key_for(limit))
         };
         let Some(slot) = slot else { return };
         let strikes = &mut slot.value;

@@ -5,10 +5,6 @@ use crate::{Check, Decision, Limiter, Reason};
 use rltbe_engine::{Bucket, Connection, Estimator, Span, Time};
 use rltbe_rules::file::{Action, Isolates, Mode, Rule};
 use rltbe_rules::{Fault, Limit, Request};
-use std::cmp::Reverse;
-
-/// The most delayed requests that one isolate holds.
-const LONGEST_QUEUE: usize = 2000;
 
 /// What an isolate keeps for each key.
 #[repr(C)]
@@ -46,7 +42,9 @@ impl Limiter {
         let (isolates, client) = (self.isolates(now), decision.client);
         let mut vetoed = false;
         for (rule, limit, check) in decision.each_mut() {
-            self.judge_one(rule, limit, check, isolates, client, now);
+            if check.over.is_none() {
+                self.judge_one(rule, limit, check, isolates, client, now);
+            }
             vetoed |= vetoes(rule, check);
         }
         (decision.vetoed, decision.at) = (vetoed, now);
@@ -58,6 +56,7 @@ impl Limiter {
         if self.rules.fleet.isolates == Isolates::Auto && !decision.checks.is_empty() {
             self.head_count.note(decision.connection, now);
         }
+        self.queue.release(now);
         self.judge(decision, now);
         let (vetoed, connection) = (decision.vetoed, decision.connection);
         if decision.checks.len() > 1 && !vetoed {
@@ -69,7 +68,7 @@ impl Limiter {
             check.reserved &= !vetoed;
             self.record(rule, limit, check, isolates, connection, now);
             if rule.concurrency.is_some() && !vetoed && check.over.is_none() {
-                *self.slots.entry(check.key ^ limit.owner).or_default() += 1;
+                *self.slots.entry(check.key_for(limit)).or_default() += 1;
                 check.holds_slot = true;
                 check.free_slots = check.free_slots.saturating_sub(1);
             }
@@ -116,7 +115,7 @@ impl Limiter {
             }
             check.bucket = key.map_or(Bucket::full(check.quota, now), |key| key.bucket);
             judge_tokens(rule, limit, check, now);
-            if check.wait > Span::ZERO && check.over.is_none() && self.queue_is_full(now) {
+            if check.wait > Span::ZERO && check.over.is_none() && !self.queue.has_room(check) {
                 check.over = Some(Reason::QueueFull);
             }
             if rule.mode != Mode::Estimated {
@@ -124,14 +123,14 @@ impl Limiter {
             }
         }
         if let Some(most) = rule.concurrency {
-            check.free_slots = most
-                .saturating_sub(self.slots.get(&(check.key ^ limit.owner)).copied().unwrap_or(0));
+            check.free_slots =
+                most.saturating_sub(self.slots.get(&check.key_for(limit)).copied().unwrap_or(0));
             if check.free_slots == 0 && check.over.is_none() {
                 (check.over, check.wait) = (Some(Reason::Busy), Span::SECOND);
             }
         }
         if rule.backoff.is_some() && !check.waived {
-            self.strikes.get(check.key).inspect(|strikes| strikes.enforce(check, now));
+            self.strikes.get(check.key_for(limit)).inspect(|strikes| strikes.enforce(check, now));
         }
         check.reserved = limit.frequency.is_some() && check.over.is_none() && !check.waived;
     }
@@ -173,7 +172,7 @@ impl Limiter {
         let mut delayed = false;
         for (rule, limit, check) in decision.each_mut() {
             if let Some(backoff) = rule.backoff {
-                self.note_attempt(backoff, check, now);
+                self.note_attempt(backoff, limit, check, now);
             }
             if rule.mode == Mode::Synced && check.reserved && !rule.settles() {
                 self.link.spend(limit, check, check.cost, &mut self.random, now);
@@ -181,16 +180,8 @@ impl Limiter {
             delayed |= rule.delay.is_some();
         }
         if delayed && decision.allowed() && decision.delay() > Span::ZERO {
-            while self.queue.peek().is_some_and(|first| first.0 <= now.as_millis() as u64) {
-                self.queue.pop();
-            }
-            self.queue.push(Reverse((now + decision.delay()).as_millis() as u64));
+            self.queue.hold(now + decision.delay());
         }
-    }
-
-    fn queue_is_full(&self, now: Time) -> bool {
-        self.queue.len() >= LONGEST_QUEUE
-            && self.queue.peek().is_some_and(|first| first.0 > now.as_millis() as u64)
     }
 }
 

@@ -1,5 +1,6 @@
 //! What the limiter decided about one request. A refusal is a value here, not an error.
 
+use crate::answer::Problem;
 use rltbe_engine::{Bucket, Connection, Quota, SLACK, Span, Time, Tokens};
 use rltbe_rules::file::{Action, Rule};
 use rltbe_rules::{Geo, Limit, Rules};
@@ -14,14 +15,25 @@ pub struct Decision {
     pub(crate) checks: Vec<Check>,
     /// Rules that were skipped, and what could not be read.
     pub(crate) skipped: Vec<(usize, Geo)>,
+    /// Why a rule that refuses could not read its key.
+    pub(crate) rejection: Option<Box<Problem>>,
     pub(crate) connection: Connection,
     /// The hash of the address, if an `adaptive` rule needs it.
     pub(crate) client: u64,
     pub(crate) vetoed: bool,
+    /// The head of the origin's response has come.
+    pub(crate) answered: bool,
     pub(crate) at: Time,
 }
 
 /// One limit, applied to one request.
+///
+/// | Step | Sets | Clears |
+/// | --- | --- | --- |
+/// | `judge` | `reserved` if it is to be charged; `asks_ledger`; `waived` | |
+/// | `reserve` | `holds_slot` | `reserved` and `asks_ledger`, if any limit refuses |
+/// | `conclude` | `in_ledger` and `reserved`, if the ledger charged; `waived` | `asks_ledger` |
+/// | `responded`, `ended` | | `reserved`, `in_ledger`, `holds_slot` |
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Check {
     /// Its place in [`Rules::limits`].
@@ -41,7 +53,7 @@ pub struct Check {
     /// The level down to which this rule may take a shared bucket.
     pub(crate) floor: Tokens,
     pub(crate) free_slots: u32,
-    /// The bucket was charged for this check, and nothing has corrected that yet.
+    /// The bucket pays for this check, and nothing has corrected that yet.
     pub(crate) reserved: bool,
     pub(crate) holds_slot: bool,
     /// The ledger has the last word, and has not given it.
@@ -62,18 +74,25 @@ pub enum Reason {
     Busy,
     /// The cost is above the burst.
     TooCostly,
-    /// The isolate holds as many delayed requests as it may.
+    /// The key is missing, or is given in a way that the origin might read differently.
+    BadKey,
+    /// The key has its share of the places for delayed requests.
     QueueFull,
     LedgerDown,
 }
 
 impl Reason {
+    pub(crate) fn waiting_helps(self) -> bool {
+        !matches!(self, Self::TooCostly | Self::BadKey)
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Spent => "spent",
             Self::Backoff => "backoff",
             Self::Busy => "concurrency",
             Self::TooCostly => "cost_above_burst",
+            Self::BadKey => "bad_key",
             Self::QueueFull => "queue_full",
             Self::LedgerDown => "ledger_down",
         }
@@ -97,6 +116,12 @@ impl Check {
     pub(crate) fn need(&self) -> Tokens {
         let need = self.floor + self.cost;
         if need < self.quota.burst { need } else { self.quota.burst }
+    }
+
+    /// The key of what a rule keeps for itself, even if it shares its bucket: slots and strikes.
+    #[inline]
+    pub(crate) fn key_for(&self, limit: &Limit) -> u64 {
+        self.key ^ limit.owner
     }
 
     pub fn budget(&self, rule: &Rule, limit: &Limit, now: Time) -> Budget {
@@ -159,9 +184,14 @@ impl Decision {
 
     /// Of the limits that refuse the request, the one that is hardest to get past.
     pub fn worst(&self) -> Option<(&Rule, &Limit, &Check)> {
-        let severity = |check: &Check| (check.over == Some(Reason::TooCostly), check.wait);
+        let severity = |check: &Check| (check.retry_after().is_none(), check.wait);
         self.over(Action::Refuse)
             .reduce(|worst, next| if severity(next.2) > severity(worst.2) { next } else { worst })
+    }
+
+    /// What is wrong with a request that is refused because its key cannot be read.
+    pub fn rejection(&self) -> Option<&Problem> {
+        self.rejection.as_deref()
     }
 
     /// How long an allowed request waits before it is forwarded.

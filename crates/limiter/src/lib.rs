@@ -22,6 +22,7 @@ mod decide;
 mod decision;
 mod head_count;
 pub mod ledger;
+mod queue;
 mod select;
 mod settle;
 mod table;
@@ -32,13 +33,12 @@ pub use decision::{Budget, Check, Decision, Reason};
 pub use head_count::{HeadCount, Peer};
 pub use rltbe_engine::{Bucket, Connection, Quota, Rate, Span, Time, Tokens};
 pub use rltbe_rules as rules;
-pub use settle::Reply;
+pub use settle::ResponseHead;
 pub use usage::Usage;
 
 use rltbe_rules::file::Isolates;
 use rltbe_rules::{Rules, Secret};
-use std::cmp::Reverse;
-use std::collections::{BinaryHeap, HashMap};
+use std::collections::HashMap;
 use std::rc::Rc;
 use table::Table;
 
@@ -54,8 +54,7 @@ pub struct Limiter {
     strikes: Table<backoff::Strikes>,
     /// Requests in flight, for each key that has any under a `concurrency` rule.
     slots: HashMap<u64, u32>,
-    /// When each delayed request goes on, in milliseconds.
-    queue: BinaryHeap<Reverse<u64>>,
+    queue: queue::Queue,
     /// For each `adaptive` rule.
     health: HashMap<u64, adaptive::Health>,
     link: ledger::Link,
@@ -74,7 +73,7 @@ impl Limiter {
             keys: Table::new(rules.max_keys()),
             strikes: Table::new(side_keys),
             slots: HashMap::new(),
-            queue: BinaryHeap::new(),
+            queue: queue::Queue::default(),
             health: HashMap::new(),
             link: ledger::Link::new(side_keys),
             head_count: HeadCount::new(secret.hash(0, b"isolate")),

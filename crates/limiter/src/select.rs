@@ -1,13 +1,14 @@
 //! Match: which limits apply to a request, under which keys and at what cost.
 
-use crate::{Check, Decision, Limiter};
+use crate::answer::Problem;
+use crate::{Check, Decision, Limiter, Reason};
 use rltbe_engine::{Connection, Time, Tokens};
 use rltbe_rules::file::{Action, Isolates, Rule};
 use rltbe_rules::{Doubt, Facts, Fault, Request};
 use std::rc::Rc;
 
 impl Limiter {
-    /// Lists the limits that apply, and changes nothing else.
+    /// Lists the limits that apply, and changes nothing else. It fails only to ask for more facts.
     #[inline]
     pub fn select(&self, request: &impl Request, decision: &mut Decision) -> Result<(), Fault> {
         self.select_among(request, decision, |_| true)
@@ -30,9 +31,8 @@ impl Limiter {
         let mut adaptive = false;
         for &at in decision.candidates.iter().filter(|&&at| wanted(self.rules.rule(at))) {
             adaptive |= self.rules.rule(at).adaptive.is_some();
-            match self.check(at, &facts) {
-                Ok(Some(check)) => decision.checks.push(check),
-                Ok(None) => {}
+            match self.check(at, &facts, &mut decision.rejection) {
+                Ok(check) => decision.checks.extend(check),
                 Err(Fault::Unreadable(part)) => decision.skipped.push((at, part)),
                 Err(fault) => return Err(fault),
             }
@@ -71,11 +71,17 @@ impl Limiter {
         }
         decision.checks.clear();
         decision.skipped.clear();
-        (decision.vetoed, decision.at) = (false, Time::ZERO);
+        decision.rejection = None;
+        (decision.vetoed, decision.answered, decision.at) = (false, false, Time::ZERO);
     }
 
     #[inline]
-    fn check(&self, at: usize, facts: &Facts<impl Request>) -> Result<Option<Check>, Fault> {
+    fn check(
+        &self,
+        at: usize,
+        facts: &Facts<impl Request>,
+        rejection: &mut Option<Box<Problem>>,
+    ) -> Result<Option<Check>, Fault> {
         let rule = self.rules.rule(at);
         if !rule.when.holds(facts, Doubt::Either)? {
             return Ok(None);
@@ -86,9 +92,11 @@ impl Limiter {
             Ok(digest) => {
                 Ok(digest.map(|digest| self.new_check(limit, digest, rule.cost.upfront(facts))))
             }
-            // Such a rule never stops a request, so one that hides its key is simply over the limit.
-            Err(Fault::Rejected(..)) if rule.action != Action::Refuse => {
-                Ok(Some(self.new_check(limit, 0, Tokens::INFINITY)))
+            Err(fault @ Fault::Rejected(..)) => {
+                if rule.action == Action::Refuse {
+                    rejection.get_or_insert_with(|| Box::new(fault.into()));
+                }
+                Ok(Some(Check { limit, over: Some(Reason::BadKey), ..Check::default() }))
             }
             Err(fault) => Err(fault),
         }

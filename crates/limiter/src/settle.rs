@@ -11,7 +11,7 @@ use rltbe_rules::value::{CostSource, number};
 const ABSURD_BURSTS: f64 = 100.0;
 
 /// The head of the origin's response.
-pub struct Reply<'a> {
+pub struct ResponseHead<'a> {
     pub status: u16,
     pub header: &'a dyn Fn(&str) -> Option<String>,
 }
@@ -40,24 +40,14 @@ impl Decision {
 
 impl Limiter {
     /// Settles what the status and the headers can.
-    pub fn responded(&mut self, decision: &mut Decision, reply: &Reply, now: Time) {
-        let (connection, client) = (decision.connection, decision.client);
-        let latency = now.since(decision.at + decision.delay());
+    pub fn responded(&mut self, decision: &mut Decision, head: &ResponseHead, now: Time) {
+        self.judge_origin(decision, Some(head.status), now);
+        let connection = decision.connection;
         for (rule, limit, check) in decision.each_mut() {
-            if let Some(adaptive) = rule.adaptive {
-                let slow = adaptive.latency.is_some_and(|most| latency > most.0);
-                let failed = slow || reply.status >= 500 || reply.status == 429;
-                self.health.entry(limit.owner).or_default().note(
-                    client,
-                    failed,
-                    adaptive.min(),
-                    now,
-                );
-            }
             let real = match (&rule.count, rule.cost.source()) {
-                (Some(count), _) if !count.counts(reply.status) => 0.0,
+                (Some(count), _) if !count.counts(head.status) => 0.0,
                 (_, Some(CostSource::Header(name))) => {
-                    believed((reply.header)(name).and_then(|text| number(&text)), limit, check)
+                    believed((head.header)(name).and_then(|text| number(&text)), limit, check)
                 }
                 (Some(_), None) => check.cost,
                 _ => continue,
@@ -68,6 +58,7 @@ impl Limiter {
 
     /// Frees the slots and settles the rest. With no `usage`, the reservations stand.
     pub fn ended(&mut self, decision: &mut Decision, usage: Option<&Usage>, now: Time) {
+        self.judge_origin(decision, None, now);
         let connection = decision.connection;
         for (rule, limit, check) in decision.each_mut() {
             self.free_slot(limit, check);
@@ -135,7 +126,7 @@ impl Limiter {
     }
 
     fn free_slot(&mut self, limit: &Limit, check: &mut Check) {
-        let key = check.key ^ limit.owner;
+        let key = check.key_for(limit);
         if std::mem::take(&mut check.holds_slot) {
             check.free_slots += 1;
             if let Some(others @ 1..) = self.slots.remove(&key).map(|held| held.saturating_sub(1)) {

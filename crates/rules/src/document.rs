@@ -1,7 +1,8 @@
 //! Rules files on disk.
 
 use crate::read::{MAX_FILE_BYTES, TOO_LARGE, parse};
-use crate::{Error, Place, Rules, locate};
+use crate::{Error, Place, Rules, Step, locate};
+use std::cell::OnceCell;
 use std::io::Read;
 use std::path::Path;
 
@@ -10,10 +11,12 @@ pub struct Document {
     name: String,
     text: String,
     is_yaml: bool,
+    /// Parsed when the first error needs a place.
+    tree: OnceCell<Option<locate::YamlTree>>,
 }
 
 /// Strict booleans keep Norway, `NO`, a country.
-pub(crate) fn yaml_options() -> serde_saphyr::Options {
+fn yaml_options() -> serde_saphyr::Options {
     serde_saphyr::options! { strict_booleans: true, with_snippet: false }
 }
 
@@ -40,6 +43,7 @@ impl Document {
             name: name.to_owned(),
             text: text.trim_start_matches('\u{feff}').to_owned(),
             is_yaml,
+            tree: OnceCell::new(),
         }
     }
 
@@ -70,8 +74,15 @@ impl Document {
 
     /// Gives an error about a field its place in this file.
     pub fn locate(&self, error: Error) -> Error {
-        let find = if self.is_yaml { locate::in_yaml } else { locate::in_json };
-        Error { place: error.place.or_else(|| find(&self.text, &error.path)), ..error }
+        Error { place: error.place.or_else(|| self.place_of(&error.path)), ..error }
+    }
+
+    fn place_of(&self, path: &[Step]) -> Option<Place> {
+        if !self.is_yaml {
+            return locate::in_json(&self.text, path);
+        }
+        let parse = || serde_saphyr::from_str_with_options(&self.text, yaml_options()).ok();
+        Some(self.tree.get_or_init(parse).as_ref()?.place_of(path))
     }
 
     pub fn annotate(&self, error: &Error) -> String {

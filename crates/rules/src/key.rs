@@ -58,7 +58,7 @@ impl KeyPart {
     pub const IP: Self = Self::Ip { v4: 32, v6: 64 };
 
     /// Whether a stranger would need the client's address or credential to spend its tokens.
-    pub fn is_personal(&self) -> bool {
+    pub(crate) fn is_personal(&self) -> bool {
         matches!(
             self,
             Self::Ip { .. }
@@ -128,17 +128,20 @@ impl Rule {
     fn read_key(
         &self,
         facts: &Facts<impl Request>,
-        mut each: impl FnMut(Value),
+        mut each: impl FnMut(&KeyPart, Value),
     ) -> Result<bool, Fault> {
         for part in self.key.iter() {
-            each(match (part.read(self, facts)?, self.missing) {
-                (Some(value), _) => value,
-                (None, Missing::Ip) => Value::Network(network(facts.address(), 32, 64)),
-                (None, Missing::Skip) => return Ok(false),
-                (None, Missing::Reject) => {
-                    return Err(Fault::Rejected(400, format!("This request needs {part}.")));
-                }
-            });
+            each(
+                part,
+                match (part.read(self, facts)?, self.missing) {
+                    (Some(value), _) => value,
+                    (None, Missing::Ip) => Value::Network(network(facts.address(), 32, 64)),
+                    (None, Missing::Skip) => return Ok(false),
+                    (None, Missing::Reject) => {
+                        return Err(Fault::Rejected(400, format!("This request needs {part}.")));
+                    }
+                },
+            );
         }
         Ok(true)
     }
@@ -152,16 +155,21 @@ impl Rule {
         bucket: u64,
     ) -> Result<Option<u64>, Fault> {
         let mut hasher = secret.hasher(bucket);
-        let applies = self.read_key(facts, |value| feed(&mut hasher, &value))?;
+        let applies = self.read_key(facts, |_, value| feed(&mut hasher, &value))?;
         Ok(applies.then(|| hasher.finish()))
     }
 
     /// The request's key as a person would write it, or `None` if the rule is to be skipped.
-    pub fn key_text(&self, facts: &Facts<impl Request>) -> Result<Option<String>, Fault> {
+    /// What the client wrote goes through `show`.
+    pub fn key_text(
+        &self,
+        facts: &Facts<impl Request>,
+        show: fn(&KeyPart, String) -> String,
+    ) -> Result<Option<String>, Fault> {
         let mut parts = Vec::new();
-        let applies = self.read_key(facts, |value| {
+        let applies = self.read_key(facts, |part, value| {
             parts.push(match value {
-                Value::Text(text) => text.into_owned(),
+                Value::Text(text) => show(part, text.into_owned()),
                 Value::Network(Some(one)) if one.prefix_len() == one.max_prefix_len() => {
                     one.addr().to_string()
                 }

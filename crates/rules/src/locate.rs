@@ -29,7 +29,7 @@ pub(crate) fn in_json(text: &str, path: &[Step]) -> Option<Place> {
 }
 
 #[cfg(feature = "files")]
-pub(crate) use yaml::in_yaml;
+pub(crate) use yaml::Node as YamlTree;
 
 #[cfg(feature = "files")]
 mod yaml {
@@ -38,19 +38,19 @@ mod yaml {
     use serde_saphyr::{Location, Spanned};
 
     /// The children of a node: how each is reached, and where it starts.
-    struct Node(Vec<(Step, Location, Node)>);
+    pub(crate) struct Node(Vec<(Step, Location, Node)>);
 
-    pub(crate) fn in_yaml(text: &str, path: &[Step]) -> Option<Place> {
-        let root: Node =
-            serde_saphyr::from_str_with_options(text, crate::document::yaml_options()).ok()?;
-        let (mut node, mut place) = (&root, Place { line: 1, column: 1 });
-        for step in path {
-            if let Some((_, at, child)) = node.0.iter().find(|(known, ..)| known == step) {
-                (node, place) =
-                    (child, Place { line: at.line() as usize, column: at.column() as usize });
+    impl Node {
+        pub fn place_of(&self, path: &[Step]) -> Place {
+            let (mut node, mut place) = (self, Place { line: 1, column: 1 });
+            for step in path {
+                if let Some((_, at, child)) = node.0.iter().find(|(known, ..)| known == step) {
+                    (node, place) =
+                        (child, Place { line: at.line() as usize, column: at.column() as usize });
+                }
             }
+            place
         }
-        Some(place)
     }
 
     impl<'de> Deserialize<'de> for Node {

@@ -1,7 +1,9 @@
 //! Which requests a rule, a tier or an exemption is about.
 
 use crate::file::section;
-use crate::value::{Country, HeaderName, List, Method, Named, Network, PathPattern, Pattern};
+use crate::value::{
+    Country, HeaderName, List, Method, Named, Network, PathPattern, Pattern, given,
+};
 use crate::{Facts, Fault, Geo, Request};
 
 section! {
@@ -10,13 +12,20 @@ section! {
     #[serde(default, expecting = "conditions, such as { \"path\": \"/v1/**\" }")]
     pub struct Match {
         /// GET covers HEAD.
+        #[serde(deserialize_with = "given")]
         pub method: Option<List<Method>>,
         /// Without the port.
+        #[serde(deserialize_with = "given")]
         pub host: Option<List<Pattern>>,
+        #[serde(deserialize_with = "given")]
         pub path: Option<List<PathPattern>>,
+        #[serde(deserialize_with = "given")]
         pub ip: Option<List<Network>>,
+        #[serde(deserialize_with = "given")]
         pub country: Option<List<Country>>,
+        #[serde(deserialize_with = "given")]
         pub continent: Option<List<Country>>,
+        #[serde(deserialize_with = "given")]
         pub asn: Option<List<u32>>,
         pub header: Named<HeaderName, List<Pattern>>,
         pub cookie: Named<String, List<Pattern>>,
@@ -26,6 +35,7 @@ section! {
         /// None of these may hold.
         pub not: List<Match>,
         /// One of these must hold.
+        #[serde(deserialize_with = "given")]
         pub any: Option<List<Match>>,
     }
 }
@@ -132,11 +142,7 @@ impl Match {
     }
 
     #[inline]
-    pub fn any_holds(
-        list: &[Self],
-        facts: &Facts<impl Request>,
-        doubt: Doubt,
-    ) -> Result<bool, Fault> {
+    fn any_holds(list: &[Self], facts: &Facts<impl Request>, doubt: Doubt) -> Result<bool, Fault> {
         for condition in list {
             if condition.holds(facts, doubt)? {
                 return Ok(true);
@@ -163,12 +169,19 @@ impl Match {
     }
 
     /// Whether this, or any condition nested in it, passes `test`.
-    pub fn mentions(&self, test: &dyn Fn(&Self) -> bool) -> bool {
+    pub(crate) fn mentions(&self, test: &dyn Fn(&Self) -> bool) -> bool {
         test(self) || self.not.iter().chain(self.alternatives()).any(|nested| nested.mentions(test))
     }
 
     pub fn alternatives(&self) -> &[Self] {
         self.any.as_deref().unwrap_or_default()
+    }
+
+    /// Whether no plain path can match both conditions.
+    pub fn is_on_other_paths_than(&self, other: &Self) -> bool {
+        self.path.as_ref().zip(other.path.as_ref()).is_some_and(|(ours, theirs)| {
+            ours.iter().all(|ours| theirs.iter().all(|theirs| ours.excludes(theirs)))
+        })
     }
 
     /// Whether the condition asks for preflights.

@@ -46,12 +46,12 @@ impl<'a> Token<'a> {
 }
 
 impl Jwt {
-    /// The request's token.
-    pub fn find(&self, facts: &Facts<impl Request>) -> Option<String> {
-        match facts.request.header(self.header.as_deref().unwrap_or("authorization")) {
-            Some(value) => Some(bearer(value).unwrap_or(value).to_owned()),
-            None => facts.cookies(self.cookie.as_ref()?).next().map(Into::into),
-        }
+    /// What the request offers as a token, in the header and then in the cookie. The first that
+    /// holds counts, so junk in one place cannot hide a token in the other.
+    pub fn offered(&self, facts: &Facts<impl Request>) -> [Option<String>; 2] {
+        let header = facts.request.header(self.header.as_deref().unwrap_or("authorization"));
+        let cookie = self.cookie.as_ref().and_then(|name| facts.cookies(name).next());
+        [header.map(|value| bearer(value).unwrap_or(value).to_owned()), cookie.map(Into::into)]
     }
 
     /// Whether the claims hold at `now`, and are from and for whom they should be.

@@ -8,8 +8,8 @@ use rltbe_engine::Span;
 
 const MAX_RULES: usize = 1000;
 const MAX_TIERS: usize = 100;
-/// At 128 bytes a key, more would crowd the rest out of an isolate's 128 MB.
-const KEYS: std::ops::RangeInclusive<u32> = 16..=600_000;
+/// A key takes 128 bytes, and a table that grows is held twice over, within an isolate's 128 MB.
+const KEYS: std::ops::RangeInclusive<u32> = 16..=400_000;
 const LONGEST_DELAY: Span = Span::secs(600.0);
 
 /// Fails with `$message` at the path `$step…` if `$wrong`.
@@ -263,8 +263,7 @@ fn beside(rule: &Rule, earlier: &[Rule]) -> Result<(), Error> {
         "there is already a rule named `{}`",
         rule.name
     );
-    if let Some(other) =
-        earlier.iter().find(|other| rule.bucket.is_some() && other.bucket == rule.bucket)
+    for other in earlier.iter().filter(|other| rule.bucket.is_some() && other.bucket == rule.bucket)
     {
         let per_second = |rule: &Rule| rule.rate.map(Frequency::rate);
         let agreements = [
@@ -280,6 +279,13 @@ fn beside(rule: &Rule, earlier: &[Rule]) -> Result<(), Error> {
                 other.name
             );
         }
+        let settle_alike = rule.count == other.count && rule.cost.source() == other.cost.source();
+        refuse_if!(
+            !settle_alike && !rule.when.is_on_other_paths_than(&other.when),
+            ["bucket"],
+            "a request that also matches `{}` pays this bucket once, so they need the same `count` and `settle`, or different paths",
+            other.name
+        );
     }
     Ok(())
 }

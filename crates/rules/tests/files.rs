@@ -103,6 +103,11 @@ fn each_mistake_in_a_rule_names_its_field_and_its_cure() {
         ("rate: 1/s, on_ledger_error: allow", "never calls the ledger"),
         ("rate: 1/s}, {name: a, rate: 2/s", "already a rule named `a`"),
         ("rate: 1/s, bucket: b}, {name: c, rate: 2/s, bucket: b", "need the same `rate`"),
+        (
+            "rate: 1/s, bucket: b}, {name: c, rate: 1/s, bucket: b, count: {status: 401}",
+            "pays this bucket once",
+        ),
+        ("rate: 1/s, match: {path: /a, ip: }", "match.ip: this has no value"),
         ("rate: 1/s}, {name: 'a\"b', rate: 1/s", "is not a name"),
     ];
     for (fields, wanted) in cases {
@@ -112,6 +117,14 @@ fn each_mistake_in_a_rule_names_its_field_and_its_cure() {
             "{fields}: {message}"
         );
     }
+}
+
+#[test]
+fn rules_on_different_paths_may_settle_one_bucket_differently() {
+    let text = "rules: [{name: a, match: {path: /chat/**}, rate: 9/s, bucket: b, cost: {reserve: 1, settle: bytes}},
+        {name: b, match: {path: /embed}, rate: 9/s, bucket: b}]";
+    assert!(Document::new("r.yaml", text).rules().is_ok());
+    assert!(refusal("r.yaml", &text.replace("/embed", "/chat/x")).contains("or different paths"));
 }
 
 #[test]
@@ -133,6 +146,7 @@ fn each_mistake_in_the_file_names_its_cause() {
         (r#"{"rules": [], "max_keys": 1e9}"#, "expected a whole number"),
         (r#"{"rules": [], "fleet": {"isolates": 0}}"#, "`auto` or a whole number"),
         (r#"{"rules": [], "jwt": {"secret": "hunter2"}}"#, "never the secret"),
+        (r#"{"rules": [], "jwt": {"secret": "S", "audience": null}}"#, "has no value"),
         (r#"{"rules": [], "jwt": {"keys": {"kty": "EC", "d": "x"}}}"#, "private key"),
         (r#"{"rules": [], "cors": {"origins": "example.com"}}"#, "has a scheme"),
         (r#"{"rules": [], "\u001b[2J\n": 1}"#, r"unknown field `\u{1b}[2J\n`"),

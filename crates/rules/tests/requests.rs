@@ -124,8 +124,28 @@ fn keys() {
     ];
     for (key, wanted) in cases {
         let rules = rules("", &format!("match: {{path: '/t/:tenant'}}, key: {key}"));
-        assert_eq!(rules.rule(0).key_text(&Facts::new(&request, &rules)).unwrap().unwrap(), wanted);
+        assert_eq!(
+            rules.rule(0).key_text(&Facts::new(&request, &rules), |_, text| text).unwrap().unwrap(),
+            wanted
+        );
     }
+}
+
+#[test]
+fn a_body_field_is_found_wherever_a_framework_would_look() {
+    let rules = rules("", "key: body:user.email");
+    let key = |url, body: &str| {
+        let request = Described { body: body.into(), ..Described::new("POST", url) };
+        rules.rule(0).key_text(&Facts::new(&request, &rules), |_, text| text).ok().flatten()
+    };
+    for (url, body) in [
+        ("/", "user%5Bemail%5D=Ada"),
+        ("/?user[email]=ada", ""),
+        ("/?user.email=ADA", r#"{"user":{"email":"ada"}}"#),
+    ] {
+        assert_eq!(key(url, body).as_deref(), Some("ada"), "{url} {body}");
+    }
+    assert_eq!(key("/?user[email]=ada", "user[email]=other"), None);
 }
 
 #[test]

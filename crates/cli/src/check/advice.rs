@@ -44,12 +44,13 @@ pub fn on(rules: &Rules) -> Vec<(Code, Error)> {
         warn(Code::NeverMatches, steps!["rules", at, "match"], idle_rule(rule, rules));
         warn(Code::NeedsLedger, steps!["rules", at, "rate"], needs_ledger(rule, limits()));
         warn(Code::InventedKey, steps!["rules", at, "key"], invented_key(rule, rules));
-        let small = limits().next().and_then(|own| small_burst(rule, own));
-        warn(Code::SmallBurst, steps!["rules", at, "burst"], small);
+        let Some(own) = limits().next() else { continue };
+        warn(Code::SmallBurst, steps!["rules", at, "burst"], small_burst(rule, own));
         for (place, (tier, limit)) in rule.tiers.iter().zip(limits().skip(1)).enumerate() {
             let path = |field| steps!["rules", at, "tiers", place, field];
             warn(Code::NeverMatches, path("match"), idle_tier(rule, tier, rules));
-            warn(Code::ForgedMatch, path("match"), forged_tier(rule, tier));
+            let is_better = limit.quota.rate > own.quota.rate || limit.burst > own.burst;
+            warn(Code::ForgedMatch, path("match"), forged_tier(rule, tier).filter(|_| is_better));
             warn(Code::SmallBurst, path("burst"), small_burst(rule, limit));
         }
     }
@@ -160,8 +161,6 @@ fn forged_exemption(exemption: &Match) -> Option<String> {
 }
 
 fn forged_tier(rule: &Rule, tier: &Tier) -> Option<String> {
-    let is_better = rule.rate.is_some_and(|rate| tier.rate.rate() > rate.rate())
-        || tier.burst.map(|burst| burst.0) > rule.burst.map(|burst| burst.0);
     // To claim a tier that lists whole keys, a client must know one of them.
     let lists_keys = tier.when.header.0.iter().any(|(name, values)| {
         rule.key.contains(&KeyPart::Header(name.clone()))
@@ -171,7 +170,7 @@ fn forged_tier(rule: &Rule, tier: &Tier) -> Option<String> {
         "anyone can send this and get the tier `{}`; choose it by `claim` or `ip`",
         tier.name
     );
-    (is_better && !lists_keys && is_forgeable(&tier.when)).then_some(message)
+    (!lists_keys && is_forgeable(&tier.when)).then_some(message)
 }
 
 fn small_burst(rule: &Rule, limit: &Limit) -> Option<String> {

@@ -69,7 +69,7 @@ pub fn disjoint(a: &Match, b: &Match) -> bool {
     };
     field_disjoint(&a.method, &b.method, |a, b| !method_covers(a, b) && !method_covers(b, a))
         || field_disjoint(&a.host, &b.host, |a, b| misses(a, b) || misses(b, a))
-        || field_disjoint(&a.path, &b.path, PathPattern::excludes)
+        || a.is_on_other_paths_than(b)
         || field_disjoint(&a.ip, &b.ip, |a, b| !a.0.contains(&b.0) && !b.0.contains(&a.0))
         || field_disjoint(&a.country, &b.country, PartialEq::ne)
         || field_disjoint(&a.continent, &b.continent, PartialEq::ne)

@@ -7,6 +7,7 @@ use super::syntax::{Directive, Place};
 use super::variables::{Piece, Variables, present};
 use serde_json::{Map, Value, json};
 
+const KINDS: [&str; 2] = ["limit_req", "limit_conn"];
 const LONGEST_DELAY_MILLIS: u64 = 600_000;
 
 /// One rule: a zone, used on the same terms and with the same kind of key, wherever that is.
@@ -137,10 +138,13 @@ pub fn key_fields(key: &[Piece]) -> Map<String, Value> {
 }
 
 /// What keeps a request from meeting the limits of the location that its path leads to.
-fn note_detours(region: &Region, has_limits: bool, report: &mut Report) {
-    let passed =
-        region.blocks.iter().filter(|block| block.name == "server").chain(region.blocks.last());
-    for directive in passed.flat_map(|block| &block.block) {
+fn note_detours(region: &Region, limits: &[&Directive], report: &mut Report) {
+    let lacks = |kind| limits.iter().all(|limit| limit.name != kind);
+    let is_elsewhere =
+        |kind| region.passed().flat_map(Directive::walk).any(|other| other.name == kind);
+    let may_gain_limits =
+        || limits.is_empty() || KINDS.into_iter().any(|kind| lacks(kind) && is_elsewhere(kind));
+    for directive in region.passed().flat_map(|block| &block.block) {
         let redirects = |rewrite: &Directive| {
             matches!(rewrite.arg(2), "redirect" | "permanent") || rewrite.arg(1).starts_with("http")
         };
@@ -155,9 +159,9 @@ fn note_detours(region: &Region, has_limits: bool, report: &mut Report) {
         };
         let falls_through = directive.name == "try_files"
             && directive.args.last().is_some_and(|last| !last.starts_with('='));
-        if steps().any(reroutes) || falls_through && !has_limits {
+        if steps().any(reroutes) || falls_through && may_gain_limits() {
             report.lose(directive, "this can send a request to another location and its limits; the rules go by the path that the client sent");
-        } else if has_limits && steps().any(answers) {
+        } else if !limits.is_empty() && steps().any(answers) {
             report.lose(
                 directive,
                 "nginx answers these requests before it counts them; the rules count them",
@@ -181,16 +185,12 @@ fn in_force<'a>(
     report: &mut Report,
 ) -> Vec<(&'a Directive, &'a Directive, Map<String, Value>)> {
     let has = |block: &Directive, name| block.children(name).next().is_some();
-    let mut passed =
-        region.blocks.iter().filter(|block| block.name == "server").chain(region.blocks.last());
-    let limits = ["limit_req", "limit_conn"]
-        .into_iter()
-        .flat_map(|kind| innermost(&region.blocks, kind))
-        .collect::<Vec<_>>();
-    if passed.any(|block| has(block, "return") || has(block, "internal")) {
+    let limits =
+        KINDS.into_iter().flat_map(|kind| innermost(&region.blocks, kind)).collect::<Vec<_>>();
+    if region.passed().any(|block| has(block, "return") || has(block, "internal")) {
         return Vec::new();
     }
-    note_detours(region, !limits.is_empty(), report);
+    note_detours(region, &limits, report);
     let resolved = limits.into_iter().filter_map(|limit| {
         let (name, kind) = (zone_name(limit), format!("{}_zone", limit.name));
         let zone = http.block.iter().find(|zone| {
@@ -214,11 +214,7 @@ pub fn uses(http: &Directive, report: &mut Report) -> Vec<Use> {
         if is_bare { vec![(http, Condition::always())] } else { routing::hosts(&servers, report) };
     let mut uses: Vec<Use> = Vec::new();
     for (server, host) in hosts.into_iter().filter(|(_, host)| !host.is_never()) {
-        if !server
-            .walk()
-            .chain(&http.block)
-            .any(|directive| matches!(&*directive.name, "limit_req" | "limit_conn"))
-        {
+        if !server.walk().chain(&http.block).any(|directive| KINDS.contains(&&*directive.name)) {
             continue;
         }
         let regions = routing::regions(server, &[http], report);

@@ -14,6 +14,14 @@ pub struct Region<'a> {
     is_final: bool,
 }
 
+impl<'a> Region<'a> {
+    /// The blocks whose `return`, `rewrite` and `try_files` act on the region's requests.
+    pub fn passed(&self) -> impl Iterator<Item = &'a Directive> {
+        let servers = self.blocks.iter().filter(|block| block.name == "server");
+        servers.chain(self.blocks.last()).copied()
+    }
+}
+
 enum Kind<'a> {
     Exact(&'a str),
     Prefix { path: &'a str, stops_regexes: bool },
@@ -158,12 +166,19 @@ pub fn host(name: &str) -> Result<((u8, usize), Condition), String> {
     })
 }
 
+/// Whether the server answers with `return`, apart from paths such as those for certificates.
+fn redirects(server: &Directive) -> bool {
+    let mut root = server.children("location").filter(|location| location.args == ["/"]);
+    let is_limited = server.walk().any(|inner| inner.name.starts_with("limit_"));
+    let returns = |block: &Directive| block.children("return").next().is_some();
+    returns(server) || !is_limited && root.any(returns)
+}
+
 /// The hosts of each server. A Worker sees no port, so servers that differ only in theirs are one.
 pub fn hosts<'a>(
     servers: &[&'a Directive],
     report: &mut Report,
 ) -> Vec<(&'a Directive, Condition)> {
-    let redirects = |server: &Directive| server.children("return").next().is_some();
     let has_twin = |server: &Directive| {
         servers.iter().any(|other| {
             !redirects(other) && names(other).any(|name| names(server).any(|same| same == name))

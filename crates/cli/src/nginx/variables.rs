@@ -8,6 +8,9 @@ use regex_lite::escape;
 use rltbe_rules::value::{Network, Pattern};
 use std::cell::Cell;
 
+/// Each pattern of a map has to exclude every entry before it.
+const MOST_OVERLAPS: usize = 200;
+
 const MOST_CASES: usize = 64;
 /// Bounds the work on maps that refer to each other, in a loop or many times over.
 const MOST_LOOKUPS: usize = 200;
@@ -97,9 +100,15 @@ impl Variables<'_> {
         }
         let own_name = || as_written.split_once('_').map(|(_, name)| name.to_owned());
         let piece = match (name, name.split_once('_')) {
-            ("binary_remote_addr" | "remote_addr" | "http_cf_connecting_ip", _) => {
-                Piece::Field("ip", None)
-            }
+            // A proxy in front of nginx puts the client's address in these headers.
+            ("binary_remote_addr" | "remote_addr", _)
+            | (
+                _,
+                Some((
+                    "http",
+                    "cf_connecting_ip" | "x_forwarded_for" | "x_real_ip" | "true_client_ip",
+                )),
+            ) => Piece::Field("ip", None),
             ("host" | "http_host", _) => Piece::Field("host", None),
             ("uri" | "document_uri", _) => Piece::Field("path", None),
             ("request_uri", _) => Piece::Field("request_uri", None),
@@ -134,15 +143,18 @@ impl Variables<'_> {
                 .collect::<Result<Vec<_>, String>>()?;
             tests.sort_by_key(|((rank, _), _)| *rank);
             // Whole strings cannot overlap, and neighbours with one value need not exclude each other.
-            let (mut taken, mut literal) = (Vec::new(), true);
+            let mut taken = Vec::new();
             for run in tests.chunk_by(|a, b| a.1 == b.1 && (a.0.0.0 == 0) == (b.0.0.0 == 0)) {
                 let Some(((rank, _), value)) = run.first() else { continue };
                 let matches = Condition::any(run.iter().map(|((_, matches), _)| matches.clone()));
-                literal &= rank.0 == 0;
+                let earlier = if rank.0 == 0 { &[][..] } else { &taken };
+                if earlier.len() > MOST_OVERLAPS {
+                    return Err(format!(
+                        "a pattern comes after more than {MOST_OVERLAPS} changes of value"
+                    ));
+                }
                 cases.push((
-                    when.clone()
-                        .and(matches.clone())
-                        .unless(taken.iter().filter(|_| !literal).cloned()),
+                    when.clone().and(matches.clone()).unless(earlier.iter().cloned()),
                     *value,
                 ));
                 taken.push(matches);

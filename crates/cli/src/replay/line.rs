@@ -1,7 +1,7 @@
 //! One line of an access log, in any of the formats.
 
 use rltbe_rules::value::Named;
-use rltbe_rules::{Fault, Geo, Request, Secret, Target, parse_address};
+use rltbe_rules::{Fault, Geo, OWN_ROUTES, Request, Secret, Target, parse_address};
 use serde_json::value::RawValue;
 use std::borrow::Cow;
 use std::fmt::Write;
@@ -33,7 +33,8 @@ pub enum Skip {
 pub struct Stamp {
     pub millis: i64,
     pub has_fraction: bool,
-    pub status: u16,
+    pub has_query: bool,
+    pub status: Option<u16>,
     pub bytes: Option<u64>,
 }
 
@@ -56,6 +57,10 @@ impl<'a> Logged<'a> {
     pub fn new(mut text: &'a str) -> Self {
         let mut next = || next_field(&mut text).unwrap_or_default();
         Self { method: next(), url: next(), fields: text }
+    }
+
+    pub fn is_for_own_route(&self) -> bool {
+        Target::of(self.url).path.starts_with(OWN_ROUTES)
     }
 
     /// `Some("")` if the format has the field and this request did not.
@@ -170,7 +175,8 @@ impl Parser {
         Ok(Stamp {
             millis,
             has_fraction,
-            status: status.parse().unwrap_or(200),
+            has_query: true,
+            status: status.parse().ok(),
             bytes: if bytes == "-" { Some(0) } else { bytes.parse().ok() },
         })
     }
@@ -281,16 +287,14 @@ impl Parser {
                     .for_each(|header| push(&mut self.fields, &header.replace('_', "-"), &value)),
             }
         }
+        let has_query =
+            path.contains('?') || [&request, &url, &query].iter().any(|text| !text.is_empty());
         if url.is_empty() {
             url = if matches!(&*query, "" | "-") { path } else { format!("{path}?{query}").into() };
         }
         let request = split_request(&request).or(Some((&method, &url)));
-        self.finish(
-            if precise_time.is_empty() { &time } else { &precise_time },
-            request,
-            &status,
-            &bytes,
-        )
+        let time = if precise_time.is_empty() { &time } else { &precise_time };
+        Ok(Stamp { has_query, ..self.finish(time, request, &status, &bytes)? })
     }
 }
 

@@ -1,5 +1,6 @@
 //! `rltbe replay`: what a rules file would have done to the requests of an access log.
 
+mod clients;
 mod line;
 mod needs;
 mod player;

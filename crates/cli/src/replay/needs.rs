@@ -1,11 +1,23 @@
 //! What a rule reads that a log may not have recorded.
 
-use super::line::{ADDRESS, HOST, geo_field};
+use super::line::{ADDRESS, HOST, Logged, Stamp, geo_field};
 use rltbe_rules::file::{Cost, Rule};
 use rltbe_rules::value::CostSource;
 use rltbe_rules::{Geo, KeyPart, Match, Rules};
 
-pub const BYTES: &str = ":response size";
+const BYTES: &str = ":response size";
+const STATUS: &str = ":response status";
+const QUERY: &str = ":query string";
+
+/// Whether a line has one of the [`fields`].
+pub fn is_logged(field: &str, request: Logged, stamp: Stamp) -> bool {
+    match field {
+        BYTES => stamp.bytes.is_some(),
+        STATUS => stamp.status.is_some(),
+        QUERY => stamp.has_query,
+        _ => request.field(field).is_some(),
+    }
+}
 
 /// The names of log fields. Those that no log has start with `:` too.
 pub fn fields(rule: &Rule, rules: &Rules) -> Vec<String> {
@@ -19,7 +31,8 @@ pub fn fields(rule: &Rule, rules: &Rules) -> Vec<String> {
         KeyPart::Claim(_) => Some(":verified claims"),
         KeyPart::Body(_) => Some(":request body"),
         KeyPart::User => Some(":user_id"),
-        KeyPart::Query(_) | KeyPart::Param(_) | KeyPart::Path | KeyPart::Method => None,
+        KeyPart::Query(_) => Some(QUERY),
+        KeyPart::Param(_) | KeyPart::Path | KeyPart::Method => None,
     }));
     needed.extend(match &rule.cost {
         Cost::Fixed(_) => None,
@@ -27,6 +40,7 @@ pub fn fields(rule: &Rule, rules: &Rules) -> Vec<String> {
         Cost::Settled { settle: CostSource::Bytes, .. } => Some(BYTES),
         Cost::Settled { .. } => Some(":cost in the response"),
     });
+    needed.extend((rule.count.is_some() || rule.adaptive.is_some()).then_some(STATUS));
     let needs_duration = rule.concurrency.is_some()
         || rule.adaptive.is_some_and(|adaptive| adaptive.latency.is_some());
     needed.extend(needs_duration.then_some(":time in flight"));
@@ -50,6 +64,7 @@ fn of_condition<'a>(condition: &'a Match, needed: &mut Vec<&'a str>) {
         (condition.continent.is_some(), geo_field(Geo::Continent)),
         (condition.asn.is_some(), geo_field(Geo::Asn)),
         (!condition.cookie.0.is_empty(), "cookie"),
+        (!condition.query.0.is_empty(), QUERY),
         (!condition.claim.0.is_empty(), ":verified claims"),
     ];
     needed.extend(used.into_iter().filter_map(|(is_used, field)| is_used.then_some(field)));

@@ -20,7 +20,7 @@ pub struct Args {
     #[arg(long, help_heading = "Rule")]
     pub rule: Option<String>,
     /// Run this tier of the rule
-    #[arg(long, help_heading = "Rule")]
+    #[arg(long, help_heading = "Rule", conflicts_with_all = ["rate", "burst"])]
     pub tier: Option<String>,
     /// Replace the rule's rate [default: 100/s, with a burst of 200]
     #[arg(long, help_heading = "Rule")]

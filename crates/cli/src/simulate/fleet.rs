@@ -5,11 +5,13 @@ use super::baselines::{self, Baselines, Local};
 use super::{Outcome, Subject};
 use rltbe_limiter::ledger::{Answer, Call, Report};
 use rltbe_limiter::{
-    Bucket, Connection, Decision, Limiter, Peer, Quota, Reply, Span, Time, Tokens,
+    Bucket, Connection, Decision, Limiter, Peer, Quota, ResponseHead, Span, Time, Tokens,
 };
 use rltbe_rules::file::Isolates;
 use std::collections::{BTreeMap, HashMap};
 
+/// How many times its limit the neighbour offers.
+pub const NEIGHBOUR_LOAD: f64 = 10.0;
 /// How long the cache takes to read, and to show a write.
 const CACHE: Span = Span::millis(8.0);
 /// From a response to the next request of a client that sends one after another.
@@ -135,11 +137,15 @@ impl<'a> Run<'a> {
         match event {
             Event::Request => self.request()?,
             Event::NeighbourRequest => {
-                self.after(self.subject.quota.rate.time_for(0.1), Event::NeighbourRequest);
+                let cost = self.subject.mean_cost();
+                self.after(
+                    self.subject.quota.rate.time_for(cost / NEIGHBOUR_LOAD),
+                    Event::NeighbourRequest,
+                );
                 let id = self.wake(0)?;
                 let mut decision = Decision::default();
                 let (limit, (limiter, clock)) = (self.subject.limit, self.alive(id)?);
-                limiter.select_key(limit, b"neighbour", 1.0, Connection(u64::MAX), &mut decision);
+                limiter.select_key(limit, b"neighbour", cost, Connection(u64::MAX), &mut decision);
                 limiter.reserve(&mut decision, clock);
                 self.background(id)?;
             }
@@ -277,7 +283,7 @@ impl<'a> Run<'a> {
         if decision.awaits_response() {
             let status = if served { self.subject.counted_status } else { 503 };
             let (limiter, clock) = self.alive(id)?;
-            limiter.responded(decision, &Reply { status, header: &|_| None }, clock);
+            limiter.responded(decision, &ResponseHead { status, header: &|_| None }, clock);
             limiter.ended(decision, None, clock);
         }
         self.background(id)

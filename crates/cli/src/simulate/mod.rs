@@ -20,6 +20,8 @@ use std::rc::Rc;
 
 /// A few minutes of work.
 const MOST_REQUESTS: f64 = 5e8;
+/// Requests a second. The virtual clock counts microseconds.
+const FASTEST: f64 = 1e6;
 
 /// The limit under test.
 struct Subject {
@@ -111,13 +113,14 @@ impl Subject {
     }
 
     fn simulate(&self, args: &Args, name: &str) -> anyhow::Result<Outcome> {
-        let peak = args.load.values().map(|load| load.0).fold(0.0, f64::max) / self.mean_cost()
-            + f64::from(args.neighbour) * 10.0;
-        let per_run = if args.retry.is_some() {
-            args.duration.0.as_millis()
-        } else {
-            peak * self.quota.rate.over(args.duration.0)
-        };
+        let at_limit = self.quota.rate.over(args.duration.0) / self.mean_cost();
+        let peak = args.load.values().map(|load| load.0).fold(0.0, f64::max);
+        let own = if args.retry.is_some() { args.duration.0.as_millis() } else { peak * at_limit };
+        let per_run = own + f64::from(args.neighbour) * fleet::NEIGHBOUR_LOAD * at_limit;
+        ensure!(
+            per_run <= FASTEST * args.duration.0.as_secs(),
+            "that is over {FASTEST} requests a second; give a --cost, or lower --load"
+        );
         let requests = per_run * f64::from(args.seeds);
         ensure!(
             requests <= MOST_REQUESTS,

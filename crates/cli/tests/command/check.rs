@@ -72,6 +72,11 @@ fn each_warning_is_given_when_it_is_due_and_only_then() {
         (format!("tiers: {}", tier("a", "{header: {x-plan: pro}}")), "forged-match"),
         (format!("tiers: {}", tier("a", "{header: {x-plan: pro}, ip: 10.0.0.0/8}")), ""),
         ("tiers: {name: t, match: {asn: 1}, rate: 1000/s, burst: 5}".into(), "small-burst"),
+        ("tiers: {name: t, match: {header: {a: b}}, rate: 1/s, burst: 3}".into(), ""),
+        (
+            "burst: 9, tiers: {name: t, match: {header: {a: b}}, rate: 60/min}".into(),
+            "forged-match",
+        ),
         ("burst: 1".into(), "small-burst"),
         ("burst: 1, delay: {max: 1s}".into(), ""),
     ];

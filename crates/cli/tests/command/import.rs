@@ -25,11 +25,35 @@ fn a_fragment_becomes_readable_rules() {
 
 #[test]
 fn a_server_that_only_redirects_does_not_hide_its_twin() {
+    for redirect in [
+        "return 301 https://a.example;",
+        "location / { return 301 https://a.example; } location /.well-known/ { }",
+    ] {
+        let text = format!(
+            "{ZONE}server {{ listen 80; server_name a.example; {redirect} }}\nserver {{ listen 443; server_name a.example; limit_req zone=z; }}"
+        );
+        let run = folder(&[("n.conf", &text)]).run("import nginx n.conf");
+        assert_eq!((run.status, &run.json()["rules"][0]["name"]), (0, &json!("z")), "{redirect}");
+    }
+}
+
+#[test]
+fn a_forwarded_address_is_the_clients() {
+    let text = ZONE.replace("$binary_remote_addr", "$http_x_forwarded_for") + "limit_req zone=z;";
+    assert_eq!(
+        folder(&[("n.conf", &text)]).run("import nginx n.conf").json()["rules"][0]["key"],
+        "ip:32,128"
+    );
+}
+
+#[test]
+fn a_map_with_too_many_overlapping_patterns_is_refused() {
+    let entries: String = (0..10_000).map(|at| format!("~^a{at} {};\n", at % 2)).collect();
     let text = format!(
-        "{ZONE}server {{ listen 80; server_name a.example; return 301 https://a.example; }}\nserver {{ listen 443; server_name a.example; limit_req zone=z; }}"
+        "map $http_a $k {{ {entries} }} limit_req_zone $k zone=z:1m rate=1r/s; limit_req zone=z;"
     );
     let run = folder(&[("n.conf", &text)]).run("import nginx n.conf");
-    assert_eq!((run.status, &run.json()["rules"][0]["name"]), (0, &json!("z")));
+    assert!(run.status == 1 && run.err.contains("200 changes of value"), "{}", run.err);
 }
 
 #[test]
@@ -49,6 +73,10 @@ fn what_cannot_be_carried_over_is_listed_with_its_line() {
             "in a geo is not supported",
         ),
         ("location ~ ^/(?!free) { limit_req zone=z; }", "not a usable regex"),
+        (
+            "limit_conn_zone $host zone=c:1m; server { limit_conn c 9; location / { try_files $uri /i.php; } location ~ php$ { limit_req zone=z; } }",
+            "another location",
+        ),
         ("location @fallback { limit_req zone=z; }", "no request reaches this"),
         (
             "location / { rewrite ^ /api last; } location /api { limit_req zone=z; }",

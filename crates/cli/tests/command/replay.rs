@@ -171,3 +171,30 @@ fn a_log_cannot_write_to_the_report_or_the_terminal() {
     );
     assert!(!page.contains("<script") && !page.contains("src=") && !page.contains("href="));
 }
+
+#[test]
+fn a_rule_that_rejects_or_lacks_its_field_spoils_no_other_and_no_credential_is_shown() {
+    let rules = "rules:
+- {name: ip, rate: 9/s}
+- {name: key, key: 'header:x-api-key', missing: reject, rate: 1/h}
+- {name: failures, key: 'query:q', count: {status: 401}, rate: 9/s}";
+    let line = |path: &str, key: &str| {
+        json!({ "time": 1_800_000_000, "ip": "192.0.2.1", "method": "GET", "uri": path, "http_x_api_key": key }).to_string()
+    };
+    let key = "live-0123456789abcdef";
+    let log =
+        [line("/", key), line("/", key), line("/", ""), line("/.rltbe/metrics", "")].join("\n");
+    let report =
+        folder(&[("r.yaml", rules), ("a.log", &log)]).run("replay r.yaml a.log --json").json();
+    let found = [
+        "/rules/0/matched",
+        "/rules/1/refused",
+        "/rejected",
+        "/clients/0/key",
+        "/rules/2/log_lacks",
+    ];
+    assert_eq!(
+        json!(found.map(|at| report.pointer(at))),
+        json!([3, 2, 1, "…abcdef", ["query string", "response status"]])
+    );
+}

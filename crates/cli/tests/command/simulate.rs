@@ -74,3 +74,14 @@ fn adaptive_halves_the_errors_of_a_struggling_origin_and_recovers_within_a_minut
         assert!(a_minute_on("/result") >= 0.9 * a_minute_on("/without/0"), "{isolates}");
     }
 }
+
+#[test]
+fn a_load_too_fast_for_the_clock_and_a_rate_for_a_tier_are_refused() {
+    for (flags, cause) in [
+        ("--rate 1000000/s --load 1 --neighbour --duration 1s --seeds 1", "give a --cost"),
+        ("--tier t --rate 1/s", "cannot be used with"),
+    ] {
+        let run = folder(&[]).run(&format!("simulate {flags}"));
+        assert!(run.status == 2 && run.err.contains(cause), "{}", run.err);
+    }
+}

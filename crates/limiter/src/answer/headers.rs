@@ -6,7 +6,7 @@ use rltbe_engine::Time;
 use rltbe_rules::Limit;
 use rltbe_rules::file::{Action, Reset, Rule};
 
-pub const STRATEGY: &str = "R-LTBE-v2.0";
+const STRATEGY: &str = "R-LTBE-v2.0";
 
 /// In the order of [`Decision::write_headers`].
 pub const HEADER_NAMES: [&str; 7] = [
@@ -28,22 +28,22 @@ fn push_number(text: &mut String, number: u64) {
 impl Check {
     /// Whole seconds until a refused request would pass, unless waiting cannot help.
     pub fn retry_after(&self) -> Option<u64> {
-        self.over
-            .filter(|&reason| reason != Reason::TooCostly)
-            .map(|_| self.wait.whole_secs().max(1))
+        self.over.filter(|reason| reason.waiting_helps()).map(|_| self.wait.whole_secs().max(1))
     }
 }
 
 impl Decision {
     /// The limits that a client may know about.
-    pub fn visible(&self) -> impl Iterator<Item = (&Rule, &Limit, &Check)> {
-        self.checks().filter(|(rule, ..)| rule.action != Action::Shadow)
+    fn visible(&self) -> impl Iterator<Item = (&Rule, &Limit, &Check)> {
+        self.checks().filter(|(rule, _, check)| {
+            rule.action != Action::Shadow && check.over != Some(Reason::BadKey)
+        })
     }
 
     /// The budget that refused the request, or else the one with the fewest such requests left.
     pub fn tightest(&self, now: Time) -> Option<Budget> {
         if let Some((rule, limit, check)) = self.worst() {
-            return Some(check.budget(rule, limit, now));
+            return self.rejection.is_none().then(|| check.budget(rule, limit, now));
         }
         let ranked = self.visible().map(|(rule, limit, check)| {
             let budget = check.budget(rule, limit, now);

@@ -5,5 +5,5 @@ mod headers;
 mod problem;
 
 pub use calendar::Timestamp;
-pub use headers::{HEADER_NAMES, STRATEGY};
+pub use headers::HEADER_NAMES;
 pub use problem::Problem;

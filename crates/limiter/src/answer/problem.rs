@@ -52,6 +52,9 @@ impl From<Fault> for Problem {
 impl Decision {
     /// What a refused client is told. `None` if the request is allowed.
     pub fn refusal(&self) -> Option<Problem> {
+        if let Some(rejection) = self.rejection() {
+            return Some(rejection.clone());
+        }
         let (rule, limit, check) = self.worst()?;
         let (name, burst) = (&rule.name, limit.burst);
         let cause = match (check.over?, limit.frequency) {
@@ -69,7 +72,7 @@ impl Decision {
                 format!("Too many requests are waiting their turn under the limit \"{name}\".")
             }
             (Reason::LedgerDown, _) => format!("The limit \"{name}\" cannot be checked just now."),
-            (Reason::Busy | Reason::Spent, _) => format!(
+            _ => format!(
                 "The limit \"{name}\" allows {} in flight at once.",
                 rule.concurrency.unwrap_or(0)
             ),

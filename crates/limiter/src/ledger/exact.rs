@@ -28,25 +28,22 @@ fn judge_at(level: Tokens, rule: &Rule, limit: &Limit, check: &mut Check, now: T
 impl Decision {
     /// The calls whose answers [`Limiter::conclude`] needs: one for each bucket.
     pub fn questions(&self) -> Vec<Call> {
-        let mut calls: Vec<(bool, Call)> = Vec::new();
-        for (rule, limit, check) in self.checks().filter(|(_, _, check)| check.asks_ledger) {
-            let binding = rule.action == Action::Refuse;
-            let call =
-                Call::new(check.digest, limit.quota, check.cost, Some(need(rule, limit, check)));
-            match calls.iter_mut().find(|(_, known)| known.digest == call.digest) {
-                None => calls.push((binding, call)),
-                // The strictest rule that can refuse sets the terms, and the highest cost is paid.
-                Some(known) => {
-                    let stricter = (binding, call.need) > (known.0, known.1.need);
-                    let (cost, terms) = (
-                        known.1.cost.max(call.cost),
-                        if stricter { (binding, call) } else { *known },
-                    );
-                    *known = (terms.0, Call { cost, ..terms.1 });
-                }
+        let asking = || self.checks().filter(|(_, _, check)| check.asks_ledger);
+        let mut calls: Vec<Call> = Vec::new();
+        for (_, limit, &Check { digest, .. }) in asking() {
+            if calls.iter().any(|call| call.digest == digest) {
+                continue;
             }
+            // The strictest rule that can refuse sets the terms, and the highest cost is paid.
+            let (mut strictest, mut cost) = (None, 0.0);
+            for (rule, limit, check) in asking().filter(|(_, _, check)| check.digest == digest) {
+                let terms = Some((rule.action == Action::Refuse, need(rule, limit, check)));
+                strictest = if terms > strictest { terms } else { strictest };
+                cost = check.cost.max(cost);
+            }
+            calls.push(Call::new(digest, limit.quota, cost, strictest.map(|(_, need)| need)));
         }
-        calls.into_iter().map(|(_, call)| call).collect()
+        calls
     }
 
     #[inline]

@@ -11,7 +11,7 @@ use rltbe_rules::file::{Mode, OnLedgerError, Rule};
 /// A synced key is reported in steps of this part of its burst.
 const STEP: f64 = 0.1;
 /// The ledger holds this many bursts for a synced key, because sampled reports arrive in lumps.
-const SLACK: f64 = 1.5;
+const LEDGER_BURSTS: f64 = 1.5;
 /// After a debt, an isolate stays wary for as long as this many bursts take to arrive.
 const WARY_BURSTS: f64 = 10.0;
 /// A key that is new to an isolate may be deep in debt elsewhere, so the isolate asks at once, as
@@ -178,7 +178,12 @@ impl Link {
 }
 
 pub(super) fn synced_call(limit: &Limit, check: &Check, cost: Tokens) -> Call {
-    Call::new(check.digest, Quota { burst: limit.quota.burst * SLACK, ..limit.quota }, cost, None)
+    Call::new(
+        check.digest,
+        Quota { burst: limit.quota.burst * LEDGER_BURSTS, ..limit.quota },
+        cost,
+        None,
+    )
 }
 
 fn synced_report(limit: &Limit, check: &Check, cost: Tokens, now: Time) -> Report {
@@ -197,7 +202,14 @@ impl Limiter {
         let Report { call, quota, .. } = *report;
         self.link.note(call.digest, answer.is_some(), self.random.f64(), now);
         let (key, is_down) = (self.local_key(call.digest), self.link.is_down(call.digest));
-        let Some(slot) = self.link.synced.get_mut(key).filter(|_| report.synced) else { return };
+        if !report.synced {
+            // A debt may then count twice, and a lost refund not at all. Both err toward admitting less.
+            self.link
+                .outbox
+                .extend((answer.is_none() && call.cost > 0.0 && !is_down).then_some(*report));
+            return;
+        }
+        let Some(slot) = self.link.synced.get_mut(key) else { return };
         let synced = &mut slot.value;
         let Some(answer) = answer else {
             // After an outage, spending that is long past must not land on the key as one debt.

@@ -12,7 +12,7 @@ use rltbe_engine::{Bucket, Quota, Rate, Span, Time, Tokens};
 use serde::{Deserialize, Serialize};
 
 /// How many ledgers share the keys. Changing it would strand every stored level.
-pub const SHARDS: usize = 16;
+const SHARDS: usize = 16;
 
 /// A call with no answer after this long has failed.
 pub const TIMEOUT: Span = Span::secs(2.0);

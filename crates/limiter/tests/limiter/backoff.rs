@@ -76,3 +76,13 @@ fn only_more_than_twice_the_rate_is_punished_whatever_a_request_costs() {
         assert_eq!(waits.fold(0.0, f64::max) >= 5.0, punished, "{per_second}");
     }
 }
+
+#[test]
+fn rules_that_share_a_bucket_each_count_a_request_once() {
+    let rule = |name| format!("{{name: {name}, rate: 10/s, bucket: b, backoff: {{base: 5s}}}}");
+    let mut isolate = isolate(&["a", "b"].map(rule).join(", "));
+    let waits = (0..3000).filter_map(|turn| {
+        Some(isolate.ask("/", f64::from(turn) / 19.0).worst()?.2.wait.as_secs())
+    });
+    assert!((0.01..1.0).contains(&waits.fold(0.0, f64::max)));
+}

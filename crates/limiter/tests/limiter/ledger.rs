@@ -227,3 +227,18 @@ fn a_synced_rule_that_settles_reports_the_real_cost_alone() {
     ledger.deliver(&mut isolate, 0.0);
     assert_eq!(ledger.costs, [30.0]);
 }
+
+#[test]
+fn a_debt_is_sent_again_until_the_ledger_is_down_and_a_refund_is_not() {
+    for (real, costs) in [(30, &[10.0, 20.0, 20.0, 20.0][..]), (4, &[10.0, -6.0])] {
+        let rule = format!(
+            "{{name: a, rate: 50/h, cost: {{reserve: 10, settle: 'header:x-{real}'}}, mode: exact}}"
+        );
+        let (mut ledger, mut isolate) = (Ledger::default(), member(&rule, 1));
+        let mut decision = ledger.ask(&mut isolate, "/", 0.0);
+        ledger.down = true;
+        isolate.respond(&mut decision, 200, 0.0);
+        ledger.deliver(&mut isolate, 0.0);
+        assert_eq!(ledger.costs, costs);
+    }
+}

@@ -60,11 +60,30 @@ fn a_queue_paces_in_order_up_to_its_longest_wait() {
 }
 
 #[test]
-fn an_isolate_holds_a_bounded_number_of_delayed_requests() {
-    let mut isolate = isolate("{name: q, key: path, rate: 100/s, burst: 1, delay: {max: 10min}}");
-    assert_eq!(isolate.admit(3000, "/", 0.0), 2001);
-    assert_eq!(isolate.ask("/", 0.009).worst().unwrap().2.over, Some(Reason::QueueFull));
-    assert_eq!([isolate.admit(1, "/other", 0.0), isolate.admit(9, "/", 0.02)], [1, 2]);
+fn an_isolate_holds_a_bounded_number_of_delayed_requests_and_no_key_holds_them_all() {
+    let mut isolate =
+        isolate("{name: q, key: path, rate: 200/s, burst: 2, cost: 2, delay: {max: 10min}}");
+    let mut delayed = |key: usize, secs| isolate.admit(3000, &format!("/{key}"), secs) - 1;
+    assert_eq!([0, 1, 2].map(|key| delayed(key, 0.0)), [1000, 500, 250]);
+    assert_eq!((3..20).map(|key| delayed(key, 0.0)).sum::<usize>(), 250);
+    assert_eq!([delayed(20, 0.009), delayed(21, 10.0)], [0, 1000]);
+    assert_eq!(isolate.ask("/21", 10.0).worst().unwrap().2.over, Some(Reason::QueueFull));
+}
+
+#[test]
+fn a_key_that_cannot_be_read_is_refused_by_its_rule_and_charged_to_none() {
+    let mut isolate = isolate(
+        "{name: ip, rate: 1/h}, {name: k, key: 'query:k', missing: reject, concurrency: 9}",
+    );
+    let mut decision = isolate.ask("/", 0.0);
+    let (rule, _, check) = decision.worst().unwrap();
+    assert_eq!(
+        (&*rule.name, check.over.map(Reason::name), check.retry_after()),
+        ("k", Some("bad_key"), None)
+    );
+    assert_eq!((decision.refusal().unwrap().status, decision.headers(at(0.0))), (400, Vec::new()));
+    isolate.0.decide(&get("/?k=1"), at(0.0), &mut decision).unwrap();
+    assert_eq!((decision.allowed(), decision.refusal()), (true, None));
 }
 
 #[test]

@@ -11,7 +11,7 @@ mod table;
 mod telemetry;
 
 use rltbe_limiter::rules::{Described, Document, Rules};
-use rltbe_limiter::{Decision, Limiter, Reply, Time};
+use rltbe_limiter::{Decision, Limiter, ResponseHead, Time};
 
 const START: f64 = 1.8e12;
 
@@ -62,7 +62,7 @@ impl Isolate {
     fn respond(&mut self, decision: &mut Decision, status: u16, secs: f64) {
         self.0.responded(
             decision,
-            &Reply { status, header: &|name| name.strip_prefix("x-").map(str::to_owned) },
+            &ResponseHead { status, header: &|name| name.strip_prefix("x-").map(str::to_owned) },
             at(secs),
         );
     }

@@ -174,3 +174,44 @@ fn a_client_that_fails_alone_is_slowed_alone() {
         assert_eq!(header(&isolate.ask("/", 16.0), "X-RateLimit-Remaining"), with_company);
     }
 }
+
+#[test]
+fn an_origin_that_hangs_until_its_clients_leave_counts_as_slow() {
+    for (waited, left) in [(0.4, "99"), (0.6, "69")] {
+        let mut isolate = isolate("{name: r, rate: 100/s, adaptive: {latency: 500ms}}");
+        for (client, secs) in (0..21).map(|client| (client, f64::from(client / 20))) {
+            let mut decision =
+                isolate.decide(&get("/").from(&format!("10.0.0.{client}")), secs - waited);
+            isolate.0.ended(&mut decision, None, at(secs));
+        }
+        assert_eq!(header(&isolate.ask("/", 1.0), "X-RateLimit-Remaining"), left);
+    }
+}
+
+#[test]
+fn a_long_body_is_not_a_slow_response() {
+    let mut isolate = isolate("{name: r, rate: 100/s, adaptive: {latency: 500ms}}");
+    for client in 0..40 {
+        let secs = f64::from(client) / 10.0;
+        let mut decision = isolate.decide(&get("/").from(&format!("10.0.0.{client}")), secs);
+        isolate.respond(&mut decision, 200, secs);
+        isolate.0.ended(&mut decision, None, at(secs + 0.6));
+    }
+    assert_eq!(header(&isolate.ask("/", 5.0), "X-RateLimit-Remaining"), "99");
+}
+
+#[test]
+fn a_few_addresses_cannot_slow_the_others_however_much_they_send() {
+    for (loud, quiet, is_slowed) in [(2, 5, false), (4, 200, false), (4, 20, true), (2, 0, true)] {
+        let mut isolate = isolate("{name: r, rate: 1000/s, adaptive: {}}");
+        for secs in [0.0, 1.0] {
+            for client in (0..50 * loud).map(|turn| turn % loud).chain(loud..loud + quiet) {
+                let mut decision =
+                    isolate.decide(&get("/").from(&format!("10.0.0.{client}")), secs);
+                isolate.respond(&mut decision, if client < loud { 500 } else { 200 }, secs);
+            }
+        }
+        let left = header(&isolate.ask("/", 1.0), "X-RateLimit-Remaining");
+        assert_eq!(left != "999", is_slowed, "{loud} among {quiet}");
+    }
+}

@@ -63,8 +63,10 @@ section! {
         #[serde(default)]
         pub keys: List<Jwk>,
         /// If given, `iss` must be one of these.
+        #[serde(default, deserialize_with = "crate::value::given")]
         pub issuer: Option<List<String>>,
         /// If given, `aud` must include one of these.
+        #[serde(default, deserialize_with = "crate::value::given")]
         pub audience: Option<List<String>>,
         /// The header that holds the token, with or without `Bearer`. Default: authorization.
         pub header: Option<HeaderName>,

@@ -19,13 +19,10 @@ pub(super) fn values(request: &impl Request, name: &str) -> Result<Vec<String>, 
     if body.len() > MAX_BODY_BYTES {
         return Err(reject(413, "which may be at most 64 KiB"));
     }
-    if body.is_empty() {
-        return Ok(Vec::new());
-    }
     let kind = request.header("content-type").unwrap_or_default().to_ascii_lowercase();
     let compressed = request.header("content-encoding").is_some_and(|coding| coding != "identity");
     // NUL bytes mean UTF-16 or UTF-32, which some frameworks decode.
-    if compressed || kind.contains("multipart/") || body.contains(&0) {
+    if !body.is_empty() && (compressed || kind.contains("multipart/") || body.contains(&0)) {
         return Err(reject(
             415,
             "which must be JSON or a URL-encoded form, in UTF-8 and not compressed",
@@ -35,18 +32,16 @@ pub(super) fn values(request: &impl Request, name: &str) -> Result<Vec<String>, 
     let text = String::from_utf8_lossy(body);
     let text = text.trim_start_matches('\u{feff}').trim_start();
     let mut found = Vec::new();
-    if text.starts_with('{') || kind.contains("json") {
+    if text.starts_with('{') || kind.contains("json") && !body.is_empty() {
         in_json(text, name, &mut found).ok_or_else(|| {
             reject(400, "which must be a JSON object where it is text or a number")
         })?;
     }
     if !text.starts_with('{') || kind.contains("urlencoded") {
-        let is_field = |field: &str| same_name(field.trim().trim_end_matches("[]"), name);
-        let fields = form_urlencoded::parse(text.as_bytes());
-        found.extend(
-            fields.filter(|(field, _)| is_field(field)).map(|(_, value)| value.into_owned()),
-        );
+        in_form(text, name, &mut found);
     }
+    // Many frameworks merge the query into the body's fields.
+    in_form(request.target().query, name, &mut found);
     Ok(found.iter().map(|value| value.trim().to_lowercase()).collect())
 }
 
@@ -54,6 +49,18 @@ pub(super) fn values(request: &impl Request, name: &str) -> Result<Vec<String>, 
 fn same_name(field: &str, name: &str) -> bool {
     let folded = |text: &str| text.to_lowercase().replace('ſ', "s");
     folded(field) == folded(name)
+}
+
+/// Rails, PHP and Express read `user[email]` as a nested field, and `email[]` as a list.
+fn in_form(form: &str, path: &str, found: &mut Vec<String>) {
+    let dotted =
+        |field: &str| field.trim().trim_end_matches("[]").replace('[', ".").replace(']', "");
+    let fields = form_urlencoded::parse(form.as_bytes());
+    found.extend(
+        fields
+            .filter(|(field, _)| same_name(&dotted(field), &dotted(path)))
+            .map(|(_, value)| value.into_owned()),
+    );
 }
 
 /// `path` is a name, or names joined by dots that lead into nested objects.

@@ -1,6 +1,6 @@
 //! Lists, where one value may stand for a list of one, and maps that keep their order.
 
-use serde::de::{MapAccess, Visitor};
+use serde::de::{self, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use std::{fmt, marker::PhantomData, ops::Deref};
 
@@ -30,6 +30,15 @@ impl<T> Deref for List<T> {
     fn deref(&self) -> &[T] {
         &self.0
     }
+}
+
+/// For a list whose absence means "anything". A YAML list with its last item commented out is
+/// null, and must not open a rule to everyone.
+pub(crate) fn given<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+    from: D,
+) -> Result<Option<List<T>>, D::Error> {
+    let empty = || de::Error::custom("this has no value; give one, or remove the field");
+    Option::deserialize(from)?.ok_or_else(empty).map(Some)
 }
 
 struct Reading<T>(PhantomData<T>);

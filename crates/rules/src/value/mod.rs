@@ -6,6 +6,7 @@ mod path;
 mod pattern;
 mod quantity;
 
+pub(crate) use list::given;
 pub use list::{List, Named};
 pub use names::{CostSource, Country, HeaderName, Method, Name, Network, Status};
 pub use path::PathPattern;

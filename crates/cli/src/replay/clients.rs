@@ -1,0 +1,90 @@
+//! The clients that a replay refuses most.
+
+use super::line::{ADDRESS, HOST_NAME, Logged};
+use rltbe_limiter::answer::Timestamp;
+use rltbe_limiter::{Check, Time};
+use rltbe_rules::file::Rule;
+use rltbe_rules::{Facts, KeyPart, Rules};
+use std::collections::HashMap;
+
+/// Past this many, the half that were refused least are forgotten.
+const MOST: usize = 100_000;
+const SECRET_WORDS: [&str; 6] = ["auth", "key", "token", "secret", "session", "cookie"];
+
+/// By limit and digest.
+#[derive(Default)]
+pub struct Clients(HashMap<(usize, u64), Client>);
+
+struct Client {
+    name: String,
+    refused: u64,
+    first: Time,
+    last: Time,
+}
+
+#[derive(serde::Serialize)]
+pub struct ClientFindings {
+    pub key: String,
+    pub rule: String,
+    pub refused: u64,
+    pub first: String,
+    pub last: String,
+}
+
+impl Clients {
+    /// Counts a refusal, and says whether it is the client's first.
+    pub fn note(&mut self, check: &Check, now: Time, name: impl FnOnce() -> String) -> bool {
+        if self.0.len() > MOST {
+            let mut counts: Vec<u64> = self.0.values().map(|client| client.refused).collect();
+            let median = *counts.select_nth_unstable(MOST / 2).1;
+            self.0.retain(|_, client| client.refused > median);
+        }
+        let new = || Client { name: name(), refused: 0, first: now, last: now };
+        let client = self.0.entry((check.limit, check.digest)).or_insert_with(new);
+        (client.refused, client.last) = (client.refused + 1, now);
+        client.refused == 1
+    }
+
+    /// `title` names a limit.
+    pub fn worst(self, count: usize, title: impl Fn(usize) -> String) -> Vec<ClientFindings> {
+        let mut clients = Vec::from_iter(self.0);
+        clients.sort_unstable_by_key(|(id, client)| (std::cmp::Reverse(client.refused), *id));
+        let when = |time| Timestamp::at_or_before(time).to_string();
+        let findings = |((limit, _), client): (_, Client)| ClientFindings {
+            key: client.name,
+            rule: title(limit),
+            refused: client.refused,
+            first: when(client.first),
+            last: when(client.last),
+        };
+        clients.into_iter().take(count).map(findings).collect()
+    }
+}
+
+/// The request's key as a report shows it.
+pub fn name(rule: &Rule, rules: &Rules, request: Logged) -> String {
+    let key =
+        rule.key_text(&Facts::new(&request, rules), masked).ok().flatten().unwrap_or_default();
+    let named = request
+        .field(HOST_NAME)
+        .zip(request.field(ADDRESS))
+        .map(|(name, address)| key.replace(&format!("{address}/64"), name).replace(address, name));
+    named.unwrap_or(key).chars().take(100).collect()
+}
+
+/// Reports get passed around, so what looks like a credential keeps only its last characters.
+fn masked(part: &KeyPart, text: String) -> String {
+    let sounds_secret =
+        |name: &str| SECRET_WORDS.iter().any(|word| name.to_ascii_lowercase().contains(word));
+    let is_secret = match part {
+        KeyPart::Header(name) => sounds_secret(name),
+        KeyPart::Query(name) => sounds_secret(name),
+        other => matches!(other, KeyPart::Cookie(_)),
+    };
+    let length = text.chars().count();
+    if is_secret && length > 12 {
+        "…".chars().chain(text.chars().skip(length - 6)).collect()
+    } else {
+        text
+    }
+}
