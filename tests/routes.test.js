@@ -70,7 +70,8 @@ test("guesses are limited, and the operator is not locked out", async (t) => {
 test("a token too long to guess is never kept waiting by wrong ones", async (t) => {
   const token = "0123456789abcdef".repeat(2);
   const fleet = await start(t, API, { bindings: { RLTBE_ADMIN_TOKEN: token } });
-  const ask = async (offered) => (await fleet.send("/.rltbe/metrics", { headers: { authorization: `Bearer ${offered}` } })).status;
+  const ask = async (offered) =>
+    (await fleet.send("/.rltbe/metrics", { headers: { authorization: `Bearer ${offered}` } })).status;
   assert.equal(count(await times(40, (at) => ask(`${token}${at}`)), 429), 30);
   assert.equal(await ask(token), 200);
 });

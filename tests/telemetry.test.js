@@ -169,6 +169,12 @@ test("a request whose key cannot be read is counted, and refusals do not crowd e
   assert.deepEqual(await fleet.statuses(3), [400, 400, 400]);
   await fleet.send("/", { headers: { "x-key": "k" }, cf: { country: 7 } });
   await eventually(() => fleet.logged("rule_skipped").length === 1, "the error is logged");
-  assert.deepEqual(fleet.logged("decision").map(({ reason }) => reason), ["bad_key", "bad_key"]);
-  assert.match((await fleet.send("/.rltbe/metrics", { headers: ADMIN })).text, /^rltbe_denied_total\{.*rule="key".*\} 3$/m);
+  assert.deepEqual(
+    fleet.logged("decision").map(({ reason }) => reason),
+    ["bad_key", "bad_key"],
+  );
+  assert.match(
+    (await fleet.send("/.rltbe/metrics", { headers: ADMIN })).text,
+    /^rltbe_denied_total\{.*rule="key".*\} 3$/m,
+  );
 });

@@ -117,14 +117,14 @@ impl Subject {
         let peak = args.load.values().map(|load| load.0).fold(0.0, f64::max);
         let own = if args.retry.is_some() { args.duration.0.as_millis() } else { peak * at_limit };
         let per_run = own + f64::from(args.neighbour) * fleet::NEIGHBOUR_LOAD * at_limit;
-        ensure!(
-            per_run <= FASTEST * args.duration.0.as_secs(),
-            "that is over {FASTEST} requests a second; give a --cost, or lower --load"
-        );
         let requests = per_run * f64::from(args.seeds);
         ensure!(
             requests <= MOST_REQUESTS,
             "that is {requests:.0} requests, and the most is {MOST_REQUESTS}; lower --duration, --load or --seeds"
+        );
+        ensure!(
+            per_run <= FASTEST * args.duration.0.as_secs(),
+            "that is over {FASTEST} requests a second; give a --cost, or lower --load"
         );
         let mut outcome = Outcome::new(args, name);
         for seed in (u64::from(args.seed)..).take(args.seeds as usize) {
