@@ -33,7 +33,7 @@ lint: worker
 	for folder in src/js src/dashboard scripts; do tsc --project $$folder || exit; done
 
 bench: build
-	scripts/need.sh nginx wrk redis-server
+	scripts/need.sh nginx redis-server
 	cargo bench --locked -p rltbe-cli -p rltbe-limiter --bench accuracy --bench decisions --bench replay
 	node bench/simulator.js
 	node bench/workerd.js

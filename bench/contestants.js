@@ -1,0 +1,92 @@
+// R-LTBE and the limiters that it is measured beside. Each gets a process of its own, so that its
+// background work and its garbage are charged to it alone. Linux only: CPU comes from /proc.
+
+import { readdirSync, readFileSync } from "node:fs";
+import { buildSync } from "esbuild";
+import { daemon } from "../tests/support/daemon.js";
+import { modules, workerd } from "../tests/support/fleet.js";
+import { freePort, serve } from "../tests/support/http.js";
+import { nginx } from "../tests/support/nginx.js";
+
+const KEEP_ALIVE = "keepalive_requests 100000000; keepalive_timeout 1h;";
+
+const children = () => readFileSync(`/proc/self/task/${process.pid}/children`, "utf8").trim().split(" ");
+
+/** Microseconds on a CPU, over all threads. */
+const cpuOf = (pid) =>
+  readdirSync(`/proc/${pid}/task`).reduce(
+    (sum, task) => sum + Number.parseInt(readFileSync(`/proc/${pid}/task/${task}/schedstat`, "utf8"), 10) / 1000,
+    0,
+  );
+
+/** Starts the origin, and returns a function for each contestant that starts it, set to allow or to refuse. */
+export async function contestants(t) {
+  const origin = await nginx(t, `server { include snippets/listen.conf; ${KEEP_ALIVE} return 200 "ok"; }`);
+  const RLTBE_ORIGIN = `http://127.0.0.1:${origin.port}`;
+  const [collector, redisPort] = [await serve(t), await freePort()];
+  const redisFlags = ["--bind", "127.0.0.1", "--port", `${redisPort}`, "--save", ""];
+  const redis = await daemon(t, redisPort, "redis-server", redisFlags);
+
+  async function inWorkerd(worker, helpers = []) {
+    const before = children();
+    const { ports, stop } = await workerd(t, [{ name: "worker", ...worker }]);
+    const pids = [...children().filter((pid) => !before.includes(pid)), ...helpers];
+    return { port: ports[0], stop, cpu: () => pids.reduce((sum, pid) => sum + cpuOf(pid), 0) };
+  }
+
+  /** The last of the three limits is the one that refuses. */
+  function ours(refusing, top = {}, extra = 0) {
+    const rules = [
+      { name: "per-ip", rate: "1000000/s" },
+      { name: "per-key", match: { path: "/v1/**" }, key: "header:x-api-key", rate: "1000000/s" },
+      { name: "everyone", key: [], rate: refusing ? "1/h" : "1000000/s" },
+      ...Array.from({ length: extra }, (_, at) => ({
+        name: `other-${at}`,
+        match: { path: `/v1/other-${at}/**` },
+        rate: "10/s",
+      })),
+    ];
+    const bindings = { RLTBE_ORIGIN, RLTBE_RULES: JSON.stringify({ ...top, rules }) };
+    return inWorkerd({ ...modules("worker", false), bindings });
+  }
+
+  function peer(name, refusing, more, helpers) {
+    const entryPoints = [`${import.meta.dirname}/workers/${name}.js`];
+    const built = buildSync({ entryPoints, bundle: true, format: "esm", write: false, external: ["cloudflare:*"] });
+    const limit = refusing ? { RATE: 1 / 3600, BURST: 1 } : { RATE: 1e6, BURST: 1e9 };
+    const bindings = { RLTBE_ORIGIN, REDIS: `127.0.0.1:${redisPort}`, ...limit };
+    return inWorkerd({ modules: true, script: built.outputFiles[0].text, bindings, ...more }, helpers);
+  }
+
+  async function limitReq(refusing) {
+    const limit = (zone, key, rate = "1000000r/s", burst = "burst=1000000 nodelay") =>
+      `limit_req_zone ${key} zone=${zone}:1m rate=${rate}; limit_req zone=${zone} ${burst};`;
+    const { port, child } = await nginx(
+      t,
+      `${limit("a", "$binary_remote_addr")} ${limit("b", "$http_x_api_key")}
+       ${refusing ? limit("c", "all", "1r/m", "") : limit("c", "all")}
+       limit_req_status 429; limit_req_log_level info; ${KEEP_ALIVE}
+       upstream origin { server 127.0.0.1:${origin.port}; keepalive 16; }
+       server {
+         include snippets/listen.conf;
+         location / { proxy_pass http://origin; proxy_http_version 1.1; proxy_set_header Connection ""; }
+       }`,
+    );
+    return { port, stop() {}, cpu: () => cpuOf(child.pid) };
+  }
+
+  return {
+    "R-LTBE": ours,
+    "R-LTBE again": ours,
+    "R-LTBE, 100 rules": (refusing) => ours(refusing, {}, 97),
+    "R-LTBE, OTLP on": (refusing) => ours(refusing, { telemetry: { otlp: { endpoint: collector.url } } }),
+    "R-LTBE, audit off": (refusing) => ours(refusing, { telemetry: { audit: { allowed: 0, refused: 0 } } }),
+    "minimal JavaScript": (refusing) => peer("minimal", refusing),
+    "hono-rate-limiter": (refusing) => peer("hono", refusing),
+    "Durable Object": (refusing) =>
+      peer("object", refusing, { durableObjects: { COUNTER: { className: "Counter", useSQLite: true } } }),
+    Redis: (refusing) => peer("redis", refusing, {}, [redis.pid]),
+    "nginx limit_req": limitReq,
+    "no limiter": () => peer("bare"),
+  };
+}
