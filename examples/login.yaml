@@ -5,6 +5,7 @@ rules:
   - name: login-account
     match: &login { method: POST, path: /login }
     key: body:email
+    missing: reject
     rate: 5/15min
     count: &failed { status: [401, 403] }
     mode: exact

@@ -57,6 +57,7 @@ test("login", async (t) => {
     20,
   );
   assert.deepEqual(await fleet.statuses(3, "/login", attempt("bob", "right", "10.2.2.2", 0)), [200, 200, 200]);
+  assert.equal((await fleet.send("/login", { method: "POST", body: "password=guess" })).status, 400);
 });
 
 test("llm-gateway", async (t) => {
