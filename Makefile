@@ -53,8 +53,10 @@ fuzz: .tools/bin/cargo-fuzz
 	    -- -max_total_time=$${SECONDS_EACH:-60} -timeout=10 || exit; \
 	done
 
+# Unoptimised, a mutant builds in seconds. The test of ten million keys would then take minutes.
 mutants: .tools/bin/cargo-mutants
-	cargo mutants -p rltbe-engine -p rltbe-limiter --test-package rltbe-engine,rltbe-limiter --output build
+	CARGO_PROFILE_DEV_OPT_LEVEL=0 CARGO_PROFILE_DEV_DEBUG=false cargo mutants -p rltbe-engine -p rltbe-limiter \
+	  --gitignore true --jobs 2 --timeout 120 --output build -- --tests -- --skip ten_million
 
 .tools/bin/cargo-%:
 	cargo install cargo-$* --locked --debug --root .tools

@@ -81,6 +81,7 @@ export async function contestants(t) {
     "R-LTBE, 100 rules": (refusing) => ours(refusing, {}, 97),
     "R-LTBE, OTLP on": (refusing) => ours(refusing, { telemetry: { otlp: { endpoint: collector.url } } }),
     "R-LTBE, audit off": (refusing) => ours(refusing, { telemetry: { audit: { allowed: 0, refused: 0 } } }),
+    "R-LTBE, two headers": (refusing) => ours(refusing, { headers: { legacy: false } }),
     "minimal JavaScript": (refusing) => peer("minimal", refusing),
     "hono-rate-limiter": (refusing) => peer("hono", refusing),
     "Durable Object": (refusing) =>

@@ -38,6 +38,10 @@ fn the_legacy_headers_show_the_rule_with_the_fewest_requests_left() {
         shown("{name: a, rate: 5/s}, {name: b, rate: 5/min}, {name: c, rate: 5/2s}"),
         "5 4 2027-01-15T08:00:12Z"
     );
+    assert_eq!(
+        shown("{name: a, rate: 9/s}, {name: b, rate: 100/s, cost: 2}"),
+        "9 8 2027-01-15T08:00:01Z"
+    );
     assert_eq!(shown("{name: a, rate: 5/s, action: shadow}"), "  ");
 }
 
@@ -76,5 +80,29 @@ fn a_refusal_tells_of_the_limit_that_is_hardest_to_get_past() {
     assert_eq!(told(get("/s").with("x", "6")).0, 413);
     for status in [400, 401, 404, 405, 409, 412, 413, 415, 429, 500, 503] {
         assert_ne!(Problem::new(status, "").title, Problem::new(599, "").title);
+    }
+}
+
+#[test]
+fn of_two_equal_refusals_the_first_rule_speaks() {
+    let mut isolate = isolate("{name: a, rate: 1/h, status: 403}, {name: b, rate: 1/h}");
+    isolate.ask("/", 0.0);
+    assert_eq!(isolate.ask("/", 0.0).refusal().unwrap().status, 403);
+}
+
+#[test]
+fn each_kind_of_refusal_says_what_is_wrong() {
+    for (fields, says) in [
+        ("cost: {header: x}", "This request costs 5, and the limit \"r\" never holds more than 1."),
+        ("backoff: {}", "Requests kept coming before Retry-After"),
+        ("delay: {max: 10min}", "Too many requests are waiting their turn"),
+        ("key: 'header:k', missing: reject", "This request needs header k."),
+    ] {
+        let mut isolate = isolate(&format!("{{name: r, rate: 9/s, burst: 1, {fields}}}"));
+        let told = (0..1100).map(|turn| {
+            isolate.decide(&get("/").with("x", "5"), f64::from(turn) / 1000.0).refusal()
+        });
+        let detail = told.flatten().last().unwrap().detail;
+        assert!(detail.contains(says), "{detail}");
     }
 }

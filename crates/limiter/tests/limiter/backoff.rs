@@ -86,3 +86,28 @@ fn rules_that_share_a_bucket_each_count_a_request_once() {
     });
     assert!((0.01..1.0).contains(&waits.fold(0.0, f64::max)));
 }
+
+#[test]
+fn a_burst_of_early_requests_is_put_down_to_chance() {
+    for (early, punished) in [(20, false), (21, true)] {
+        let mut isolate =
+            isolate("{name: r, rate: 50/s, burst: 100, cost: 5, backoff: {base: 5s}}");
+        assert_eq!([isolate.admit(21, "/", 0.0), isolate.admit(early, "/", 0.6)], [20, 6]);
+        assert_eq!(isolate.admit(1, "/", 3.0) == 0, punished);
+    }
+}
+
+#[test]
+fn an_eighth_of_max_keys_can_be_barred_and_the_longest_idle_is_let_off_first() {
+    let text = "max_keys: 64\nrules: [{name: r, key: [ip, path], rate: 1/s, backoff: {base: 1h, max: 1h}}]";
+    let mut isolate = isolate(text);
+    isolate.0.reload(rules(text));
+    for key in 0..9 {
+        let (path, secs) = (format!("/{key}"), f64::from(key));
+        isolate.admit(10, &path, secs);
+        isolate.admit(10, &path, secs + 0.6);
+        isolate.ask("/0", secs + 0.7);
+    }
+    let free = (0..9).filter(|key| isolate.look(&get(&format!("/{key}")), 60.0).allowed());
+    assert_eq!(free.collect::<Vec<_>>(), [1]);
+}

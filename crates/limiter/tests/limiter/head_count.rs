@@ -86,3 +86,33 @@ fn beats_start_quickly_and_settle_at_two_to_four_seconds() {
     assert!(beats[3] < 1.0 && gaps[5..].iter().all(|gap| (2.0..4.02).contains(gap)), "{gaps:?}");
     assert!(gaps.iter().any(|&gap| gap > 3.7) && gaps[5..].iter().any(|&gap| gap < 2.3));
 }
+
+/// The connections a second that an isolate tells the others of.
+fn told(isolate: &mut Isolate, secs: f64) -> f32 {
+    isolate.0.head_count.merge(Vec::new(), at(secs)).pop().unwrap().load
+}
+
+#[test]
+fn a_young_isolate_understates_its_load_and_an_older_one_follows_it() {
+    let mut isolate = isolate(RULE);
+    load(&mut isolate, 4, 0..1);
+    assert!((2.5..2.8).contains(&told(&mut isolate, 1.0)));
+    load(&mut isolate, 40, 1..30);
+    assert!((39.0..41.0).contains(&told(&mut isolate, 30.0)));
+    load(&mut isolate, 20, 30..40);
+    assert!((26.0..29.0).contains(&told(&mut isolate, 40.0)));
+}
+
+#[test]
+fn connections_that_stay_busy_count_once_in_two_seconds_and_make_no_surge() {
+    let mut isolate = isolate(RULE);
+    for turn in 0..12_000 {
+        let (request, secs) = (get("/"), f64::from(turn) / 200.0);
+        isolate.decide(&Described { tls_random: (turn % 20).to_string(), ..request }, secs);
+        if turn == 11_000 {
+            isolate.0.head_count.merge(peers(9, 10.0, secs), at(secs));
+        }
+    }
+    assert_eq!(isolate.0.isolates(at(60.0)).round(), 10.0);
+    assert!((9.0..10.5).contains(&told(&mut isolate, 60.0)));
+}

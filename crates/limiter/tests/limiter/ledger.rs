@@ -242,3 +242,73 @@ fn a_debt_is_sent_again_until_the_ledger_is_down_and_a_refund_is_not() {
         assert_eq!(ledger.costs, costs);
     }
 }
+
+#[test]
+fn a_synced_rule_estimates_only_while_its_ledger_is_down() {
+    for (down, passed) in [(false, 500..501), (true, 55..75)] {
+        let mut isolate =
+            member("fleet: {isolates: 16}\nrules: [{name: r, rate: 100/s, mode: synced}]", 1);
+        let mut ledger = Ledger { down, ..Ledger::default() };
+        let admitted = estimate::spray(|request, secs| {
+            let allowed = isolate.decide(request, secs).allowed();
+            ledger.deliver(&mut isolate, secs);
+            allowed
+        });
+        assert!(passed.contains(&admitted), "{admitted}");
+    }
+}
+
+#[test]
+fn backoff_counts_a_request_that_waits_for_the_ledger_once() {
+    let mut isolate = member("{name: r, rate: 10/s, mode: exact, backoff: {base: 5s}}", 1);
+    let mut ledger = Ledger::default();
+    let waits = (0..300).filter_map(|turn| {
+        Some(ledger.ask(&mut isolate, "/", f64::from(turn) / 19.0).worst()?.2.wait.as_secs())
+    });
+    assert!((0.01..1.0).contains(&waits.fold(0.0, f64::max)));
+}
+
+#[test]
+fn each_synced_key_keeps_its_own_place_in_a_step_after_a_reload() {
+    let text = "max_keys: 800\nrules: [{name: a, key: path, rate: 1/s, burst: 100, mode: synced}]";
+    let (mut ledger, mut isolate) = (Ledger::default(), member(text, 1));
+    isolate.0.reload(rules(text));
+    for turn in 0..1000 {
+        ledger.ask(&mut isolate, &format!("/{}", turn % 100), 0.0);
+    }
+    assert_eq!(ledger.accounts.values().filter(|bucket| bucket.level == 140.0).count(), 100);
+}
+
+#[test]
+fn a_refusal_for_want_of_the_ledger_says_when_it_will_be_tried_again() {
+    let text = "{name: a, rate: 9/s, cost: {header: x}, mode: exact, on_ledger_error: refuse}";
+    let (mut ledger, mut isolate) = (Ledger { down: true, ..Ledger::default() }, member(text, 1));
+    (0..8).for_each(|minute| drop(ledger.ask(&mut isolate, "/", f64::from(minute) * 60.0)));
+    let refused = isolate.ask("/", 420.0);
+    assert!((15..=30).contains(&header(&refused, "Retry-After").parse::<u32>().unwrap()));
+    assert!(refused.refusal().unwrap().detail.contains("cannot be checked just now"));
+    assert_eq!(isolate.decide(&get("/").with("x", "10"), 420.0).refusal().unwrap().status, 429);
+}
+
+#[test]
+fn a_budget_is_the_ledgers_if_exact_and_the_lesser_of_the_two_if_synced() {
+    for (mode, shown) in [("exact", "a;r=100;t=0"), ("synced", "a;r=70;t=30")] {
+        let mut isolate = member(&SYNCED.replace("synced", mode), 1);
+        Ledger::default().admit(&mut isolate, 30, "/", 0.0);
+        assert_eq!(Ledger::default().look(&isolate, "/", 0.0), shown);
+    }
+}
+
+#[test]
+fn a_synced_key_in_debt_outlasts_a_flood_of_others() {
+    let text = "max_keys: 64\nrules: [{name: a, key: path, rate: 1/s, burst: 100, cost: 10, mode: synced}]";
+    let (mut ledger, mut isolate) = (Ledger::default(), member(text, 1));
+    let digest = isolate.look(&get("/"), 0.0).checks().next().unwrap().2.digest;
+    ledger.accounts.insert(digest, Bucket { level: -500.0, at: at(0.0) });
+    assert_eq!(ledger.admit(&mut isolate, 2, "/", 0.0), 1);
+    for key in 0..500 {
+        assert_eq!(ledger.admit(&mut isolate, 1, &format!("/{key}"), 200.0), 1);
+    }
+    assert_eq!(limits(&isolate.look(&get("/"), 200.0)), "a;r=0;t=320");
+    assert_eq!(limits(&isolate.look(&get("/"), 900.0)), "a;r=10;t=0");
+}

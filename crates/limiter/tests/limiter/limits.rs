@@ -40,6 +40,31 @@ fn shadow_and_degrade_never_refuse_and_are_not_charged_for_a_refusal() {
 }
 
 #[test]
+fn a_shadow_rule_that_is_over_runs_up_no_debt() {
+    let mut isolate = isolate("{name: s, rate: 1/s, action: shadow}");
+    assert_eq!(isolate.admit(50, "/", 0.0), 50);
+    assert!(isolate.ask("/", 1.0).checks().all(|(_, _, check)| check.over.is_none()));
+}
+
+#[test]
+fn rules_with_buckets_of_their_own_both_pay_what_the_caller_says() {
+    let mut isolate = isolate("{name: a, rate: 9/9s, bucket: a}, {name: b, rate: 5/5s, bucket: b}");
+    let mut decision = Decision::default();
+    isolate.0.select(&get("/"), &mut decision).unwrap();
+    decision.set_cost(3.0);
+    isolate.0.reserve(&mut decision, at(0.0));
+    assert_eq!(limits(&decision), "a;r=6;t=3, b;r=2;t=3");
+}
+
+#[test]
+fn a_refused_request_holds_no_place_in_the_queue() {
+    let mut isolate = isolate(
+        "{name: q, rate: 1/s, delay: {max: 1min}}, {name: r, match: {path: /r}, rate: 1/h}",
+    );
+    assert_eq!([isolate.admit(2500, "/r", 0.0), isolate.admit(99, "/", 0.0)], [1, 60]);
+}
+
+#[test]
 fn a_refused_client_makes_no_keys() {
     let mut isolate = isolate("{name: ip, rate: 1/h}, {name: key, key: path, rate: 1/h}");
     assert_eq!((0..50).map(|n| isolate.admit(1, &format!("/{n}"), 0.0)).sum::<usize>(), 1);

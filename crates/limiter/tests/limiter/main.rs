@@ -1,8 +1,10 @@
 //! The limiter on a virtual clock.
 #![allow(clippy::unwrap_used, clippy::indexing_slicing)]
 
+mod adaptive;
 mod answers;
 mod backoff;
+mod estimate;
 mod head_count;
 mod ledger;
 mod limits;

@@ -62,3 +62,20 @@ fn a_new_size_keeps_the_spent_keys() {
     (1000..2000).for_each(|key| assert!(take(&mut isolate, 1, key, 2.0)));
     assert_eq!(isolate.0.keys_held(), 64);
 }
+
+#[test]
+fn a_key_that_was_used_again_outlasts_an_idle_one() {
+    let mut isolate = isolate("max_keys: 16\nrules: [{name: r, rate: 5/day}]");
+    for (turn, key) in (0..16).chain([0, 16]).enumerate() {
+        take(&mut isolate, 0, key, turn as f64);
+    }
+    let left = [0, 1].map(|key| (0..9).filter(|_| take(&mut isolate, 0, key, 20.0)).count());
+    assert_eq!(left, [3, 5]);
+}
+
+#[test]
+fn a_key_is_no_loss_once_what_it_took_is_back() {
+    let mut isolate = isolate("max_keys: 16\nrules: [{name: r, rate: 1/s, burst: 100}]");
+    (0..18).for_each(|key| assert!(take(&mut isolate, 0, key, if key < 16 { 0.0 } else { 5.0 })));
+    assert_eq!((isolate.0.keys_held(), isolate.0.evictions()), (16, 0));
+}

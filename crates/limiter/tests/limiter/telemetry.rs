@@ -1,6 +1,7 @@
 //! Counts, their history, spans and the audit trail.
 
 use crate::*;
+use rltbe_limiter::rules::{Fault, Geo, Request, Target};
 use rltbe_limiter::telemetry::{
     Auditor, Batch, Board, Exporter, Gauges, Subject, Tally, Tracer, hex,
 };
@@ -165,4 +166,73 @@ fn the_audit_trail_names_the_telling_rule_and_keeps_to_its_cap() {
     ];
     assert_eq!([0, 1, 4, 7].map(|at| lines[at].clone().unwrap()), wanted);
     assert_eq!(lines.iter().flatten().count(), 6);
+}
+
+struct Unplaceable;
+
+impl Request for Unplaceable {
+    fn method(&self) -> &str {
+        "GET"
+    }
+
+    fn target(&self) -> Target<'_> {
+        Target::of("/")
+    }
+
+    fn header(&self, _: &str) -> Option<&str> {
+        None
+    }
+
+    fn geo(&self, part: Geo) -> Result<Option<&str>, Fault> {
+        Err(Fault::Unreadable(part))
+    }
+}
+
+#[test]
+fn a_rule_that_fails_is_counted_and_the_others_apply() {
+    let mut isolate = isolate("{name: geo, key: country, rate: 1/h}, {name: r, rate: 2/h}");
+    let (mut decision, mut tally) = (Decision::default(), Tally::default());
+    for _ in 0..3 {
+        isolate.0.decide(&Unplaceable, at(0.0), &mut decision).unwrap();
+        tally.record(&decision);
+    }
+    assert_eq!((tally.allowed, tally.refused, tally.counts("geo").unwrap().errors), (2, 1, 3));
+}
+
+#[test]
+fn a_span_names_the_rule_that_delayed_its_request() {
+    let mut isolate = isolate("{name: a, rate: 9/s}, {name: q, rate: 1/s, delay: {max: 3s}}");
+    let (mut tracer, mut random) = (Tracer::default(), fastrand::Rng::with_seed(1));
+    isolate.ask("/", 0.0);
+    tracer.record(&isolate.ask("/", 0.0), None, 1.0, at(0.0), &mut random);
+    let exporter = Exporter { service: "s", isolate: "i", started: at(0.0) };
+    let payload: Value = serde_json::from_str(&exporter.traces(&mut tracer).unwrap()).unwrap();
+    let span = &payload["resourceSpans"][0]["scopeSpans"][0]["spans"][0];
+    assert_eq!([0, 1].map(|at| &span["attributes"][at]["value"]["stringValue"]), ["delayed", "q"]);
+    assert_eq!(span["endTimeUnixNano"], "1800000001000000000");
+}
+
+#[test]
+fn a_board_holds_a_bounded_number_of_isolates_and_rules() {
+    let (mut board, mut batch) = (Board::default(), batch("", 1, 1.0));
+    for id in 0..2002 {
+        batch.gauges.id = id.to_string();
+        board.add(&batch, at(0.0));
+    }
+    let names = (0..5000).filter(|name| board.total.counts(&format!("z{name:04}")).is_some());
+    assert_eq!((names.count() + 3, board.isolates.len()), (4000, 2000));
+    assert_eq!(board.isolates[0].id, "2");
+}
+
+#[test]
+fn refusals_add_up_by_key_for_the_sixteen_most_refused() {
+    let (mut isolate, mut total) = (isolate("{name: r, key: path, rate: 1/h}"), Tally::default());
+    for refusals in 1..=20 {
+        let mut tally = Tally::default();
+        (0..=refusals).for_each(|_| tally.record(&isolate.ask(&format!("/{refusals}"), 0.0)));
+        total.add(&tally);
+    }
+    let mut counts: Vec<u64> = total.offenders.iter().map(|offender| offender.refused).collect();
+    counts.sort();
+    assert_eq!(counts, (5..=20).collect::<Vec<_>>());
 }
