@@ -134,7 +134,7 @@ fn failures_under_one_in_twenty_are_tolerated_however_many_clients_have_them() {
 }
 
 #[test]
-fn recovery_goes_by_the_clock_and_a_reload_keeps_it() {
+fn recovery_goes_by_the_clock_and_lasts_as_long_as_its_rule() {
     let mut isolate = isolate(RULE);
     (0..20).for_each(|client| answer(&mut isolate, client, 500, 0.0));
     (0..20).for_each(|client| answer(&mut isolate, client, 200, 1.0));
@@ -142,6 +142,9 @@ fn recovery_goes_by_the_clock_and_a_reload_keeps_it() {
     assert_eq!(capacity(&isolate, 99), "700");
     answer(&mut isolate, 0, 200, 5.0);
     assert_eq!(capacity(&isolate, 99), "760");
+    isolate.0.reload(rules("{name: other, rate: 1/s}"));
+    isolate.0.reload(rules(RULE));
+    assert_eq!(capacity(&isolate, 99), "1000");
 }
 
 #[test]

@@ -39,8 +39,8 @@ fn the_legacy_headers_show_the_rule_with_the_fewest_requests_left() {
         "5 4 2027-01-15T08:00:12Z"
     );
     assert_eq!(
-        shown("{name: a, rate: 9/s}, {name: b, rate: 100/s, cost: 2}"),
-        "9 8 2027-01-15T08:00:01Z"
+        shown("{name: a, rate: 9/s}, {name: b, rate: 10/s, cost: 4}"),
+        "10 6 2027-01-15T08:00:01Z"
     );
     assert_eq!(shown("{name: a, rate: 5/s, action: shadow}"), "  ");
 }

@@ -262,7 +262,7 @@ fn a_synced_rule_estimates_only_while_its_ledger_is_down() {
 fn backoff_counts_a_request_that_waits_for_the_ledger_once() {
     let mut isolate = member("{name: r, rate: 10/s, mode: exact, backoff: {base: 5s}}", 1);
     let mut ledger = Ledger::default();
-    let waits = (0..300).filter_map(|turn| {
+    let waits = (0..3000).filter_map(|turn| {
         Some(ledger.ask(&mut isolate, "/", f64::from(turn) / 19.0).worst()?.2.wait.as_secs())
     });
     assert!((0.01..1.0).contains(&waits.fold(0.0, f64::max)));
@@ -305,7 +305,7 @@ fn a_synced_key_in_debt_outlasts_a_flood_of_others() {
     let (mut ledger, mut isolate) = (Ledger::default(), member(text, 1));
     let digest = isolate.look(&get("/"), 0.0).checks().next().unwrap().2.digest;
     ledger.accounts.insert(digest, Bucket { level: -500.0, at: at(0.0) });
-    assert_eq!(ledger.admit(&mut isolate, 2, "/", 0.0), 1);
+    assert_eq!(ledger.admit(&mut isolate, 1, "/", 0.0), 1);
     for key in 0..500 {
         assert_eq!(ledger.admit(&mut isolate, 1, &format!("/{key}"), 200.0), 1);
     }

@@ -79,3 +79,10 @@ fn a_key_is_no_loss_once_what_it_took_is_back() {
     (0..18).for_each(|key| assert!(take(&mut isolate, 0, key, if key < 16 { 0.0 } else { 5.0 })));
     assert_eq!((isolate.0.keys_held(), isolate.0.evictions()), (16, 0));
 }
+
+#[test]
+fn the_hand_comes_round_to_every_key_of_a_table_of_any_size() {
+    let mut isolate = isolate("max_keys: 20\nrules: [{name: r, rate: 1/day}]");
+    (0..200).for_each(|key| assert!(take(&mut isolate, 0, key, key as f64)));
+    assert!((0..20).all(|key| take(&mut isolate, 0, key, 200.0)));
+}
