@@ -56,7 +56,7 @@ for (const mode of ["estimated", "synced"]) {
   for (const [shape, [ratio, reached]] of results) {
     const [mean, low, high] = simulated(mode, shape).map((figure) => figure.toFixed(2));
     console.log(
-      `| ${mode} | ${shape} | ${reached} | ${ratio.toFixed(2)} | ${mean} (${low} to ${high}) | ${(100 * (ratio / mean - 1)).toFixed(0)}% |`,
+      `| ${mode} | ${shape} | ${reached} | ${ratio.toFixed(2)} | ${mean} (${low} to ${high}) | ${Math.round(100 * (ratio / mean - 1))}% |`,
     );
   }
 }
