@@ -2,11 +2,11 @@
 // `make soak` sends a million requests.
 
 import assert from "node:assert/strict";
-import { readFileSync } from "node:fs";
 import { Agent } from "node:http";
 import { test } from "node:test";
 import { ADMIN, start, TOKENS, times } from "./support/fleet.js";
 import { eventually, read, serve } from "./support/http.js";
+import { footprint, INSPECTED } from "./support/memory.js";
 import { seeded } from "./support/random.js";
 
 const REQUESTS = Number(process.env.REQUESTS ?? 10_000);
@@ -64,6 +64,7 @@ test(`${REQUESTS} requests: none fails through the limiter's fault, and memory s
     realTime: true,
     bindings: TOKENS,
     handler,
+    shared: INSPECTED,
   });
   const [random, agent, failures, memory] = [seeded(1), new Agent({ keepAlive: true }), [], []];
   const tally = { 200: 0, 429: 0, left: 0 };
@@ -110,19 +111,12 @@ test(`${REQUESTS} requests: none fails through the limiter's fault, and memory s
         );
     });
     for (const { requests } of [fleet.origin, collector]) requests.length = 0;
-    const [pid] = readFileSync(`/proc/self/task/${process.pid}/children`, "utf8").split(" ");
-    const resident = Number(readFileSync(`/proc/${pid}/status`, "utf8").match(/VmRSS:\s*(\d+)/)[1]) >> 10;
-    memory.push({ wasm: Math.max(...(await fleet.rig()).map((isolate) => isolate.memory)) / 2 ** 20, resident });
+    memory.push(await footprint(fleet, ["isolate-0", "isolate-1", "isolate-2", "isolate-3", "ledger"]));
   }
   agent.destroy();
-  t.diagnostic(
-    JSON.stringify({
-      ...tally,
-      failed: failures.length,
-      "Wasm MiB": memory.map(({ wasm }) => wasm).join(" "),
-      "workerd MiB": memory.map(({ resident }) => resident).join(" "),
-    }),
-  );
+  t.diagnostic(JSON.stringify({ ...tally, failed: failures.length }));
+  for (const part in memory[0])
+    t.diagnostic(`${part}, MiB: ${memory.map((sizes) => sizes[part].toFixed(2)).join(" ")}`);
 
   assert.deepEqual([failures.slice(0, 5), fleet.logged("wasm_failed")], [[], []]);
   assert.ok(
@@ -131,7 +125,9 @@ test(`${REQUESTS} requests: none fails through the limiter's fault, and memory s
       tally.left > 0 &&
       fleet.logged("ledger_error").length > 0,
   );
-  assert.ok(memory.at(-1).wasm <= memory[phases.length / 2].wasm + 1);
+  const [halfway, last] = [memory[phases.length / 2], memory.at(-1)];
+  assert.ok(last.wasm <= halfway.wasm + 1);
+  assert.ok(last.heap <= halfway.heap + 0.25);
   const slots = async (on) => {
     const held = await times(100, () =>
       fleet.open("/stream?held", {

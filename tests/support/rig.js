@@ -1,5 +1,5 @@
 // Runs inside workerd, around the built Worker: lets a test set the clock, change bindings in a
-// running isolate, and break the platform's stores.
+// running isolate, break the platform's stores, and collect garbage.
 
 import worker, { Ledger as Shipped } from "./worker.js";
 
@@ -82,8 +82,12 @@ function bindings({ RLTBE_LEDGER: ledger, RLTBE_CONFIG: kv, ...env }) {
 export default {
   fetch(request, env, ctx) {
     if (!request.url.endsWith("/.rig")) return worker.fetch(request, bindings(env), ctx);
-    return request
-      .json()
-      .then((changes) => Response.json({ ...Object.assign(rig, changes).calls, memory: memory?.buffer.byteLength }));
+    return request.json().then(({ collect, ...changes }) => {
+      if (collect) {
+        rig.calls.ledger = [];
+        globalThis.gc();
+      }
+      return Response.json({ ...Object.assign(rig, changes).calls, memory: memory?.buffer.byteLength });
+    });
   },
 };

@@ -1,0 +1,33 @@
+// How much memory a fleet holds once its garbage is collected.
+
+import { on, once } from "node:events";
+import { readFileSync } from "node:fs";
+
+process.env.MINIFLARE_WORKERD_V8_FLAGS = "--expose-gc";
+
+/** The `shared` options of a fleet that is to be measured. */
+export const INSPECTED = { inspectorPort: 0 };
+
+async function heap(inspector, name) {
+  const socket = new WebSocket(`${inspector}core:user:${name}`);
+  await once(socket, "open");
+  socket.send(JSON.stringify({ id: 1, method: "Runtime.getHeapUsage" }));
+  for await (const [{ data }] of on(socket, "message")) {
+    const { id, result } = JSON.parse(data);
+    if (id !== 1) continue;
+    socket.close();
+    return result.usedSize;
+  }
+}
+
+/** In MiB: the largest Wasm memory and JavaScript heap among the workers `names`, and the whole process. */
+export async function footprint(fleet, names) {
+  const isolates = await fleet.rig({ collect: true });
+  const inspector = await fleet.miniflare.getInspectorURL();
+  const [pid] = readFileSync(`/proc/self/task/${process.pid}/children`, "utf8").split(" ");
+  return {
+    wasm: Math.max(...isolates.map(({ memory }) => memory)) / 2 ** 20,
+    heap: Math.max(...(await Promise.all(names.map((name) => heap(inspector, name))))) / 2 ** 20,
+    workerd: Number(readFileSync(`/proc/${pid}/status`, "utf8").match(/VmRSS:\s*(\d+)/)[1]) / 2 ** 10,
+  };
+}
