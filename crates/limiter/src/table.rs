@@ -182,3 +182,28 @@ impl<T: Entry> Table<T> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::hash::{DefaultHasher, Hash, Hasher};
+
+    impl Entry for () {
+        fn last_seen(&self) -> Time {
+            Time::default()
+        }
+    }
+
+    #[test]
+    fn chains_stay_short_as_keys_come_and_go() {
+        let (mut table, mut hasher) = (Table::new(1000), DefaultHasher::new());
+        for key in 0..10_000 {
+            key.hash(&mut hasher);
+            table.get_or_insert(hasher.finish(), Time::default(), || ());
+        }
+        let slot = |link: Link| table.slots.get((link as usize).wrapping_sub(1));
+        let length = |&first| std::iter::successors(slot(first), |at| slot(at.next)).count();
+        assert_eq!(table.chains.iter().map(length).sum::<usize>(), 1000);
+        assert!(table.chains.iter().map(length).all(|length| length <= 8));
+    }
+}
