@@ -3,14 +3,12 @@
 
 import { readdirSync, readFileSync } from "node:fs";
 import { buildSync } from "esbuild";
-import { daemon } from "../tests/support/daemon.js";
+import { children, daemon } from "../tests/support/daemon.js";
 import { modules, workerd } from "../tests/support/fleet.js";
 import { freePort, serve } from "../tests/support/http.js";
 import { nginx } from "../tests/support/nginx.js";
 
 const KEEP_ALIVE = "keepalive_requests 100000000; keepalive_timeout 1h;";
-
-const children = () => readFileSync(`/proc/self/task/${process.pid}/children`, "utf8").trim().split(" ");
 
 /** Microseconds on a CPU, over all threads. */
 const cpuOf = (pid) =>

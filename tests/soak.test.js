@@ -111,7 +111,7 @@ test(`${REQUESTS} requests: none fails through the limiter's fault, and memory s
         );
     });
     for (const { requests } of [fleet.origin, collector]) requests.length = 0;
-    memory.push(await footprint(fleet, ["isolate-0", "isolate-1", "isolate-2", "isolate-3", "ledger"]));
+    memory.push(await footprint(fleet));
   }
   agent.destroy();
   t.diagnostic(JSON.stringify({ ...tally, failed: failures.length }));

@@ -1,6 +1,6 @@
 import { spawn } from "node:child_process";
 import { once } from "node:events";
-import { mkdtempSync, rmSync } from "node:fs";
+import { mkdtempSync, readFileSync, rmSync } from "node:fs";
 import { connect } from "node:net";
 import { tmpdir } from "node:os";
 import { eventually } from "./http.js";
@@ -37,3 +37,6 @@ export async function daemon(t, port, command, args, options = {}) {
   );
   return child;
 }
+
+/** The ids of the processes that this one started, oldest first. */
+export const children = () => readFileSync(`/proc/self/task/${process.pid}/children`, "utf8").trim().split(" ");

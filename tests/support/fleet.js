@@ -87,6 +87,7 @@ export async function start(t, rules, options = {}) {
 
   const fleet = {
     ...running,
+    names: workers.map(({ name }) => name),
     origin,
     /** `ip: null` sends no address. */
     open(path = "/", { on = 0, ip = "192.0.2.1", cf, headers, ...rest } = {}) {

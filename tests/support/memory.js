@@ -2,6 +2,7 @@
 
 import { on, once } from "node:events";
 import { readFileSync } from "node:fs";
+import { children } from "./daemon.js";
 
 process.env.MINIFLARE_WORKERD_V8_FLAGS = "--expose-gc";
 
@@ -20,14 +21,14 @@ async function heap(inspector, name) {
   }
 }
 
-/** In MiB: the largest Wasm memory and JavaScript heap among the workers `names`, and the whole process. */
-export async function footprint(fleet, names) {
+/** In MiB: the largest Wasm memory and JavaScript heap of any isolate, and the whole process. */
+export async function footprint(fleet) {
   const isolates = await fleet.rig({ collect: true });
   const inspector = await fleet.miniflare.getInspectorURL();
-  const [pid] = readFileSync(`/proc/self/task/${process.pid}/children`, "utf8").split(" ");
+  const [pid] = children();
   return {
     wasm: Math.max(...isolates.map(({ memory }) => memory)) / 2 ** 20,
-    heap: Math.max(...(await Promise.all(names.map((name) => heap(inspector, name))))) / 2 ** 20,
+    heap: Math.max(...(await Promise.all(fleet.names.map((name) => heap(inspector, name))))) / 2 ** 20,
     workerd: Number(readFileSync(`/proc/${pid}/status`, "utf8").match(/VmRSS:\s*(\d+)/)[1]) / 2 ** 10,
   };
 }

@@ -2,6 +2,22 @@
 
 use crate::*;
 
+const RULE: &str = "{name: r, rate: 1000/s, adaptive: {}}";
+
+fn request(client: u32) -> Described {
+    get("/").from(&format!("10.0.0.{client}"))
+}
+
+fn answer(isolate: &mut Isolate, client: u32, status: u16, secs: f64) {
+    let mut decision = isolate.decide(&request(client), secs);
+    isolate.respond(&mut decision, status, secs);
+}
+
+/// What a client's bucket holds once it has refilled.
+fn capacity(isolate: &Isolate, client: u32) -> String {
+    header(&isolate.look(&request(client), 999.0), "X-RateLimit-Remaining")
+}
+
 /// Twenty clients send one request a second each. Returns the part of the rate kept after each second.
 fn serve(
     isolate: &mut Isolate,
@@ -11,8 +27,7 @@ fn serve(
     let second = |second: u32| {
         for client in 0..20 {
             let (status, latency) = answer(client);
-            let mut decision = isolate
-                .decide(&get("/").from(&format!("10.0.0.{client}")), f64::from(second) - latency);
+            let mut decision = isolate.decide(&request(client), f64::from(second) - latency);
             isolate.respond(&mut decision, status, second.into());
         }
         let refilled = isolate.look(&get("/").from("10.9.9.9"), f64::from(second) + 9.0);
@@ -72,8 +87,7 @@ fn an_origin_that_hangs_until_its_clients_leave_counts_as_slow() {
     for (waited, left) in [(0.4, "99"), (0.6, "69")] {
         let mut isolate = isolate("{name: r, rate: 100/s, adaptive: {latency: 500ms}}");
         for (client, secs) in (0..21).map(|client| (client, f64::from(client / 20))) {
-            let mut decision =
-                isolate.decide(&get("/").from(&format!("10.0.0.{client}")), secs - waited);
+            let mut decision = isolate.decide(&request(client), secs - waited);
             isolate.0.ended(&mut decision, None, at(secs));
         }
         assert_eq!(header(&isolate.ask("/", 1.0), "X-RateLimit-Remaining"), left);
@@ -85,7 +99,7 @@ fn a_long_body_is_not_a_slow_response() {
     let mut isolate = isolate("{name: r, rate: 100/s, adaptive: {latency: 500ms}}");
     for client in 0..40 {
         let secs = f64::from(client) / 10.0;
-        let mut decision = isolate.decide(&get("/").from(&format!("10.0.0.{client}")), secs);
+        let mut decision = isolate.decide(&request(client), secs);
         isolate.respond(&mut decision, 200, secs);
         isolate.0.ended(&mut decision, None, at(secs + 0.6));
     }
@@ -95,31 +109,16 @@ fn a_long_body_is_not_a_slow_response() {
 #[test]
 fn a_few_addresses_cannot_slow_the_others_however_much_they_send() {
     for (loud, quiet, is_slowed) in [(2, 5, false), (4, 200, false), (4, 20, true), (2, 0, true)] {
-        let mut isolate = isolate("{name: r, rate: 1000/s, adaptive: {}}");
+        let mut isolate = isolate(RULE);
         for secs in [0.0, 1.0] {
             for client in (0..50 * loud).map(|turn| turn % loud).chain(loud..loud + quiet) {
-                let mut decision =
-                    isolate.decide(&get("/").from(&format!("10.0.0.{client}")), secs);
-                isolate.respond(&mut decision, if client < loud { 500 } else { 200 }, secs);
+                answer(&mut isolate, client, if client < loud { 500 } else { 200 }, secs);
             }
         }
         let left = header(&isolate.ask("/", 1.0), "X-RateLimit-Remaining");
         assert_eq!(left != "999", is_slowed, "{loud} among {quiet}");
     }
 }
-
-fn answer(isolate: &mut Isolate, client: u32, status: u16, secs: f64) {
-    let mut decision = isolate.decide(&get("/").from(&format!("10.0.0.{client}")), secs);
-    isolate.respond(&mut decision, status, secs);
-}
-
-/// What a client's bucket holds once it has refilled.
-fn capacity(isolate: &Isolate, client: u32) -> String {
-    let request = get("/").from(&format!("10.0.0.{client}"));
-    header(&isolate.look(&request, 999.0), "X-RateLimit-Remaining")
-}
-
-const RULE: &str = "{name: r, rate: 1000/s, adaptive: {}}";
 
 #[test]
 fn failures_under_one_in_twenty_are_tolerated_however_many_clients_have_them() {
