@@ -20,7 +20,7 @@ deploy: setup
 test: lint build example
 	scripts/need.sh nginx prometheus promtool:prometheus chromium curl faketime
 	cargo test --locked --workspace
-	node scripts/build.js trap
+	RLTBE_RULES_FILE=tests/support/built-in.json node scripts/build.js trap
 	node --test --test-concurrency=2 --test-timeout=900000 --test-reporter=spec 'tests/*.test.js'
 
 lint: worker
@@ -30,10 +30,11 @@ lint: worker
 	cargo clippy --locked --features proxy --target wasm32-unknown-unknown -- -D warnings
 	shellcheck scripts/*.sh proof/check.sh .ci/run
 	biome ci --error-on-warnings
-	for folder in src/js src/dashboard scripts; do tsc --project $$folder || exit; done
+	for folder in src/js crates/service/src/dashboard scripts; do tsc --project $$folder || exit; done
 
 bench: build
 	scripts/need.sh nginx redis-server
+	scripts/released.sh
 	cargo bench --locked -p rltbe-cli -p rltbe-limiter --bench accuracy --bench decisions --bench replay
 	node bench/simulator.js
 	node bench/workerd.js
@@ -66,7 +67,8 @@ mutants: .tools/bin/cargo-mutants
 
 # worker-build would download its helpers, which the project has already.
 example: .tools/bin/worker-build
-	cd examples/worker && WASM_BINDGEN_BIN=$$(command -v wasm-bindgen) ESBUILD_BIN=$$(command -v esbuild) worker-build --dev
+	export WASM_BINDGEN_BIN=$$(command -v wasm-bindgen) ESBUILD_BIN=$$(command -v esbuild); \
+	for folder in examples/worker tests/library; do (cd $$folder && worker-build --dev) || exit; done
 
 worker: setup
 	node scripts/build.js

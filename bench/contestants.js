@@ -33,7 +33,7 @@ export async function contestants(t) {
   }
 
   /** The last of the three limits is the one that refuses. */
-  function ours(refusing, top = {}, extra = 0) {
+  function ours(refusing, top = {}, extra = 0, build = "worker") {
     const rules = [
       { name: "per-ip", rate: "1000000/s" },
       { name: "per-key", match: { path: "/v1/**" }, key: "header:x-api-key", rate: "1000000/s" },
@@ -45,7 +45,7 @@ export async function contestants(t) {
       })),
     ];
     const bindings = { RLTBE_ORIGIN, RLTBE_RULES: JSON.stringify({ ...top, rules }) };
-    return inWorkerd({ ...modules("worker", false), bindings });
+    return inWorkerd({ ...modules(build, false), bindings });
   }
 
   function peer(name, refusing, more, helpers) {
@@ -76,6 +76,7 @@ export async function contestants(t) {
   return {
     "R-LTBE": ours,
     "R-LTBE again": ours,
+    "R-LTBE, last release": (refusing) => ours(refusing, {}, 0, "released"),
     "R-LTBE, 100 rules": (refusing) => ours(refusing, {}, 97),
     "R-LTBE, OTLP on": (refusing) => ours(refusing, { telemetry: { otlp: { endpoint: collector.url } } }),
     "R-LTBE, audit off": (refusing) => ours(refusing, { telemetry: { audit: { allowed: 0, refused: 0 } } }),

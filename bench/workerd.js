@@ -1,6 +1,7 @@
 // CPU and latency per request in workerd, beside other limiters. The contestants take short turns
 // in a shuffled order, so that whatever else slows the machine slows them all.
-// Usage: node bench/workerd.js [cpu] [latency] [start]; ROUNDS sets the number of rounds.
+// Usage: node bench/workerd.js [cpu] [latency] [start]; ROUNDS sets the number of rounds, and ONLY is a
+// regular expression that picks the contestants for CPU.
 
 import { readdirSync, readFileSync } from "node:fs";
 import { setTimeout } from "node:timers/promises";
@@ -57,7 +58,8 @@ async function race(labels, refusing, round) {
 
 async function cpu() {
   for (const refusing of [false, true]) {
-    const labels = Object.keys(starters).filter((label) => !refusing || label !== "no limiter");
+    const isPicked = (label) => label === "R-LTBE" || new RegExp(process.env.ONLY ?? "").test(label);
+    const labels = Object.keys(starters).filter((label) => isPicked(label) && (!refusing || label !== "no limiter"));
     const rounds = await race(labels, refusing, async (entrants) => {
       const before = entrants.map((entrant) => entrant.cpu());
       for (let turn = 0; turn < TURNS_IN_A_ROUND; turn++)
@@ -66,7 +68,7 @@ async function cpu() {
     });
     const row = (label, at) => {
       const [own, ratios] = [rounds.map((micros) => micros[at]), rounds.map((micros) => micros[0] / micros[at])];
-      return [label, quantile(own, 0.5).toFixed(0), at === 0 ? "" : spread(ratios)];
+      return [label, quantile(own, 0.5).toFixed(0), at === 0 ? "" : spread(ratios, 3)];
     };
     printTable([refusing ? "Refused" : "Allowed", "CPU, µs a request", "R-LTBE ÷ this"], labels.map(row));
   }

@@ -17,13 +17,9 @@ fn exercise(rules: Rules, request: &Described) {
         (Limiter::new(rules.with_max_keys(16), b"fuzz"), Decision::default());
     for _ in 0..3 {
         if limiter.decide(request, NOW, &mut decision).is_ok() {
-            let mut lines = String::new();
-            decision.write_headers(NOW, &mut lines);
-            assert!(
-                lines.is_empty()
-                    || lines.split('\n').count() == 7
-                        && lines.bytes().all(|byte| byte == b'\n' || (32..127).contains(&byte))
-            );
+            decision.write_headers(NOW, &mut |_, value| {
+                assert!(!value.is_empty() && value.bytes().all(|byte| (32..127).contains(&byte)))
+            });
             assert!(decision.has_questions() || decision.allowed() == decision.refusal().is_none());
             limiter.responded(&mut decision, &ResponseHead { status: 500, header: &|_| None }, NOW);
             limiter.ended(&mut decision, None, NOW);

@@ -1,5 +1,5 @@
 // Builds the Worker into build/NAME/: worker.js and rltbe.wasm. Wrangler runs this by itself.
-// The build named "trap" traps on request, and exists only for the tests of the fallback.
+// The build named "trap" traps on request, and exists only for tests.
 
 import { execFileSync } from "node:child_process";
 import { existsSync, readFileSync, rmSync } from "node:fs";

@@ -1,92 +1,51 @@
-//! Facts: a request as the rules see it. Each is fetched from JavaScript when first asked for.
+//! A request as the service sees it. Each fact is fetched from JavaScript when first asked for.
 
-use crate::host::{self, Headers, NativeRequest};
-use rltbe_limiter::rules::{Described, Fault, Geo, Request, Target};
-use serde_json::{Map, Value};
-use std::cell::{OnceCell, RefCell};
-use std::collections::BTreeMap;
+use crate::platform::{self, Headers, NativeRequest};
+use rltbe_service::limiter::Span;
+use rltbe_service::rules::{Fault, Geo, PeerHeaders, Request, Target};
+use rltbe_service::{Incoming, Pending};
+use std::cell::OnceCell;
+use std::net::IpAddr;
 use wasm_bindgen::JsValue;
 use worker::js_sys::{Reflect, Uint8Array};
 
-thread_local! {
-    /// Making a JavaScript string costs more than reading a header with it. Only the rules and this
-    /// crate supply names, so there are few.
-    static NAMES: RefCell<BTreeMap<String, JsValue>> = const { RefCell::new(BTreeMap::new()) };
-}
+/// The second is sent when a zone has Pseudo IPv4 turned on.
+const PEER: PeerHeaders =
+    PeerHeaders { address: "cf-connecting-ip", real_ipv6: "cf-connecting-ipv6" };
 
-pub struct Incoming {
+pub struct Fetched {
     native: NativeRequest,
     native_headers: Headers,
-    pub method: String,
-    pub url: String,
-    /// Set when the request only carries a question about another.
-    described: Option<Described>,
+    method: String,
+    url: String,
     headers: Memo,
     geo: [OnceCell<Result<Option<String>, Fault>>; 3],
     tls_random: OnceCell<String>,
-    pub claims: OnceCell<Option<Map<String, Value>>>,
-    body: OnceCell<Result<Vec<u8>, Fault>>,
 }
 
 /// The headers read so far: a list that can grow while its values are borrowed.
 #[derive(Default)]
 struct Memo(OnceCell<Box<(String, Option<String>, Memo)>>);
 
-impl Incoming {
+impl Fetched {
     pub fn new(native: NativeRequest, method: String, url: String) -> Self {
-        let (headers, geo, tls_random, claims, body) = Default::default();
-        Self {
-            native_headers: native.headers(),
-            native,
-            method,
-            url,
-            described: None,
-            headers,
-            geo,
-            tls_random,
-            claims,
-            body,
-        }
-    }
-
-    /// Makes this stand for another request, which has no body.
-    pub fn describe(&mut self, described: Described) {
-        (self.method, self.url) = (described.method.clone(), described.url.clone());
-        (self.described, self.body) = (Some(described), OnceCell::from(Ok(Vec::new())));
-    }
-
-    /// Reads up to one chunk more than `most` bytes, from a copy: the origin still gets them all.
-    pub async fn read_body(&self, most: usize) -> Result<&[u8], Fault> {
-        let unreadable = |why| Fault::Rejected(400, format!("The body could not be read: {why}."));
-        let read = host::settled(host::read_body(&self.native, most)).await.map_err(unreadable);
-        self.body.get_or_init(|| read.map(|bytes| Uint8Array::new(&bytes).to_vec()));
-        self.body()
+        let (headers, geo, tls_random) = Default::default();
+        Self { native_headers: native.headers(), native, method, url, headers, geo, tls_random }
     }
 
     fn read_geo(&self, part: Geo) -> Result<Option<String>, Fault> {
         let Some(cf) = self.native.cf() else { return Ok(None) };
         let value = Reflect::get(&cf, &part.name().into()).unwrap_or(JsValue::UNDEFINED);
-        let text = if part == Geo::Asn {
-            value.as_f64().map(|asn| (asn as u32).to_string())
-        } else {
-            value.as_string()
+        let text = match part {
+            Geo::Asn => value.as_f64().map(|asn| (asn as u32).to_string()),
+            _ => value.as_string(),
         };
-        if text.is_none() && !value.is_null_or_undefined() {
-            Err(Fault::Unreadable(part))
-        } else {
-            Ok(text)
-        }
+        let is_readable = text.is_some() || value.is_null_or_undefined();
+        is_readable.then_some(text).ok_or(Fault::Unreadable(part))
     }
 }
 
-pub fn read_header(headers: &Headers, name: &str) -> Option<String> {
-    NAMES.with_borrow_mut(|names| match names.get(name) {
-        Some(known) => headers.get(known),
-        None => headers.get(names.entry(name.to_owned()).or_insert(name.into())),
-    })
-}
-
-impl Request for Incoming {
+impl Request for Fetched {
     fn method(&self) -> &str {
         &self.method
     }
@@ -96,18 +55,10 @@ impl Request for Incoming {
     }
 
     fn header(&self, name: &str) -> Option<&str> {
-        if let Some(described) = &self.described {
-            return described.header(name);
-        }
+        let read = || Box::new((name.to_owned(), self.native_headers.read(name), Memo::default()));
         let mut memo = &self.headers;
         loop {
-            let (known, value, rest) = &**memo.0.get_or_init(|| {
-                Box::new((
-                    name.to_owned(),
-                    read_header(&self.native_headers, name),
-                    Memo::default(),
-                ))
-            });
+            let (known, value, rest) = &**memo.0.get_or_init(read);
             if known == name {
                 return value.as_deref();
             }
@@ -115,31 +66,41 @@ impl Request for Incoming {
         }
     }
 
-    fn geo(&self, part: Geo) -> Result<Option<&str>, Fault> {
-        let Some(cell) = self.geo.get(part as usize).filter(|_| self.described.is_none()) else {
-            return Ok(None);
-        };
-        cell.get_or_init(|| self.read_geo(part))
-            .as_ref()
-            .map(Option::as_deref)
-            .map_err(Fault::clone)
+    fn peer(&self) -> Option<IpAddr> {
+        PEER.read(self)
     }
 
-    fn tls_random(&self) -> &str {
+    fn geo(&self, part: Geo) -> Result<Option<&str>, Fault> {
+        let Some(cell) = self.geo.get(part as usize) else { return Ok(None) };
+        let read = cell.get_or_init(|| self.read_geo(part));
+        read.as_ref().map(Option::as_deref).map_err(Fault::clone)
+    }
+
+    fn connection(&self) -> &str {
         self.tls_random.get_or_init(|| {
             self.native.cf().and_then(|cf| cf.tls_client_random().as_string()).unwrap_or_default()
         })
     }
+}
 
-    fn claims(&self) -> Result<Option<&Map<String, Value>>, Fault> {
-        self.claims.get().map(Option::as_ref).ok_or(Fault::NeedsClaims)
+impl Incoming for Fetched {
+    fn id(&self) -> Option<&str> {
+        self.header("cf-ray")
     }
 
-    fn body(&self) -> Result<&[u8], Fault> {
-        self.body.get().ok_or(Fault::NeedsBody)?.as_deref().map_err(Fault::clone)
+    fn header_names(&self, prefix: &str) -> Vec<String> {
+        let names = platform::with_name(prefix, &|prefix| {
+            platform::names_starting(&self.native_headers, prefix)
+        });
+        names.iter().flat_map(|names| names.lines()).map(str::to_owned).collect()
     }
 
-    fn user(&self) -> Option<&str> {
-        self.described.as_ref()?.user()
+    fn read_body(&self, most: usize, deadline: Span) -> Pending<Vec<u8>> {
+        let read = platform::settled(platform::read_body(deadline.as_millis(), &self.native, most));
+        Box::pin(async { Ok(Uint8Array::new(&read.await?).to_vec()) })
+    }
+
+    fn peer_headers(&self) -> Option<PeerHeaders> {
+        Some(PEER)
     }
 }

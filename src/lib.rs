@@ -3,25 +3,17 @@
 //! [`limit`] puts it in front of the handler of your own Worker. The feature `proxy` builds the
 //! ready-made Worker instead, which forwards to an origin.
 //!
-//! A request reads top to bottom in `admit`: facts (`incoming`), match and decide (the crate
-//! `rltbe-limiter`), forward (`js/relay.js`) or refuse (`reply`), settle (`ticket`).
+//! The limiter itself is the crate `rltbe-service`. This crate is its host on Cloudflare: `fetch`
+//! hands it a request, `host` does its I/O, and `js/relay.js` carries what it allows.
 
-mod admit;
-mod chores;
-mod config;
-mod head_count;
+mod fetch;
 mod host;
 mod incoming;
-mod isolate;
-mod jwt;
 mod ledger;
-mod live;
-mod log;
+mod platform;
 #[cfg(feature = "proxy")]
 mod proxy;
-mod reply;
-mod routes;
-mod telemetry;
+mod services;
 mod ticket;
 
 pub use ledger::Ledger;
@@ -35,8 +27,8 @@ use worker::{Context, Env};
 /// headers to its response. Otherwise answers with the refusal. Bindings and the routes under
 /// `/.rltbe/` work as they do in the ready-made Worker.
 ///
-/// An isolate has one limiter, so give every call the same `rules`. If they are invalid, every
-/// request gets a 500 that says why.
+/// Each different text of `rules` gets a limiter with buckets of its own, up to eight. If the rules
+/// are invalid, or are a ninth text, the request gets a 500 that says why.
 pub async fn limit<F>(
     rules: &'static str,
     request: Request,
@@ -47,20 +39,20 @@ pub async fn limit<F>(
 where
     F: Future<Output = worker::Result<worker::Response>> + 'static,
 {
-    let scope = host::Scope {
+    let host = host::Cloudflare {
         env: env.clone().unchecked_into(),
         ctx: JsValue::from(ctx.as_ref()).unchecked_into(),
     };
-    let incoming = incoming::Incoming::new(
+    let incoming = incoming::Fetched::new(
         JsValue::from(&request).unchecked_into(),
         request.method(),
         request.url(),
     );
-    let step = admit::begin(rules, incoming, scope.clone());
+    let step = fetch::begin(rules, incoming, host.clone());
     let send = Closure::once(|request: Request| {
         future_to_promise(async { Ok(Response::from(handler(request.into()).await?).into()) })
     });
-    Ok(JsFuture::from(host::guard(&step, &request, &scope.ctx, send.as_ref()))
+    Ok(JsFuture::from(platform::guard(&step, &request, &host.ctx, send.as_ref()))
         .await?
         .unchecked_into())
 }

@@ -1,17 +1,12 @@
 //! What the ready-made Worker's `js/worker.js` calls.
 
-use crate::host::{Bindings, Context, NativeRequest, Scope};
-use crate::incoming::Incoming;
+use crate::host::Cloudflare;
+use crate::incoming::Fetched;
+use crate::platform::{Bindings, Context, NativeRequest};
 use wasm_bindgen::prelude::*;
 
 /// rules.json or rules.yaml, as build.rs validated it.
 const BUILT_IN: &str = include_str!(concat!(env!("OUT_DIR"), "/rules.json"));
-
-#[wasm_bindgen(raw_module = "../../src/js/fallback.js")]
-extern "C" {
-    #[wasm_bindgen(js_name = setFallback)]
-    pub fn set_fallback(json: &str);
-}
 
 /// Returns a `Response`, a pass for `relay`, or a promise of either.
 #[wasm_bindgen]
@@ -22,5 +17,5 @@ pub fn admit(
     env: Bindings,
     ctx: Context,
 ) -> JsValue {
-    crate::admit::begin(BUILT_IN, Incoming::new(request, method, url), Scope { env, ctx })
+    crate::fetch::begin(BUILT_IN, Fetched::new(request, method, url), Cloudflare { env, ctx })
 }

@@ -11,13 +11,13 @@ import { bearer, token } from "./support/jwt.js";
 const rltbe = (...args) => `${execFileSync(RLTBE, args, { cwd: ROOT })}`;
 const example = (t, name, options) => start(t, rltbe("json", `examples/${name}.yaml`), options);
 
-test("the examples and the shipped rules pass check, and the schema that editors get", () => {
+test("the examples pass check, and the schema that editors get", () => {
   const schema = JSON.parse(readFileSync(`${ROOT}/docs/rules.schema.json`));
   assert.deepEqual(schema, JSON.parse(rltbe("schema")), "run: rltbe schema > docs/rules.schema.json");
   const isValid = new Ajv({ strict: false, validateFormats: false }).compile(schema);
   const examples = readdirSync(`${ROOT}/examples`).filter((name) => name.endsWith(".yaml"));
   assert.equal(examples.length, 6);
-  for (const file of ["rules.json", ...examples.map((name) => `examples/${name}`)]) {
+  for (const file of ["tests/support/built-in.json", ...examples.map((name) => `examples/${name}`)]) {
     assert.deepEqual(JSON.parse(rltbe("check", "--json", file)).warnings, [], file);
     assert.ok(isValid(JSON.parse(rltbe("json", file))), `${file}: ${JSON.stringify(isValid.errors)}`);
   }

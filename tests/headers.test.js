@@ -90,7 +90,7 @@ test("Retry-After is never 0", async (t) => {
 });
 
 test("the reset has three forms, each rounded up, and each family can be switched off", async (t) => {
-  const fleet = await start(t);
+  const fleet = await start(t, []);
   const send = async (headers) => {
     await fleet.rig({
       env: { RLTBE_RULES: { headers, rules: { name: Object.entries(headers)[0].join("-"), rate: "1/29.2s" } } },

@@ -31,7 +31,7 @@ const CHOICES = {
 };
 
 async function pair(t, name, handler) {
-  const fleet = await start(t, undefined, { handler, bindings: TOKENS });
+  const fleet = await start(t, [], { handler, bindings: TOKENS });
   const real = await nginx(t, `include ${name};`, { originPort: fleet.origin.port, frozen: true });
   const rules = `${execFileSync(RLTBE, ["import", "nginx", real.config], { stdio: "pipe" })}`;
   await fleet.rig({ env: { RLTBE_RULES: rules } });

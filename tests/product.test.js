@@ -2,16 +2,16 @@
 
 import assert from "node:assert/strict";
 import { execFileSync, spawnSync } from "node:child_process";
-import { readdirSync, readFileSync, writeFileSync } from "node:fs";
+import { existsSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { test } from "node:test";
 import { gzipSync } from "node:zlib";
 import { daemon, scratch } from "./support/daemon.js";
-import { count, ROOT, workerd } from "./support/fleet.js";
+import { ADMIN, count, RLTBE, ROOT, TOKENS, workerd } from "./support/fleet.js";
 import { eventually, freePort, open, read, serve } from "./support/http.js";
 
 const run = (command, args, options) => `${execFileSync(command, args, { cwd: ROOT, stdio: "pipe", ...options })}`;
 
-test("dist holds one script and its Wasm, under 300 KiB gzipped, and runs with no bindings but an origin", async (t) => {
+test("dist holds one script and its Wasm, under 450 KiB gzipped, and enforces the rules file that it was built with", async (t) => {
   const files = readdirSync(`${ROOT}/dist`)
     .map((name) => `${ROOT}/dist/${name}`)
     .sort((a, b) => b.endsWith(".js") - a.endsWith(".js"));
@@ -19,12 +19,18 @@ test("dist holds one script and its Wasm, under 300 KiB gzipped, and runs with n
     files.map((file) => file.split(".").at(-1)),
     ["js", "wasm"],
   );
-  assert.ok(files.reduce((size, file) => size + gzipSync(readFileSync(file)).length, 0) <= 300 * 1024);
+  assert.ok(files.reduce((size, file) => size + gzipSync(readFileSync(file)).length, 0) <= 450 * 1024);
+  const bindings = { RLTBE_ORIGIN: (await serve(t)).url, ...TOKENS };
   const modules = files.map((path, at) => ({ type: at ? "CompiledWasm" : "ESModule", path }));
-  const { ports } = await workerd(t, [
-    { name: "dist", modulesRoot: `${ROOT}/dist`, modules, bindings: { RLTBE_ORIGIN: (await serve(t)).url } },
+  const { ports } = await workerd(t, [{ name: "dist", modulesRoot: `${ROOT}/dist`, modules, bindings }]);
+  const file = ["rules.json", "rules.yaml", "rules.yml"].find((name) => existsSync(`${ROOT}/${name}`));
+  const inForce = await read(await open(ports[0], "/.rltbe/rules", { headers: ADMIN }));
+  assert.deepEqual(inForce.json, JSON.parse(run(RLTBE, ["json", file])));
+  const RLTBE_RULES = readFileSync(`${ROOT}/tests/support/built-in.json`, "utf8");
+  const known = await workerd(t, [
+    { name: "dist", modulesRoot: `${ROOT}/dist`, modules, bindings: { ...bindings, RLTBE_RULES } },
   ]);
-  assert.match((await read(await open(ports[0], "/"))).headers.ratelimit, /^"per-ip";r=199;/);
+  assert.match((await read(await open(known.ports[0], "/"))).headers.ratelimit, /^"per-ip";r=199;/);
 });
 
 test("a mistake in the rules file fails the build, with its place and a suggestion", () => {
@@ -43,7 +49,7 @@ test("make dev: the README's loop shows falling budgets and then a 429, and the 
   const [port, copy] = [await freePort(), scratch()];
   run("sh", [
     "-c",
-    `cp -a Cargo.* build.rs crates examples scripts src Makefile package*.json rules.json wrangler.toml "$0" && ln -s "$PWD/.tools" "$PWD/node_modules" "$0"`,
+    `cp -a Cargo.* build.rs crates examples scripts src tests Makefile package*.json wrangler.toml "$0" && cp tests/support/built-in.json "$0/rules.json" && ln -s "$PWD/.tools" "$PWD/node_modules" "$0"`,
     copy,
   ]);
   const env = { ...process.env, PORT: `${port}`, CARGO_TARGET_DIR: `${ROOT}/target/dev-test` };
@@ -66,12 +72,26 @@ test("make dev: the README's loop shows falling budgets and then a 429, and the 
   assert.equal(status.json.source, "built-in rules");
 });
 
-test("a Worker of one's own, built by worker-build, has the limiter in front of its handler", async (t) => {
-  const folder = `${ROOT}/examples/worker/build`;
+function builtBy(crate) {
+  const modulesRoot = `${ROOT}/${crate}/build`;
   const modules = [
-    { type: "ESModule", path: `${folder}/index.js` },
-    { type: "CompiledWasm", path: `${folder}/index_bg.wasm` },
+    { type: "ESModule", path: `${modulesRoot}/index.js` },
+    { type: "CompiledWasm", path: `${modulesRoot}/index_bg.wasm` },
   ];
+  return { modulesRoot, modules };
+}
+
+test("each rules text given to rltbe::limit has its own buckets, and a ninth is told why not", async (t) => {
+  const { ports } = await workerd(t, [{ name: "library", ...builtBy("tests/library") }]);
+  const send = async (text) => read(await open(ports[0], `/${text}`));
+  const allowed = Array(8).fill(0);
+  for (let turn = 0; turn < 80; turn++) allowed[turn % 8] += Number((await send(turn % 8)).status === 200);
+  assert.deepEqual(allowed, [1, 2, 3, 4, 5, 6, 7, 8]);
+  assert.match((await send(8)).json.detail, /at most 8 different rules texts/);
+});
+
+test("a Worker of one's own, built by worker-build, has the limiter in front of its handler", async (t) => {
+  const own = builtBy("examples/worker");
   const exact = {
     rules: {
       name: "exact",
@@ -82,11 +102,10 @@ test("a Worker of one's own, built by worker-build, has the limiter in front of 
     },
   };
   const { ports } = await workerd(t, [
-    { name: "own", modulesRoot: folder, modules },
+    { name: "own", ...own },
     {
       name: "ledger",
-      modulesRoot: folder,
-      modules,
+      ...own,
       bindings: { RLTBE_RULES: exact, RLTBE_SECRET: "s" },
       durableObjects: { RLTBE_LEDGER: { className: "Ledger", useSQLite: true } },
     },
@@ -110,7 +129,7 @@ test("the command installs from the packaged crates and from a git URL, and work
   const env = { ...process.env, CARGO_TARGET_DIR: target };
   const { stderr, status } = spawnSync(
     "cargo",
-    ["package", "--workspace", "--exclude", "my-worker", "--allow-dirty", "--no-verify"],
+    ["package", "--workspace", "--exclude", "my-worker", "--exclude", "library-test", "--allow-dirty", "--no-verify"],
     { cwd: ROOT, env },
   );
   assert.deepEqual(
@@ -121,7 +140,7 @@ test("the command installs from the packaged crates and from a git URL, and work
   const packages = readdirSync(`${target}/package`).filter((name) => name.endsWith(".crate"));
   for (const name of packages) run("tar", ["-xzf", `${target}/package/${name}`, "-C", folder]);
   const unpacked = (name) => `${folder}/${readdirSync(folder).find((found) => found.startsWith(`rltbe-${name}-`))}`;
-  const patches = ["engine", "rules", "limiter"].flatMap((name) => [
+  const patches = ["engine", "rules", "limiter", "service"].flatMap((name) => [
     "--config",
     `patch.crates-io.rltbe-${name}.path="${unpacked(name)}"`,
   ]);

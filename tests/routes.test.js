@@ -41,8 +41,10 @@ test("each token opens its own routes", async (t) => {
   for (const route of [...ADMIN_ROUTES, ...SERVICE_ROUTES]) {
     for (const authorization of ["", "admin-token", "Bearer admin-toke", "Bearer admin-token2"])
       assert.equal(await status(fleet, route, { authorization }), 401, route);
-    assert.equal((await status(fleet, route, SERVICE)) === 401, ADMIN_ROUTES.includes(route), route);
-    assert.notEqual(await status(fleet, route, ADMIN), 401, route);
+    // With no body and no KV, a route that needs either says so.
+    const opened = route.startsWith("GET") ? 200 : /check|lookup/.test(route) ? 400 : 409;
+    assert.equal(await status(fleet, route, SERVICE), ADMIN_ROUTES.includes(route) ? 401 : opened, route);
+    assert.equal(await status(fleet, route, ADMIN), opened, route);
   }
   assert.equal(await status(fleet, "POST metrics", ADMIN), 405);
 });

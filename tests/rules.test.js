@@ -143,7 +143,7 @@ test("changed rules take effect at once, and levels survive", async (t) => {
 
 test("bad rules leave the built-in ones, or the last good ones, and the log says why", async (t) => {
   const typo = '{"rules": [\n  {"name": "x", "rate": "1/s", "brust": 5}]}';
-  const fleet = await start(t, typo);
+  const fleet = await start(t, typo, { build: "trap" });
   assert.match((await fleet.send()).headers.ratelimit, /"per-ip"/);
   const { message } = await eventually(() => fleet.logged("rules_refused")[0]);
   assert.equal(message, "RLTBE_RULES: line 2, column 32: rules[0].brust: unknown field `brust`; did you mean `burst`?");

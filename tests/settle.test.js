@@ -64,12 +64,14 @@ for (const mode of ["estimated", "synced", "exact"]) {
 }
 
 test("a delayed request is held back, and one whose client leaves is never forwarded", async (t) => {
-  const fleet = await start(t, { name: "queue", rate: "1/min", delay: { max: "5min" } });
+  const fleet = await start(t, { name: "queue", rate: "1/s", delay: { max: "5s" } });
   await fleet.send("/first");
-  await assert.rejects(fleet.send("/second", { signal: AbortSignal.timeout(500) }), /abort/);
+  await assert.rejects(fleet.send("/left", { signal: AbortSignal.timeout(300) }), /abort/);
+  // This one's turn comes after that of the one that left, which would by then have been forwarded.
+  await fleet.send("/third");
   assert.deepEqual(
     fleet.origin.requests.map(({ url }) => url),
-    ["/first"],
+    ["/first", "/third"],
   );
 });
 

@@ -7,9 +7,6 @@ const DEFAULT_PER_SECOND = 100;
 const MOST_ADDRESSES = 50_000;
 const MARK = { "x-ratelimit-strategy": "fallback", "retry-after": "1" };
 
-/** A pass, as js/relay.js reads it, that adds only X-RateLimit-Strategy. */
-const PASS = "\n\n\n\n\n\nfallback\n\n";
-
 /** The `fallback` of the rules last in force, once the Wasm has said. @type {unknown} */
 let told;
 let second = 0;
@@ -39,6 +36,17 @@ function client(address) {
 }
 
 /**
+ * Adds only X-RateLimit-Strategy. The origin trusts RLTBE-* headers, so a client's own are removed.
+ * @param {Request} request
+ * @returns {import("./relay.js").Pass}
+ */
+function pass(request) {
+  const forged = [...request.headers.keys()].filter((name) => /^rltbe[-_]/.test(name));
+  const edits = forged.map((name) => `delete\n${name}\n\n`).join("");
+  return { delay: 0, request: edits, response: "set\nX-RateLimit-Strategy\nfallback\n" };
+}
+
+/**
  * @param {Request} request
  * @param {unknown} rules
  */
@@ -48,7 +56,7 @@ export function fallBack(request, rules) {
   if (told === "closed" || /^[^/]*\/\/[^/]*\/\.rltbe\//.test(request.url)) {
     return problem(503, "Service Unavailable", "The rate limiter is restarting. Retry in 1 second.", MARK);
   }
-  if (told === "open") return PASS;
+  if (told === "open") return pass(request);
 
   const now = Math.floor(Date.now() / 1000);
   if (now !== second) counts.clear();
@@ -57,6 +65,6 @@ export function fallBack(request, rules) {
   const count = (counts.get(key) ?? 0) + 1;
   if (count > 1 || counts.size < MOST_ADDRESSES) counts.set(key, count);
   const most = typeof told === "number" ? told : DEFAULT_PER_SECOND;
-  if (count <= most) return PASS;
+  if (count <= most) return pass(request);
   return problem(429, "Too Many Requests", `At most ${most} requests a second are allowed. Retry in 1 second.`, MARK);
 }

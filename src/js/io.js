@@ -1,7 +1,5 @@
-// The I/O that the Rust side starts. Each call ends by a deadline, so no future is left waiting.
+// The I/O that the Rust side starts. Each call ends within `millis`, so no future is left waiting.
 
-const DEADLINE = 5000;
-const BODY_DEADLINE = 20_000;
 const CACHE = "rltbe";
 
 /**
@@ -30,11 +28,12 @@ export function sleep(millis) {
 
 /**
  * Reads a copy of the body, and stops once it has more than `most` bytes.
+ * @param {number} millis
  * @param {Request} request
  * @param {number} most
  */
-export function readBody(request, most) {
-  return within(BODY_DEADLINE, async () => {
+export function readBody(millis, request, most) {
+  return within(millis, async () => {
     const reader = request.clone().body?.getReader();
     const chunks = [];
     for (let size = 0; reader && size <= most; ) {
@@ -49,13 +48,13 @@ export function readBody(request, most) {
 }
 
 /**
+ * @param {number} millis
  * @param {DurableObjectNamespace} namespace
  * @param {string} name
  * @param {string} body
- * @param {number} timeout
  */
-export function callObject(namespace, name, body, timeout) {
-  return within(timeout, async () => {
+export function callObject(millis, namespace, name, body) {
+  return within(millis, async () => {
     const object = namespace.get(namespace.idFromName(name));
     const response = await object.fetch("https://ledger/", { method: "POST", body });
     if (!response.ok) throw new Error(`the ledger answered ${response.status}`);
@@ -64,52 +63,55 @@ export function callObject(namespace, name, body, timeout) {
 }
 
 /**
+ * @param {number} millis
  * @param {string} url
- * @param {string} pairs Headers as OTEL_EXPORTER_OTLP_HEADERS gives them: `name=value,name=value`.
+ * @param {Headers} headers
  * @param {string} body
  */
-export function postJson(url, pairs, body) {
-  return within(DEADLINE, async (signal) => {
-    const headers = new Headers({ "content-type": "application/json" });
-    for (const [, name = "", value = ""] of pairs.matchAll(/([^=,\s]+)\s*=([^,]*)/g)) {
-      headers.set(name, decodeURIComponent(value));
-    }
+export function post(millis, url, headers, body) {
+  return within(millis, async (signal) => {
     const response = await fetch(url, { method: "POST", headers, body, signal, redirect: "manual" });
     await response.body?.cancel();
     if (!response.ok) throw new Error(`the collector answered ${response.status}`);
   });
 }
 
-/** @param {string} url */
-export function cacheGet(url) {
-  return within(DEADLINE, async () => (await (await caches.open(CACHE)).match(url))?.text());
+/**
+ * @param {number} millis
+ * @param {string} url
+ */
+export function cacheGet(millis, url) {
+  return within(millis, async () => (await (await caches.open(CACHE)).match(url))?.text());
 }
 
 /**
+ * @param {number} millis
  * @param {string} url
  * @param {string} text
  * @param {number} secs
  */
-export function cachePut(url, text, secs) {
+export function cachePut(millis, url, text, secs) {
   const entry = new Response(text, { headers: { "cache-control": `max-age=${secs}` } });
-  return within(DEADLINE, async () => (await caches.open(CACHE)).put(url, entry));
+  return within(millis, async () => (await caches.open(CACHE)).put(url, entry));
 }
 
 /**
+ * @param {number} millis
  * @param {KVNamespace} kv
  * @param {string} key
  */
-export function kvGet(kv, key) {
-  return within(DEADLINE, async () => kv.get(key));
+export function kvGet(millis, kv, key) {
+  return within(millis, async () => kv.get(key));
 }
 
 /**
+ * @param {number} millis
  * @param {KVNamespace} kv
  * @param {string} key
  * @param {string} text
  */
-export function kvPut(kv, key, text) {
-  return within(DEADLINE, async () => kv.put(key, text));
+export function kvPut(millis, kv, key, text) {
+  return within(millis, async () => kv.put(key, text));
 }
 
 const ALGORITHMS = {
@@ -129,5 +131,5 @@ export async function verify(name, key, signed, signature) {
   const imported = await (name === "HS256"
     ? crypto.subtle.importKey("raw", utf8.encode(key), algorithm, false, ["verify"])
     : crypto.subtle.importKey("jwk", JSON.parse(key), algorithm, false, ["verify"]));
-  return crypto.subtle.verify(algorithm, imported, signature, utf8.encode(signed));
+  return (await crypto.subtle.verify(algorithm, imported, signature, utf8.encode(signed))) ? "genuine" : undefined;
 }

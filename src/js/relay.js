@@ -3,28 +3,57 @@
 // wasm-bindgen copies this file on its own, so it can import nothing.
 
 /**
- * Leave to go on, as lines: RLTBE-Degraded, traceparent, the delay in milliseconds, then the values
- * of the limit headers that `addLimits` names. Any line may be empty.
- * @typedef {string | { lines: string, ticket: Ticket }} Pass
+ * What the service said to do with an allowed request. `request` and `response` are lists of edits.
+ * @typedef {{ delay: number, request?: string, response: string, ticket?: Ticket }} Pass
  * @typedef {import("rltbe:wasm").Ticket} Ticket
  * @typedef {(request: Request, raw: boolean) => Promise<Response>} Send
  *   With `raw`, it leaves the body encoded.
  */
 
-const OWN_HEADER = /^rltbe[-_]/;
-const RENEWAL = 10_000;
 /** @type {Record<string, string>} */
 const DECODERS = { gzip: "gzip", "x-gzip": "gzip", deflate: "deflate", br: "brotli" };
 
 /**
- * @param {number} status
- * @param {string} text Lines of names and values in turn, an empty line, and the body.
+ * @param {Headers} headers
+ * @param {string} edits As `Edits` in the crate rltbe-service writes them: kind, name and value, a line each.
  */
-export function draft(status, text) {
-  const end = text.indexOf("\n\n");
-  const [lines, headers] = [text.slice(0, end).split("\n"), new Headers()];
-  for (let at = 0; at < lines.length; at += 2) headers.set(lines[at], lines[at + 1]);
-  return { body: text.slice(end + 2), init: new Response(null, { status, headers }) };
+function edit(headers, edits) {
+  const lines = edits.split("\n");
+  for (let at = 0; at + 2 < lines.length; at += 3) {
+    const kind = lines[at];
+    const name = lines[at + 1];
+    const value = lines[at + 2];
+    if (kind === "set") headers.set(name, value);
+    else if (kind === "append") headers.append(name, value);
+    else if (kind === "delete") headers.delete(name);
+    else if (Number(headers.get(name) || Number.NaN) < Number(value)) break;
+  }
+  return headers;
+}
+
+/** @param {string} edits */
+export function newHeaders(edits) {
+  return edit(new Headers(), edits);
+}
+
+/**
+ * @param {Headers} headers
+ * @param {string} prefix
+ * @returns {string | undefined} A name on each line.
+ */
+export function namesStarting(headers, prefix) {
+  let names;
+  for (const name of headers.keys()) if (name.startsWith(prefix)) names = `${names ?? ""}${name}\n`;
+  return names;
+}
+
+/**
+ * @param {number} status
+ * @param {string} edits
+ * @param {string} body
+ */
+export function draft(status, edits, body) {
+  return { body, init: new Response(null, { status, headers: newHeaders(edits) }) };
 }
 
 /**
@@ -36,12 +65,14 @@ export function reply({ body, init }) {
 }
 
 /**
- * @param {string} lines
- * @param {Ticket} ticket
+ * @param {number} delay
+ * @param {string | undefined} request
+ * @param {string} response
+ * @param {Ticket} [ticket]
  * @returns {Pass}
  */
-export function ticketed(lines, ticket) {
-  return { lines, ticket };
+export function pass(delay, request, response, ticket) {
+  return { delay, request, response, ticket };
 }
 
 /**
@@ -65,44 +96,17 @@ export async function guard(pending, request, ctx, send) {
  * @returns {Promise<Response>}
  */
 export async function relay(pass, request, ctx, send, sendsRaw) {
-  const [degraded, traceparent, delay, ...limits] = (typeof pass === "string" ? pass : pass.lines).split("\n");
-  const watch = typeof pass === "string" ? undefined : new Watch(pass.ticket, request, ctx, sendsRaw);
+  const watch = pass.ticket && new Watch(pass.ticket, request, ctx, sendsRaw);
   try {
-    if (delay) await scheduler.wait(Number(delay), { signal: request.signal });
-    const onward = prepared(request, degraded, traceparent, watch?.readsContent);
+    if (pass.delay) await scheduler.wait(pass.delay, { signal: request.signal });
+    const onward = pass.request ? new Request(request) : request;
+    if (pass.request) edit(onward.headers, pass.request);
     const response = await send(onward, watch?.raw ?? false);
-    return watch ? watch.follow(response, limits) : limited(response, limits);
+    return watch ? watch.follow(response, pass.response) : edited(response, pass.response);
   } catch (error) {
     watch?.fail();
     throw error;
   }
-}
-
-/**
- * The request itself, unless one of its headers has to change.
- * @param {Request} request
- * @param {string} degraded
- * @param {string} traceparent
- */
-function prepared(request, degraded, traceparent, readsContent = false) {
-  /** @type {[string, string][]} */
-  const changes = [];
-  for (const name of request.headers.keys()) if (OWN_HEADER.test(name)) changes.push([name, ""]);
-  if (degraded) changes.push(["RLTBE-Degraded", degraded]);
-  if (traceparent) changes.push(["traceparent", traceparent]);
-  if (readsContent) {
-    // A client must not hide its usage by asking for an encoding that cannot be read here.
-    const offered = request.headers.get("accept-encoding")?.split(",") ?? [];
-    const readable = offered.filter((coding) => /^\s*(gzip|deflate|br|identity)\s*(;|$)/i.test(coding));
-    if (readable.length < offered.length) changes.push(["accept-encoding", readable.join(",") || "identity"]);
-  }
-  if (changes.length === 0) return request;
-  const copy = new Request(request);
-  for (const [name, value] of changes) {
-    if (value) copy.headers.set(name, value);
-    else copy.headers.delete(name);
-  }
-  return copy;
 }
 
 /** No script can make a response with a status such as 999, so that one goes back as it came. */
@@ -110,33 +114,15 @@ const isForeign = (/** @type {Response} */ response) =>
   response.status > 599 || (response.status < 200 && !response.webSocket);
 
 /**
- * The response around the same body, with the limit headers.
+ * The response around the same body, with other headers.
  * @param {Response} response
- * @param {string[]} limits
+ * @param {string} edits
  */
-function limited(response, limits) {
-  if (limits.length <= 1 || isForeign(response)) return response;
+function edited(response, edits) {
+  if (!edits || isForeign(response)) return response;
   const copy = new Response(response.body, response);
-  addLimits(copy.headers, limits);
+  edit(copy.headers, edits);
   return copy;
-}
-
-/**
- * @param {Headers} headers
- * @param {string[]} limits In the order of `HEADER_NAMES` in the crate rltbe-limiter.
- */
-function addLimits(headers, [limit, remaining, reset, strategy, policy, budgets]) {
-  const theirs = limit && headers.get("X-RateLimit-Remaining");
-  if (limit && !(theirs && Number(theirs) < Number(remaining))) {
-    headers.set("X-RateLimit-Limit", limit);
-    headers.set("X-RateLimit-Remaining", remaining);
-    headers.set("X-RateLimit-Reset", reset);
-  }
-  if (strategy) headers.set("X-RateLimit-Strategy", strategy);
-  if (policy) {
-    headers.append("RateLimit-Policy", policy);
-    headers.append("RateLimit", budgets);
-  }
 }
 
 /** Tells an open decision what becomes of its request. */
@@ -145,7 +131,7 @@ class Watch {
   #ticket;
   #bytes = 0;
   #ended = Promise.withResolvers();
-  #renewal = setInterval(() => this.#tell((ticket) => ticket.renew()), RENEWAL);
+  #renewal;
   #signal;
 
   /**
@@ -157,7 +143,7 @@ class Watch {
   constructor(ticket, request, ctx, sendsRaw) {
     this.#ticket = ticket;
     this.#signal = request.signal;
-    this.readsContent = ticket.readsContent;
+    this.#renewal = setInterval(() => this.#tell((ticket) => ticket.renew()), ticket.renewal);
     this.raw = sendsRaw && ticket.awaitsEnd;
     ctx.waitUntil(this.#ended.promise);
     if (this.#signal.aborted) this.end();
@@ -179,32 +165,32 @@ class Watch {
   }
 
   end() {
-    this.#tell((ticket) => ticket.end(this.#bytes));
+    this.#tell((ticket) => ticket.ended(this.#bytes));
     this.#ticket = undefined;
     clearInterval(this.#renewal);
     this.#ended.resolve(undefined);
   }
 
   fail() {
-    if (!this.#signal.aborted) this.#tell((ticket) => ticket.responded(500, new Headers()));
+    if (!this.#signal.aborted) this.#tell((ticket) => ticket.failed());
     this.end();
   }
 
   /**
    * @param {Response} response
-   * @param {string[]} limitsBefore
+   * @param {string} editsBefore
    */
-  follow(response, limitsBefore) {
+  follow(response, editsBefore) {
     const { status, headers, body, webSocket } = response;
-    const limits = this.#tell((ticket) => ticket.responded(status, headers))?.split("\n") ?? limitsBefore;
+    const edits = this.#tell((ticket) => ticket.responded(status, headers)) ?? editsBefore;
     const awaitsEnd = this.#tell((ticket) => ticket.awaitsEnd) && !isForeign(response);
     if (awaitsEnd && webSocket) {
-      return limited(new Response(null, { status, headers, webSocket: this.#bridge(webSocket) }), limits);
+      return edited(new Response(null, { status, headers, webSocket: this.#bridge(webSocket) }), edits);
     }
     if (!awaitsEnd) this.end();
     if (isForeign(response) || !body || !(this.raw || awaitsEnd)) {
       this.end();
-      return limited(response, limits);
+      return edited(response, edits);
     }
 
     const encoding = headers.get("content-encoding")?.toLowerCase() ?? "identity";
@@ -217,7 +203,7 @@ class Watch {
       ...init,
       encodeBody: this.raw ? "manual" : "automatic",
     });
-    addLimits(copy.headers, limits);
+    edit(copy.headers, edits);
     return copy;
   }
 

@@ -1,12 +1,13 @@
 //! `rltbe explain`: what the rules make of one request.
 
+use crate::CLOUDFLARE;
 use crate::output::{Output, open_rules, printable};
 use anyhow::{Context, ensure};
 use rltbe_limiter::{Decision, Limiter, Time};
 use rltbe_rules::file::Rule;
 use rltbe_rules::value::{Country, HeaderName, Method};
 use rltbe_rules::{
-    Described, Doubt, Facts, Fault, Geo, OWN_ROUTES, PREFLIGHT, Request, Rules, Token,
+    Described, Facts, Fault, Geo, OWN_ROUTES, PREFLIGHT, Readings, Request, Rules, Token,
 };
 use serde::Serialize;
 use serde_json::{Map, Value, json};
@@ -76,9 +77,10 @@ fn describe(
             .with_context(|| format!("write the header {header:?} as 'Name: value'"))?;
         request = request.with(&name.parse::<HeaderName>().map_err(anyhow::Error::msg)?, value);
     }
-    if args.ip.is_some() || request.header("cf-connecting-ip").is_none() {
+    if args.ip.is_some() || request.header(CLOUDFLARE.address).is_none() {
         request = request.from(&args.ip.map_or("203.0.113.1".to_owned(), |ip| ip.to_string()));
     }
+    request = request.behind(CLOUDFLARE);
     if let Some(data) = &args.data {
         request = Described {
             body: data.clone().into_bytes(),
@@ -124,7 +126,7 @@ fn verdict(
     let passed_over = |why: &str| {
         Ok(Verdict { name: rule.name.to_string(), why: why.to_owned(), ..Verdict::default() })
     };
-    if let Some(field) = rule.when.first_miss(facts, Doubt::Either)? {
+    if let Some(field) = rule.when.first_miss(facts, Readings::Any)? {
         let clause = rule.when.clauses().into_iter().find(|(known, _)| *known == field);
         return passed_over(&format!(
             "it applies only when {}",
@@ -171,7 +173,7 @@ pub fn run(args: &Args, as_json: bool) -> anyhow::Result<Output> {
     let facts = Facts::new(&request, &rules);
     let is_own_route = request.target().path.starts_with(OWN_ROUTES);
     let exemption =
-        rules.exempt.iter().find(|exemption| exemption.holds(&facts, Doubt::Both) == Ok(true));
+        rules.exempt.iter().find(|exemption| exemption.holds(&facts, Readings::All) == Ok(true));
     let beyond_rules =
         exemption.map(|exemption| format!("the request is exempt, since {exemption}"));
     let beyond_rules =

@@ -12,6 +12,10 @@ mod simulate;
 use clap::{CommandFactory, Parser, Subcommand};
 pub use output::Output;
 
+/// The command reads headers and logs as the Worker would see them.
+const CLOUDFLARE: rltbe_rules::PeerHeaders =
+    rltbe_rules::PeerHeaders { address: "cf-connecting-ip", real_ipv6: "cf-connecting-ipv6" };
+
 /// Know what your rate limits will do before you deploy them.
 #[derive(Parser)]
 #[command(

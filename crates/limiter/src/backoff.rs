@@ -1,6 +1,7 @@
 //! Backoff: longer and longer waits for a key that will not wait.
 
-use crate::table::{Entry, Worth};
+use crate::decision::Authority;
+use crate::table::{Entry, Priority};
 use crate::{Check, Limiter, Reason};
 use rltbe_engine::{Bucket, Quota, Span, Time};
 use rltbe_rules::{Limit, file::Backoff};
@@ -37,7 +38,7 @@ impl Strikes {
         if self.barred && now < self.until && check.over != Some(Reason::TooCostly) {
             let for_tokens = if check.over.is_some() { check.wait } else { Span::ZERO };
             (check.over, check.wait) = (Some(Reason::Backoff), for_tokens.max(self.until - now));
-            check.asks_ledger = false;
+            check.authority = Authority::Isolate;
         }
     }
 
@@ -104,6 +105,6 @@ impl Limiter {
             };
             strikes.enforce(check, now);
         }
-        slot.worth = Worth::new(strikes.forgiven_at(), strikes.barred);
+        slot.priority = Priority::new(strikes.forgiven_at(), strikes.barred);
     }
 }

@@ -1,6 +1,7 @@
 //! Decide: judge every limit first, then charge all of them or none.
 
-use crate::table::{CHAINS_PER_SLOT, Entry, Slot, Worth};
+use crate::decision::{Authority, Payment};
+use crate::table::{CHAINS_PER_SLOT, Entry, Priority, Slot};
 use crate::{Check, Decision, Limiter, Reason};
 use rltbe_engine::{Bucket, Connection, Estimator, Span, Time};
 use rltbe_rules::file::{Action, Isolates, Mode, Rule};
@@ -40,14 +41,14 @@ impl Limiter {
     #[inline]
     pub fn judge(&self, decision: &mut Decision, now: Time) {
         let (isolates, client) = (self.isolates(now), decision.client);
-        let mut vetoed = false;
+        let mut refused = false;
         for (rule, limit, check) in decision.each_mut() {
             if check.over.is_none() {
                 self.judge_one(rule, limit, check, isolates, client, now);
             }
-            vetoed |= vetoes(rule, check);
+            refused |= refuses(rule, check);
         }
-        (decision.vetoed, decision.at) = (vetoed, now);
+        (decision.refused, decision.at) = (refused, now);
     }
 
     /// Judges the selected limits, and charges them unless one refuses.
@@ -58,16 +59,17 @@ impl Limiter {
         }
         self.queue.release(now);
         self.judge(decision, now);
-        let (vetoed, connection) = (decision.vetoed, decision.connection);
-        if decision.checks.len() > 1 && !vetoed {
+        let (refused, connection) = (decision.refused, decision.connection);
+        if decision.checks.len() > 1 && !refused {
             charge_shared_buckets_once(decision);
         }
         let (isolates, mut is_done) = (self.isolates(now), true);
         for (rule, limit, check) in decision.each_mut() {
-            check.asks_ledger &= !vetoed;
-            check.reserved &= !vetoed;
+            if refused && !check.is_waived() {
+                (check.payment, check.authority) = (Payment::None, Authority::Isolate);
+            }
             self.record(rule, limit, check, isolates, connection, now);
-            if rule.concurrency.is_some() && !vetoed && check.over.is_none() {
+            if rule.concurrency.is_some() && !refused && check.over.is_none() {
                 *self.slots.entry(check.key_for(limit)).or_default() += 1;
                 check.holds_slot = true;
                 check.free_slots = check.free_slots.saturating_sub(1);
@@ -78,7 +80,7 @@ impl Limiter {
             is_done &=
                 rule.mode == Mode::Estimated && rule.backoff.is_none() && rule.delay.is_none();
         }
-        if decision.checks.len() > 1 && !vetoed {
+        if decision.checks.len() > 1 && !refused {
             show_shared_levels(decision);
         }
         if !is_done && !decision.has_questions() {
@@ -129,10 +131,11 @@ impl Limiter {
                 (check.over, check.wait) = (Some(Reason::Busy), Span::SECOND);
             }
         }
-        if rule.backoff.is_some() && !check.waived {
+        if rule.backoff.is_some() && !check.is_waived() {
             self.strikes.get(check.key_for(limit)).inspect(|strikes| strikes.enforce(check, now));
         }
-        check.reserved = limit.frequency.is_some() && check.over.is_none() && !check.waived;
+        let pays = limit.frequency.is_some() && check.over.is_none() && !check.is_waived();
+        check.payment = if pays { Payment::Reserved } else { Payment::None };
     }
 
     /// Charges the bucket if the check is reserved, and shows the estimator what the key asked for.
@@ -148,7 +151,7 @@ impl Limiter {
     ) {
         // A request that some other limit refused says nothing about the demand on this one, and
         // must not make a key: that would let a refused client fill the table.
-        let slot = match (check.reserved, check.over) {
+        let slot = match (check.is_reserved(), check.over) {
             (true, _) => self.keys.get_or_insert(check.key, now, || Key {
                 bucket: check.bucket,
                 estimator: Estimator::new(now),
@@ -157,13 +160,17 @@ impl Limiter {
             (false, _) => None,
         };
         let Some(slot) = slot else { return };
-        if check.reserved || check.asks_ledger {
-            check.bucket.charge(check.quota, if check.reserved { check.cost } else { 0.0 }, now);
+        if check.is_reserved() || check.asks_ledger() {
+            check.bucket.charge(
+                check.quota,
+                if check.is_reserved() { check.cost } else { 0.0 },
+                now,
+            );
             slot.value.bucket = check.bucket;
         }
-        let seen = if check.reserved && rule.settles() { 0.0 } else { check.cost };
+        let seen = if check.is_reserved() && rule.settles() { 0.0 } else { check.cost };
         slot.value.estimator.observe(limit.quota, isolates, connection, seen, now);
-        slot.worth = worth(check);
+        slot.priority = priority(check);
     }
 
     /// The steps that must wait until no ledger can overturn the decision.
@@ -174,7 +181,7 @@ impl Limiter {
             if let Some(backoff) = rule.backoff {
                 self.note_attempt(backoff, limit, check, now);
             }
-            if rule.mode == Mode::Synced && check.reserved && !rule.settles() {
+            if rule.mode == Mode::Synced && check.is_reserved() && !rule.settles() {
                 self.link.spend(limit, check, check.cost, &mut self.random, now);
             }
             delayed |= rule.delay.is_some();
@@ -186,8 +193,8 @@ impl Limiter {
 }
 
 #[inline]
-pub(crate) fn vetoes(rule: &Rule, check: &Check) -> bool {
-    check.over.is_some() && rule.action == Action::Refuse && !check.asks_ledger
+pub(crate) fn refuses(rule: &Rule, check: &Check) -> bool {
+    check.over.is_some() && rule.action == Action::Refuse && !check.asks_ledger()
 }
 
 /// A delay is debt: the request takes its tokens now and waits until they have arrived. Later
@@ -204,9 +211,9 @@ pub(crate) fn judge_tokens(rule: &Rule, limit: &Limit, check: &mut Check, now: T
 }
 
 #[inline]
-pub(crate) fn worth(check: &Check) -> Worth {
+pub(crate) fn priority(check: &Check) -> Priority {
     let Check { bucket, quota, .. } = check;
-    Worth::new(
+    Priority::new(
         bucket.at + quota.rate.time_for(quota.burst - bucket.level),
         bucket.level < check.need() || check.over.is_some(),
     )
@@ -223,9 +230,9 @@ fn charge_shared_buckets_once(decision: &mut Decision) {
             .is_some_and(|limit| rules.rule(limit.rule).bucket.is_some())
         {
             for other in later.iter_mut() {
-                if other.key == first.key && first.reserved && other.reserved {
+                if other.key == first.key && first.is_reserved() && other.is_reserved() {
                     let cheaper = if other.cost > first.cost { &mut *first } else { other };
-                    cheaper.reserved = false;
+                    cheaper.payment = Payment::None;
                 }
             }
         }
@@ -235,13 +242,14 @@ fn charge_shared_buckets_once(decision: &mut Decision) {
 
 fn show_shared_levels(decision: &mut Decision) {
     for at in 0..decision.checks.len() {
-        let Some(&Check { key, reserved: false, over: None, .. }) = decision.checks.get(at) else {
+        let Some(&Check { key, payment: Payment::None, over: None, .. }) = decision.checks.get(at)
+        else {
             continue;
         };
         let paid = decision
             .checks
             .iter()
-            .find(|payer| payer.key == key && payer.reserved)
+            .find(|payer| payer.key == key && payer.is_reserved())
             .map(|payer| payer.bucket);
         if let (Some(bucket), Some(check)) = (paid, decision.checks.get_mut(at)) {
             check.bucket = bucket;

@@ -20,20 +20,13 @@ pub struct Decision {
     pub(crate) connection: Connection,
     /// The hash of the address, if an `adaptive` rule needs it.
     pub(crate) client: u64,
-    pub(crate) vetoed: bool,
+    pub(crate) refused: bool,
     /// The head of the origin's response has come.
     pub(crate) answered: bool,
     pub(crate) at: Time,
 }
 
 /// One limit, applied to one request.
-///
-/// | Step | Sets | Clears |
-/// | --- | --- | --- |
-/// | `judge` | `reserved` if it is to be charged; `asks_ledger`; `waived` | |
-/// | `reserve` | `holds_slot` | `reserved` and `asks_ledger`, if any limit refuses |
-/// | `conclude` | `in_ledger` and `reserved`, if the ledger charged; `waived` | `asks_ledger` |
-/// | `responded`, `ended` | | `reserved`, `in_ledger`, `holds_slot` |
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Check {
     /// Its place in [`Rules::limits`].
@@ -53,15 +46,31 @@ pub struct Check {
     /// The level down to which this rule may take a shared bucket.
     pub(crate) floor: Tokens,
     pub(crate) free_slots: u32,
-    /// The bucket pays for this check, and nothing has corrected that yet.
-    pub(crate) reserved: bool,
     pub(crate) holds_slot: bool,
-    /// The ledger has the last word, and has not given it.
-    pub(crate) asks_ledger: bool,
-    /// The ledger was charged too.
-    pub(crate) in_ledger: bool,
+    pub(crate) payment: Payment,
+    pub(crate) authority: Authority,
+}
+
+/// Who has been charged for a check, and can still be refunded or charged more.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) enum Payment {
+    /// The request was refused, another rule paid the shared bucket, or the cost is settled.
+    #[default]
+    None,
+    Reserved,
+    /// The ledger's bucket was charged as well as the isolate's.
+    ReservedInLedger,
+}
+
+/// Who has the last word on a check.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) enum Authority {
+    #[default]
+    Isolate,
+    /// The request waits until the ledger has answered.
+    Ledger,
     /// The ledger is down, and the rule says to allow.
-    pub(crate) waived: bool,
+    Waived,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -110,6 +119,21 @@ pub struct Budget {
 }
 
 impl Check {
+    #[inline]
+    pub(crate) fn is_reserved(&self) -> bool {
+        self.payment != Payment::None
+    }
+
+    #[inline]
+    pub(crate) fn asks_ledger(&self) -> bool {
+        self.authority == Authority::Ledger
+    }
+
+    #[inline]
+    pub(crate) fn is_waived(&self) -> bool {
+        self.authority == Authority::Waived
+    }
+
     /// The level at which the request passes at once. Under a leak the capacity may be less than
     /// the cost, and the rest becomes debt.
     #[inline]
@@ -156,7 +180,7 @@ impl Budget {
 impl Decision {
     #[inline]
     pub fn allowed(&self) -> bool {
-        !self.vetoed
+        !self.refused
     }
 
     pub fn at(&self) -> Time {
@@ -170,7 +194,7 @@ impl Decision {
     /// Every limit that applied, in the file's order.
     #[inline]
     pub fn checks(&self) -> impl Iterator<Item = (&Rule, &Limit, &Check)> {
-        self.checks.iter().filter(|check| !check.waived).filter_map(|check| {
+        self.checks.iter().filter(|check| !check.is_waived()).filter_map(|check| {
             let (rule, limit) = limit_of(self.rules.as_ref()?, check)?;
             Some((rule, limit, check))
         })

@@ -4,7 +4,7 @@ use crate::answer::Problem;
 use crate::{Check, Decision, Limiter, Reason};
 use rltbe_engine::{Connection, Time, Tokens};
 use rltbe_rules::file::{Action, Isolates, Rule};
-use rltbe_rules::{Doubt, Facts, Fault, Request};
+use rltbe_rules::{Facts, Fault, Readings, Request};
 use std::rc::Rc;
 
 impl Limiter {
@@ -72,7 +72,7 @@ impl Limiter {
         decision.checks.clear();
         decision.skipped.clear();
         decision.rejection = None;
-        (decision.vetoed, decision.answered, decision.at) = (false, false, Time::ZERO);
+        (decision.refused, decision.answered, decision.at) = (false, false, Time::ZERO);
     }
 
     #[inline]
@@ -83,7 +83,7 @@ impl Limiter {
         rejection: &mut Option<Box<Problem>>,
     ) -> Result<Option<Check>, Fault> {
         let rule = self.rules.rule(at);
-        if !rule.when.holds(facts, Doubt::Either)? {
+        if !rule.when.holds(facts, Readings::Any)? {
             return Ok(None);
         }
         let limit = self.rules.limit_for(at, facts)?;

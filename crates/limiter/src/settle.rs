@@ -1,6 +1,7 @@
 //! Settle: correct a reservation once the response shows what the request really cost.
 
-use crate::decide::worth;
+use crate::decide::priority;
+use crate::decision::Payment;
 use crate::{Check, Decision, Limiter, Usage};
 use rltbe_engine::{Connection, Time, Tokens};
 use rltbe_rules::Limit;
@@ -21,19 +22,20 @@ impl Decision {
     pub fn awaits_response(&self) -> bool {
         self.allowed()
             && self.checks().any(|(rule, _, check)| {
-                check.holds_slot || rule.adaptive.is_some() || check.reserved && rule.settles()
+                check.holds_slot || rule.adaptive.is_some() || check.is_reserved() && rule.settles()
             })
     }
 
     /// After [`Limiter::responded`]: whether it also needs to hear of the end of the body.
     pub fn awaits_end(&self) -> bool {
-        self.checks().any(|(rule, _, check)| check.holds_slot || check.reserved && rule.settles())
+        self.checks()
+            .any(|(rule, _, check)| check.holds_slot || check.is_reserved() && rule.settles())
     }
 
     /// Where the reservations still open get their figures.
     pub fn sources(&self) -> impl Iterator<Item = &CostSource> {
         self.checks()
-            .filter(|(_, _, check)| check.reserved)
+            .filter(|(_, _, check)| check.is_reserved())
             .filter_map(|(rule, ..)| rule.cost.source())
     }
 }
@@ -92,7 +94,7 @@ impl Limiter {
         connection: Connection,
         now: Time,
     ) {
-        if !check.reserved {
+        if !check.is_reserved() {
             return;
         }
         self.correct(limit, check, real, now);
@@ -108,10 +110,11 @@ impl Limiter {
     /// Replaces a reservation with `real`, here and in the ledger.
     pub(crate) fn correct(&mut self, limit: &Limit, check: &mut Check, real: Tokens, now: Time) {
         let difference = real - check.cost;
-        if std::mem::take(&mut check.in_ledger) && difference != 0.0 {
+        let payment = std::mem::take(&mut check.payment);
+        if payment == Payment::ReservedInLedger && difference != 0.0 {
             self.link.adjust(limit, check, difference, now);
         }
-        if std::mem::take(&mut check.reserved) {
+        if payment != Payment::None {
             // A key that was evicted meanwhile had nothing to lose, but may have a debt to gain.
             let new = || crate::decide::Key {
                 bucket: check.bucket,
@@ -120,7 +123,7 @@ impl Limiter {
             if let Some(slot) = self.keys.get_or_insert(check.key, now, new) {
                 slot.value.bucket.charge(check.quota, difference, now);
                 check.bucket = slot.value.bucket;
-                slot.worth = worth(check);
+                slot.priority = priority(check);
             }
         }
     }

@@ -14,9 +14,9 @@ pub(crate) trait Entry {
 
 /// How much would be lost with an entry, in four bytes.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Worth(u32);
+pub(crate) struct Priority(u32);
 
-impl Worth {
+impl Priority {
     /// Nothing is lost after `until`. Before then, a `spent` entry outlasts all that are not.
     #[inline]
     pub fn new(until: Time, spent: bool) -> Self {
@@ -42,7 +42,7 @@ impl Worth {
 pub(crate) struct Slot<T> {
     key: u64,
     next: Link,
-    pub worth: Worth,
+    pub priority: Priority,
     pub value: T,
 }
 
@@ -114,7 +114,7 @@ impl<T: Entry> Table<T> {
         new: impl FnOnce() -> T,
     ) -> Option<&mut Slot<T>> {
         let at = self.find(key).or_else(|| {
-            self.insert(Slot { key, next: 0, worth: Worth::default(), value: new() }, now)
+            self.insert(Slot { key, next: 0, priority: Priority::default(), value: new() }, now)
         })?;
         self.slots.get_mut(at)
     }
@@ -134,17 +134,17 @@ impl<T: Entry> Table<T> {
         Some(at)
     }
 
-    /// Unlinks the entry of least worth at the hand, the longest idle among equals.
+    /// Unlinks the entry of least priority at the hand, the longest idle among equals.
     fn evict(&mut self, now: Time) -> Option<usize> {
         let start = self.hand;
         self.hand = (start + SAMPLE) % self.capacity;
         let sample = (start..start + SAMPLE).map(|at| at % self.capacity);
         let (at, victim) =
             (sample.filter_map(|at| Some((at, self.slots.get(at)?)))).min_by_key(|(_, slot)| {
-                (slot.worth.rank(now), slot.value.last_seen().as_millis() as u64)
+                (slot.priority.rank(now), slot.value.last_seen().as_millis() as u64)
             })?;
         let (chain, after) = (self.chain(victim.key), victim.next);
-        self.evictions += u64::from(victim.worth.rank(now) > 0);
+        self.evictions += u64::from(victim.priority.rank(now) > 0);
 
         let mut link = self.chains.get_mut(chain)?;
         while *link as usize != at + 1 {
@@ -164,7 +164,7 @@ impl<T: Entry> Table<T> {
         }
         let mut surplus = self.slots.len().saturating_sub(capacity);
         self.slots.retain(|slot| {
-            let goes = surplus > 0 && !slot.worth.is_spent();
+            let goes = surplus > 0 && !slot.priority.is_spent();
             surplus -= usize::from(goes);
             !goes
         });

@@ -126,7 +126,9 @@ impl Finder {
         let state = &mut self.state;
         let wanted = std::mem::take(&mut state.wanted);
         if wanted && state.depth == self.path.len() {
-            self.figure = str::from_utf8(&state.token).ok().and_then(number).or(self.figure);
+            // A number that was cut short would be read as another.
+            let whole = str::from_utf8(&state.token).ok().filter(|text| text.len() < LONGEST_TOKEN);
+            self.figure = whole.and_then(number).or(self.figure);
         }
         match byte {
             b':' => {

@@ -231,12 +231,12 @@ impl Secret {
         hasher.finish()
     }
 
-    /// The hash of the client's whole address and its TLS random.
+    /// The hash of the client's whole address and its connection.
     #[inline]
     pub fn connection(self, facts: &Facts<impl Request>) -> u64 {
         let mut hasher = self.hasher(1);
         feed(&mut hasher, &Value::Network(facts.address().map(IpNet::from)));
-        hasher.write(facts.request.tls_random().as_bytes());
+        hasher.write(facts.request.connection().as_bytes());
         hasher.finish()
     }
 }

@@ -29,9 +29,11 @@ pub use error::{Error, Place, Step};
 pub use json::from_json;
 pub use key::{KeyPart, Secret};
 pub use limit::{Limit, PREFLIGHT, Rules};
-pub use matching::{Doubt, Match};
+pub use matching::{Match, Readings};
 pub use read::MAX_FILE_BYTES;
-pub use request::{Described, Facts, Fault, Geo, MAX_BODY_BYTES, Request, Target, parse_address};
+pub use request::{
+    Described, Facts, Fault, Geo, MAX_BODY_BYTES, PeerHeaders, Request, Target, parse_address,
+};
 pub use token::{Token, bearer};
 
 /// Paths that start with this are the limiter's own. No rule applies to them.

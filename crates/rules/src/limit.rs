@@ -3,7 +3,7 @@
 use crate::file::{File, Mode, Rule};
 use crate::index::Index;
 use crate::value::{Amount, Frequency, Name};
-use crate::{Doubt, Facts, Fault, Match, Request, Secret};
+use crate::{Facts, Fault, Match, Readings, Request, Secret};
 use rltbe_engine::{Quota, Tokens};
 use std::ops::{Deref, Range};
 
@@ -131,7 +131,7 @@ impl Rules {
 }
 
 fn favours(condition: &Match, facts: &Facts<impl Request>) -> Result<bool, Fault> {
-    match condition.holds(facts, Doubt::Both) {
+    match condition.holds(facts, Readings::All) {
         Err(Fault::Unreadable(_)) => Ok(false),
         other => other,
     }

@@ -40,26 +40,26 @@ section! {
     }
 }
 
-/// What to do when a request can be read in two ways: its raw and its normalised path, or the
-/// values of a repeated parameter. Doubt always favours the limit.
+/// Some requests can be read in several ways: by the raw or the normalised path, or by each value of
+/// a repeated parameter. This says how many of those readings must match.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Doubt {
+pub enum Readings {
     /// For a rule: one reading is enough.
-    Either,
+    Any,
     /// For an exemption or a tier: every reading must match.
-    Both,
+    All,
 }
 
-impl Doubt {
-    fn accepts(self, mut readings: impl Iterator<Item = bool>) -> bool {
+impl Readings {
+    fn accepts(self, mut results: impl Iterator<Item = bool>) -> bool {
         match self {
-            Self::Either => readings.any(|matches| matches),
-            Self::Both => readings.next() == Some(true) && readings.all(|matches| matches),
+            Self::Any => results.any(|matches| matches),
+            Self::All => results.next() == Some(true) && results.all(|matches| matches),
         }
     }
 
     fn reversed(self) -> Self {
-        if self == Self::Either { Self::Both } else { Self::Either }
+        if self == Self::Any { Self::All } else { Self::Any }
     }
 }
 
@@ -73,15 +73,15 @@ fn fits(patterns: &[Pattern], value: &str) -> bool {
 
 impl Match {
     #[inline]
-    pub fn holds(&self, facts: &Facts<impl Request>, doubt: Doubt) -> Result<bool, Fault> {
-        Ok(self.first_miss(facts, doubt)?.is_none())
+    pub fn holds(&self, facts: &Facts<impl Request>, readings: Readings) -> Result<bool, Fault> {
+        Ok(self.first_miss(facts, readings)?.is_none())
     }
 
     /// The first field that does not hold. Fields that are cheap to read come first.
     pub fn first_miss(
         &self,
         facts: &Facts<impl Request>,
-        doubt: Doubt,
+        readings: Readings,
     ) -> Result<Option<&'static str>, Fault> {
         let request = facts.request;
         let is_method = |wanted: &Method| {
@@ -90,7 +90,7 @@ impl Match {
         };
         let on_path = |patterns: &List<PathPattern>| {
             let matches = |(path, form)| patterns.iter().any(|pattern| pattern.matches(path, form));
-            doubt.accepts(facts.paths().into_iter().map(matches))
+            readings.accepts(facts.paths().into_iter().map(matches))
         };
         let outside = |codes: &Option<List<Country>>, part| {
             let place = if codes.is_some() { request.geo(part)? } else { None };
@@ -115,11 +115,11 @@ impl Match {
         {
             "header"
         } else if !self.cookie.0.iter().all(|(name, wanted)| {
-            doubt.accepts(facts.cookies(name).map(|value| fits(wanted, &value)))
+            readings.accepts(facts.cookies(name).map(|value| fits(wanted, &value)))
         }) {
             "cookie"
         } else if !self.query.0.iter().all(|(name, wanted)| {
-            doubt.accepts(facts.query(name).map(|value| fits(wanted, &value)))
+            readings.accepts(facts.query(name).map(|value| fits(wanted, &value)))
         }) {
             "query"
         } else if outside(&self.country, Geo::Country)? {
@@ -130,9 +130,9 @@ impl Match {
             "asn"
         } else if !self.has_claims(facts)? {
             "claim"
-        } else if Self::any_holds(&self.not, facts, doubt.reversed())? {
+        } else if Self::any_holds(&self.not, facts, readings.reversed())? {
             "not"
-        } else if self.any.as_ref().map(|any| Self::any_holds(any, facts, doubt)).transpose()?
+        } else if self.any.as_ref().map(|any| Self::any_holds(any, facts, readings)).transpose()?
             == Some(false)
         {
             "any"
@@ -142,9 +142,13 @@ impl Match {
     }
 
     #[inline]
-    fn any_holds(list: &[Self], facts: &Facts<impl Request>, doubt: Doubt) -> Result<bool, Fault> {
+    fn any_holds(
+        list: &[Self],
+        facts: &Facts<impl Request>,
+        readings: Readings,
+    ) -> Result<bool, Fault> {
         for condition in list {
-            if condition.holds(facts, doubt)? {
+            if condition.holds(facts, readings)? {
                 return Ok(true);
             }
         }

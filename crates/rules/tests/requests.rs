@@ -2,7 +2,7 @@
 #![allow(clippy::unwrap_used)]
 
 use proptest::prelude::*;
-use rltbe_rules::{Described, Document, Doubt, Facts, Geo, Rules};
+use rltbe_rules::{Described, Document, Facts, Geo, Readings, Rules};
 
 fn rules(top: &str, fields: &str) -> Rules {
     Document::new("r.yaml", &format!("{top}\nrules: {{name: r, rate: 1/s, {fields}}}"))
@@ -14,8 +14,8 @@ fn rules(top: &str, fields: &str) -> Rules {
 fn holds(top: &str, condition: &str, request: &Described) -> (bool, bool) {
     let rules = rules(top, &format!("match: {condition}"));
     let (facts, mut candidates) = (Facts::new(request, &rules), Vec::new());
-    let [either, both] =
-        [Doubt::Either, Doubt::Both].map(|doubt| rules.rule(0).when.holds(&facts, doubt).unwrap());
+    let [either, both] = [Readings::Any, Readings::All]
+        .map(|doubt| rules.rule(0).when.holds(&facts, doubt).unwrap());
     rules.candidates(&facts, &mut candidates);
     assert!(!either || candidates == [0], "the index hides a rule that matches");
     (either, both)

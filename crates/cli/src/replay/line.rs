@@ -1,5 +1,6 @@
 //! One line of an access log, in any of the formats.
 
+use crate::CLOUDFLARE;
 use rltbe_rules::value::Named;
 use rltbe_rules::{Fault, Geo, OWN_ROUTES, Request, Secret, Target, parse_address};
 use serde_json::value::RawValue;
@@ -9,7 +10,7 @@ use std::fmt::Write;
 /// Fields that are not headers have names that no header can have.
 pub const HOST: &str = ":host";
 pub const HOST_NAME: &str = ":client-name";
-pub const ADDRESS: &str = "cf-connecting-ip";
+pub const ADDRESS: &str = CLOUDFLARE.address;
 
 pub fn geo_field(part: Geo) -> &'static str {
     match part {
@@ -83,6 +84,10 @@ impl Request for Logged<'_> {
 
     fn header(&self, name: &str) -> Option<&str> {
         self.field(name).filter(|value| !value.is_empty())
+    }
+
+    fn peer(&self) -> Option<std::net::IpAddr> {
+        CLOUDFLARE.read(self)
     }
 
     fn geo(&self, part: Geo) -> Result<Option<&str>, Fault> {

@@ -1,14 +1,16 @@
-//! One run: real limiters on a virtual network that jumps from event to event.
+//! One run: real services in a world whose clock jumps from event to event.
 
 use super::args::{Args, Retry, Shape};
 use super::baselines::{self, Baselines, Local};
 use super::{Outcome, Subject};
-use rltbe_limiter::ledger::{Answer, Call, Report};
-use rltbe_limiter::{
-    Bucket, Connection, Decision, Limiter, Peer, Quota, ResponseHead, Span, Time, Tokens,
-};
-use rltbe_rules::file::Isolates;
-use std::collections::{BTreeMap, HashMap};
+use rltbe_limiter::{Bucket, Connection, Decision, Quota, ResponseHead, Span, Time, Tokens};
+use rltbe_rules::Described;
+use rltbe_service::ledger::Message;
+use rltbe_service::memory::{Conditions, Isolate, World};
+use rltbe_service::{Host, Io, Store};
+use std::collections::HashMap;
+use std::rc::Rc;
+use std::sync::mpsc::{Sender, channel};
 
 /// How many times its limit the neighbour offers.
 pub const NEIGHBOUR_LOAD: f64 = 10.0;
@@ -16,30 +18,19 @@ pub const NEIGHBOUR_LOAD: f64 = 10.0;
 const CACHE: Span = Span::millis(8.0);
 /// From a response to the next request of a client that sends one after another.
 const TURNAROUND: Span = Span::millis(2.0);
-/// Isolates' clocks start well above zero, so that one which runs behind stays positive.
-const EPOCH: Span = Span::secs(1.8e9);
-
-/// An isolate by its place in the fleet and how many have been there before it.
-type Id = (usize, u64);
 
 enum Event {
     Request,
     NeighbourRequest,
-    CacheRead(Id),
-    CacheWrite(Vec<Peer>),
-    AtLedger(Id, Errand),
-    Answered(Id, Errand, Option<Answer>),
+    LedgerCall,
+    Decided(Rc<Isolate>, Box<Decision>, Tokens),
 }
 
-enum Errand {
-    Report(Report),
-    Question(Call, Box<Decision>, Tokens),
-}
-
-struct Isolate {
+/// One place in the fleet.
+struct Place {
+    /// How many isolates have been here before this one.
     generation: u64,
-    limiter: Limiter,
-    clock_error: Span,
+    isolate: Rc<Isolate>,
     baselines: Local,
 }
 
@@ -49,17 +40,14 @@ pub struct Run<'a> {
     seed: u64,
     /// Traffic has a generator of its own, so that it is the same whatever the limiter does.
     traffic: fastrand::Rng,
-    network: fastrand::Rng,
+    world: Rc<World>,
     now: Time,
-    events: BTreeMap<(u64, u64), Event>,
-    scheduled: u64,
+    events: Sender<Event>,
     sent: u64,
-    isolates: Vec<Option<Isolate>>,
-    cache: Vec<Peer>,
-    ledger: HashMap<u64, Bucket>,
+    places: Vec<Option<Place>>,
+    site: Described,
     origin: Option<Bucket>,
     baselines: Baselines,
-    decision: Decision,
     outcome: &'a mut Outcome,
 }
 
@@ -71,138 +59,113 @@ fn fraction(hash: u64) -> f64 {
     (hash >> 11) as f64 / (1u64 << 53) as f64
 }
 
-impl Isolate {
-    fn clock(&self, now: Time) -> Time {
-        Time::from_millis((now + EPOCH + self.clock_error).as_millis().floor())
-    }
+/// A cache, and a ledger that keeps buckets and no counters.
+fn world(args: &Args, seed: u64, events: Sender<Event>) -> Rc<World> {
+    let (world, loss, half) = (World::new(seed), args.loss.0, args.delay.0 * 0.5);
+    world.settings.borrow_mut().insert("RLTBE_SECRET", "simulation".to_owned());
+    world.provide(
+        Store::Cache,
+        Conditions { there: CACHE, lost_writes: loss, ..Default::default() },
+    );
+    world.provide(Store::Ledger, Conditions { there: half, back: half, ..Default::default() });
+    let mut buckets = HashMap::new();
+    *world.remote.borrow_mut() = Box::new(move |world, io| {
+        let Io::Ledger { message, .. } = io else { return Ok(None) };
+        let Ok(Message::Call(call)) = serde_json::from_str(message) else { return Ok(None) };
+        let _ = events.send(Event::LedgerCall);
+        if world.random.borrow_mut().f64() < loss {
+            return Err("lost".to_owned());
+        }
+        let (answer, account) = call.apply(buckets.get(&call.digest).copied(), world.clock.now());
+        buckets.extend(account.map(|account| (call.digest, account.bucket)));
+        Ok(serde_json::to_string(&answer).ok())
+    });
+    world
 }
 
 impl<'a> Run<'a> {
     /// Adds one run to `outcome`.
     pub fn play(args: &'a Args, subject: &'a Subject, seed: u64, outcome: &'a mut Outcome) {
+        let (events, happened) = channel();
+        let most_isolates = args.isolates.values().map(|size| size.0).max().unwrap_or(1);
         let mut run = Self {
             args,
             subject,
             seed,
             traffic: fastrand::Rng::with_seed(mix(seed, 1)),
-            network: fastrand::Rng::with_seed(mix(seed, 2)),
+            world: world(args, mix(seed, 2), events.clone()),
             now: Time::ZERO,
-            events: BTreeMap::new(),
-            scheduled: 0,
+            events,
             sent: 0,
-            isolates: (0..args.isolates.values().map(|size| size.0).max().unwrap_or(1))
-                .map(|_| None)
-                .collect(),
-            cache: Vec::new(),
-            ledger: HashMap::new(),
+            places: (0..most_isolates).map(|_| None).collect(),
+            site: Described::new("GET", "https://simulation/"),
             origin: None,
             baselines: Baselines::new(subject.quota, subject.rate),
-            decision: Decision::default(),
             outcome,
         };
         run.after(Span::ZERO, Event::Request);
         if args.neighbour {
             run.after(Span::ZERO, Event::NeighbourRequest);
         }
-        while let Some(((micros, _), event)) = run.events.pop_first() {
-            run.now = Time::from_millis(micros as f64 / 1000.0);
-            if run.now >= Time::ZERO + args.duration.0 {
-                break;
-            }
-            run.handle(event);
+        while run.world.clock.step(Time::ZERO + args.duration.0) {
+            run.now = run.world.clock.now();
+            happened.try_iter().for_each(|event| _ = run.handle(event));
         }
+        run.world.clock.stop();
         run.outcome.end_run();
     }
 
-    fn after(&mut self, wait: Span, event: Event) {
-        self.scheduled += 1;
-        self.events.insert(
-            (((self.now + wait).as_millis() * 1000.0).round() as u64, self.scheduled),
-            event,
-        );
+    fn after(&self, wait: Span, event: Event) {
+        let (clock, events) = (self.world.clock.clone(), self.events.clone());
+        drop(self.world.clock.spawn(async move {
+            clock.sleep(wait).await;
+            events.send(event)
+        }));
     }
 
-    fn alive(&mut self, (place, generation): Id) -> Option<(&mut Limiter, Time)> {
-        let isolate = self
-            .isolates
-            .get_mut(place)?
-            .as_mut()
-            .filter(|isolate| isolate.generation == generation)?;
-        let clock = isolate.clock(self.now);
-        Some((&mut isolate.limiter, clock))
-    }
-
-    /// An event for an isolate that has died comes to nothing.
     fn handle(&mut self, event: Event) -> Option<()> {
         match event {
             Event::Request => self.request()?,
-            Event::NeighbourRequest => {
-                let cost = self.subject.mean_cost();
-                self.after(
-                    self.subject.quota.rate.time_for(cost / NEIGHBOUR_LOAD),
-                    Event::NeighbourRequest,
-                );
-                let id = self.wake(0)?;
-                let mut decision = Decision::default();
-                let (limit, (limiter, clock)) = (self.subject.limit, self.alive(id)?);
-                limiter.select_key(limit, b"neighbour", cost, Connection(u64::MAX), &mut decision);
-                limiter.reserve(&mut decision, clock);
-                self.background(id)?;
-            }
-            Event::CacheRead(id) => {
-                let list = self.cache.clone();
-                let (limiter, clock) = self.alive(id)?;
-                let merged = limiter.head_count.merge(list, clock);
-                if self.network.f64() >= self.args.loss.0 {
-                    self.after(CACHE, Event::CacheWrite(merged));
-                }
-            }
-            Event::CacheWrite(list) => self.cache = list,
-            Event::AtLedger(id, errand) => {
-                let (Errand::Report(Report { call, .. }) | Errand::Question(call, ..)) = &errand;
-                let answer = (self.network.f64() >= self.args.loss.0).then(|| {
-                    let (answer, account) =
-                        call.apply(self.ledger.get(&call.digest).copied(), self.now);
-                    self.ledger.extend(account.map(|account| (call.digest, account.bucket)));
-                    answer
-                });
-                self.outcome.ledger_call(self.now);
-                self.after(self.args.delay.0 * 0.5, Event::Answered(id, errand, answer));
-            }
-            Event::Answered(id, Errand::Report(report), answer) => {
-                let (limiter, clock) = self.alive(id)?;
-                limiter.reported(&report, answer, clock);
-            }
-            Event::Answered(id, Errand::Question(call, mut decision, cost), answer) => {
-                let isolate = self.isolates.get_mut(id.0)?.as_mut()?;
-                isolate.limiter.conclude(&mut decision, &[(call, answer)], isolate.clock(self.now));
-                // An isolate that is being replaced still finishes its requests.
-                let id = (id.0, isolate.generation);
-                self.respond(id, &mut decision, cost)?;
+            Event::NeighbourRequest => self.neighbour_request()?,
+            Event::LedgerCall => self.outcome.ledger_call(self.now),
+            Event::Decided(isolate, mut decision, cost) => {
+                self.respond(&isolate, &mut decision, cost)
             }
         }
         Some(())
     }
 
-    /// The isolate that now has this place, started if need be.
-    fn wake(&mut self, place: usize) -> Option<Id> {
-        let born = fraction(mix(self.seed, place as u64));
-        let generation = self
-            .args
-            .churn
-            .map_or(0, |life| (self.now.as_millis() / life.0.as_millis() + born) as u64);
-        let slot = self.isolates.get_mut(place)?;
-        if slot.as_ref().is_none_or(|isolate| isolate.generation != generation) {
-            let mut limiter =
-                Limiter::new(self.subject.rules.clone(), &self.network.u64(..).to_le_bytes());
-            limiter.share_secret(Some("simulation"));
-            let clock_error = self
-                .args
-                .clock_skew
-                .map_or(Span::ZERO, |most| most.0 * (2.0 * self.network.f64() - 1.0));
-            *slot = Some(Isolate { generation, limiter, clock_error, baselines: Local::default() });
+    /// Starts a new isolate at this place, if it has none or the last one's time is up.
+    fn wake(&mut self, at: usize) -> Option<&mut Place> {
+        let born = fraction(mix(self.seed, at as u64));
+        let lives = |life: Span| (self.now.as_millis() / life.as_millis() + born) as u64;
+        let generation = self.args.churn.map_or(0, |life| lives(life.0));
+        let place = self.places.get_mut(at)?;
+        if let Some(old) = place.take_if(|place| place.generation != generation) {
+            old.isolate.host.is_alive.set(false);
         }
-        Some((place, generation))
+        Some(place.get_or_insert_with(|| {
+            let isolate = self.world.start(&self.subject.text);
+            if let Some(most) = self.args.clock_skew {
+                let draw = self.world.random.borrow_mut().f64();
+                isolate.host.clock_error.set(most.0 * (2.0 * draw - 1.0));
+            }
+            Place { generation, isolate, baselines: Local::default() }
+        }))
+    }
+
+    fn neighbour_request(&mut self) -> Option<()> {
+        let cost = self.subject.mean_cost();
+        self.after(
+            self.subject.quota.rate.time_for(cost / NEIGHBOUR_LOAD),
+            Event::NeighbourRequest,
+        );
+        let (isolate, mut decision) = (self.wake(0)?.isolate.clone(), Decision::default());
+        let (limit, connection) = (self.subject.limit, Connection(u64::MAX));
+        isolate.service.limiter().select_key(limit, b"neighbour", cost, connection, &mut decision);
+        isolate.service.limiter().reserve(&mut decision, isolate.host.now());
+        isolate.start_jobs(Some(&self.site));
+        Some(())
     }
 
     /// Requests arrive at the peak rate, at random, and are thinned to the rate of the moment.
@@ -232,33 +195,23 @@ impl<'a> Run<'a> {
             (_, None) => mix(hash, 0) as usize % size,
         };
         let cost = *self.traffic.choice(&self.subject.costs)?;
-        let id = self.wake(place)?;
-        let isolate = self.isolates.get_mut(place)?.as_mut()?;
-        self.outcome.offer(
-            self.now,
-            cost,
-            self.baselines.admit(&mut isolate.baselines, size, cost, self.now),
-        );
+        self.wake(place)?;
+        let Place { generation, isolate, baselines } = self.places.get_mut(place)?.as_mut()?;
+        self.outcome.offer(self.now, cost, self.baselines.admit(baselines, size, cost, self.now));
 
         // A connection dies with its isolate, and its successor is a new one.
-        let (connection, clock) = (Connection(mix(hash, id.1 + 1)), isolate.clock(self.now));
-        let mut decision = std::mem::take(&mut self.decision);
-        isolate.limiter.select_key(self.subject.limit, b"client", cost, connection, &mut decision);
-        isolate.limiter.reserve(&mut decision, clock);
-        if decision.has_questions() {
-            let call = decision.questions().pop()?;
-            self.after(
-                self.args.delay.0 * 0.5,
-                Event::AtLedger(id, Errand::Question(call, Box::new(decision), cost)),
-            );
-        } else {
-            self.respond(id, &mut decision, cost)?;
-            self.decision = decision;
-        }
+        let connection = Connection(mix(hash, *generation + 1));
+        let (isolate, events) = (isolate.clone(), self.events.clone());
+        let (limit, mut decision) = (self.subject.limit, Box::<Decision>::default());
+        isolate.service.limiter().select_key(limit, b"client", cost, connection, &mut decision);
+        drop(self.world.clock.spawn(async move {
+            isolate.on().decide(&mut decision).await;
+            events.send(Event::Decided(isolate, decision, cost))
+        }));
         Some(())
     }
 
-    fn respond(&mut self, id: Id, decision: &mut Decision, cost: Tokens) -> Option<()> {
+    fn respond(&mut self, isolate: &Rc<Isolate>, decision: &mut Decision, cost: Tokens) {
         let refusal = decision
             .checks()
             .find_map(|(_, _, check)| check.over.map(|_| check.retry_after().unwrap_or(1)));
@@ -282,23 +235,10 @@ impl<'a> Run<'a> {
         self.outcome.answer(self.now + decision.delay(), cost, refusal.is_none(), served);
         if decision.awaits_response() {
             let status = if served { self.subject.counted_status } else { 503 };
-            let (limiter, clock) = self.alive(id)?;
-            limiter.responded(decision, &ResponseHead { status, header: &|_| None }, clock);
-            limiter.ended(decision, None, clock);
+            let (mut limiter, now) = (isolate.service.limiter(), isolate.host.now());
+            limiter.responded(decision, &ResponseHead { status, header: &|_| None }, now);
+            limiter.ended(decision, None, now);
         }
-        self.background(id)
-    }
-
-    /// What the Worker starts after a response.
-    fn background(&mut self, id: Id) -> Option<()> {
-        while let Some(report) = self.alive(id)?.0.next_report() {
-            self.after(self.args.delay.0 * 0.5, Event::AtLedger(id, Errand::Report(report)));
-        }
-        let (limiter, clock) = self.alive(id)?;
-        if limiter.rules().fleet.isolates == Isolates::Auto && limiter.head_count.beat_is_due(clock)
-        {
-            self.after(CACHE, Event::CacheRead(id));
-        }
-        Some(())
+        isolate.start_jobs(Some(&self.site));
     }
 }

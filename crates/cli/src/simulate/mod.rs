@@ -16,7 +16,6 @@ use rltbe_rules::Rules;
 use rltbe_rules::file::{Isolates, Mode};
 use rltbe_rules::value::Frequency;
 use serde_json::{Map, Value, json};
-use std::rc::Rc;
 
 /// A few minutes of work.
 const MOST_REQUESTS: f64 = 5e8;
@@ -25,7 +24,9 @@ const FASTEST: f64 = 1e6;
 
 /// The limit under test.
 struct Subject {
-    rules: Rc<Rules>,
+    rules: Rules,
+    /// The same rules as JSON, for each isolate to start from.
+    text: String,
     limit: usize,
     rate: Frequency,
     quota: Quota,
@@ -78,8 +79,8 @@ impl Subject {
         mut file: Map<String, Value>,
     ) -> anyhow::Result<Self> {
         file.insert("rules".into(), rule.into());
-        let rules = Rules::from_json(&Value::from(file).to_string())
-            .map_err(|error| anyhow!(error.message))?;
+        let text = Value::from(file).to_string();
+        let rules = Rules::from_json(&text).map_err(|error| anyhow!(error.message))?;
         let mut limits = rules.limits().iter().enumerate();
         let (at, limit) = limits
             .find(|(_, limit)| limit.tier.as_deref() == args.tier.as_deref())
@@ -98,14 +99,7 @@ impl Subject {
         let counted_status = (200..600)
             .find(|&status| rule.count.as_ref().is_none_or(|count| count.counts(status)))
             .unwrap_or(200);
-        Ok(Self {
-            limit: at,
-            rate,
-            quota: limit.quota,
-            costs,
-            counted_status,
-            rules: Rc::new(rules),
-        })
+        Ok(Self { limit: at, rate, quota: limit.quota, costs, counted_status, rules, text })
     }
 
     fn mean_cost(&self) -> Tokens {

@@ -8,7 +8,6 @@ use rltbe_rules::file::{Action, Reset, Rule};
 
 const STRATEGY: &str = "R-LTBE-v2.0";
 
-/// In the order of [`Decision::write_headers`].
 pub const HEADER_NAMES: [&str; 7] = [
     "X-RateLimit-Limit",
     "X-RateLimit-Remaining",
@@ -55,60 +54,61 @@ impl Decision {
             .map(|(_, budget)| budget)
     }
 
-    /// Appends a line for each of [`HEADER_NAMES`], empty if that header is not sent, or nothing if
-    /// no limit shows. One string is the cheapest thing to hand from Wasm to JavaScript.
-    pub fn write_headers(&self, now: Time, lines: &mut String) {
+    /// Calls `emit` with the name and value of each limit header. `X-RateLimit-Remaining` and the two
+    /// that go with it come last, so that a caller can leave all three out.
+    pub fn write_headers(&self, now: Time, emit: &mut dyn FnMut(&'static str, &str)) {
         let (Some(rules), Some(budget)) = (self.rules(), self.tightest(now)) else { return };
-        if rules.headers.legacy {
-            for number in [budget.burst as u64, budget.whole_tokens()] {
-                push_number(lines, number);
-                lines.push('\n');
-            }
-            let reset = Timestamp::at_or_after(now + budget.until_full);
-            match rules.headers.reset {
-                Reset::Iso8601 => reset.push_to(lines),
-                Reset::Epoch => push_number(lines, reset.0),
-                Reset::Seconds => push_number(lines, budget.until_full.whole_secs()),
-            }
-            lines.extend(["\n", STRATEGY, "\n"]);
-        } else {
-            lines.push_str("\n\n\n\n");
-        }
-
-        let items = || {
-            self.visible()
-                .enumerate()
-                .filter(|_| rules.headers.ietf)
-                .map(|(at, item)| (if at == 0 { "" } else { ", " }, item))
+        let [limit, remaining, reset, strategy, policy, budgets, retry_after] = HEADER_NAMES;
+        let mut value = String::with_capacity(64);
+        let mut header = |name, write: &dyn Fn(&mut String)| {
+            value.clear();
+            write(&mut value);
+            emit(name, &value);
         };
-        for (comma, (_, limit, _)) in items() {
-            lines.extend([comma, &limit.policy]);
+        if rules.headers.ietf {
+            header(policy, &|value| self.write_policies(value));
+            header(budgets, &|value| self.write_budgets(now, value));
         }
-        lines.push('\n');
-        for (comma, (rule, limit, check)) in items() {
-            let budget = check.budget(rule, limit, now);
-            let until =
-                if budget.whole_tokens() == 0 { budget.until_next } else { budget.until_full };
-            lines.extend([comma, "\"", &rule.name, "\";r="]);
-            push_number(lines, budget.whole_tokens());
-            lines.push_str(";t=");
-            push_number(lines, check.retry_after().unwrap_or(until.whole_secs()));
-        }
-        lines.push('\n');
         if let Some(secs) = self.worst().and_then(|(_, _, check)| check.retry_after()) {
-            push_number(lines, secs);
+            header(retry_after, &|value| push_number(value, secs));
+        }
+        if rules.headers.legacy {
+            let full_at = Timestamp::at_or_after(now + budget.until_full);
+            header(strategy, &|value| value.push_str(STRATEGY));
+            header(remaining, &|value| push_number(value, budget.whole_tokens()));
+            header(limit, &|value| push_number(value, budget.burst as u64));
+            header(reset, &|value| match rules.headers.reset {
+                Reset::Iso8601 => full_at.push_to(value),
+                Reset::Epoch => push_number(value, full_at.0),
+                Reset::Seconds => push_number(value, budget.until_full.whole_secs()),
+            });
         }
     }
 
-    /// The same headers, by name.
+    fn write_policies(&self, value: &mut String) {
+        for (at, (_, limit, _)) in self.visible().enumerate() {
+            value.extend([if at == 0 { "" } else { ", " }, &limit.policy]);
+        }
+    }
+
+    fn write_budgets(&self, now: Time, value: &mut String) {
+        for (at, (rule, limit, check)) in self.visible().enumerate() {
+            let budget = check.budget(rule, limit, now);
+            let until =
+                if budget.whole_tokens() == 0 { budget.until_next } else { budget.until_full };
+            value.extend([if at == 0 { "\"" } else { ", \"" }, &rule.name, "\";r="]);
+            push_number(value, budget.whole_tokens());
+            value.push_str(";t=");
+            push_number(value, check.retry_after().unwrap_or(until.whole_secs()));
+        }
+    }
+
+    /// The same headers as a list, in the order of [`HEADER_NAMES`].
     pub fn headers(&self, now: Time) -> Vec<(&'static str, String)> {
-        let mut lines = String::new();
-        self.write_headers(now, &mut lines);
-        let named = HEADER_NAMES.into_iter().zip(lines.split('\n'));
-        named
-            .filter(|(_, value)| !value.is_empty())
-            .map(|(name, value)| (name, value.to_owned()))
-            .collect()
+        let mut headers = Vec::new();
+        self.write_headers(now, &mut |name, value| headers.push((name, value.to_owned())));
+        headers.sort_by_key(|(name, _)| HEADER_NAMES.iter().position(|known| known == name));
+        headers
     }
 
     /// The value of the request header `RLTBE-Degraded`, which is empty if it is not sent.

@@ -2,7 +2,8 @@
 
 use super::link::synced_call;
 use super::{Answer, Call};
-use crate::decide::{judge_tokens, vetoes, worth};
+use crate::decide::{judge_tokens, priority, refuses};
+use crate::decision::{Authority, Payment};
 use crate::{Check, Decision, Limiter, Reason};
 use rltbe_engine::{Bucket, Span, Time, Tokens};
 use rltbe_rules::Limit;
@@ -28,7 +29,7 @@ fn judge_at(level: Tokens, rule: &Rule, limit: &Limit, check: &mut Check, now: T
 impl Decision {
     /// The calls whose answers [`Limiter::conclude`] needs: one for each bucket.
     pub fn questions(&self) -> Vec<Call> {
-        let asking = || self.checks().filter(|(_, _, check)| check.asks_ledger);
+        let asking = || self.checks().filter(|(_, _, check)| check.asks_ledger());
         let mut calls: Vec<Call> = Vec::new();
         for (_, limit, &Check { digest, .. }) in asking() {
             if calls.iter().any(|call| call.digest == digest) {
@@ -48,11 +49,11 @@ impl Decision {
 
     #[inline]
     pub fn has_questions(&self) -> bool {
-        self.checks.iter().any(|check| check.asks_ledger)
+        self.checks.iter().any(|check| check.asks_ledger())
     }
 
-    /// After [`Limiter::judge`]: shows the levels that the ledger gave to [`Limiter::looks`].
-    pub fn show(&mut self, answers: &[(Call, Option<Answer>)]) {
+    /// After [`Limiter::judge`]: takes the levels that the ledger gave to [`Limiter::level_queries`].
+    pub fn use_levels(&mut self, answers: &[(Call, Option<Answer>)]) {
         let now = self.at;
         for (rule, limit, check) in
             self.each_mut().filter(|(_, _, check)| check.over != Some(Reason::Backoff))
@@ -71,14 +72,14 @@ impl Decision {
 
 impl Limiter {
     /// Calls that read the levels behind a decision and change nothing.
-    pub fn looks(&self, decision: &Decision) -> Vec<Call> {
+    pub fn level_queries(&self, decision: &Decision) -> Vec<Call> {
         let reachable = decision.checks().filter(|(_, _, check)| !self.link.is_down(check.digest));
-        let look = |(rule, limit, check): (&Rule, &Limit, &Check)| match rule.mode {
+        let query = |(rule, limit, check): (&Rule, &Limit, &Check)| match rule.mode {
             Mode::Estimated => None,
             Mode::Synced => Some(synced_call(limit, check, 0.0)),
             Mode::Exact => Some(Call::new(check.digest, limit.quota, 0.0, None)),
         };
-        reachable.filter_map(look).collect()
+        reachable.filter_map(query).collect()
     }
 
     /// Takes the answers to [`Decision::questions`], `None` for a call that failed or timed out.
@@ -96,9 +97,10 @@ impl Limiter {
             .filter(|(_, answer)| answer.is_some_and(|answer| answer.charged))
             .map(|(call, _)| *call)
             .collect();
-        let mut vetoed = false;
-        for (rule, limit, check) in decision.each_mut().filter(|(_, _, check)| check.asks_ledger) {
-            check.asks_ledger = false;
+        let mut refused = false;
+        for (rule, limit, check) in decision.each_mut().filter(|(_, _, check)| check.asks_ledger())
+        {
+            check.authority = Authority::Isolate;
             if let Some((call, Some(answer))) = answer_for(check.digest, answers) {
                 judge_at(answer.level, rule, limit, check, now);
                 if answer.charged {
@@ -108,21 +110,21 @@ impl Limiter {
                 let claimed = unclaimed
                     .iter()
                     .position(|paid| paid.digest == check.digest && paid.cost == check.cost);
-                check.in_ledger = claimed.map(|at| unclaimed.swap_remove(at)).is_some();
-                check.reserved = check.in_ledger;
+                let paid = claimed.map(|at| unclaimed.swap_remove(at));
+                check.payment = paid.map_or(Payment::None, |_| Payment::ReservedInLedger);
                 if let Some(slot) = self.keys.get_mut(check.key) {
-                    (slot.value.bucket, slot.worth) = (check.bucket, worth(check));
+                    (slot.value.bucket, slot.priority) = (check.bucket, priority(check));
                 }
             } else {
                 self.link.without_ledger(rule, check, now);
-                if check.over.is_some() || check.waived {
+                if check.over.is_some() || check.is_waived() {
                     self.correct(limit, check, 0.0, now);
                 }
             }
-            vetoed |= vetoes(rule, check);
+            refused |= refuses(rule, check);
         }
-        (decision.vetoed, decision.at) = (vetoed, now);
-        if vetoed {
+        (decision.refused, decision.at) = (refused, now);
+        if refused {
             self.release(decision, now);
         }
         self.complete(decision, now);

@@ -2,7 +2,8 @@
 
 use super::breaker::Breaker;
 use super::{Answer, Call, Report, SHARDS, shard};
-use crate::table::{Entry, Table, Worth};
+use crate::decision::Authority;
+use crate::table::{Entry, Priority, Table};
 use crate::{Check, Limiter, Reason};
 use rltbe_engine::{Bucket, Quota, Rate, Span, Time, Tokens};
 use rltbe_rules::Limit;
@@ -90,10 +91,10 @@ impl Link {
         let breaker = self.breaker(check.digest);
         if rule.mode == Mode::Exact && breaker.may_call(now) {
             let trust = if rule.settles() { TRUST_IF_SETTLED } else { TRUST };
-            check.asks_ledger = match check.over {
-                None => true,
-                Some(Reason::Spent) => now.since(check.bucket.at) > trust,
-                Some(_) => false,
+            check.authority = match check.over {
+                None => Authority::Ledger,
+                Some(Reason::Spent) if now.since(check.bucket.at) > trust => Authority::Ledger,
+                Some(_) => Authority::Isolate,
             };
         } else if breaker.is_down() {
             self.without_ledger(rule, check, now);
@@ -105,7 +106,7 @@ impl Link {
             _ if check.over == Some(Reason::TooCostly) => {}
             OnLedgerError::Estimate => {}
             OnLedgerError::Allow => {
-                (check.over, check.wait, check.waived) = (None, Span::ZERO, true)
+                (check.over, check.wait, check.authority) = (None, Span::ZERO, Authority::Waived)
             }
             OnLedgerError::Refuse => {
                 (check.over, check.wait) =
@@ -118,7 +119,7 @@ impl Link {
     pub fn prepare(&mut self, rule: &Rule, limit: &Limit, check: &Check, now: Time) {
         let Some(breaker) = self.breakers.get_mut(shard(check.digest)) else { return };
         let probes = rule.mode == Mode::Synced && breaker.is_down() && breaker.may_call(now);
-        if probes || check.asks_ledger {
+        if probes || check.asks_ledger() {
             breaker.calling(now);
         }
         if probes {
@@ -152,7 +153,7 @@ impl Link {
         let synced = &mut slot.value;
         (synced.at, synced.to_next, synced.unreported) =
             (now, synced.to_next.min(step) - cost, synced.unreported + cost);
-        slot.worth = Worth::new(synced.wary_until, false);
+        slot.priority = Priority::new(synced.wary_until, false);
         if synced.to_next <= 0.0 {
             let completed = step * (1.0 + (-synced.to_next / step).floor());
             (synced.to_next, synced.unreported) = (synced.to_next + completed, 0.0);
@@ -223,13 +224,14 @@ impl Limiter {
         } else {
             Time::ZERO
         };
-        slot.worth = Worth::new(synced.wary_until, left < 0.0);
+        slot.priority = Priority::new(synced.wary_until, left < 0.0);
         let level = left + quota.rate.over(now.since(report.sent_at)) - synced.unreported;
         if let Some(slot) =
             self.keys.get_mut(key).filter(|slot| level < slot.value.bucket.level(quota, now))
         {
             slot.value.bucket.set(quota, level, now);
-            slot.worth = Worth::new(now + quota.rate.time_for(quota.burst - level), level < 1.0);
+            slot.priority =
+                Priority::new(now + quota.rate.time_for(quota.burst - level), level < 1.0);
         }
     }
 }

@@ -17,7 +17,7 @@ const SHARDS: usize = 16;
 /// A call with no answer after this long has failed.
 pub const TIMEOUT: Span = Span::secs(2.0);
 
-/// A charge, a refund or, at no cost, a look.
+/// A charge, a refund or, at no cost, a query of the level.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Call {
     pub digest: u64,

@@ -130,9 +130,9 @@ impl Board {
             by_rule("allowed", "Requests that passed within the rule's limit.", |counts| {
                 counts.allowed
             }),
-            by_rule("denied", "Requests that the rule refused.", |counts| counts.denied),
+            by_rule("denied", "Requests that the rule refused.", |counts| counts.refused),
             by_rule("shadow_denied", "Requests that a shadow rule would have refused.", |counts| {
-                counts.shadow_denied
+                counts.shadow_refused
             }),
             by_rule(
                 "degraded",

@@ -28,8 +28,10 @@ pub struct Tally {
 pub struct Counts {
     pub rule: String,
     pub allowed: u64,
-    pub denied: u64,
-    pub shadow_denied: u64,
+    #[serde(rename = "denied")]
+    pub refused: u64,
+    #[serde(rename = "shadow_denied")]
+    pub shadow_refused: u64,
     pub degraded: u64,
     pub delayed: u64,
     pub errors: u64,
@@ -58,8 +60,8 @@ impl Tally {
             counts.delayed += u64::from(outcome == Outcome::Delayed);
             *match outcome {
                 Outcome::Allowed | Outcome::Delayed => &mut counts.allowed,
-                Outcome::Refused => &mut counts.denied,
-                Outcome::Shadowed => &mut counts.shadow_denied,
+                Outcome::Refused => &mut counts.refused,
+                Outcome::Shadowed => &mut counts.shadow_refused,
                 Outcome::Degraded => &mut counts.degraded,
             } += 1;
             if check.over.is_some() {
@@ -115,8 +117,8 @@ impl Tally {
         for theirs in &other.rules {
             let Some(ours) = self.counts(&theirs.rule) else { continue };
             ours.allowed += theirs.allowed;
-            ours.denied += theirs.denied;
-            ours.shadow_denied += theirs.shadow_denied;
+            ours.refused += theirs.refused;
+            ours.shadow_refused += theirs.shadow_refused;
             ours.degraded += theirs.degraded;
             ours.delayed += theirs.delayed;
             ours.errors += theirs.errors;

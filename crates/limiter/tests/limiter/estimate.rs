@@ -5,7 +5,7 @@ use crate::*;
 /// A new connection for each request, at half of 100 a second. Returns how many of the last 500 pass.
 pub fn spray(mut ask: impl FnMut(&Described, f64) -> bool) -> usize {
     let answers = (0..1500).map(|turn| {
-        ask(&Described { tls_random: turn.to_string(), ..get("/") }, f64::from(turn) / 50.0)
+        ask(&Described { connection: turn.to_string(), ..get("/") }, f64::from(turn) / 50.0)
     });
     answers.collect::<Vec<_>>()[1000..].iter().filter(|&&allowed| allowed).count()
 }

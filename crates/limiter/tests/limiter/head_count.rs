@@ -9,7 +9,7 @@ const RULE: &str = "{name: r, rate: 1000/s}";
 fn load(isolate: &mut Isolate, per_second: u32, secs: std::ops::Range<u32>) {
     for turn in secs.start * per_second..secs.end * per_second {
         isolate.decide(
-            &Described { tls_random: format!("{per_second}-{turn}"), ..get("/") },
+            &Described { connection: format!("{per_second}-{turn}"), ..get("/") },
             f64::from(turn) / f64::from(per_second),
         );
     }
@@ -108,7 +108,7 @@ fn connections_that_stay_busy_count_once_in_two_seconds_and_make_no_surge() {
     let mut isolate = isolate(RULE);
     for turn in 0..12_000 {
         let (request, secs) = (get("/"), f64::from(turn) / 200.0);
-        isolate.decide(&Described { tls_random: (turn % 20).to_string(), ..request }, secs);
+        isolate.decide(&Described { connection: (turn % 20).to_string(), ..request }, secs);
         if turn == 11_000 {
             isolate.0.head_count.merge(peers(9, 10.0, secs), at(secs));
         }

@@ -50,9 +50,13 @@ impl Ledger {
 
     fn look(&mut self, isolate: &Isolate, path: &str, secs: f64) -> String {
         let mut decision = isolate.look(&get(path), secs);
-        let answers: Vec<_> =
-            isolate.0.looks(&decision).into_iter().map(|call| self.answer(call, secs)).collect();
-        decision.show(&answers);
+        let answers: Vec<_> = isolate
+            .0
+            .level_queries(&decision)
+            .into_iter()
+            .map(|call| self.answer(call, secs))
+            .collect();
+        decision.use_levels(&answers);
         limits(&decision)
     }
 }

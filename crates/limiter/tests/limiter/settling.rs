@@ -35,8 +35,8 @@ fn only_the_number_at_the_path_is_read() {
     }
     assert_eq!(
         figure(format!(r#"{{"usage":{{"n":0.{}1e400}}}}"#, "0".repeat(399)).as_bytes(), false, 9),
-        Some(0.0),
-        "a token is cut short"
+        None,
+        "a number too long to hold is no figure, so the reservation stands"
     );
 }
 

@@ -66,7 +66,7 @@ fn a_board_of_format_1_still_opens() {
     let board: Board = rltbe_limiter::rules::from_json(stored).unwrap();
     assert_eq!(
         (
-            board.total.rules[0].denied,
+            board.total.rules[0].refused,
             board.latest.tally.offenders[0].refused,
             board.isolates[0].keys
         ),
@@ -171,6 +171,10 @@ fn the_audit_trail_names_the_telling_rule_and_keeps_to_its_cap() {
 struct Unplaceable;
 
 impl Request for Unplaceable {
+    fn peer(&self) -> Option<std::net::IpAddr> {
+        None
+    }
+
     fn method(&self) -> &str {
         "GET"
     }

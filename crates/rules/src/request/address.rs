@@ -12,12 +12,25 @@ pub fn parse_address(text: &str) -> Option<IpAddr> {
     Some(IpAddr::to_canonical(&address))
 }
 
-pub(super) fn client(request: &impl Request, trusted: &[Network]) -> Option<IpAddr> {
-    let mut address = parse_address(request.header("cf-connecting-ip")?)?;
-    // Cloudflare's Pseudo IPv4 stands in for an IPv6 client from 240.0.0.0/4.
-    if matches!(address, IpAddr::V4(pseudo) if pseudo.to_bits() >> 28 == 0xf) {
-        address = request.header("cf-connecting-ipv6").and_then(parse_address).unwrap_or(address);
+/// The headers in which a platform names the address that connected to it.
+#[derive(Clone, Copy, Debug)]
+pub struct PeerHeaders {
+    pub address: &'static str,
+    /// Holds the real address when `address` is a stand-in for it, from 240.0.0.0/4.
+    pub real_ipv6: &'static str,
+}
+
+impl PeerHeaders {
+    pub fn read(self, request: &impl Request) -> Option<IpAddr> {
+        let address = parse_address(request.header(self.address)?)?;
+        let is_stand_in = matches!(address, IpAddr::V4(v4) if v4.to_bits() >> 28 == 0xf);
+        let real = is_stand_in.then(|| request.header(self.real_ipv6).and_then(parse_address));
+        real.flatten().or(Some(address))
     }
+}
+
+pub(super) fn client(request: &impl Request, trusted: &[Network]) -> Option<IpAddr> {
+    let mut address = request.peer()?;
     let is_trusted = |address: IpAddr| trusted.iter().any(|proxy| proxy.0.contains(&address));
     if is_trusted(address) {
         // Each proxy appends its peer, so only the right end is not the client's own invention.

@@ -1,15 +1,17 @@
 //! A request that is described rather than received.
 
-use super::{Fault, Geo, Request, Target};
+use super::{Fault, Geo, PeerHeaders, Request, Target, parse_address};
 use serde_json::{Map, Value};
+use std::net::IpAddr;
 
 #[derive(Clone, Debug, Default)]
 pub struct Described {
     pub method: String,
     pub url: String,
     pub headers: Vec<(String, String)>,
+    pub peer: Option<IpAddr>,
     pub geo: Vec<(Geo, String)>,
-    pub tls_random: String,
+    pub connection: String,
     pub claims: Option<Map<String, Value>>,
     pub body: Vec<u8>,
     pub user: Option<String>,
@@ -31,9 +33,17 @@ impl Described {
     }
 
     /// Sets the client's address.
-    pub fn from(mut self, address: &str) -> Self {
-        self.headers.retain(|(name, _)| name != "cf-connecting-ip");
-        self.with("cf-connecting-ip", address)
+    pub fn from(self, address: &str) -> Self {
+        Self { peer: parse_address(address), ..self }
+    }
+
+    /// The request as it would arrive on a platform that names the peer in these headers.
+    pub fn behind(mut self, platform: PeerHeaders) -> Self {
+        if let Some(peer) = self.peer {
+            self.headers.retain(|(name, _)| name != platform.address);
+            self = self.with(platform.address, &peer.to_string());
+        }
+        Self { peer: platform.read(&self), ..self }
     }
 }
 
@@ -50,12 +60,16 @@ impl Request for Described {
         self.headers.iter().find(|(known, _)| known == name).map(|(_, value)| value.as_str())
     }
 
+    fn peer(&self) -> Option<IpAddr> {
+        self.peer
+    }
+
     fn geo(&self, part: Geo) -> Result<Option<&str>, Fault> {
         Ok(self.geo.iter().find(|(known, _)| *known == part).map(|(_, value)| value.as_str()))
     }
 
-    fn tls_random(&self) -> &str {
-        &self.tls_random
+    fn connection(&self) -> &str {
+        &self.connection
     }
 
     fn claims(&self) -> Result<Option<&Map<String, Value>>, Fault> {

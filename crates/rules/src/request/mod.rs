@@ -5,12 +5,13 @@ mod body;
 mod described;
 mod facts;
 
-pub use address::parse_address;
+pub use address::{PeerHeaders, parse_address};
 pub use body::MAX_BODY_BYTES;
 pub use described::Described;
 pub use facts::Facts;
 
 use serde_json::{Map, Value};
+use std::net::IpAddr;
 
 /// A request, wherever it comes from: the Worker, a log, the command line. Rules ask only for what
 /// they need, so an answer may be worked out late.
@@ -22,12 +23,15 @@ pub trait Request {
     /// `name` is in lower case. The values of a repeated header are joined.
     fn header(&self, name: &str) -> Option<&str>;
 
+    /// The address that connected: the client's, or that of a proxy in front.
+    fn peer(&self) -> Option<IpAddr>;
+
     fn geo(&self, _part: Geo) -> Result<Option<&str>, Fault> {
         Ok(None)
     }
 
-    /// With the address, this tells one connection from another.
-    fn tls_random(&self) -> &str {
+    /// Any text that, with the address, tells one connection from another.
+    fn connection(&self) -> &str {
         ""
     }
 
@@ -70,7 +74,7 @@ impl<'a> Target<'a> {
     }
 }
 
-/// Where Cloudflare places the client.
+/// Where the platform places the client.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Geo {
     Country,

@@ -1,0 +1,97 @@
+//! Facts: the host's request, with what the service has found out about it.
+
+use crate::Incoming;
+use rltbe_limiter::Span;
+use rltbe_limiter::rules::{Described, Fault, Geo, Request, Target};
+use serde_json::{Map, Value};
+use std::cell::OnceCell;
+use std::net::IpAddr;
+
+const BODY_DEADLINE: Span = Span::secs(20.0);
+
+pub struct Arrival<'a> {
+    pub incoming: &'a dyn Incoming,
+    about: About,
+    pub claims: OnceCell<Option<Map<String, Value>>>,
+    body: OnceCell<Result<Vec<u8>, Fault>>,
+}
+
+/// Which request the rules are to judge.
+pub enum About {
+    Itself,
+    /// The same client's request for something else.
+    Elsewhere {
+        method: String,
+        url: String,
+    },
+    /// Another client's request, which has no body.
+    Another(Box<Described>),
+}
+
+impl<'a> Arrival<'a> {
+    pub fn new(incoming: &'a dyn Incoming, about: About) -> Self {
+        Self { incoming, about, claims: OnceCell::new(), body: OnceCell::new() }
+    }
+
+    /// Reads a little more than `most` bytes, from a copy: the origin still gets them all.
+    pub async fn read_body(&self, most: usize) -> Result<&[u8], Fault> {
+        let unreadable = |why| Fault::Rejected(400, format!("The body could not be read: {why}."));
+        let read = self.incoming.read_body(most, BODY_DEADLINE).await.map_err(unreadable);
+        self.body.get_or_init(|| read);
+        self.body()
+    }
+
+    fn client(&self) -> &dyn Request {
+        match &self.about {
+            About::Another(described) => &**described,
+            _ => self.incoming,
+        }
+    }
+}
+
+impl Request for Arrival<'_> {
+    fn method(&self) -> &str {
+        match &self.about {
+            About::Elsewhere { method, .. } => method,
+            _ => self.client().method(),
+        }
+    }
+
+    fn target(&self) -> Target<'_> {
+        match &self.about {
+            About::Elsewhere { url, .. } => Target::of(url),
+            _ => self.client().target(),
+        }
+    }
+
+    fn header(&self, name: &str) -> Option<&str> {
+        self.client().header(name)
+    }
+
+    fn peer(&self) -> Option<IpAddr> {
+        self.client().peer()
+    }
+
+    fn geo(&self, part: Geo) -> Result<Option<&str>, Fault> {
+        self.client().geo(part)
+    }
+
+    fn user(&self) -> Option<&str> {
+        self.client().user()
+    }
+
+    fn connection(&self) -> &str {
+        self.incoming.connection()
+    }
+
+    fn claims(&self) -> Result<Option<&Map<String, Value>>, Fault> {
+        self.claims.get().map(Option::as_ref).ok_or(Fault::NeedsClaims)
+    }
+
+    fn body(&self) -> Result<&[u8], Fault> {
+        match &self.about {
+            About::Another(described) => described.body(),
+            _ => self.body.get().ok_or(Fault::NeedsBody)?.as_deref().map_err(Fault::clone),
+        }
+    }
+}

@@ -1,0 +1,138 @@
+//! Which rules are in force: the live ones from KV, else `RLTBE_RULES`, else the built-in ones.
+//! Rules that are refused change nothing.
+
+use crate::{Host, Hosted, State, Store};
+use rltbe_limiter::answer::Problem;
+use rltbe_limiter::rules::{Rules, Secret};
+use rltbe_limiter::telemetry::hex;
+use std::rc::Rc;
+
+/// Good rules, and where they came from.
+#[derive(Clone)]
+pub struct Edition {
+    pub source: &'static str,
+    pub text: Rc<str>,
+    pub rules: Rc<Rules>,
+}
+
+#[derive(Default)]
+pub struct Config {
+    built_in: String,
+    /// `RLTBE_RULES` as last seen.
+    variable: Option<String>,
+    pub deployed: Option<Edition>,
+    pub live: Option<Edition>,
+    /// Why the rules last offered from each source were refused.
+    pub deployed_refused: Option<String>,
+    pub live_refused: Option<String>,
+    in_force: Option<Rc<str>>,
+}
+
+impl Edition {
+    pub fn new(source: &'static str, text: &str) -> Result<Self, String> {
+        let rules = Rules::from_json(text).map_err(|error| format!("{source}: {error}"))?;
+        Ok(Self { source, text: text.trim_start_matches('\u{feff}').into(), rules: rules.into() })
+    }
+
+    pub fn fingerprint(&self) -> String {
+        hex(Secret::new(&[]).hash(0, self.text.as_bytes()))
+    }
+}
+
+impl Config {
+    pub fn new(built_in: &str) -> Self {
+        Self { built_in: built_in.to_owned(), ..Self::default() }
+    }
+
+    /// What every request is told if there have never been good rules.
+    pub fn problem(&self) -> Option<Problem> {
+        let why = self.deployed_refused.as_ref().filter(|_| self.in_force.is_none())?;
+        Some(Problem::new(500, format!("The rate limiter has no valid rules. {why}")))
+    }
+
+    fn deploy(&mut self, variable: Option<String>, host: &dyn Host) {
+        let own = || Edition::new("built-in rules", &self.built_in);
+        let offered = variable.as_ref().map_or_else(own, |text| Edition::new("RLTBE_RULES", text));
+        self.deployed_refused =
+            offered.as_ref().err().inspect(|why| host.error("rules_refused", why)).cloned();
+        self.deployed = offered.ok().or(self.deployed.take()).or_else(|| own().ok());
+        self.variable = variable;
+    }
+
+    pub fn current(&self) -> Option<&Edition> {
+        self.live.as_ref().or(self.deployed.as_ref())
+    }
+}
+
+/// The bindings that `rules` need and the Worker lacks, in a sentence.
+pub fn missing_bindings(rules: &Rules, host: &dyn Host) -> Option<String> {
+    let ledger = [
+        ("RLTBE_LEDGER", !host.has(Store::Ledger)),
+        ("RLTBE_SECRET", host.text("RLTBE_SECRET").is_none()),
+    ];
+    let lacking: Vec<&str> =
+        ledger.iter().filter(|(_, lacks)| *lacks).map(|(binding, _)| *binding).collect();
+    if let Some(rule) = rules.needs_ledger().filter(|_| !lacking.is_empty()) {
+        return Some(format!(
+            "The rule \"{}\" uses the ledger, and the Worker has no {}.",
+            rule.name,
+            lacking.join(" and no ")
+        ));
+    }
+    let named = [
+        ("jwt.secret", rules.jwt.as_ref().and_then(|jwt| jwt.secret.as_ref())),
+        (
+            "telemetry.otlp.headers",
+            rules.telemetry.otlp.as_ref().and_then(|otlp| otlp.headers.as_ref()),
+        ),
+    ];
+    // The name is not repeated, in case someone wrote the secret itself there.
+    let (field, _) = named
+        .iter()
+        .find(|(_, binding)| binding.is_some_and(|binding| host.text(binding).is_none()))?;
+    Some(format!("The Worker has no secret of the name that {field} gives."))
+}
+
+impl Hosted<'_> {
+    /// Reads `RLTBE_RULES` and `RLTBE_SECRET` again, for a host on which they can change.
+    pub fn configure(self) {
+        let state = &mut *self.state();
+        state.limiter.share_secret(self.host.text("RLTBE_SECRET").as_deref());
+        let variable = self.host.setting("RLTBE_RULES").filter(|text| !text.trim().is_empty());
+        if state.config.in_force.is_none() || variable != state.config.variable {
+            state.config.deploy(variable, self.host);
+            state.enforce(self.host);
+        }
+    }
+}
+
+impl State {
+    /// Hands the current rules to the limiter, if it does not have them.
+    pub fn enforce(&mut self, host: &dyn Host) {
+        let Some(edition) = self
+            .config
+            .current()
+            .filter(|edition| self.config.in_force.as_ref() != Some(&edition.text))
+            .cloned()
+        else {
+            return;
+        };
+        host.info(
+            "rules_loaded",
+            &[
+                ("source", edition.source),
+                ("fingerprint", &edition.fingerprint()),
+                ("isolate", &self.telemetry.id),
+            ],
+        );
+        if let Some(lack) = missing_bindings(&edition.rules, host) {
+            host.error("binding_missing", &lack);
+        }
+        host.enforcing(&edition.rules);
+        self.telemetry.expect(&edition.rules);
+        self.tokens.clear();
+        self.last_refusal = None;
+        self.limiter.reload(edition.rules);
+        self.config.in_force = Some(edition.text);
+    }
+}

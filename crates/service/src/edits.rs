@@ -1,0 +1,57 @@
+//! Changes to the headers of a request or a response.
+
+/// A list of edits, each with a header's name and a value, to be made in order.
+///
+/// It is kept as one string, three lines to an edit, because one string is the cheapest thing to
+/// hand from Wasm to JavaScript.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Edits(String);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Edit {
+    Set,
+    Append,
+    Delete,
+    /// Leaves out all later edits if the header already holds a number below the value.
+    StopIfBelow,
+}
+
+impl Edit {
+    const ALL: [Self; 4] = [Self::Set, Self::Append, Self::Delete, Self::StopIfBelow];
+
+    fn word(self) -> &'static str {
+        match self {
+            Self::Set => "set",
+            Self::Append => "append",
+            Self::Delete => "delete",
+            Self::StopIfBelow => "stop-if-below",
+        }
+    }
+}
+
+impl Edits {
+    pub(crate) fn with_capacity(bytes: usize) -> Self {
+        Self(String::with_capacity(bytes))
+    }
+
+    /// No header can hold a line break, so a name or a value ends at its first.
+    pub(crate) fn push(&mut self, edit: Edit, name: &str, value: &str) {
+        for text in [edit.word(), name, value] {
+            self.0.push_str(text.split_once('\n').map_or(text, |(line, _)| line));
+            self.0.push('\n');
+        }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (Edit, &str, &str)> {
+        let mut lines = self.0.split('\n');
+        std::iter::from_fn(move || {
+            let word = lines.next()?;
+            let edit = Edit::ALL.into_iter().find(|edit| edit.word() == word)?;
+            Some((edit, lines.next()?, lines.next()?))
+        })
+    }
+
+    pub fn as_lines(&self) -> &str {
+        &self.0
+    }
+}

@@ -1,0 +1,124 @@
+//! What the service needs from the platform that it runs on.
+
+use crate::Edits;
+use rltbe_limiter::rules::{PeerHeaders, Request, Rules};
+use rltbe_limiter::{Span, Time};
+use std::pin::Pin;
+
+/// Work that is under way, whether or not it is awaited. It ends in its result or in a sentence
+/// that says what went wrong.
+pub type Pending<T = Option<String>> = Pin<Box<dyn Future<Output = Result<T, String>>>>;
+
+pub trait Host {
+    fn now(&self) -> Time;
+
+    /// Random bytes that no client can guess. A service asks once, when it is made.
+    fn seed(&self) -> Vec<u8>;
+
+    /// A variable or a secret, such as `RLTBE_ADMIN_TOKEN`.
+    fn setting(&self, name: &str) -> Option<String>;
+
+    /// `line` is one JSON object.
+    fn log(&self, level: Level, line: &str);
+
+    fn has(&self, store: Store) -> bool;
+
+    /// Starts `io` at once. It must end, in an error if need be, within [`Io::deadline`].
+    fn start(&self, io: Io) -> Pending;
+
+    /// Called when other rules come into force.
+    fn enforcing(&self, _rules: &Rules) {}
+}
+
+/// A request as a host receives it. Its body and its claims are the service's to work out.
+pub trait Incoming: Request {
+    /// The platform's name for this request, which the log repeats.
+    fn id(&self) -> Option<&str>;
+
+    /// The names of the headers that start with `prefix`, in lower case.
+    fn header_names(&self, prefix: &str) -> Vec<String>;
+
+    /// Reads a copy of the body, and may stop once it has more than `most` bytes.
+    fn read_body(&self, most: usize, deadline: Span) -> Pending<Vec<u8>>;
+
+    /// Where the platform names the peer, so that a request described to `check` can do the same.
+    fn peer_headers(&self) -> Option<PeerHeaders>;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Level {
+    Info,
+    Error,
+}
+
+/// A host may lack any of these.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Store {
+    /// Shared by the isolates of one location. It may forget, and the last writer wins.
+    Cache,
+    /// Holds the live rules. A read may be out of date.
+    Config,
+    Ledger,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Io<'a> {
+    Sleep(Span),
+    /// Gives some text if the signature is genuine. `key` is the secret for HS256, and otherwise a
+    /// JSON Web Key.
+    Verify {
+        algorithm: &'a str,
+        key: &'a str,
+        signed: &'a str,
+        signature: &'a [u8],
+    },
+    /// Fails unless the answer is a success. Follows no redirect.
+    Post {
+        url: &'a str,
+        headers: &'a Edits,
+        body: &'a str,
+    },
+    CacheGet {
+        url: &'a str,
+    },
+    CachePut {
+        url: &'a str,
+        text: &'a str,
+        lifetime: Span,
+    },
+    ConfigGet {
+        key: &'a str,
+    },
+    ConfigPut {
+        key: &'a str,
+        text: &'a str,
+    },
+    /// Carries a message to the [`Ledger`](crate::ledger::Ledger) of that name, and gives its answer.
+    Ledger {
+        object: &'a str,
+        message: &'a str,
+    },
+}
+
+impl Io<'_> {
+    pub fn deadline(&self) -> Span {
+        match self {
+            Self::Sleep(span) => *span,
+            Self::Ledger { .. } => rltbe_limiter::ledger::TIMEOUT,
+            _ => Span::secs(5.0),
+        }
+    }
+}
+
+impl dyn Host + '_ {
+    /// A setting without the spaces around it, unless it is unset or blank.
+    pub(crate) fn text(&self, name: &str) -> Option<String> {
+        self.setting(name).map(|text| text.trim().to_owned()).filter(|text| !text.is_empty())
+    }
+
+    pub(crate) async fn sleep(&self, span: Span) {
+        if span > Span::ZERO {
+            let _ = self.start(Io::Sleep(span)).await;
+        }
+    }
+}

@@ -1,0 +1,65 @@
+//! Background work: what a request starts and does not wait for. A Worker has no timers of its own,
+//! so whichever request finds a job due takes it on.
+
+use crate::{Hosted, Incoming, Store, head_count, telemetry};
+use rltbe_limiter::Span;
+use rltbe_limiter::ledger::Report;
+use rltbe_limiter::rules::file::Isolates;
+
+pub struct Job {
+    /// How long the job waits, so that more can gather. A host that freezes between requests can
+    /// make this zero, and wait for the job.
+    pub after: Span,
+    work: Work,
+}
+
+enum Work {
+    /// Tells the ledger what a key has spent.
+    Report(Report),
+    /// Reads and writes the head count's cache entry, which is at this URL.
+    Beat(String),
+    /// Looks for new live rules.
+    Poll,
+    /// Sends counters and spans on.
+    Export,
+}
+
+impl Hosted<'_> {
+    /// The jobs that are due, for the caller to [run](Self::run). A beat needs a `request`, whose
+    /// host names the cache entry.
+    pub fn jobs(self, request: Option<&dyn Incoming>) -> Vec<Job> {
+        let (state, now, mut jobs) = (&mut *self.state(), self.host.now(), Vec::new());
+        let mut add = |after, work| jobs.push(Job { after, work });
+        while let Some(report) = state.limiter.next_report() {
+            add(Span::ZERO, Work::Report(report));
+        }
+        if let Some(request) = request
+            && state.limiter.rules().fleet.isolates == Isolates::Auto
+            && state.limiter.head_count.beat_is_due(now)
+            && self.host.has(Store::Cache)
+        {
+            let url = head_count::entry_url(request.target().authority, state.limiter.rules());
+            add(Span::ZERO, Work::Beat(url));
+        }
+        if state.live.poll_is_due(now) && self.host.has(Store::Config) {
+            add(Span::ZERO, Work::Poll);
+        }
+        if state.telemetry.export_is_due(now)
+            && (self.host.has(Store::Ledger) || state.limiter.rules().telemetry.otlp.is_some())
+        {
+            add(telemetry::EXPORT, Work::Export);
+        }
+        jobs
+    }
+
+    /// All its I/O has deadlines, so a job always ends.
+    pub async fn run(self, job: Job) {
+        self.host.sleep(job.after).await;
+        match job.work {
+            Work::Report(report) => self.report(report).await,
+            Work::Beat(url) => self.beat(&url).await,
+            Work::Poll => self.poll().await,
+            Work::Export => self.export().await,
+        }
+    }
+}

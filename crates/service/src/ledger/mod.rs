@@ -1,0 +1,80 @@
+//! The two ends of the ledger: an isolate's calls, and the [`Ledger`] that answers them.
+
+mod object;
+mod store;
+
+pub use object::{Answered, Ledger};
+pub use store::{Cell, Sql};
+
+use crate::{Hosted, Io, Store};
+use rltbe_limiter::ledger::{Answer, Call, Report};
+use rltbe_limiter::rules::from_json;
+use rltbe_limiter::telemetry::{Batch, Bin, Board};
+use serde::{Deserialize, Serialize};
+
+/// The name of the object that keeps the fleet's counters. The others are `keys-0` and onward.
+pub(crate) const TOTALS: &str = "totals";
+
+/// During a deploy, isolates and objects of different releases talk to each other.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Message {
+    Call(Call),
+    Count(Batch),
+    /// With the history, if true.
+    Totals(bool),
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Totals {
+    pub board: Board,
+    pub history: Vec<Bin>,
+}
+
+fn parse<T: serde::de::DeserializeOwned>(text: &str) -> Result<T, String> {
+    from_json(text).map_err(|error| error.to_string())
+}
+
+fn to_json(value: &impl Serialize) -> String {
+    serde_json::to_string(value).unwrap_or_default()
+}
+
+impl<'a> Hosted<'a> {
+    /// Starts the call at once, so that several can be under way before the first is awaited.
+    pub(crate) fn send(
+        self,
+        object: &str,
+        message: &Message,
+    ) -> impl Future<Output = Option<String>> + use<'a> {
+        let is_ready = self.host.has(Store::Ledger)
+            && (!matches!(message, Message::Call(_)) || self.host.text("RLTBE_SECRET").is_some());
+        let pending =
+            is_ready.then(|| self.host.start(Io::Ledger { object, message: &to_json(message) }));
+        async move {
+            let result = match pending {
+                Some(pending) => pending.await,
+                None => Err("The ledger needs the bindings RLTBE_LEDGER and RLTBE_SECRET.".into()),
+            };
+            if let Err(why) = &result {
+                self.state().telemetry.fresh.ledger_errors += 1;
+                self.state().complain("ledger_error", why, self.host);
+            }
+            result.ok().flatten()
+        }
+    }
+
+    pub(crate) async fn ask_ledger(self, calls: Vec<Call>) -> Vec<(Call, Option<Answer>)> {
+        let start =
+            |call: Call| (call, self.send(&format!("keys-{}", call.shard()), &Message::Call(call)));
+        let mut answers = Vec::new();
+        for (call, pending) in calls.into_iter().map(start).collect::<Vec<_>>() {
+            answers.push((call, pending.await.and_then(|text| from_json(&text).ok())));
+        }
+        answers
+    }
+
+    pub(crate) async fn report(self, report: Report) {
+        let answer = self.ask_ledger(vec![report.call]).await.pop().and_then(|(_, answer)| answer);
+        self.state().limiter.reported(&report, answer, self.host.now());
+    }
+}

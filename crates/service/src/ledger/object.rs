@@ -1,0 +1,72 @@
+//! One ledger object: it answers messages from its tables, and says when they should be swept.
+
+use super::store::{Sql, Tables};
+use super::{Message, Totals, parse, to_json};
+use rltbe_limiter::{Span, Time};
+
+/// A sweep reads every row, so sweeps are at least this far apart, and further for each row left.
+const SWEEP: Span = Span::secs(10.0);
+const SWEEP_PER_ROW: Span = Span::millis(10.0);
+
+pub struct Ledger {
+    tables: Tables,
+    alarm: Option<Time>,
+}
+
+pub struct Answered {
+    pub text: String,
+    /// If set, the host must move its alarm to this long from now, and then call [`Ledger::sweep`].
+    pub alarm: Option<Span>,
+}
+
+impl Ledger {
+    /// `alarm` is the time for which the host's alarm is already set.
+    pub fn open(sql: Box<dyn Sql>, alarm: Option<Time>) -> Result<Self, String> {
+        Ok(Self { tables: Tables::open(sql)?, alarm })
+    }
+
+    /// Nothing is awaited between a read and its write, so no other call comes between them.
+    pub fn answer(&mut self, message: &str, now: Time) -> Result<Answered, String> {
+        let mut alarm = None;
+        let text = match parse(message)? {
+            Message::Call(call) => {
+                let (answer, account) = call.apply(self.tables.bucket(call.digest)?, now);
+                if let Some(account) = account {
+                    self.tables.put_account(call.digest, account)?;
+                    alarm = self.sweep_by(account.full_at.max(now + SWEEP), now);
+                }
+                to_json(&answer)
+            }
+            Message::Count(batch) => {
+                let mut board = self.tables.board()?;
+                let closed = board.add(&batch, now);
+                self.tables.put_board(&board, closed)?;
+                String::new()
+            }
+            Message::Totals(history) => {
+                let history = if history { self.tables.history()? } else { Vec::new() };
+                to_json(&Totals { board: self.tables.board()?, history })
+            }
+        };
+        Ok(Answered { text, alarm })
+    }
+
+    /// Removes the accounts that are full again. Returns how long until the next sweep, if any is left.
+    pub fn sweep(&mut self, now: Time) -> Result<Option<Span>, String> {
+        self.alarm = None;
+        let next =
+            |(rows, first_full): (f64, Time)| first_full.max(now + SWEEP + SWEEP_PER_ROW * rows);
+        Ok(self.tables.remove_full(now)?.and_then(|left| self.sweep_by(next(left), now)))
+    }
+
+    /// Setting the alarm is a write, so it is only moved by a large part of the wait.
+    fn sweep_by(&mut self, due: Time, now: Time) -> Option<Span> {
+        let is_too_late =
+            |planned: Time| planned.since(now) > due.since(now) * 2.0 + Span::secs(3600.0);
+        let wait = due.since(now).min(Span::secs(86_400.0));
+        self.alarm.is_none_or(is_too_late).then(|| {
+            self.alarm = Some(now + wait);
+            wait
+        })
+    }
+}

@@ -1,0 +1,100 @@
+//! The ledger's tables. A later format must migrate these in [`Tables::open`].
+
+use super::{parse, to_json};
+use rltbe_limiter::ledger::Account;
+use rltbe_limiter::telemetry::{BINS, Bin, Board, hex};
+use rltbe_limiter::{Bucket, Time};
+
+const FORMAT: f64 = 1.0;
+
+/// Times are milliseconds since 1970, and a key is its digest in hexadecimal. `full_at` has no
+/// index, which would double the rows written.
+const SETUP: [&str; 5] = [
+    "CREATE TABLE IF NOT EXISTS format (version INTEGER NOT NULL)",
+    "INSERT INTO format SELECT 1 WHERE NOT EXISTS (SELECT * FROM format)",
+    "CREATE TABLE IF NOT EXISTS accounts (key TEXT PRIMARY KEY, level REAL NOT NULL, at REAL NOT NULL, full_at REAL NOT NULL) WITHOUT ROWID",
+    "CREATE TABLE IF NOT EXISTS board (id INTEGER PRIMARY KEY, json TEXT NOT NULL)",
+    "CREATE TABLE IF NOT EXISTS history (at INTEGER PRIMARY KEY, json TEXT NOT NULL)",
+];
+
+/// A SQLite database that belongs to one ledger object.
+pub trait Sql {
+    /// Runs one statement. Returns every value of every row in one list, without the nulls.
+    fn run(&self, statement: &str, values: Vec<Cell>) -> Result<Vec<Cell>, String>;
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Cell {
+    Number(f64),
+    Text(String),
+}
+
+use Cell::{Number, Text};
+
+pub(super) struct Tables(Box<dyn Sql>);
+
+impl Tables {
+    pub fn open(sql: Box<dyn Sql>) -> Result<Self, String> {
+        for statement in SETUP {
+            sql.run(statement, Vec::new())?;
+        }
+        match sql.run("SELECT version FROM format", Vec::new())?[..] {
+            [Number(FORMAT)] => Ok(Self(sql)),
+            _ => {
+                Err("the ledger was written by a later release of R-LTBE, and is left as it is"
+                    .into())
+            }
+        }
+    }
+
+    fn documents<T: serde::de::DeserializeOwned>(&self, query: &str) -> Result<Vec<T>, String> {
+        let read = |cell| match cell {
+            Text(text) => parse(&text),
+            Number(_) => Err("the ledger holds something other than JSON".into()),
+        };
+        self.0.run(query, Vec::new())?.into_iter().map(read).collect()
+    }
+
+    pub fn bucket(&self, digest: u64) -> Result<Option<Bucket>, String> {
+        let query = "SELECT level, at FROM accounts WHERE key = ?";
+        Ok(match self.0.run(query, vec![Text(hex(digest))])?[..] {
+            [Number(level), Number(at)] => Some(Bucket { level, at: Time::from_millis(at) }),
+            _ => None,
+        })
+    }
+
+    pub fn put_account(&self, digest: u64, account: Account) -> Result<(), String> {
+        let (at, full_at) = (account.bucket.at.as_millis(), account.full_at.as_millis());
+        let row =
+            vec![Text(hex(digest)), Number(account.bucket.level), Number(at), Number(full_at)];
+        self.0.run("INSERT OR REPLACE INTO accounts VALUES (?, ?, ?, ?)", row).map(drop)
+    }
+
+    /// Returns how many accounts are left and when the first will be full, unless none is.
+    pub fn remove_full(&self, now: Time) -> Result<Option<(f64, Time)>, String> {
+        self.0.run("DELETE FROM accounts WHERE full_at <= ?", vec![Number(now.as_millis())])?;
+        Ok(match self.0.run("SELECT count(*), min(full_at) FROM accounts", Vec::new())?[..] {
+            [Number(rows), Number(first_full)] => Some((rows, Time::from_millis(first_full))),
+            _ => None,
+        })
+    }
+
+    pub fn board(&self) -> Result<Board, String> {
+        Ok(self.documents("SELECT json FROM board")?.pop().unwrap_or_default())
+    }
+
+    pub fn history(&self) -> Result<Vec<Bin>, String> {
+        self.documents("SELECT json FROM history ORDER BY at")
+    }
+
+    pub fn put_board(&self, board: &Board, closed: Option<Bin>) -> Result<(), String> {
+        self.0.run("INSERT OR REPLACE INTO board VALUES (1, ?)", vec![Text(to_json(board))])?;
+        if let Some(bin) = closed {
+            let row = vec![Number(bin.at), Text(to_json(&bin))];
+            self.0.run("INSERT OR REPLACE INTO history VALUES (?, ?)", row)?;
+            let oldest = bin.at - BINS as f64 * Bin::LENGTH.as_millis();
+            self.0.run("DELETE FROM history WHERE at < ?", vec![Number(oldest)])?;
+        }
+        Ok(())
+    }
+}

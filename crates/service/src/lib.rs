@@ -1,0 +1,116 @@
+//! A whole rate limiter on no platform. A host owns a [`Service`], and lends it a [`Host`] for each
+//! call. For each request the host does three things:
+//!
+//! 1. [`Hosted::admit`] gives a [`Step`]: answer with this, or forward with these changes.
+//! 2. If the step has a [`Ticket`], the host reports what became of the request.
+//! 3. After each of those, it takes the [`Hosted::jobs`] that are due and runs them in the background.
+//!
+//! ```
+//! use rltbe_service::{Step, memory::World, rules::Described};
+//!
+//! let world = World::new(1);
+//! let isolate = world.start(r#"{ "rules": { "name": "api", "rate": "1/s" } }"#);
+//! let ask = || world.finish(isolate.clone().admit(Described::new("GET", "/").from("192.0.2.1")));
+//! assert!(matches!(ask(), Some(Step::Forward(_))));
+//! assert!(matches!(ask(), Some(Step::Answer(reply)) if reply.status == 429));
+//! ```
+
+mod admit;
+mod arrival;
+mod config;
+mod edits;
+mod head_count;
+mod host;
+mod jobs;
+mod jwt;
+pub mod ledger;
+mod live;
+mod log;
+pub mod memory;
+mod reply;
+mod routes;
+mod telemetry;
+mod ticket;
+
+pub use admit::{Forward, Step};
+pub use edits::{Edit, Edits};
+pub use host::{Host, Incoming, Io, Level, Pending, Store};
+pub use jobs::Job;
+pub use reply::Reply;
+pub use rltbe_limiter::{self as limiter, rules};
+pub use ticket::{Awaits, Ticket};
+
+use rltbe_limiter::rules::Rules;
+use rltbe_limiter::{Decision, Limiter};
+use std::cell::{RefCell, RefMut};
+use std::rc::Rc;
+
+/// Everything that one isolate keeps between requests. It holds plain data and no futures, because
+/// a request that awaited another request's future would be cancelled with it.
+pub struct Service(RefCell<State>);
+
+struct State {
+    limiter: Limiter,
+    config: config::Config,
+    live: live::Poller,
+    gate: routes::Gate,
+    tokens: jwt::Verified,
+    tickets: ticket::Open,
+    telemetry: telemetry::Telemetry,
+    beats: head_count::Beats,
+    last_refusal: Option<reply::LastRefusal>,
+    /// Kept for its buffers.
+    spare: Decision,
+}
+
+/// A service, together with the host of the request at hand.
+#[derive(Clone, Copy)]
+pub struct Hosted<'a> {
+    service: &'a Service,
+    host: &'a dyn Host,
+}
+
+impl Service {
+    /// `built_in` is the JSON text of the rules to use when no setting or store has others.
+    pub fn new(built_in: &str, host: &dyn Host) -> Self {
+        let seed = host.seed();
+        let seed_for = |purpose: &str| [&seed, purpose.as_bytes()].concat();
+        let limiter = Limiter::new(Rules::none(), &seed);
+        let id = limiter.head_count.id();
+        let service = Self(RefCell::new(State {
+            limiter,
+            config: config::Config::new(built_in),
+            live: Default::default(),
+            gate: routes::Gate::new(&seed_for("gate")),
+            tokens: jwt::Verified::new(&seed_for("tokens")),
+            tickets: Default::default(),
+            telemetry: telemetry::Telemetry::new(id, &seed_for("sampling"), host.now()),
+            beats: Default::default(),
+            last_refusal: None,
+            spare: Decision::default(),
+        }));
+        service.on(host).configure();
+        service
+    }
+
+    pub fn on<'a>(&'a self, host: &'a dyn Host) -> Hosted<'a> {
+        Hosted { service: self, host }
+    }
+
+    /// The buckets, for a caller that works out keys by itself. Let go of them before an `await`.
+    pub fn limiter(&self) -> RefMut<'_, Limiter> {
+        RefMut::map(self.0.borrow_mut(), |state| &mut state.limiter)
+    }
+}
+
+impl<'a> Hosted<'a> {
+    /// Never held across an `await` or a call to another method of `Hosted`.
+    #[inline(never)]
+    fn state(self) -> RefMut<'a, State> {
+        self.service.0.borrow_mut()
+    }
+
+    fn rules(self) -> Rc<Rules> {
+        self.state().limiter.rules().clone()
+    }
+}

@@ -1,0 +1,232 @@
+//! A platform in memory, for the tests and the simulator: any number of isolates, a virtual clock,
+//! and stores that are slow or fail on cue. The same seed gives the same run.
+
+mod clock;
+
+pub use clock::Clock;
+
+use crate::{Host, Hosted, Incoming, Io, Level, Pending, Service, Step, Store};
+use rltbe_limiter::rules::{Described, PeerHeaders};
+use rltbe_limiter::{Span, Time};
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::future::ready;
+use std::rc::Rc;
+
+/// Isolates' clocks start well above zero, so that one which runs behind stays positive.
+pub const EPOCH: Span = Span::secs(1.8e9);
+
+type Outcome = Result<Option<String>, String>;
+type Remote = dyn FnMut(&World, Io) -> Outcome;
+
+pub struct World {
+    pub clock: Rc<Clock>,
+    pub random: RefCell<fastrand::Rng>,
+    pub settings: RefCell<BTreeMap<&'static str, String>>,
+    /// What the cache and the config store hold, and until when.
+    pub entries: RefCell<BTreeMap<String, (String, Option<Time>)>>,
+    /// Answers for the ledger, the collector and signatures.
+    pub remote: RefCell<Box<Remote>>,
+    pub log: RefCell<Vec<String>>,
+    stores: RefCell<BTreeMap<u8, Conditions>>,
+}
+
+/// How a store behaves.
+#[derive(Clone, Copy, Default)]
+pub struct Conditions {
+    /// Until a call takes effect.
+    pub there: Span,
+    /// From then until it is answered.
+    pub back: Span,
+    /// The part of all writes that vanish.
+    pub lost_writes: f64,
+    pub fault: Option<Fault>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Fault {
+    Fails,
+    /// The call has no effect, and ends at its deadline.
+    Hangs,
+    /// The call takes effect, and then fails.
+    LosesAnswers,
+}
+
+pub struct Isolate {
+    pub host: MemoryHost,
+    pub service: Service,
+}
+
+pub struct MemoryHost {
+    world: Rc<World>,
+    pub clock_error: Cell<Span>,
+    /// An isolate that has been shut down starts no more I/O.
+    pub is_alive: Cell<bool>,
+}
+
+impl World {
+    /// It has no stores until they are [provided](Self::provide).
+    pub fn new(seed: u64) -> Rc<Self> {
+        let (clock, settings, entries, log, stores) = Default::default();
+        let random = fastrand::Rng::with_seed(seed).into();
+        let remote: Box<Remote> = Box::new(|_, _| Err("nothing is there".to_owned()));
+        Rc::new(Self { clock, random, settings, entries, remote: remote.into(), log, stores })
+    }
+
+    pub fn provide(&self, store: Store, conditions: Conditions) {
+        self.stores.borrow_mut().insert(store as u8, conditions);
+    }
+
+    pub fn start(self: &Rc<Self>, rules: &str) -> Rc<Isolate> {
+        let (clock_error, is_alive) = (Span::ZERO.into(), true.into());
+        let host = MemoryHost { world: self.clone(), clock_error, is_alive };
+        Rc::new(Isolate { service: Service::new(rules, &host), host })
+    }
+
+    /// Moves the clock until `work` is done. `None` if it waits for something that never comes.
+    pub fn finish<T: 'static>(&self, work: impl Future<Output = T> + 'static) -> Option<T> {
+        let (result, finished) = std::sync::mpsc::channel();
+        drop(self.clock.spawn(async move { result.send(work.await) }));
+        loop {
+            match finished.try_recv() {
+                Err(_) if self.clock.step(Time::ZERO + EPOCH) => {}
+                result => return result.ok(),
+            }
+        }
+    }
+
+    /// Lets `effect` happen to a store as its conditions say.
+    fn call(
+        self: &Rc<Self>,
+        store: Store,
+        io: Io,
+        effect: impl FnOnce(&World) -> Outcome + 'static,
+    ) -> Pending {
+        let conditions = self.stores.borrow().get(&(store as u8)).copied().unwrap_or_default();
+        let Conditions { there, back, lost_writes, fault } = conditions;
+        let is_write = matches!(io, Io::CachePut { .. } | Io::ConfigPut { .. });
+        let is_lost = is_write && self.random.borrow_mut().f64() < lost_writes;
+        let (world, deadline) = (self.clone(), io.deadline());
+        self.clock.spawn(async move {
+            world.clock.sleep(if fault == Some(Fault::Hangs) { deadline } else { there }).await;
+            let arrives = !is_lost && matches!(fault, None | Some(Fault::LosesAnswers));
+            let outcome = if arrives { effect(&world) } else { Ok(None) };
+            if back > Span::ZERO {
+                world.clock.sleep(back).await;
+            }
+            fault.map_or(outcome, |_| Err("out of order".to_owned()))
+        })
+    }
+
+    fn get(self: &Rc<Self>, store: Store, io: Io, key: &str) -> Pending {
+        let key = key.to_owned();
+        self.call(store, io, move |world| {
+            let entry = world.entries.borrow().get(&key).cloned();
+            let is_fresh = |until: &Option<Time>| until.is_none_or(|end| world.clock.now() < end);
+            Ok(entry.filter(|(_, until)| is_fresh(until)).map(|(text, _)| text))
+        })
+    }
+
+    fn put(self: &Rc<Self>, store: Store, io: Io, entry: [&str; 2], life: Option<Span>) -> Pending {
+        let [key, text] = entry.map(str::to_owned);
+        self.call(store, io, move |world| {
+            let until = life.map(|life| world.clock.now() + life);
+            world.entries.borrow_mut().insert(key, (text, until));
+            Ok(None)
+        })
+    }
+}
+
+impl Host for MemoryHost {
+    fn now(&self) -> Time {
+        let exact = self.world.clock.now() + EPOCH + self.clock_error.get();
+        Time::from_millis(exact.as_millis().floor())
+    }
+
+    fn seed(&self) -> Vec<u8> {
+        self.world.random.borrow_mut().u64(..).to_le_bytes().into()
+    }
+
+    fn setting(&self, name: &str) -> Option<String> {
+        self.world.settings.borrow().get(name).cloned()
+    }
+
+    fn log(&self, _: Level, line: &str) {
+        self.world.log.borrow_mut().push(line.to_owned());
+    }
+
+    fn has(&self, store: Store) -> bool {
+        self.world.stores.borrow().contains_key(&(store as u8))
+    }
+
+    fn start(&self, io: Io) -> Pending {
+        let world = &self.world;
+        match io {
+            _ if !self.is_alive.get() => Box::pin(ready(Err("shut down".to_owned()))),
+            Io::Sleep(span) => {
+                let clock = world.clock.clone();
+                world.clock.spawn(async move {
+                    clock.sleep(span).await;
+                    Ok(None)
+                })
+            }
+            Io::CacheGet { url } => world.get(Store::Cache, io, url),
+            Io::CachePut { url, text, lifetime } => {
+                world.put(Store::Cache, io, [url, text], Some(lifetime))
+            }
+            Io::ConfigGet { key } => world.get(Store::Config, io, key),
+            Io::ConfigPut { key, text } => world.put(Store::Config, io, [key, text], None),
+            Io::Ledger { object, message } => {
+                let (object, message) = (object.to_owned(), message.to_owned());
+                world.call(Store::Ledger, io, move |world| {
+                    world.remote.borrow_mut()(
+                        world,
+                        Io::Ledger { object: &object, message: &message },
+                    )
+                })
+            }
+            Io::Verify { .. } | Io::Post { .. } => {
+                Box::pin(ready(world.remote.borrow_mut()(world, io)))
+            }
+        }
+    }
+}
+
+impl Isolate {
+    pub fn on(&self) -> Hosted<'_> {
+        self.service.on(&self.host)
+    }
+
+    /// Does what a host does with a request, up to the point of forwarding it.
+    pub async fn admit(self: Rc<Self>, request: Described) -> Step {
+        let step = self.on().admit(&request).await;
+        self.start_jobs(Some(&request));
+        step
+    }
+
+    pub fn start_jobs(self: &Rc<Self>, request: Option<&dyn Incoming>) {
+        for job in self.on().jobs(request) {
+            let isolate = self.clone();
+            drop(self.host.world.clock.spawn(async move { isolate.on().run(job).await }));
+        }
+    }
+}
+
+impl Incoming for Described {
+    fn id(&self) -> Option<&str> {
+        None
+    }
+
+    fn header_names(&self, prefix: &str) -> Vec<String> {
+        let names = self.headers.iter().map(|(name, _)| name);
+        names.filter(|name| name.starts_with(prefix)).cloned().collect()
+    }
+
+    fn read_body(&self, _: usize, _: Span) -> Pending<Vec<u8>> {
+        Box::pin(ready(Ok(self.body.clone())))
+    }
+
+    fn peer_headers(&self) -> Option<PeerHeaders> {
+        None
+    }
+}

@@ -1,0 +1,106 @@
+//! The responses that the service makes itself. None may be cached.
+
+use crate::{Edit, Edits, Incoming, State};
+use rltbe_limiter::answer::{HEADER_NAMES, Problem};
+use rltbe_limiter::rules::Rules;
+use rltbe_limiter::{Decision, Reason, Tokens};
+use std::rc::Rc;
+
+pub const JSON: &str = "application/json";
+
+#[derive(Debug)]
+pub struct Reply {
+    pub status: u16,
+    pub headers: Edits,
+    pub body: String,
+}
+
+impl Reply {
+    pub fn new(status: u16, content_type: &str, body: impl Into<String>) -> Self {
+        Self { status, headers: Edits::with_capacity(128), body: body.into() }
+            .with("Content-Type", content_type)
+            .with("Cache-Control", "no-store")
+    }
+
+    pub fn json(value: &serde_json::Value) -> Self {
+        Self::new(200, JSON, value.to_string() + "\n")
+    }
+
+    pub fn with(mut self, name: &str, value: &str) -> Self {
+        self.headers.push(Edit::Set, name, value);
+        self
+    }
+
+    pub fn with_limits(mut self, decision: &Decision) -> Self {
+        let mut set = |name, value: &str| self.headers.push(Edit::Set, name, value);
+        decision.write_headers(decision.at(), &mut set);
+        self
+    }
+
+    /// Lets a page read the response, if `cors.origins` lists the page's origin.
+    pub fn readable_by(self, request: &dyn Incoming, rules: &Rules) -> Self {
+        if rules.cors.origins.is_empty() {
+            return self;
+        }
+        let reply = self.with("Vary", "Origin");
+        let Some(origin) = request.header("origin") else { return reply };
+        let granting = rules.cors.origins.iter().filter(|listed| listed.matches_lowered(origin));
+        let Some(listed) = granting.min_by_key(|listed| listed.as_str() == "*") else {
+            return reply;
+        };
+        let reply = reply
+            .with("Access-Control-Allow-Origin", origin)
+            .with("Access-Control-Expose-Headers", &HEADER_NAMES.join(", "));
+        // With `*`, any site could otherwise read a visitor's budget by the visitor's cookies.
+        if listed.as_str() == "*" {
+            reply
+        } else {
+            reply.with("Access-Control-Allow-Credentials", "true")
+        }
+    }
+}
+
+impl From<Problem> for Reply {
+    fn from(problem: Problem) -> Self {
+        let body = serde_json::to_string(&problem).unwrap_or_default() + "\n";
+        Self::new(problem.status, "application/problem+json", body)
+    }
+}
+
+/// A flood gets the same refusal again and again, and making one costs more than deciding it.
+pub struct LastRefusal {
+    limits: String,
+    causes: Vec<(usize, Option<Reason>, Tokens)>,
+    origin: Option<String>,
+    reply: Rc<Reply>,
+}
+
+impl State {
+    /// The response to a request, if `decision` refuses it.
+    pub fn refusal(&mut self, request: &dyn Incoming, decision: &Decision) -> Option<Rc<Reply>> {
+        let rules = decision.rules().filter(|_| !decision.allowed())?;
+        let make = || {
+            let reply = Reply::from(decision.refusal()?).readable_by(request, self.limiter.rules());
+            Some(Rc::new(reply.with_limits(decision)))
+        };
+        // The rules may have changed while the ledger was asked.
+        if decision.rejection().is_some() || !std::ptr::eq(rules, &**self.limiter.rules()) {
+            return make();
+        }
+        let mut limits = String::with_capacity(256);
+        decision.write_headers(decision.at(), &mut |_, value| limits.extend([value, "\n"]));
+        let causes =
+            || decision.checks().map(|(_, _, check)| (check.limit, check.over, check.cost));
+        let origin = if rules.cors.origins.is_empty() { None } else { request.header("origin") };
+        let is_same = |last: &LastRefusal| {
+            last.limits == limits
+                && last.origin.as_deref() == origin
+                && last.causes.iter().copied().eq(causes())
+        };
+        if !self.last_refusal.as_ref().is_some_and(is_same) {
+            let (causes, origin) = (causes().collect(), origin.map(str::to_owned));
+            self.last_refusal = Some(LastRefusal { limits, causes, origin, reply: make()? });
+        }
+        self.last_refusal.as_ref().map(|last| last.reply.clone())
+    }
+}

@@ -1,0 +1,168 @@
+//! Questions about a request that is not being proxied: `budget`, `check` and `lookup`.
+
+use super::{Routed, body_text};
+use crate::arrival::{About, Arrival};
+use crate::{Hosted, Reply};
+use rltbe_limiter::answer::{Problem, Timestamp};
+use rltbe_limiter::rules::file::{Action, Rule};
+use rltbe_limiter::rules::value::{Amount, HeaderName, Method, Named};
+use rltbe_limiter::rules::{Described, Facts, KeyPart, Request, from_json, parse_address};
+use rltbe_limiter::telemetry::{Subject, hex};
+use rltbe_limiter::{Check, Decision, Span};
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+const LARGEST_QUESTION: usize = 32 * 1024;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Question {
+    endpoint: String,
+    request_id: Option<Value>,
+    user_id: Option<Value>,
+    timestamp: Option<Value>,
+    ip: Option<String>,
+    method: Option<Method>,
+    #[serde(default)]
+    headers: Named<HeaderName, String>,
+    cost: Option<Amount>,
+}
+
+fn object(fields: impl IntoIterator<Item = (&'static str, Value)>) -> Value {
+    let mut object = Map::new();
+    object.extend(fields.into_iter().map(|(name, value)| (name.to_owned(), value)));
+    object.into()
+}
+
+/// Ids and times come as text from some services and as numbers from others.
+fn as_text(value: &Option<Value>) -> Option<String> {
+    value.as_ref().map(|value| value.as_str().map_or_else(|| value.to_string(), str::to_owned))
+}
+
+/// A path is taken to be on the host that was asked.
+fn locate(endpoint: &str, request: &Arrival) -> Result<String, Problem> {
+    match endpoint {
+        path if path.starts_with('/') => {
+            Ok(format!("https://{}{path}", request.target().authority))
+        }
+        url if url.starts_with("https://") || url.starts_with("http://") => Ok(url.to_owned()),
+        _ => Err(Problem::new(400, "Give a path that starts with /, or a whole URL.")),
+    }
+}
+
+/// Reads the question, and the request that it is about.
+async fn pose<'a>(request: &Arrival<'a>) -> Result<(Question, Arrival<'a>), Problem> {
+    let text = body_text(request, LARGEST_QUESTION).await?;
+    let question: Question = from_json(&text)
+        .map_err(|error| Problem::new(400, format!("The body is not a valid question: {error}")))?;
+    let mut about = Described::new(
+        question.method.as_deref().unwrap_or("GET"),
+        &locate(&question.endpoint, request)?,
+    );
+    about = question.headers.0.iter().fold(about, |about, (name, value)| about.with(name, value));
+    let peer = |ip| parse_address(ip).ok_or_else(|| Problem::new(400, "`ip` is not an address."));
+    about.peer = question.ip.as_deref().map(peer).transpose()?;
+    about.user = as_text(&question.user_id);
+    if let Some(platform) = request.incoming.peer_headers() {
+        about = about.behind(platform);
+    }
+    Ok((question, Arrival::new(request.incoming, About::Another(about.into()))))
+}
+
+/// A question whose key cannot be read is the caller's mistake.
+async fn select(
+    on: Hosted<'_>,
+    request: &Arrival<'_>,
+    wanted: &dyn Fn(&Rule) -> bool,
+) -> Result<Decision, Problem> {
+    let decision = on.select(request, wanted).await;
+    decision.rejection().cloned().map_or(Ok(decision), Err)
+}
+
+pub async fn check(on: Hosted<'_>, request: &Arrival<'_>) -> Routed {
+    let start = on.host.now();
+    let (question, about) = pose(request).await?;
+    let mut decision = select(on, &about, &|_| true).await?;
+    question.cost.inspect(|cost| decision.set_cost(cost.0));
+    on.decide(&mut decision).await;
+    let (request_id, timestamp, now) =
+        (as_text(&question.request_id), as_text(&question.timestamp), decision.at());
+    let budget = decision.tightest(now);
+    let reset = Timestamp::at_or_after(now + budget.map_or(Span::ZERO, |budget| budget.until_full));
+    let refused = decision.worst().map(|(_, _, check)| check);
+    let (delay, degraded) = (decision.delay().as_secs(), decision.degraded());
+    let fields = [
+        ("allowed", Some(json!(decision.allowed()))),
+        ("remaining", Some(json!(budget.map(|budget| budget.remaining)))),
+        ("reset_time", Some(json!(reset.to_string()))),
+        ("reason", refused.and_then(|check| check.over).map(|reason| json!(reason.name()))),
+        ("retry_after", refused.and_then(Check::retry_after).map(Value::from)),
+        ("delay", (decision.allowed() && delay > 0.0).then(|| json!(delay))),
+        ("degraded", (!degraded.is_empty()).then(|| json!(degraded))),
+    ];
+    let answer = fields.into_iter().filter_map(|(name, value)| Some((name, value?)));
+    let reply = Reply::json(&object(answer)).with_limits(&decision);
+
+    let (request_id, timestamp) = (request_id.as_deref(), timestamp.as_deref());
+    let asked = Subject { request_id, timestamp, address: None };
+    on.state().telemetry.record(&decision, &about, Some(asked), start, on.host);
+    // No response will come, so reservations stand and no slot is held.
+    on.state().limiter.ended(&mut decision, None, now);
+    Ok(reply)
+}
+
+pub async fn budget(on: Hosted<'_>, request: &Arrival<'_>) -> Routed {
+    let rules = on.rules();
+    let given = |name, default: &str| {
+        Facts::new(request, &rules).query(name).next().map_or(default.to_owned(), String::from)
+    };
+    let url = locate(&given("path", "/"), request)?;
+    let method = given("method", "GET").parse::<Method>().map_err(|why| Problem::new(400, why))?;
+    let about =
+        Arrival::new(request.incoming, About::Elsewhere { method: method.to_string(), url });
+    // These parts come from the question and not from the caller, so they could name anyone.
+    let is_own = |rule: &Rule| {
+        rule.action != Action::Shadow
+            && !rule.key.iter().any(|part| {
+                matches!(part, KeyPart::Param(_) | KeyPart::Query(_) | KeyPart::Body(_))
+            })
+    };
+    let decision = select(on, &about, &is_own).await?;
+    Ok(budgets(on, decision, false).await)
+}
+
+/// A page that sends its API key to `budget` must first be allowed to.
+pub fn preflight(request: &Arrival) -> Routed {
+    let asked = request.header("access-control-request-headers").unwrap_or("authorization");
+    Ok(Reply::new(200, "text/plain", "")
+        .with("Access-Control-Allow-Headers", asked)
+        .with("Access-Control-Max-Age", "7200"))
+}
+
+pub async fn lookup(on: Hosted<'_>, request: &Arrival<'_>) -> Routed {
+    let (_, about) = pose(request).await?;
+    let decision = select(on, &about, &|_| true).await?;
+    Ok(budgets(on, decision, true).await)
+}
+
+async fn budgets(on: Hosted<'_>, mut decision: Decision, with_keys: bool) -> Reply {
+    on.state().limiter.judge(&mut decision, on.host.now());
+    let queries = on.state().limiter.level_queries(&decision);
+    decision.use_levels(&on.ask_ledger(queries).await);
+    let now = decision.at();
+    let budgets = decision.checks().map(|(rule, limit, check)| {
+        let budget = check.budget(rule, limit, now);
+        let fields = [
+            ("rule", json!(&*rule.name)),
+            ("tier", json!(limit.tier.as_deref())),
+            ("rate", json!(limit.frequency.map(|rate| rate.to_string()))),
+            ("limit", json!(budget.burst)),
+            ("remaining", json!(budget.whole_tokens())),
+            ("reset_time", json!(Timestamp::at_or_after(now + budget.until_full).to_string())),
+            ("retry_after", json!(check.retry_after())),
+            ("reason", json!(check.over.map(|reason| reason.name()))),
+        ];
+        object(fields.into_iter().chain(with_keys.then(|| ("key", json!(hex(check.digest))))))
+    });
+    Reply::json(&json!({ "budgets": budgets.collect::<Value>() }))
+}

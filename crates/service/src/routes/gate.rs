@@ -1,0 +1,114 @@
+//! Who may use a route, and how often.
+
+use crate::arrival::Arrival;
+use crate::{Hosted, Reply, State};
+use rltbe_limiter::answer::Problem;
+use rltbe_limiter::rules::{Facts, Request, Rules, Secret, bearer};
+use rltbe_limiter::{Connection, Decision, Limiter, ResponseHead, Span, Time};
+
+/// Once an address has used up its guesses, every token that it offers waits its turn, right or
+/// wrong, or else the answer would still tell which it was.
+const LIMITS: &str = r#"{ "fleet": { "isolates": 1 }, "max_keys": 4096, "rules": [
+    { "name": "budget", "rate": "1/s", "burst": 10 },
+    { "name": "token-guesses", "rate": "2/s", "burst": 10, "delay": { "max": "3s" }, "count": { "status": 401 } }
+] }"#;
+const BUDGET: usize = 0;
+const GUESSES: usize = 1;
+/// A token this long cannot be found by guessing at any pace, so the right one never waits.
+const UNGUESSABLE: usize = 32;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Access {
+    Anyone,
+    /// The dashboard's files: they hold no data, and exist only if there is an admin token.
+    Page,
+    Service,
+    Admin,
+}
+
+pub struct Gate {
+    limiter: Limiter,
+    secret: Secret,
+}
+
+impl Gate {
+    pub fn new(seed: &[u8]) -> Self {
+        Self {
+            limiter: Limiter::new(Rules::from_json(LIMITS).unwrap_or_else(|_| Rules::none()), seed),
+            secret: Secret::new(seed),
+        }
+    }
+
+    /// Compares keyed hashes, so the time taken says nothing about where two tokens differ.
+    fn same(&self, offered: &str, token: &str) -> bool {
+        let hash = |text: &str| [2, 3].map(|purpose| self.secret.hash(purpose, text.as_bytes()));
+        hash(offered) == hash(token)
+    }
+}
+
+impl State {
+    fn pass_gate(&mut self, limit: usize, request: &Arrival, now: Time) -> Result<Decision, Reply> {
+        let mut decision = Decision::default();
+        let client = self.gate.secret.client(&Facts::new(request, self.limiter.rules()));
+        self.gate.limiter.select_key(
+            limit,
+            &client.to_le_bytes(),
+            1.0,
+            Connection(0),
+            &mut decision,
+        );
+        self.gate.limiter.reserve(&mut decision, now);
+        match decision.refusal() {
+            None => Ok(decision),
+            Some(refusal) => Err(Reply::from(refusal).with_limits(&decision)),
+        }
+    }
+}
+
+pub fn not_found() -> Problem {
+    Problem::new(404, "There is no such route.")
+}
+
+pub async fn enter(on: Hosted<'_>, access: Access, request: &Arrival<'_>) -> Result<(), Reply> {
+    let service = on.host.text("RLTBE_SERVICE_TOKEN").filter(|_| access == Access::Service);
+    let tokens: Vec<String> =
+        on.host.text("RLTBE_ADMIN_TOKEN").into_iter().chain(service).collect();
+    let unauthorized = || {
+        Reply::from(Problem::new(
+            401,
+            "This route needs a valid token, as Authorization: Bearer TOKEN.",
+        ))
+        .with("WWW-Authenticate", "Bearer")
+    };
+    let offered = match access {
+        Access::Anyone if request.method() == "OPTIONS" => return Ok(()),
+        Access::Anyone => {
+            return on.state().pass_gate(BUDGET, request, on.host.now()).map(drop);
+        }
+        _ if tokens.is_empty() => return Err(not_found().into()),
+        Access::Page => return Ok(()),
+        Access::Service | Access::Admin => {
+            request.header("authorization").and_then(bearer).ok_or_else(unauthorized)?
+        }
+    };
+
+    let is_right =
+        tokens.iter().fold(false, |found, token| found | on.state().gate.same(offered, token));
+    if is_right && offered.len() >= UNGUESSABLE {
+        return Ok(());
+    }
+    let mut decision = on.state().pass_gate(GUESSES, request, on.host.now())?;
+    let head = ResponseHead { status: if is_right { 200 } else { 401 }, header: &|_| None };
+    on.state().gate.limiter.responded(&mut decision, &head, on.host.now());
+    let turn = decision.delay();
+    on.host.sleep(turn).await;
+    match (is_right, turn > Span::ZERO) {
+        (true, _) => Ok(()),
+        (false, false) => Err(unauthorized()),
+        (false, true) => Err(Reply::from(Problem::new(
+            429,
+            "Too many wrong tokens have come from this address.",
+        ))
+        .with("Retry-After", "1")),
+    }
+}

@@ -1,0 +1,104 @@
+//! What the limiter is doing: `metrics`, and the dashboard with its `status`.
+
+use super::Routed;
+use crate::ledger::{self, Message, Totals};
+use crate::reply::{JSON, Reply};
+use crate::{Hosted, Store};
+use rltbe_limiter::answer::Problem;
+use rltbe_limiter::rules::from_json;
+use rltbe_limiter::telemetry::{BINS, Bin, Tally};
+use serde::Serialize;
+
+/// The page loads nothing but its own two files, and runs no script written into it.
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
+
+#[derive(Serialize)]
+struct Status<'a> {
+    /// `None` if the figures are the fleet's.
+    isolate: Option<&'a str>,
+    now: f64,
+    bin_length: f64,
+    bins: usize,
+    history: &'a [Bin],
+    total: &'a Tally,
+    keys: u64,
+    estimated_isolates: f64,
+    reporting_isolates: usize,
+    source: &'a str,
+    rules: Vec<RuleInWords<'a>>,
+    warnings: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct RuleInWords<'a> {
+    name: &'a str,
+    limit: String,
+    details: Vec<String>,
+}
+
+/// This isolate's counts are sent first, so that the answer includes them.
+async fn fleet_totals(on: Hosted<'_>, history: bool) -> Option<Totals> {
+    on.send_counts().await;
+    from_json(&on.send(ledger::TOTALS, &Message::Totals(history)).await?).ok()
+}
+
+pub async fn metrics(on: Hosted<'_>) -> Routed {
+    let text = if on.host.has(Store::Ledger) {
+        // One isolate's counts in place of the fleet's would look like a reset.
+        let totals = fleet_totals(on, false).await.ok_or_else(|| {
+            Problem::new(503, "The ledger, which holds the fleet's totals, did not answer.")
+        })?;
+        totals.board.prometheus(None, on.host.now())
+    } else {
+        let state = &mut *on.state();
+        state.take_stock(on.host.now());
+        state.telemetry.board.prometheus(Some(&state.telemetry.id), on.host.now())
+    };
+    Ok(Reply::new(200, "text/plain; version=0.0.4; charset=utf-8", text))
+}
+
+pub async fn status(on: Hosted<'_>) -> Routed {
+    let has_ledger = on.host.has(Store::Ledger);
+    let fleet = if has_ledger { fleet_totals(on, true).await } else { None };
+    let (now, is_fleet) = (on.host.now(), fleet.is_some());
+    let state = &mut *on.state();
+    state.take_stock(now);
+    let own = &state.telemetry;
+    let Totals { board, mut history } = fleet.unwrap_or_else(|| Totals {
+        board: own.board.clone(),
+        history: own.history.clone().into(),
+    });
+    history.push(board.latest.clone());
+    let mut warnings = state.warnings(on.host);
+    warnings.extend(
+        (has_ledger && !is_fleet)
+            .then(|| "The ledger did not answer, so these are one isolate's figures.".to_owned()),
+    );
+    let rules = state.limiter.rules().all().map(|rule| RuleInWords {
+        name: &rule.name,
+        limit: rule.to_string(),
+        details: rule.details(),
+    });
+    let status = Status {
+        isolate: (!is_fleet).then_some(&own.id),
+        now: now.as_millis(),
+        bin_length: Bin::LENGTH.as_millis(),
+        bins: BINS,
+        history: &history,
+        total: &board.total,
+        keys: board.keys(now),
+        estimated_isolates: board.estimated_isolates(now),
+        reporting_isolates: board.active(now).count(),
+        source: state.config.current().map_or("", |edition| edition.source),
+        rules: rules.collect(),
+        warnings,
+    };
+    Ok(Reply::new(200, JSON, serde_json::to_string(&status).unwrap_or_default()))
+}
+
+/// One of the dashboard's files.
+pub fn file(kind: &str, text: &str) -> Routed {
+    Ok(Reply::new(200, &format!("{kind}; charset=utf-8"), text)
+        .with("Content-Security-Policy", POLICY)
+        .with("Referrer-Policy", "no-referrer"))
+}

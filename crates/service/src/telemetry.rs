@@ -1,0 +1,236 @@
+//! Records each decision, and sends the records on after the response.
+
+use crate::arrival::Arrival;
+use crate::ledger::{self, Message};
+use crate::{Edit, Edits, Host, Hosted, Io, Level, Pending, State, Store};
+use percent_encoding::percent_decode_str;
+use rltbe_limiter::rules::{Facts, Request, Rules, Secret};
+use rltbe_limiter::telemetry::{
+    Auditor, BINS, Batch, Bin, Board, Exporter, Gauges, Subject, Tally, Tracer, hex,
+};
+use rltbe_limiter::{Decision, Span, Time};
+use std::collections::VecDeque;
+
+/// How long records gather before they are sent.
+pub const EXPORT: Span = Span::secs(5.0);
+const DEFAULT_SAMPLE: f64 = 0.01;
+
+pub struct Telemetry {
+    pub id: String,
+    started: Time,
+    random: fastrand::Rng,
+    /// Counted since `since`, and not yet on the board.
+    pub fresh: Tally,
+    since: Time,
+    evictions: u64,
+    batches: u64,
+    /// This isolate's own totals.
+    pub board: Board,
+    pub history: VecDeque<Bin>,
+    /// On the board, and not yet in a batch for the ledger.
+    unsent: Tally,
+    /// The batch that the ledger has not acknowledged, which is sent again as it is.
+    in_doubt: Option<Batch>,
+    tracer: Tracer,
+    auditor: Auditor,
+    /// Capped apart, so that a flood of refusals cannot crowd errors out.
+    complaints: Auditor,
+    next_export: Time,
+}
+
+impl Telemetry {
+    pub fn new(isolate: u64, seed: &[u8], now: Time) -> Self {
+        let (fresh, board, history, unsent, tracer, auditor, complaints) = Default::default();
+        let (id, random) = (hex(isolate), fastrand::Rng::with_seed(Secret::new(seed).hash(0, &[])));
+        Self {
+            id,
+            started: now,
+            random,
+            fresh,
+            since: now,
+            evictions: 0,
+            batches: 0,
+            board,
+            history,
+            unsent,
+            in_doubt: None,
+            tracer,
+            auditor,
+            complaints,
+            next_export: Time::ZERO,
+        }
+    }
+
+    /// Gives every rule its series, at zero, so that its first refusal shows as a rise.
+    pub fn expect(&mut self, rules: &Rules) {
+        for rule in rules.all() {
+            self.board.total.counts(&rule.name);
+            self.unsent.counts(&rule.name);
+        }
+    }
+
+    /// `asked` is the `request_id` and `timestamp` of a `check`. Returns the `traceparent` for the
+    /// origin, if the decision got a span.
+    pub fn record(
+        &mut self,
+        decision: &Decision,
+        request: &Arrival,
+        asked: Option<Subject>,
+        start: Time,
+        host: &dyn Host,
+    ) -> Option<String> {
+        let (rules, now) = (decision.rules()?, decision.at());
+        if Bin::start(now) != Bin::start(self.since) {
+            self.post(self.board.isolates.last().cloned().unwrap_or_default(), now);
+        }
+        self.fresh.record(decision);
+        for (rule, part) in decision.skipped() {
+            self.complain(
+                rules,
+                "rule_skipped",
+                &format!(
+                    "The rule \"{}\" was skipped: the request's cf.{} is of the wrong type.",
+                    rule.name,
+                    part.name()
+                ),
+                host,
+            );
+        }
+        let subject = || Subject {
+            address: Facts::new(request, rules).address(),
+            ..asked.unwrap_or_else(|| Subject {
+                request_id: request.incoming.id(),
+                ..Subject::default()
+            })
+        };
+        if let Some(line) =
+            self.auditor.line(decision, &rules.telemetry.audit, &mut self.random, subject)
+        {
+            host.log(Level::Info, &line);
+        }
+        let sample =
+            rules.telemetry.otlp.as_ref()?.sample.map_or(DEFAULT_SAMPLE, |sample| sample.0);
+        self.tracer.record(decision, request.header("traceparent"), sample, start, &mut self.random)
+    }
+
+    /// Logs an error that traffic can repeat, as often as decisions may be logged.
+    fn complain(&mut self, rules: &Rules, event: &str, message: &str, host: &dyn Host) {
+        if self.complaints.has_room(&rules.telemetry.audit, host.now()) {
+            host.error(event, message);
+        }
+    }
+
+    /// Moves the fresh counts to the board, in the bin in which they began.
+    fn post(&mut self, gauges: Gauges, now: Time) {
+        self.batches += 1;
+        let batch = Batch {
+            gauges: Gauges { id: self.id.clone(), batch: self.batches, ..gauges },
+            tally: std::mem::take(&mut self.fresh),
+        };
+        self.history.extend(self.board.add(&batch, std::mem::replace(&mut self.since, now)));
+        self.history.drain(..self.history.len().saturating_sub(BINS));
+        self.board.isolates.iter_mut().for_each(|own| own.at = now.as_millis());
+        self.unsent.add(&batch.tally);
+    }
+
+    pub fn export_is_due(&mut self, now: Time) -> bool {
+        let due = now >= self.next_export && self.fresh != Tally::default();
+        if due {
+            self.next_export = now + EXPORT;
+        }
+        due
+    }
+}
+
+impl State {
+    pub fn complain(&mut self, event: &str, message: &str, host: &dyn Host) {
+        self.telemetry.complain(self.limiter.rules(), event, message, host);
+    }
+
+    /// Brings this isolate's own board up to date.
+    pub fn take_stock(&mut self, now: Time) {
+        let (limiter, telemetry) = (&self.limiter, &mut self.telemetry);
+        telemetry.fresh.evictions +=
+            limiter.evictions() - std::mem::replace(&mut telemetry.evictions, limiter.evictions());
+        telemetry.post(
+            Gauges {
+                keys: limiter.keys_held() as u64,
+                isolates: limiter.isolates(now),
+                ..Gauges::default()
+            },
+            now,
+        );
+    }
+
+    /// Starts sending spans and metrics to the collector, if the rules name one.
+    fn post_to_collector(&mut self, now: Time, host: &dyn Host) -> Vec<Pending> {
+        let Some(otlp) = &self.limiter.rules().telemetry.otlp else { return Vec::new() };
+        let Telemetry { id, started, tracer, board, .. } = &mut self.telemetry;
+        let service = otlp.service.as_deref().unwrap_or("rltbe");
+        let exporter = Exporter { service, isolate: id, started: *started };
+        let pairs = otlp.headers.as_ref().and_then(|binding| host.text(binding));
+        let headers = &collector_headers(&pairs.unwrap_or_default());
+        let post = |(signal, body): (&str, Option<String>)| {
+            let url = &format!("{}/v1/{signal}", otlp.endpoint.trim_end_matches('/'));
+            Some(host.start(Io::Post { url, headers, body: &body? }))
+        };
+        let signals =
+            [("traces", exporter.traces(tracer)), ("metrics", Some(exporter.metrics(board, now)))];
+        signals.into_iter().filter_map(post).collect()
+    }
+
+    /// The batch in doubt, or else a new one, and whether it has been sent before.
+    fn next_batch(&mut self, now: Time) -> (Batch, bool) {
+        self.take_stock(now);
+        let Telemetry { in_doubt, board, unsent, .. } = &mut self.telemetry;
+        let is_resent = in_doubt.is_some();
+        let new = || Batch {
+            gauges: board.isolates.last().cloned().unwrap_or_default(),
+            tally: std::mem::take(unsent),
+        };
+        (in_doubt.get_or_insert_with(new).clone(), is_resent)
+    }
+}
+
+/// `pairs` is written as `OTEL_EXPORTER_OTLP_HEADERS` is: `name=value,name=value`.
+fn collector_headers(pairs: &str) -> Edits {
+    let mut headers = Edits::default();
+    headers.push(Edit::Set, "content-type", "application/json");
+    for (name, value) in pairs.split(',').filter_map(|pair| pair.split_once('=')) {
+        headers.push(Edit::Set, name.trim(), percent_decode_str(value).decode_utf8_lossy().trim());
+    }
+    headers
+}
+
+impl Hosted<'_> {
+    pub(crate) async fn export(self) {
+        let now = self.host.now();
+        // Requests from here on are not in this export, so the next of them must start another.
+        self.state().telemetry.next_export = now;
+        self.state().take_stock(now);
+        let posts = self.state().post_to_collector(now, self.host);
+        if self.host.has(Store::Ledger) {
+            self.send_counts().await;
+        }
+        for post in posts {
+            if let Err(why) = post.await {
+                self.state().complain("export_dropped", &why, self.host);
+            }
+        }
+    }
+
+    /// Sends the ledger the batch in doubt, if there is one, and then what has been counted since.
+    pub(crate) async fn send_counts(self) {
+        loop {
+            let (batch, is_resent) = self.state().next_batch(self.host.now());
+            let number = batch.gauges.batch;
+            if self.send(ledger::TOTALS, &Message::Count(batch)).await.is_none() {
+                return;
+            }
+            self.state().telemetry.in_doubt.take_if(|batch| batch.gauges.batch == number);
+            if !is_resent {
+                return;
+            }
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! Both ends of the ledger.
+
+use crate::fleet::{Fleet, Sqlite, get};
+use rltbe_service::ledger::{Cell, Ledger, Sql};
+use rltbe_service::limiter::{Span, Time};
+use rltbe_service::memory::Fault;
+use rltbe_service::{Step, Store};
+use serde_json::json;
+
+#[test]
+fn parallel_requests_on_many_isolates_get_exactly_the_limit() {
+    let fleet = Fleet::new(8, json!({ "name": "api", "rate": "5/day", "mode": "exact" }));
+    let start =
+        |turn: usize| fleet.world.clock.spawn(fleet.isolates[turn % 8].clone().admit(get("/")));
+    let pending: Vec<_> = (0..40).map(start).collect();
+    let steps = pending.into_iter().map(|step| fleet.world.finish(step).unwrap());
+    assert_eq!(steps.filter(|step| matches!(step, Step::Forward(_))).count(), 5);
+}
+
+#[test]
+fn several_ledgers_are_asked_at_once() {
+    let rule = |name| json!({ "name": name, "rate": "5/day", "mode": "exact" });
+    let fleet = Fleet::new(1, json!([rule("a"), rule("b"), rule("c")]));
+    fleet.forward(0, get("/"));
+    assert_eq!(fleet.secs(), 0.01);
+}
+
+#[test]
+fn a_ledger_that_hangs_is_given_up_on_left_alone_and_tried_again() {
+    let rule =
+        json!({ "name": "api", "rate": "9/day", "mode": "exact", "on_ledger_error": "refuse" });
+    let fleet = Fleet::new(1, rule);
+    fleet.spoil(Store::Ledger, Fault::Hangs);
+    let timed = |_| (fleet.status(0, get("/")), fleet.secs());
+    assert_eq!([0; 4].map(timed), [(503, 2.0), (503, 4.0), (503, 6.0), (503, 6.0)]);
+    fleet.mend(Store::Ledger);
+    fleet.wait(5.0);
+    assert_eq!(fleet.status(0, get("/")), 200);
+    assert!(fleet.metric(0, "rltbe_ledger_errors_total") >= 3.0);
+}
+
+#[test]
+fn synced_spending_is_reported_with_no_request_waiting() {
+    let fleet = Fleet::new(10, json!({ "name": "api", "rate": "20/day", "mode": "synced" }));
+    let is_allowed = |turn: &usize| {
+        fleet.wait(0.1);
+        let before = fleet.secs();
+        let status = fleet.status(turn % 10, get("/"));
+        assert_eq!(fleet.secs(), before);
+        status == 200
+    };
+    let allowed = (0..400).filter(is_allowed).count();
+    assert!((20..=50).contains(&allowed), "{allowed} of the 200 that ten lone buckets would allow");
+}
+
+#[test]
+fn accounts_are_swept_when_full_and_the_alarm_is_seldom_moved() {
+    let (sql, at) = (Sqlite::new(), |secs| Time::ZERO + Span::secs(secs));
+    let mut ledger = Ledger::open(Box::new(sql.clone()), None).unwrap();
+    let mut charge = |digest: u64, cost: f64| {
+        let call = json!({ "digest": digest, "per_second": 1, "burst": 100, "cost": cost });
+        ledger.answer(&json!({ "call": call }).to_string(), at(0.0)).unwrap().alarm
+    };
+    assert_eq!(
+        [charge(1, 60.0), charge(2, 20.0), charge(3, 90.0)],
+        [Some(Span::secs(60.0)), None, None]
+    );
+    assert_eq!(ledger.sweep(at(60.0)), Ok(Some(Span::secs(30.0))));
+    assert_eq!(sql.run("SELECT level FROM accounts", Vec::new()), Ok(vec![Cell::Number(10.0)]));
+    assert_eq!(ledger.sweep(at(90.0)), Ok(None));
+}
+
+#[test]
+fn a_later_format_and_a_senseless_message_are_errors() {
+    let sql = Sqlite::new();
+    let mut ledger = Ledger::open(Box::new(sql.clone()), None).unwrap();
+    assert!(ledger.answer("{\"call\": 1}", Time::ZERO).is_err());
+    sql.run("UPDATE format SET version = 2", Vec::new()).unwrap();
+    assert!(Ledger::open(Box::new(sql), None).is_err_and(|why| why.contains("later release")));
+}

@@ -1,0 +1,56 @@
+//! Live rules.
+
+use crate::fleet::{Fleet, get, header};
+use rltbe_service::Store;
+use rltbe_service::memory::Fault;
+use serde_json::json;
+
+const LIVE: &str = r#"{ "rules": { "name": "live", "rate": "1000/s" } }"#;
+
+fn fleet() -> Fleet {
+    Fleet::new(2, json!({ "name": "deployed", "rate": "1000/s" }))
+}
+
+fn rule_in_force(fleet: &Fleet, on: usize) -> String {
+    let response = fleet.forward(on, get("/")).response;
+    fleet.wait(0.1);
+    header(&response, "RateLimit").unwrap().split('"').nth(1).unwrap().to_owned()
+}
+
+#[test]
+fn a_change_holds_at_once_where_it_is_made_and_elsewhere_after_the_next_poll() {
+    let fleet = fleet();
+    assert_eq!(rule_in_force(&fleet, 1), "deployed");
+    assert_eq!(fleet.admin(0, "PUT rules", LIVE).status, 200);
+    assert_eq!([0, 1, 1].map(|on| rule_in_force(&fleet, on)), ["live", "deployed", "deployed"]);
+    fleet.wait(10.0);
+    assert_eq!([1, 1].map(|on| rule_in_force(&fleet, on)), ["deployed", "live"]);
+}
+
+#[test]
+fn a_stale_read_does_not_undo_a_change_but_a_deleted_entry_does_in_the_end() {
+    let fleet = fleet();
+    fleet.admin(0, "PUT rules", LIVE);
+    fleet.world.entries.borrow_mut().remove("rules");
+    for (wait, rule) in [(60.0, "live"), (40.0, "deployed")] {
+        fleet.wait(wait);
+        rule_in_force(&fleet, 0);
+        assert_eq!(rule_in_force(&fleet, 0), rule);
+    }
+}
+
+#[test]
+fn a_store_that_fails_leaves_the_rules_and_is_complained_of_once() {
+    for fault in [Fault::Fails, Fault::Hangs] {
+        let fleet = fleet();
+        fleet.admin(0, "PUT rules", LIVE);
+        fleet.spoil(Store::Config, fault);
+        assert_eq!(fleet.admin(0, "DELETE rules", "").status, 503);
+        for _ in 0..5 {
+            fleet.wait(11.0);
+            assert_eq!(rule_in_force(&fleet, 0), "live");
+        }
+        assert_eq!(fleet.logged("live_rules_unreadable").len(), 1);
+        assert!(fleet.admin(0, "GET status", "").body.contains("RLTBE_CONFIG: out of order"));
+    }
+}

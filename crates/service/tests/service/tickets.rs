@@ -1,0 +1,63 @@
+//! Decisions that stay open.
+
+use crate::fleet::{Fleet, get, header};
+use rltbe_service::limiter::ResponseHead;
+use rltbe_service::{Awaits, Ticket};
+use serde_json::json;
+
+const OK: ResponseHead = ResponseHead { status: 200, header: &|_| None };
+
+#[test]
+fn a_ticket_awaits_no_more_than_its_rule_needs() {
+    let settled = |source: &str| json!({ "reserve": 1, "settle": source });
+    for (cost, awaits) in [
+        (json!(1), None),
+        (settled("bytes"), Some(Awaits::End)),
+        (settled("json:used"), Some(Awaits::Content)),
+    ] {
+        let fleet = Fleet::new(1, json!({ "name": "api", "rate": "9/h", "cost": cost }));
+        assert_eq!(fleet.forward(0, get("/")).ticket.map(|ticket| ticket.awaits), awaits, "{cost}");
+    }
+}
+
+#[test]
+fn a_cost_settles_from_a_body_that_the_client_cannot_hide() {
+    let cost = json!({ "reserve": 40, "settle": "json:used" });
+    let fleet = Fleet::new(1, json!({ "name": "api", "rate": "100/day", "cost": cost }));
+    let forward = fleet.forward(0, get("/").with("accept-encoding", "zstd, GZIP;q=0.5"));
+    assert_eq!(header(&forward.request, "accept-encoding"), Some(" GZIP;q=0.5"));
+    let (on, mut ticket) = (fleet.isolates[0].on(), forward.ticket.unwrap());
+    on.responded(&mut ticket, &OK);
+    [&b"{\"us"[..], b"ed\": 7}"].into_iter().for_each(|chunk| on.read(&ticket, chunk));
+    on.ended(ticket, 11.0);
+
+    let next = fleet.forward(0, get("/").with("accept-encoding", "zstd"));
+    assert_eq!(header(&next.response, "X-RateLimit-Remaining"), Some("53"));
+    assert_eq!(header(&next.request, "accept-encoding"), Some("identity"));
+}
+
+#[test]
+fn a_request_that_fails_counts_as_a_500() {
+    let rule = json!({ "name": "api", "rate": "1/day", "count": { "not_status": "5xx" } });
+    let fleet = Fleet::new(1, rule);
+    let mut ticket = fleet.forward(0, get("/")).ticket.unwrap();
+    assert_eq!(fleet.status(0, get("/")), 429);
+    fleet.isolates[0].on().failed(&mut ticket);
+    assert_eq!((ticket.awaits, fleet.status(0, get("/"))), (Awaits::Head, 200));
+}
+
+#[test]
+fn a_slot_is_held_while_its_ticket_is_renewed_and_freed_once() {
+    let fleet = Fleet::new(1, json!({ "name": "api", "concurrency": 1 }));
+    let (on, mut forgotten) = (fleet.isolates[0].on(), fleet.forward(0, get("/")).ticket.unwrap());
+    for _ in 0..10 {
+        fleet.wait(Ticket::RENEWAL.as_secs());
+        on.renew(&forgotten);
+        assert_eq!(fleet.status(0, get("/")), 429);
+    }
+    fleet.wait(31.0);
+    assert_eq!(fleet.status(0, get("/")), 200);
+    assert_eq!(on.responded(&mut forgotten, &OK), None);
+    on.ended(forgotten, 0.0);
+    assert_eq!(fleet.status(0, get("/")), 429);
+}

@@ -1,0 +1,57 @@
+//! The fetch handler: hands a request to its service, and the service's step to JavaScript.
+
+use crate::host::Cloudflare;
+use crate::incoming::Fetched;
+use crate::platform;
+use crate::services::{MOST_SERVICES, Scope, respond};
+use crate::ticket::Ticket;
+use rltbe_service::limiter::answer::Problem;
+use rltbe_service::{Forward, Reply, Step};
+use std::pin::Pin;
+use std::task::{Context, Poll, Waker};
+use wasm_bindgen::JsValue;
+use wasm_bindgen_futures::future_to_promise;
+
+/// Returns a `Response`, a pass for `relay`, or a promise of either. Most requests wait for nothing,
+/// and so never pay for a promise.
+pub fn begin(built_in: &'static str, request: Fetched, host: Cloudflare) -> JsValue {
+    let ctx = host.ctx.clone();
+    let Some(scope) = Scope::enter(built_in, host) else {
+        let detail = format!("rltbe::limit takes at most {MOST_SERVICES} different rules texts.");
+        return respond(Reply::from(Problem::new(500, detail)).into());
+    };
+    let mut work: Pin<Box<dyn Future<Output = JsValue>>> = Box::pin(admit(request, scope));
+    if let Poll::Ready(step) = work.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
+        return step;
+    }
+    let promise = future_to_promise(async { Ok(work.await) });
+    // If the client leaves, the work must still end, or its memory and reservations would stay.
+    let _ = ctx.wait_until(&promise);
+    promise.into()
+}
+
+async fn admit(request: Fetched, scope: Scope) -> JsValue {
+    #[cfg(trap_on_request)]
+    trap_if_asked(&request).await;
+    let step = scope.on().admit(&request).await;
+    scope.start_jobs(Some(&request));
+    match step {
+        Step::Answer(reply) => respond(reply),
+        Step::Forward(Forward { delay, request, response, ticket }) => platform::pass(
+            delay.as_millis().floor(),
+            Some(request.as_lines()).filter(|lines| !lines.is_empty()),
+            response.as_lines(),
+            ticket.map_or(JsValue::UNDEFINED, |ticket| Ticket::new(ticket, scope).into()),
+        ),
+    }
+}
+
+/// For the tests of the fallback, in a build that is never shipped.
+#[cfg(trap_on_request)]
+async fn trap_if_asked(request: &dyn rltbe_service::Incoming) {
+    let Some(when) = request.header("x-trap") else { return };
+    if when == "after-reading" {
+        let _ = request.read_body(1 << 16, rltbe_service::limiter::Span::secs(20.0)).await;
+    }
+    core::arch::wasm32::unreachable()
+}

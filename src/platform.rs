@@ -1,0 +1,113 @@
+//! Cloudflare's objects as JavaScript has them, and the functions of `js/` that Rust calls.
+//!
+//! workers-rs's own wrappers convert whole requests, fold unknown methods into GET and unwrap in
+//! their getters. These read only what is asked for, and leave bodies where they are.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use wasm_bindgen::prelude::*;
+use wasm_bindgen_futures::JsFuture;
+use worker::js_sys::Promise;
+
+#[wasm_bindgen]
+extern "C" {
+    #[wasm_bindgen(typescript_type = "Request")]
+    pub type NativeRequest;
+    #[wasm_bindgen(method, getter)]
+    pub fn headers(this: &NativeRequest) -> Headers;
+    #[wasm_bindgen(method, getter)]
+    pub fn cf(this: &NativeRequest) -> Option<Cf>;
+
+    #[wasm_bindgen(typescript_type = "Headers")]
+    pub type Headers;
+    #[wasm_bindgen(method)]
+    fn get(this: &Headers, name: &JsValue) -> Option<String>;
+
+    pub type Cf;
+    #[wasm_bindgen(method, getter, js_name = tlsClientRandom)]
+    pub fn tls_client_random(this: &Cf) -> JsValue;
+
+    #[derive(Clone)]
+    pub type Bindings;
+    #[wasm_bindgen(method, getter, js_name = RLTBE_RULES)]
+    pub fn rules(this: &Bindings) -> JsValue;
+    #[wasm_bindgen(method, getter, js_name = RLTBE_SECRET)]
+    pub fn secret(this: &Bindings) -> JsValue;
+    #[wasm_bindgen(method, getter, js_name = RLTBE_LEDGER)]
+    pub fn ledger(this: &Bindings) -> JsValue;
+    #[wasm_bindgen(method, getter, js_name = RLTBE_CONFIG)]
+    pub fn config(this: &Bindings) -> JsValue;
+
+    #[derive(Clone)]
+    pub type Context;
+    #[wasm_bindgen(method, catch, js_name = waitUntil)]
+    pub fn wait_until(this: &Context, task: &Promise) -> Result<(), JsValue>;
+
+    #[wasm_bindgen(js_name = String)]
+    fn to_text(value: &JsValue) -> String;
+}
+
+// `ms` is the deadline of the call.
+#[wasm_bindgen(module = "/src/js/io.js")]
+extern "C" {
+    pub fn sleep(ms: f64) -> Promise;
+    #[wasm_bindgen(js_name = readBody)]
+    pub fn read_body(ms: f64, request: &NativeRequest, most: usize) -> Promise;
+    #[wasm_bindgen(js_name = callObject)]
+    pub fn call_object(ms: f64, namespace: &JsValue, name: &str, body: &str) -> Promise;
+    pub fn post(ms: f64, url: &str, headers: &Headers, body: &str) -> Promise;
+    #[wasm_bindgen(js_name = cacheGet)]
+    pub fn cache_get(ms: f64, url: &str) -> Promise;
+    #[wasm_bindgen(js_name = cachePut)]
+    pub fn cache_put(ms: f64, url: &str, text: &str, secs: f64) -> Promise;
+    #[wasm_bindgen(js_name = kvGet)]
+    pub fn kv_get(ms: f64, kv: &JsValue, key: &str) -> Promise;
+    #[wasm_bindgen(js_name = kvPut)]
+    pub fn kv_put(ms: f64, kv: &JsValue, key: &str, text: &str) -> Promise;
+    pub fn verify(algorithm: &str, key: &str, signed: &str, signature: Vec<u8>) -> Promise;
+}
+
+#[wasm_bindgen(module = "/src/js/relay.js")]
+extern "C" {
+    #[wasm_bindgen(js_name = namesStarting)]
+    pub fn names_starting(headers: &Headers, prefix: &JsValue) -> Option<String>;
+    #[wasm_bindgen(catch, js_name = newHeaders)]
+    pub fn new_headers(edits: &str) -> Result<Headers, JsValue>;
+    pub fn draft(status: u16, edits: &str, body: &str) -> JsValue;
+    pub fn reply(draft: &JsValue) -> JsValue;
+    pub fn pass(delay: f64, request: Option<&str>, response: &str, ticket: JsValue) -> JsValue;
+    pub fn guard(step: &JsValue, request: &JsValue, ctx: &Context, send: &JsValue) -> Promise;
+}
+
+#[cfg(feature = "proxy")]
+#[wasm_bindgen(raw_module = "../../src/js/fallback.js")]
+extern "C" {
+    #[wasm_bindgen(js_name = setFallback)]
+    pub fn set_fallback(json: &str);
+}
+
+thread_local! {
+    /// Only the rules and the code supply names, so there are few.
+    static NAMES: RefCell<BTreeMap<String, JsValue>> = const { RefCell::new(BTreeMap::new()) };
+}
+
+/// Making a JavaScript string costs more than reading a header with it, so each is made once.
+pub fn with_name(name: &str, read: &dyn Fn(&JsValue) -> Option<String>) -> Option<String> {
+    NAMES.with_borrow_mut(|names| match names.get(name) {
+        Some(known) => read(known),
+        None => read(names.entry(name.to_owned()).or_insert(name.into())),
+    })
+}
+
+impl Headers {
+    pub fn read(&self, name: &str) -> Option<String> {
+        with_name(name, &|name| self.get(name))
+    }
+}
+
+/// The promise's value, or its error as text.
+pub fn settled(promise: Promise) -> impl Future<Output = Result<JsValue, String>> {
+    // Listening starts now, or a failure before the first poll would be logged as unhandled.
+    let future = JsFuture::from(promise);
+    async { future.await.map_err(|error| to_text(&error)) }
+}
