@@ -77,6 +77,7 @@ export async function contestants(t) {
     "R-LTBE": ours,
     "R-LTBE again": ours,
     "R-LTBE, last release": (refusing) => ours(refusing, {}, 0, "released"),
+    "R-LTBE, hints on": (refusing) => ours(refusing, { fleet: { hints: true } }),
     "R-LTBE, 100 rules": (refusing) => ours(refusing, {}, 97),
     "R-LTBE, OTLP on": (refusing) => ours(refusing, { telemetry: { otlp: { endpoint: collector.url } } }),
     "R-LTBE, audit off": (refusing) => ours(refusing, { telemetry: { audit: { allowed: 0, refused: 0 } } }),

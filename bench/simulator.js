@@ -2,45 +2,85 @@
 // cache and ledger. The limit is 10/s with a burst of 20, so that two cores can offer ten times it.
 
 import { execFileSync } from "node:child_process";
+import { once } from "node:events";
 import { Agent } from "node:http";
+import { connect, createServer } from "node:net";
 import { setTimeout as sleep } from "node:timers/promises";
-import { ROOT, start } from "../tests/support/fleet.js";
+import { ROOT, start, times } from "../tests/support/fleet.js";
 import { seeded } from "../tests/support/random.js";
 
 const [ISOLATES, SECS, RATE, BURST] = [16, 60, 10, 20];
-const SHAPES = { spray: Number.POSITIVE_INFINITY, sticky: 1, pool8: 8 };
 const rltbe = `${process.env.CARGO_TARGET_DIR ?? `${ROOT}/target`}/release/rltbe`;
 
-/** Admitted ÷ an exact bucket, and how many isolates the client reached. */
-async function real(mode, shape) {
+/** Which connection a request uses, given how many were sent before it. */
+const SHAPES = {
+  spray: (sent) => sent,
+  sticky: () => 0,
+  rotate: (sent) => Math.floor(sent / 100),
+  pool8: (_, random) => Math.floor(random() * 8),
+};
+const RUNS = {
+  hints: ["spray", "rotate", "pool8"],
+  estimated: ["spray", "sticky", "pool8"],
+  synced: ["spray", "sticky", "pool8"],
+};
+
+/** Runs `client` against a new fleet. Returns allowed ÷ an exact bucket, and how many isolates it reached. */
+async function measure(setup, client) {
   const cleanups = [];
-  const rule = { name: "api", rate: `${RATE}/s`, burst: BURST, mode };
-  const fleet = await start({ after: (cleanup) => cleanups.push(cleanup) }, rule, {
-    isolates: ISOLATES,
-    ledger: mode === "synced",
-    realTime: true,
-  });
-  const [random, agent, placed, sent, begun] = [
-    seeded(7),
-    new Agent({ keepAlive: true }),
-    new Map(),
-    [],
-    performance.now(),
-  ];
-  for (let due = 0; due < SECS * 1000; due += (-Math.log(1 - random()) * 1000) / (10 * RATE)) {
-    await sleep(Math.max(0, begun + due - performance.now()));
-    const connection = shape === "spray" ? sent.length : Math.floor(random() * SHAPES[shape]);
-    if (!placed.has(connection)) placed.set(connection, Math.floor(random() * ISOLATES));
-    sent.push(fleet.send("/", { on: placed.get(connection), cf: { tlsClientRandom: `${connection}` }, agent }));
-  }
-  const admitted = (await Promise.all(sent)).filter(({ status }) => status === 200).length;
-  agent.destroy();
+  const rule = { name: "api", rate: `${RATE}/s`, burst: BURST, mode: setup === "synced" ? "synced" : "estimated" };
+  const fleet = await start(
+    { after: (cleanup) => cleanups.push(cleanup) },
+    { fleet: { hints: setup === "hints" }, rules: rule },
+    { isolates: ISOLATES, ledger: setup === "synced", realTime: true },
+  );
+  const [statuses, reached] = await client(fleet);
   for (const cleanup of cleanups.reverse()) await cleanup();
-  return [admitted / (BURST + RATE * SECS), new Set(placed.values()).size];
+  return [statuses.filter((status) => status === 200).length / (BURST + RATE * SECS), reached];
 }
 
-function simulated(mode, shape) {
-  const flags = `simulate --json --seeds 1 --rate ${RATE}/s --burst ${BURST} --duration ${SECS}s --mode ${mode} --shape ${shape} --delay 5ms`;
+const shaped = (shape) => async (fleet) => {
+  const [random, agent, placed, sent] = [seeded(7), new Agent({ keepAlive: true }), new Map(), []];
+  for (let due = 0, begun = performance.now(); due < SECS * 1000; ) {
+    await sleep(Math.max(0, begun + due - performance.now()));
+    const connection = SHAPES[shape](sent.length, random);
+    if (!placed.has(connection)) placed.set(connection, Math.floor(random() * ISOLATES));
+    sent.push(fleet.send("/", { on: placed.get(connection), cf: { tlsClientRandom: `${connection}` }, agent }));
+    due += (-Math.log(1 - random()) * 1000) / (10 * RATE);
+  }
+  const statuses = (await Promise.all(sent)).map(({ status }) => status);
+  agent.destroy();
+  return [statuses, new Set(placed.values()).size];
+};
+
+/** Node's own fetch, as it comes: batches of 12 calls, behind a balancer that gives each socket an isolate. */
+async function undici(fleet) {
+  const [random, reached, sockets, statuses] = [seeded(7), new Set(), [], []];
+  const balancer = createServer((client) => {
+    const port = fleet.ports[Math.floor(random() * ISOLATES)];
+    const isolate = connect(port, "127.0.0.1");
+    reached.add(port);
+    for (const socket of [client, isolate]) sockets.push(socket.setNoDelay().on("error", () => {}));
+    client.pipe(isolate).pipe(client);
+  });
+  await once(balancer.listen(0, "127.0.0.1"), "listening");
+  const call = async () => {
+    const response = await fetch(`http://127.0.0.1:${balancer.address().port}/`);
+    await response.text();
+    return response.status;
+  };
+  for (let due = 0, begun = performance.now(); due < SECS * 1000; due += 12_000 / (10 * RATE)) {
+    await sleep(Math.max(0, begun + due - performance.now()));
+    statuses.push(...(await times(12, call)));
+  }
+  for (const socket of sockets) socket.destroy();
+  balancer.close();
+  return [statuses, reached.size];
+}
+
+function simulated(setup, shape) {
+  const mode = setup === "hints" ? "--hints" : `--mode ${setup}`;
+  const flags = `simulate --json --seeds 1 --rate ${RATE}/s --burst ${BURST} --duration ${SECS}s ${mode} --shape ${shape} --delay 5ms`;
   const ratios = Array.from(
     { length: 20 },
     (_, seed) => JSON.parse(execFileSync(rltbe, `${flags} --seed ${seed}`.split(" "))).result.ours.ratio,
@@ -48,15 +88,20 @@ function simulated(mode, shape) {
   return [ratios.reduce((sum, ratio) => sum + ratio) / ratios.length, Math.min(...ratios), Math.max(...ratios)];
 }
 
+function print(setup, label, shape, [ratio, reached]) {
+  const [mean, low, high] = simulated(setup, shape).map((figure) => figure.toFixed(2));
+  const difference = `${Math.round(100 * (ratio / mean - 1))}%`;
+  console.log(
+    `| ${setup} | ${label} | ${reached} | ${ratio.toFixed(2)} | ${mean} (${low} to ${high}) | ${difference} |`,
+  );
+}
+
 console.log(
   "\n| Mode | Shape | Isolates reached | workerd | Simulator, mean (range of 20 seeds) | Difference |\n| --- | --- | --- | --- | --- | --- |",
 );
-for (const mode of ["estimated", "synced"]) {
-  const results = await Promise.all(Object.keys(SHAPES).map(async (shape) => [shape, await real(mode, shape)]));
-  for (const [shape, [ratio, reached]] of results) {
-    const [mean, low, high] = simulated(mode, shape).map((figure) => figure.toFixed(2));
-    console.log(
-      `| ${mode} | ${shape} | ${reached} | ${ratio.toFixed(2)} | ${mean} (${low} to ${high}) | ${Math.round(100 * (ratio / mean - 1))}% |`,
-    );
-  }
+for (const [setup, shapes] of Object.entries(RUNS)) {
+  const results = await Promise.all(shapes.map((shape) => measure(setup, shaped(shape))));
+  for (const [at, shape] of shapes.entries()) print(setup, shape, shape, results[at]);
 }
+const pooled = await Promise.all(["hints", "estimated"].map(async (setup) => [setup, await measure(setup, undici)]));
+for (const [setup, result] of pooled) print(setup, "Node's `fetch`, beside pool12", "pool12", result);

@@ -28,3 +28,9 @@ groups:
         labels: { severity: info }
         annotations:
           summary: Keys are dropped before they refill. Look for a flood of new keys, or raise max_keys.
+      - alert: RateLimitHintsAbsent
+        expr: avg by (job) (rltbe_hints_age_seconds) > 30
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: The cache gives no hints, so a client can get an estimated limit on each isolate.

@@ -1,6 +1,7 @@
 # yaml-language-server: $schema=../docs/rules.schema.json
 # Tokens a minute for each API key. A call reserves 1,000 and then pays what the response, or the
 # last event of its stream, says it used. The origin must be told to send usage in streams.
+fleet: { hints: true }
 rules:
   - { name: per-ip, rate: 50/s }
   - name: tokens

@@ -13,3 +13,13 @@ tests:
         exp_alerts:
           - exp_labels: { job: api, rule: six-percent, severity: warning }
             exp_annotations: { summary: The rule six-percent has refused over 5% of its requests for 10 minutes. }
+  - interval: 1m
+    input_series:
+      - { series: 'rltbe_hints_age_seconds{job="working"}', values: 2x10 }
+      - { series: 'rltbe_hints_age_seconds{job="bypassed"}', values: 0+60x10 }
+    alert_rule_test:
+      - eval_time: 8m
+        alertname: RateLimitHintsAbsent
+        exp_alerts:
+          - exp_labels: { job: bypassed, severity: warning }
+            exp_annotations: { summary: "The cache gives no hints, so a client can get an estimated limit on each isolate." }

@@ -104,6 +104,7 @@ test("on a phone: one isolate is named as such, rules stay text, and a lost Work
   await page.getByText(/^One isolate/).waitFor();
   await page.getByText(markup).waitFor();
   await page.getByText("has no RLTBE_LEDGER").waitFor();
+  await page.getByText("Hints are off").waitFor();
   assert.deepEqual(
     [await page.locator("img").count(), await page.evaluate(() => document.documentElement.scrollWidth), trouble],
     [0, 360, []],

@@ -59,6 +59,20 @@ test("the head count finds the fleet, holds nothing of a client, and follows it 
   assert.equal(await estimate(fleet, 0), 1);
 });
 
+const HINTED = { fleet: { hints: true }, rules: { name: "api", rate: "10/s", burst: 20 } };
+const pool = (turn) => ({ on: turn % 8, cf: { tlsClientRandom: `connection-${turn % 8}` } });
+
+test("hints hold a pool of eight connections, with no binding, and the entry has nothing in the clear", async (t) => {
+  const fleet = await start(t, HINTED, { isolates: 8, bindings: TOKENS });
+  const allowed = await drive(fleet, { secs: 30, perSecond: 64, place: pool, ticks: 4 });
+  assert.ok(allowed >= 70 && allowed <= 140, `${allowed} in ten seconds, of a limit of 100`);
+  const { hints } = JSON.parse((await fleet.rig())[0].cache.at(-1).text).at(-1);
+  assert.doesNotMatch(`${hints} ${atob(hints)}`, /192\.0|api/);
+  const admin = (route) => fleet.send(`/.rltbe/${route}`, { headers: ADMIN });
+  assert.match((await admin("metrics")).text, /^rltbe_hinted_keys\S* 1$/m);
+  assert.match((await admin("status")).json.hints, /^Hints are \d\.\d s old; heavy keys: 1$/);
+});
+
 for (const fault of ["forgets", "error"]) {
   test(`where the cache ${fault === "error" ? "fails" : "stores nothing"}, N is 1 and the log says so once`, async (t) => {
     const fleet = await start(t, rules("auto"), { isolates: 2, bindings: TOKENS });

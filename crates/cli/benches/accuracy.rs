@@ -11,6 +11,7 @@ enum Measure {
     WronglyRefused,
     CallsPerAdmitted,
     FirstSecond,
+    WorstSecond,
     SecondsToForgive,
     /// Overshoot with the head count, divided by overshoot with the true N declared.
     AgainstDeclared,
@@ -57,6 +58,112 @@ fn each_shape(
             )
         })
         .collect()
+}
+
+/// Between 0.9 and these, for 16 and 64 isolates.
+const fn held(small: f64, large: f64) -> [Target; 2] {
+    [Target::Within(0.9, small), Target::Within(0.9, large)]
+}
+
+fn hinted_floods() -> Vec<Row> {
+    let near = held(1.1, 1.2);
+    let mut rows = each_shape("", "--hints", Overshoot, |_| near);
+    let conditions = [
+        ("requests that cost 50", "--cost 50", near),
+        ("10/s with a burst of 20", "--rate 10/s --burst 20", near),
+        ("5/min for an hour", "--rate 5/min --duration 1h", near),
+        ("isolates live 30 s", "--churn 30s", near),
+        ("10% of writes lost", "--loss 0.1", near),
+        ("writes show after 100 ms", "--cache-delay 100ms", held(1.5, 2.0)),
+        ("1% of reads find the entry evicted", "--evictions 0.01", held(1.5, 2.0)),
+    ];
+    for (name, flags, targets) in conditions {
+        for shape in ["spray", "rotate", "pool8"] {
+            let flags = format!("--hints --seeds 3 --shape {shape} {flags}");
+            rows.push(row(&format!("{shape}, {name}"), &flags, Overshoot, targets));
+        }
+    }
+    rows
+}
+
+fn hinted_good_clients() -> Vec<Row> {
+    let spared = [most(0.01); 2];
+    let mut rows = Vec::new();
+    for (label, flags) in [
+        ("", ""),
+        (", slow cache", "--cache-delay 100ms"),
+        (", evicting cache", "--evictions 0.01"),
+    ] {
+        let flags = format!("--hints --load 0.8 {flags}");
+        rows.extend(each_shape(&format!(" at 80%{label}"), &flags, WronglyRefused, |_| spared));
+    }
+    for size in [64, 256] {
+        let flags = format!("--hints --load 0.8 --shape pool{size} --pinned --light 2000");
+        rows.push(row(
+            &format!("{size} connections on one isolate"),
+            &flags,
+            WronglyRefused,
+            spared,
+        ));
+    }
+    rows
+}
+
+/// These take too long for `cargo test`.
+fn hinted_crowds() -> Vec<Row> {
+    let crowd = |shape| {
+        let flags = format!("--hints --seeds 1 --shape {shape} --clients 200 --light 50000");
+        row(
+            &format!("{shape}, 200 clients among 50,000 light ones"),
+            &flags,
+            Overshoot,
+            held(1.2, 1.3),
+        )
+    };
+    ["spray", "rotate", "pool8"].map(crowd).into()
+}
+
+fn hinted_limits() -> Vec<Row> {
+    let figures = [
+        ("spray, a fleet that jumps from 1", "--isolates 1,N@60s", Overshoot),
+        ("pool64, a fleet that jumps from 1", "--isolates 1,N@60s --shape pool64", Overshoot),
+        ("spray at twice the limit", "--load 2", Overshoot),
+        ("rotate at twice the limit", "--load 2 --shape rotate", Overshoot),
+        ("spray at 100 times the limit", "--load 100", Overshoot),
+        ("spray, writes show after 500 ms", "--cache-delay 500ms", Overshoot),
+        ("spray, the cache stores nothing", "--loss 1", Overshoot),
+        (
+            "synced spray, isolates live 30 s, 1/s",
+            &format!("--mode synced --churn 30s {SLOW}"),
+            Overshoot,
+        ),
+        (
+            "synced rotate, isolates live 30 s",
+            "--mode synced --churn 30s --shape rotate",
+            Overshoot,
+        ),
+        ("wrongly refused: spray at 100%", "--load 1", WronglyRefused),
+        ("wrongly refused: rotate at 100%", "--load 1 --shape rotate", WronglyRefused),
+        (
+            "wrongly refused: 1 s at 250%, then 2 s of rest",
+            "--load 2.5 --on-off 1s 2s",
+            WronglyRefused,
+        ),
+        (
+            "wrongly refused: spray at 80%, isolates live 30 s",
+            "--load 0.8 --churn 30s",
+            WronglyRefused,
+        ),
+        ("most allowed in one second of a spray", "", WorstSecond),
+        ("the same after the first 20 s", "--from 20s", WorstSecond),
+        ("the same for pool8", "--from 20s --shape pool8", WorstSecond),
+        ("seconds until a reformed spray is served", "--load 10,0.8@60s", SecondsToForgive),
+    ];
+    figures
+        .map(|(name, flags, measure)| {
+            row(name, &format!("--hints --seeds 3 {flags}"), measure, FREE)
+        })
+        .into()
 }
 
 fn estimated_floods() -> Vec<Row> {
@@ -250,9 +357,14 @@ fn cell(Row(_, flags, measure, _): &Row, isolates: u32, target: Target) -> (Stri
     let (ratio, unaided) = (number("/ours/ratio"), number("/baselines/1/ratio"));
     let (value, mut text) = match measure {
         Overshoot => (ratio, format!("{ratio:.2} ({unaided:.1})")),
-        WronglyRefused => shown(100.0 * number("/ours/wrongly_refused"), 2, "%"),
+        WronglyRefused => shown(
+            100.0 * number("/ours/wrongly_refused"),
+            2 + usize::from(flags.contains("--hints")),
+            "%",
+        ),
         CallsPerAdmitted => shown(number("/ledger_calls_per_admitted"), 3, ""),
         FirstSecond => shown(number("/ours/first_second"), 0, ""),
+        WorstSecond => shown(number("/ours/worst_second"), 0, ""),
         SecondsToForgive => shown(number("/last_refusal") - 60.0, 1, ""),
         AgainstDeclared => shown(
             ratio
@@ -266,10 +378,7 @@ fn cell(Row(_, flags, measure, _): &Row, isolates: u32, target: Target) -> (Stri
     let holds = match target {
         Target::None => true,
         Target::Within(low, high) => (low..=high).contains(&value),
-        Target::Missed(wanted, worst) => {
-            text += &format!(", **misses {wanted}**");
-            (wanted..=worst).contains(&value)
-        }
+        Target::Missed(wanted, worst) => (wanted..=worst).contains(&value),
     } && (*measure != Overshoot || ratio <= unaided * 1.01);
     (if holds { text } else { text + " FAILED" }, holds)
 }
@@ -280,7 +389,12 @@ fn shown(value: f64, digits: usize, unit: &str) -> (f64, String) {
 
 fn main() -> ExitCode {
     let filter = std::env::args().skip(1).find(|arg| !arg.starts_with('-')).unwrap_or_default();
+    let is_benchmark = std::env::args().any(|arg| arg == "--bench");
     let tables = [
+        ("Hints: overshoot", hinted_floods()),
+        ("Hints: wrongly refused", hinted_good_clients()),
+        ("Hints: many clients", if is_benchmark { hinted_crowds() } else { Vec::new() }),
+        ("Hints: other figures", if is_benchmark { hinted_limits() } else { Vec::new() }),
         ("Estimated: overshoot", estimated_floods()),
         ("Estimated: wrongly refused", estimated_good_clients()),
         ("Synced: overshoot", synced_floods()),
@@ -288,7 +402,9 @@ fn main() -> ExitCode {
         ("Other figures", other_figures()),
     ];
     let mut all_hold = true;
-    for (title, rows) in tables.iter().filter(|(title, _)| title.contains(&filter)) {
+    for (title, rows) in
+        tables.iter().filter(|(title, rows)| title.contains(&filter) && !rows.is_empty())
+    {
         println!("\n### {title}\n\n| Traffic | 16 isolates | 64 isolates |\n| --- | --- | --- |");
         for row in rows {
             let (small, large) = std::thread::scope(|scope| {

@@ -1,9 +1,10 @@
 //! Decide: judge every limit first, then charge all of them or none.
 
 use crate::decision::{Authority, Payment};
+use crate::hints::Verdict;
 use crate::table::{CHAINS_PER_SLOT, Entry, Priority, Slot};
 use crate::{Check, Decision, Limiter, Reason};
-use rltbe_engine::{Bucket, Connection, Estimator, Span, Time};
+use rltbe_engine::{Bucket, Connection, Estimator, Span, Time, Tokens};
 use rltbe_rules::file::{Action, Isolates, Mode, Rule};
 use rltbe_rules::{Fault, Limit, Request};
 
@@ -15,6 +16,24 @@ pub(crate) struct Key {
 }
 
 const _: () = assert!(size_of::<Slot<Key>>() + CHAINS_PER_SLOT * size_of::<u32>() <= 128);
+
+impl Key {
+    #[inline]
+    pub fn new(check: &Check, now: Time) -> Self {
+        let bucket = check.own_quota.map_or(check.bucket, |own| Bucket::full(own, now));
+        Self { bucket, estimator: Estimator::new(now) }
+    }
+
+    /// Charges the key's bucket, and shows the result in the check.
+    #[inline]
+    pub fn charge(&mut self, check: &mut Check, cost: Tokens, now: Time) {
+        self.bucket.charge(check.own_quota.unwrap_or(check.quota), cost, now);
+        match check.own_quota {
+            Some(_) => check.bucket.charge(check.quota, cost, now),
+            None => check.bucket = self.bucket,
+        }
+    }
+}
 
 impl Entry for Key {
     fn last_seen(&self) -> Time {
@@ -101,8 +120,18 @@ impl Limiter {
         if limit.frequency.is_some() {
             let key = self.keys.get(check.key);
             let estimates = rule.mode == Mode::Estimated || self.link.is_down(check.digest);
+            let verdict = match self.takes_hints(rule) {
+                true => self.hints.verdict(
+                    (check.key, check.hash),
+                    limit.quota,
+                    check.cost,
+                    isolates,
+                    now,
+                ),
+                false => Verdict::Unknown,
+            };
             let mut share = key
-                .filter(|_| estimates)
+                .filter(|_| estimates && !matches!(verdict, Verdict::Alone))
                 .map_or(1.0, |key| key.estimator.share(limit.quota, isolates, now));
             if rule.adaptive.is_some() {
                 share *=
@@ -112,10 +141,15 @@ impl Limiter {
             if rule.mode == Mode::Synced && !estimates {
                 check.quota.burst = self.link.capacity(check.key, limit, now);
             }
+            check.bucket = key.map_or(Bucket::full(check.quota, now), |key| key.bucket);
+            if let Verdict::Over(view, part) = verdict
+                && view.level(part, now) < check.bucket.level(check.quota, now)
+            {
+                (check.own_quota, check.bucket, check.quota) = (Some(check.quota), view, part);
+            }
             if limit.burst < limit.quota.burst {
                 check.floor = check.quota.burst * (1.0 - limit.burst / limit.quota.burst);
             }
-            check.bucket = key.map_or(Bucket::full(check.quota, now), |key| key.bucket);
             judge_tokens(rule, limit, check, now);
             if check.wait > Span::ZERO && check.over.is_none() && !self.queue.has_room(check) {
                 check.over = Some(Reason::QueueFull);
@@ -151,26 +185,51 @@ impl Limiter {
     ) {
         // A request that some other limit refused says nothing about the demand on this one, and
         // must not make a key: that would let a refused client fill the table.
-        let slot = match (check.is_reserved(), check.over) {
-            (true, _) => self.keys.get_or_insert(check.key, now, || Key {
-                bucket: check.bucket,
-                estimator: Estimator::new(now),
-            }),
-            (false, Some(Reason::Spent | Reason::Backoff)) => self.keys.get_mut(check.key),
-            (false, _) => None,
+        let spent = match (check.is_reserved(), check.over) {
+            (true, _) => check.cost,
+            (false, Some(Reason::Spent | Reason::Backoff)) => 0.0,
+            (false, _) => return,
+        };
+        self.hint(rule, limit, check, (check.cost, spent), now);
+        let slot = match check.is_reserved() {
+            true => self.keys.get_or_insert(check.key, now, || Key::new(check, now)),
+            false => self.keys.get_mut(check.key),
         };
         let Some(slot) = slot else { return };
         if check.is_reserved() || check.asks_ledger() {
-            check.bucket.charge(
-                check.quota,
-                if check.is_reserved() { check.cost } else { 0.0 },
-                now,
-            );
-            slot.value.bucket = check.bucket;
+            slot.value.charge(check, spent, now);
         }
         let seen = if check.is_reserved() && rule.settles() { 0.0 } else { check.cost };
         slot.value.estimator.observe(limit.quota, isolates, connection, seen, now);
         slot.priority = priority(check);
+    }
+
+    #[inline]
+    fn takes_hints(&self, rule: &Rule) -> bool {
+        self.rules.fleet.hints && rule.mode != Mode::Exact
+    }
+
+    /// Adds to the news for the other isolates: what a key asked for, and what it spent.
+    #[inline]
+    pub(crate) fn hint(
+        &mut self,
+        rule: &Rule,
+        limit: &Limit,
+        check: &Check,
+        tokens: (Tokens, Tokens),
+        now: Time,
+    ) {
+        if self.takes_hints(rule)
+            && let Some(pause) = self.hints.note(
+                (check.key, check.hash),
+                limit.quota,
+                tokens,
+                self.isolates(now),
+                now,
+            )
+        {
+            self.head_count.hurry(pause);
+        }
     }
 
     /// The steps that must wait until no ledger can overturn the decision.

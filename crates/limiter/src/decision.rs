@@ -35,6 +35,8 @@ pub struct Check {
     pub digest: u64,
     /// The key in this isolate's tables.
     pub(crate) key: u64,
+    /// The key as hints name it, which is the same in every isolate.
+    pub(crate) hash: u64,
     pub cost: Tokens,
     /// Why the request is over this limit, if it is.
     pub over: Option<Reason>,
@@ -43,6 +45,8 @@ pub struct Check {
     pub(crate) bucket: Bucket,
     /// The limit's quota, less what is estimated to leak elsewhere.
     pub(crate) quota: Quota,
+    /// Set if `bucket` and `quota` are the hints' view of the fleet: the quota of the isolate's own bucket.
+    pub(crate) own_quota: Option<Quota>,
     /// The level down to which this rule may take a shared bucket.
     pub(crate) floor: Tokens,
     pub(crate) free_slots: u32,

@@ -4,7 +4,6 @@
 //! does not distort it. Every doubt is settled toward fewer isolates, which refuses nobody.
 
 use rltbe_engine::{Connection, Span, Time};
-use serde::{Deserialize, Serialize};
 
 /// A connection counts once in each period of this many milliseconds in which it is used.
 const PERIOD: u64 = 2048;
@@ -15,6 +14,8 @@ const ENOUGH: f64 = 40.0;
 /// The mean time between beats. The first ones come sooner: each waits twice as long as the last.
 const BEAT: Span = Span::secs(3.0);
 const FIRST_BEAT: Span = Span::millis(100.0);
+/// With hints, beats are at least this far apart: under five a second.
+const QUICKEST: Span = Span::millis(220.0);
 /// A peer is overdue after this long, plus the time in which it would see three connections.
 const OVERDUE: Span = Span::secs(5.0);
 /// The log-likelihood at which the load is taken to have tripled.
@@ -22,7 +23,7 @@ const SURGE: f64 = 12.0;
 const MOST_PEERS: usize = 2000;
 
 /// All that an isolate tells the others.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Peer {
     pub id: u32,
     /// Connections a second.
@@ -65,6 +66,10 @@ pub struct HeadCount {
     isolates: f64,
     next_beat: Time,
     pause: Span,
+    /// May be in the future, if a beat has been planned.
+    last_beat: Time,
+    /// Hints want the next beat this long after the last.
+    hurry: Option<Span>,
 }
 
 impl HeadCount {
@@ -86,6 +91,8 @@ impl HeadCount {
             isolates: 1.0,
             next_beat: Time::ZERO,
             pause: FIRST_BEAT,
+            last_beat: Time::ZERO,
+            hurry: None,
         }
     }
 
@@ -151,9 +158,32 @@ impl HeadCount {
         due
     }
 
+    #[inline]
+    pub(crate) fn hurry(&mut self, pause: Span) {
+        self.hurry = Some(self.hurry.map_or(pause, |known| known.min(pause)));
+    }
+
+    /// As [`Self::beat_is_due`], with hints. Returns how long to wait before the beat: urgent news
+    /// must go out even if no further request comes here to start it.
+    #[inline]
+    pub fn plan_beat(&mut self, now: Time) -> Option<Span> {
+        if now < self.last_beat || self.hurry.is_none() && now < self.next_beat {
+            return None;
+        }
+        let pause =
+            self.hurry.take().unwrap_or_default().min(BEAT) * (0.7 + 0.6 * self.random.f64());
+        let at = now.max(self.last_beat + pause.max(QUICKEST * (1.0 + 0.2 * self.random.f64())));
+        self.next_beat = at;
+        self.beat_is_due(at).then(|| {
+            self.last_beat = at;
+            at - now
+        })
+    }
+
     /// Takes in the list as it was read, and returns the list to write. That includes what this
     /// isolate already knew, which mends writes that were lost.
     pub fn merge(&mut self, read: Vec<Peer>, now: Time) -> Vec<Peer> {
+        self.hurry = None;
         let own = Peer {
             id: self.id as u32,
             load: self.load.at_least() as f32,

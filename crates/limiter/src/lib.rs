@@ -21,6 +21,7 @@ mod backoff;
 mod decide;
 mod decision;
 mod head_count;
+pub mod hints;
 pub mod ledger;
 mod queue;
 mod select;
@@ -59,6 +60,7 @@ pub struct Limiter {
     health: HashMap<u64, adaptive::Health>,
     link: ledger::Link,
     pub head_count: HeadCount,
+    pub hints: hints::Hints,
 }
 
 impl Limiter {
@@ -77,6 +79,7 @@ impl Limiter {
             health: HashMap::new(),
             link: ledger::Link::new(side_keys),
             head_count: HeadCount::new(secret.hash(0, b"isolate")),
+            hints: hints::Hints::new(secret.hash(0, b"isolate") as u32),
             rules,
         }
     }

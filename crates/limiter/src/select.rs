@@ -4,7 +4,7 @@ use crate::answer::Problem;
 use crate::{Check, Decision, Limiter, Reason};
 use rltbe_engine::{Connection, Time, Tokens};
 use rltbe_rules::file::{Action, Isolates, Rule};
-use rltbe_rules::{Facts, Fault, Readings, Request};
+use rltbe_rules::{Facts, Fault, Readings, Request, Secret};
 use std::rc::Rc;
 
 impl Limiter {
@@ -89,8 +89,14 @@ impl Limiter {
         let limit = self.rules.limit_for(at, facts)?;
         let bucket = self.rules.limits().get(limit).map_or(0, |limit| limit.bucket);
         match rule.digest(facts, self.fleet_secret.unwrap_or(self.secret), bucket) {
-            Ok(digest) => {
-                Ok(digest.map(|digest| self.new_check(limit, digest, rule.cost.upfront(facts))))
+            Ok(None) => Ok(None),
+            Ok(Some(digest)) => {
+                let mut check = self.new_check(limit, digest, rule.cost.upfront(facts));
+                // The digest is then this isolate's own, so that the log gives nothing away.
+                if self.fleet_secret.is_none() && self.rules.fleet.hints {
+                    check.hash = rule.digest(facts, Secret::new(&[]), bucket)?.unwrap_or(digest);
+                }
+                Ok(Some(check))
             }
             Err(fault @ Fault::Rejected(..)) => {
                 if rule.action == Action::Refuse {
@@ -104,7 +110,7 @@ impl Limiter {
 
     #[inline]
     fn new_check(&self, limit: usize, digest: u64, cost: Tokens) -> Check {
-        Check { limit, digest, key: self.local_key(digest), cost, ..Check::default() }
+        Check { limit, digest, hash: digest, key: self.local_key(digest), cost, ..Check::default() }
     }
 
     /// Whoever knows the fleet's secret still cannot aim at one chain of this isolate's table.

@@ -1,6 +1,6 @@
 //! Settle: correct a reservation once the response shows what the request really cost.
 
-use crate::decide::priority;
+use crate::decide::{Key, priority};
 use crate::decision::Payment;
 use crate::{Check, Decision, Limiter, Usage};
 use rltbe_engine::{Connection, Time, Tokens};
@@ -79,9 +79,9 @@ impl Limiter {
 
     /// Gives back everything, for a request that was refused after all.
     pub(crate) fn release(&mut self, decision: &mut Decision, now: Time) {
-        for (_, limit, check) in decision.each_mut() {
+        for (rule, limit, check) in decision.each_mut() {
             self.free_slot(limit, check);
-            self.correct(limit, check, 0.0, now);
+            self.correct(rule, limit, check, 0.0, now);
         }
     }
 
@@ -97,7 +97,7 @@ impl Limiter {
         if !check.is_reserved() {
             return;
         }
-        self.correct(limit, check, real, now);
+        self.correct(rule, limit, check, real, now);
         let isolates = self.isolates(now);
         if let Some(slot) = self.keys.get_mut(check.key) {
             slot.value.estimator.observe(limit.quota, isolates, connection, real, now);
@@ -108,21 +108,26 @@ impl Limiter {
     }
 
     /// Replaces a reservation with `real`, here and in the ledger.
-    pub(crate) fn correct(&mut self, limit: &Limit, check: &mut Check, real: Tokens, now: Time) {
+    pub(crate) fn correct(
+        &mut self,
+        rule: &Rule,
+        limit: &Limit,
+        check: &mut Check,
+        real: Tokens,
+        now: Time,
+    ) {
         let difference = real - check.cost;
         let payment = std::mem::take(&mut check.payment);
         if payment == Payment::ReservedInLedger && difference != 0.0 {
             self.link.adjust(limit, check, difference, now);
         }
         if payment != Payment::None {
+            if difference != 0.0 {
+                self.hint(rule, limit, check, (difference, difference), now);
+            }
             // A key that was evicted meanwhile had nothing to lose, but may have a debt to gain.
-            let new = || crate::decide::Key {
-                bucket: check.bucket,
-                estimator: rltbe_engine::Estimator::new(now),
-            };
-            if let Some(slot) = self.keys.get_or_insert(check.key, now, new) {
-                slot.value.bucket.charge(check.quota, difference, now);
-                check.bucket = slot.value.bucket;
+            if let Some(slot) = self.keys.get_or_insert(check.key, now, || Key::new(check, now)) {
+                slot.value.charge(check, difference, now);
                 slot.priority = priority(check);
             }
         }

@@ -74,6 +74,10 @@ impl<T: Entry> Table<T> {
         self.slots.len()
     }
 
+    pub fn values_mut(&mut self) -> impl Iterator<Item = &mut T> {
+        self.slots.iter_mut().map(|slot| &mut slot.value)
+    }
+
     pub fn evictions(&self) -> u64 {
         self.evictions
     }

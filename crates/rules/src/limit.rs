@@ -48,7 +48,7 @@ impl Rules {
         let (mut limits, mut limits_of) = (Vec::new(), Vec::new());
         for (at, rule) in file.list.iter().chain([&preflight]).enumerate() {
             let first = limits.len();
-            let mut own = Limit::new(at, rule, None, rule.rate, rule.burst);
+            let mut own = Limit::new(&file, at, rule, None, rule.rate, rule.burst);
             let sharers = file
                 .list
                 .iter()
@@ -56,11 +56,9 @@ impl Rules {
             own.quota.burst =
                 sharers.map(|other| burst(other.rate, other.burst)).fold(own.burst, f64::max);
             limits.push(own);
-            limits.extend(
-                rule.tiers.iter().map(|tier| {
-                    Limit::new(at, rule, Some(&tier.name), Some(tier.rate), tier.burst)
-                }),
-            );
+            limits.extend(rule.tiers.iter().map(|tier| {
+                Limit::new(&file, at, rule, Some(&tier.name), Some(tier.rate), tier.burst)
+            }));
             limits_of.push(first..limits.len());
         }
         Self { index: Index::new(&file), file, preflight, limits, limits_of }
@@ -152,6 +150,7 @@ pub(crate) fn burst(rate: Option<Frequency>, burst: Option<Amount>) -> Tokens {
 
 impl Limit {
     fn new(
+        file: &File,
         at: usize,
         rule: &Rule,
         tier: Option<&Name>,
@@ -159,7 +158,8 @@ impl Limit {
         given: Option<Amount>,
     ) -> Self {
         let burst = burst(frequency, given);
-        let id = |words: &[&str]| Secret::new(&[]).hash(0, words.join(" ").as_bytes());
+        let limiter = Secret::new(file.name.as_deref().unwrap_or_default().as_bytes());
+        let id = |words: &[&str]| limiter.hash(0, words.join(" ").as_bytes());
         let owner = id(&["rule", &rule.name]);
         let bucket = match (tier, &rule.bucket) {
             (Some(tier), _) => id(&["tier", &rule.name, tier]),

@@ -1,6 +1,6 @@
 //! The mistakes that only show between fields.
 
-use crate::file::{Action, Cost, File, Jwt, Mode, OnLedgerError, Rule};
+use crate::file::{Action, Cost, File, Isolates, Jwt, Mode, OnLedgerError, Rule};
 use crate::limit::burst;
 use crate::value::{Amount, Frequency, PathForm};
 use crate::{Error, KeyPart, Match, PREFLIGHT, Step, steps};
@@ -41,6 +41,11 @@ pub(crate) fn file(file: &File) -> Result<(), Error> {
         "use {} to {}",
         KEYS.start(),
         KEYS.end()
+    );
+    refuse_if!(
+        file.fleet.hints && file.fleet.isolates != Isolates::Auto,
+        ["fleet", "hints"],
+        "hints travel with the head count, which a number for `isolates` turns off; remove one of the two"
     );
     if let Some(otlp) = &file.telemetry.otlp {
         let is_url = ["https://", "http://"].iter().any(|scheme| otlp.endpoint.starts_with(scheme));

@@ -50,6 +50,22 @@ impl Config {
         Some(Problem::new(500, format!("The rate limiter has no valid rules. {why}")))
     }
 
+    /// The limiter's `name`. It says where the live rules are kept, so they cannot change it.
+    fn name(&self) -> Option<&str> {
+        self.deployed.as_ref()?.rules.name.as_deref()
+    }
+
+    pub fn live_edition(&self, source: &'static str, text: &str) -> Result<Edition, String> {
+        let edition = Edition::new(source, text)?;
+        match self.name() {
+            name if name == edition.rules.name.as_deref() => Ok(edition),
+            Some(name) => {
+                Err(format!("{source}: `name` must be \"{name}\", as in the deployed rules"))
+            }
+            None => Err(format!("{source}: `name` can be set only in the deployed rules")),
+        }
+    }
+
     fn deploy(&mut self, variable: Option<String>, host: &dyn Host) {
         let own = || Edition::new("built-in rules", &self.built_in);
         let offered = variable.as_ref().map_or_else(own, |text| Edition::new("RLTBE_RULES", text));
@@ -94,13 +110,22 @@ pub fn missing_bindings(rules: &Rules, host: &dyn Host) -> Option<String> {
 }
 
 impl Hosted<'_> {
+    /// What this limiter calls a key of the config store, or a ledger object, that is its own.
+    pub(crate) fn own(self, thing: &str) -> String {
+        self.state().config.name().map_or(thing.to_owned(), |name| format!("{thing}:{name}"))
+    }
+
     /// Reads `RLTBE_RULES` and `RLTBE_SECRET` again, for a host on which they can change.
     pub fn configure(self) {
         let state = &mut *self.state();
         state.limiter.share_secret(self.host.text("RLTBE_SECRET").as_deref());
         let variable = self.host.setting("RLTBE_RULES").filter(|text| !text.trim().is_empty());
         if state.config.in_force.is_none() || variable != state.config.variable {
+            let name = state.config.name().map(str::to_owned);
             state.config.deploy(variable, self.host);
+            if name.as_deref() != state.config.name() {
+                (state.live, state.config.live, state.config.live_refused) = Default::default();
+            }
             state.enforce(self.host);
         }
     }

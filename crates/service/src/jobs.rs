@@ -35,11 +35,11 @@ impl Hosted<'_> {
         }
         if let Some(request) = request
             && state.limiter.rules().fleet.isolates == Isolates::Auto
-            && state.limiter.head_count.beat_is_due(now)
+            && let Some(after) = state.next_beat(now)
             && self.host.has(Store::Cache)
         {
             let url = head_count::entry_url(request.target().authority, state.limiter.rules());
-            add(Span::ZERO, Work::Beat(url));
+            add(after, Work::Beat(url));
         }
         if state.live.poll_is_due(now) && self.host.has(Store::Config) {
             add(Span::ZERO, Work::Poll);

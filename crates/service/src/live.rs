@@ -1,6 +1,6 @@
 //! Live rules: one KV entry, which every isolate looks at now and then, after a response.
 
-use crate::config::{Edition, missing_bindings};
+use crate::config::missing_bindings;
 use crate::{Host, Hosted, Io, State};
 use rltbe_limiter::rules::from_json;
 use rltbe_limiter::{Span, Time};
@@ -64,10 +64,11 @@ impl Poller {
 impl Hosted<'_> {
     /// Reads the store and puts what it holds in force, unless this isolate has seen something newer.
     pub(crate) async fn refresh(self) -> Result<Record, ReadError> {
-        let stored = self.host.start(Io::ConfigGet { key: KEY }).await;
+        let key = &self.own(KEY);
+        let stored = self.host.start(Io::ConfigGet { key }).await;
         let foreign = || {
             ReadError::Foreign(format!(
-                "the entry `{KEY}` is not a record of format {FORMAT}; store rules with PUT /.rltbe/rules"
+                "the entry `{key}` is not a record of format {FORMAT}; store rules with PUT /.rltbe/rules"
             ))
         };
         let mut record = match stored.map_err(ReadError::Unreachable)? {
@@ -85,7 +86,7 @@ impl Hosted<'_> {
 
     pub(crate) async fn store(self, record: Record) -> Result<(), String> {
         let text = &serde_json::to_string(&record).unwrap_or_default();
-        self.host.start(Io::ConfigPut { key: KEY, text }).await?;
+        self.host.start(Io::ConfigPut { key: &self.own(KEY), text }).await?;
         self.state().adopt(record, self.host);
         Ok(())
     }
@@ -106,8 +107,11 @@ impl State {
         if record == self.live.known {
             return;
         }
-        let offered =
-            record.rules.as_ref().map(|text| Edition::new("live rules", text)).transpose();
+        let offered = record
+            .rules
+            .as_ref()
+            .map(|text| self.config.live_edition("live rules", text))
+            .transpose();
         self.config.live_refused =
             offered.as_ref().err().inspect(|why| host.error("rules_refused", why)).cloned();
         self.config.live = offered.unwrap_or(self.config.live.take());

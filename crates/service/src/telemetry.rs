@@ -156,6 +156,12 @@ impl State {
             Gauges {
                 keys: limiter.keys_held() as u64,
                 isolates: limiter.isolates(now),
+                hints_age: limiter
+                    .hints
+                    .age()
+                    .filter(|_| limiter.rules().fleet.hints)
+                    .map(Span::as_secs),
+                hinted_keys: limiter.hints.keys() as u64,
                 ..Gauges::default()
             },
             now,
@@ -224,7 +230,7 @@ impl Hosted<'_> {
         loop {
             let (batch, is_resent) = self.state().next_batch(self.host.now());
             let number = batch.gauges.batch;
-            if self.send(ledger::TOTALS, &Message::Count(batch)).await.is_none() {
+            if self.send(&self.own(ledger::TOTALS), &Message::Count(batch)).await.is_none() {
                 return;
             }
             self.state().telemetry.in_doubt.take_if(|batch| batch.gauges.batch == number);

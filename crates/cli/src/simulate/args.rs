@@ -10,7 +10,7 @@ use std::{path::PathBuf, str::FromStr};
 A SCHEDULE is a value, or values with the times at which they start: 4,64@60s.
 
 Examples:
-  rltbe simulate --shape pool8 --mode synced --svg pool8.svg
+  rltbe simulate --shape pool8 --hints --svg pool8.svg
   rltbe simulate rules.json --rule api --isolates 4,64@60s --load 3
   rltbe simulate rules.json --retry at-once --shape sticky")]
 pub struct Args {
@@ -34,6 +34,9 @@ pub struct Args {
     /// Replace fleet.isolates with auto or a number, which may be wrong
     #[arg(long, help_heading = "Rule", value_name = "N")]
     pub declared: Option<Isolates>,
+    /// Turn fleet.hints on
+    #[arg(long, help_heading = "Rule")]
+    pub hints: bool,
 
     /// sticky (one connection), spray (one per request), rotate (a new one every 100) or poolN
     #[arg(long, help_heading = "Client", value_name = "SCHEDULE", default_value = "spray")]
@@ -50,8 +53,11 @@ pub struct Args {
     /// Put all the client's connections on one isolate
     #[arg(long, help_heading = "Client")]
     pub pinned: bool,
+    /// How many such clients there are, each with a key of its own. The table shows their mean
+    #[arg(long, help_heading = "Client", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=1000))]
+    pub clients: u32,
     /// In place of --load: send one request after another, and retry a refusal like this
-    #[arg(long, help_heading = "Client", conflicts_with_all = ["load", "on_off"])]
+    #[arg(long, help_heading = "Client", conflicts_with_all = ["load", "on_off", "clients"])]
     pub retry: Option<Retry>,
 
     /// How many isolates there really are
@@ -72,6 +78,15 @@ pub struct Args {
     /// The round trip to the ledger
     #[arg(long, help_heading = "Fleet", default_value = "50ms")]
     pub delay: Duration,
+    /// How long a write takes to show in the cache
+    #[arg(long, help_heading = "Fleet", default_value = "8ms")]
+    pub cache_delay: Duration,
+    /// The part of cache reads that find the entry evicted
+    #[arg(long, help_heading = "Fleet", default_value = "0")]
+    pub evictions: Fraction,
+    /// Add this many light clients, which each offer a thousandth of the limit
+    #[arg(long, help_heading = "Fleet", value_name = "COUNT", default_value_t = 0, value_parser = clap::value_parser!(u32).range(..=100_000))]
+    pub light: u32,
     /// Add a second client, which floods one isolate over one connection
     #[arg(long, help_heading = "Fleet")]
     pub neighbour: bool,

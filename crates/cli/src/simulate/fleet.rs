@@ -14,14 +14,18 @@ use std::sync::mpsc::{Sender, channel};
 
 /// How many times its limit the neighbour offers.
 pub const NEIGHBOUR_LOAD: f64 = 10.0;
-/// How long the cache takes to read, and to show a write.
+/// The same, for each light client.
+pub const LIGHT_LOAD: f64 = 0.001;
+/// How long the cache takes to read.
 const CACHE: Span = Span::millis(8.0);
 /// From a response to the next request of a client that sends one after another.
 const TURNAROUND: Span = Span::millis(2.0);
 
 enum Event {
-    Request,
+    /// From the client of this number.
+    Request(usize),
     NeighbourRequest,
+    LightRequest,
     LedgerCall,
     Decided(Rc<Isolate>, Box<Decision>, Tokens),
 }
@@ -31,7 +35,8 @@ struct Place {
     /// How many isolates have been here before this one.
     generation: u64,
     isolate: Rc<Isolate>,
-    baselines: Local,
+    /// For each client.
+    baselines: Vec<Local>,
 }
 
 pub struct Run<'a> {
@@ -43,11 +48,11 @@ pub struct Run<'a> {
     world: Rc<World>,
     now: Time,
     events: Sender<Event>,
-    sent: u64,
+    /// For each client: how many requests it has sent, and the baselines that share one count.
+    clients: Vec<(u64, Baselines)>,
     places: Vec<Option<Place>>,
     site: Described,
     origin: Option<Bucket>,
-    baselines: Baselines,
     outcome: &'a mut Outcome,
 }
 
@@ -63,10 +68,10 @@ fn fraction(hash: u64) -> f64 {
 fn world(args: &Args, seed: u64, events: Sender<Event>) -> Rc<World> {
     let (world, loss, half) = (World::new(seed), args.loss.0, args.delay.0 * 0.5);
     world.settings.borrow_mut().insert("RLTBE_SECRET", "simulation".to_owned());
-    world.provide(
-        Store::Cache,
-        Conditions { there: CACHE, lost_writes: loss, ..Default::default() },
-    );
+    let (write_lag, evictions) = (args.cache_delay.0 - CACHE, args.evictions.0);
+    let cache =
+        Conditions { there: CACHE, write_lag, evictions, lost_writes: loss, ..Default::default() };
+    world.provide(Store::Cache, cache);
     world.provide(Store::Ledger, Conditions { there: half, back: half, ..Default::default() });
     let mut buckets = HashMap::new();
     *world.remote.borrow_mut() = Box::new(move |world, io| {
@@ -96,14 +101,18 @@ impl<'a> Run<'a> {
             world: world(args, mix(seed, 2), events.clone()),
             now: Time::ZERO,
             events,
-            sent: 0,
+            clients: (0..args.clients)
+                .map(|_| (0, Baselines::new(subject.quota, subject.rate)))
+                .collect(),
             places: (0..most_isolates).map(|_| None).collect(),
             site: Described::new("GET", "https://simulation/"),
             origin: None,
-            baselines: Baselines::new(subject.quota, subject.rate),
             outcome,
         };
-        run.after(Span::ZERO, Event::Request);
+        (0..run.clients.len()).for_each(|client| run.after(Span::ZERO, Event::Request(client)));
+        if args.light > 0 {
+            run.after(Span::ZERO, Event::LightRequest);
+        }
         if args.neighbour {
             run.after(Span::ZERO, Event::NeighbourRequest);
         }
@@ -125,7 +134,8 @@ impl<'a> Run<'a> {
 
     fn handle(&mut self, event: Event) -> Option<()> {
         match event {
-            Event::Request => self.request()?,
+            Event::Request(client) => self.request(client)?,
+            Event::LightRequest => self.light_request()?,
             Event::NeighbourRequest => self.neighbour_request()?,
             Event::LedgerCall => self.outcome.ledger_call(self.now),
             Event::Decided(isolate, mut decision, cost) => {
@@ -150,44 +160,63 @@ impl<'a> Run<'a> {
                 let draw = self.world.random.borrow_mut().f64();
                 isolate.host.clock_error.set(most.0 * (2.0 * draw - 1.0));
             }
-            Place { generation, isolate, baselines: Local::default() }
+            Place {
+                generation,
+                isolate,
+                baselines: self.clients.iter().map(|_| Local::default()).collect(),
+            }
         }))
     }
 
     fn neighbour_request(&mut self) -> Option<()> {
-        let cost = self.subject.mean_cost();
-        self.after(
-            self.subject.quota.rate.time_for(cost / NEIGHBOUR_LOAD),
-            Event::NeighbourRequest,
-        );
-        let (isolate, mut decision) = (self.wake(0)?.isolate.clone(), Decision::default());
-        let (limit, connection) = (self.subject.limit, Connection(u64::MAX));
-        isolate.service.limiter().select_key(limit, b"neighbour", cost, connection, &mut decision);
+        self.after(self.gap(NEIGHBOUR_LOAD), Event::NeighbourRequest);
+        self.bystander(0, b"neighbour", Connection(u64::MAX))
+    }
+
+    /// A light client makes a new connection for each request.
+    fn light_request(&mut self) -> Option<()> {
+        self.after(self.gap(LIGHT_LOAD * f64::from(self.args.light)), Event::LightRequest);
+        let (client, connection) = (self.traffic.u32(..self.args.light), self.traffic.u64(..));
+        let place = self.traffic.usize(..self.args.isolates.at(self.now).0);
+        self.bystander(place, &client.to_le_bytes(), Connection(connection))
+    }
+
+    /// The mean time between requests, at this multiple of the limit.
+    fn gap(&self, load: f64) -> Span {
+        self.subject.quota.rate.time_for(self.subject.mean_cost() / load)
+    }
+
+    /// A request that the outcome does not count.
+    fn bystander(&mut self, place: usize, key: &[u8], connection: Connection) -> Option<()> {
+        let (isolate, mut decision) = (self.wake(place)?.isolate.clone(), Decision::default());
+        let (limit, cost) = (self.subject.limit, self.subject.mean_cost());
+        isolate.service.limiter().select_key(limit, key, cost, connection, &mut decision);
         isolate.service.limiter().reserve(&mut decision, isolate.host.now());
         isolate.start_jobs(Some(&self.site));
         Some(())
     }
 
     /// Requests arrive at the peak rate, at random, and are thinned to the rate of the moment.
-    fn is_sent(&mut self) -> bool {
+    fn is_sent(&mut self, client: usize) -> bool {
         let peak = self.args.load.values().map(|load| load.0).fold(0.0, f64::max);
-        let gap = self.subject.quota.rate.time_for(self.subject.mean_cost() / peak)
-            * -(1.0 - self.traffic.f64()).ln();
-        self.after(gap, Event::Request);
+        let gap = self.gap(peak) * -(1.0 - self.traffic.f64()).ln();
+        self.after(gap, Event::Request(client));
         let resting = matches!(self.args.on_off[..], [on, off] if self.now.as_millis() % (on.0 + off.0).as_millis() >= on.0.as_millis());
         self.traffic.f64() * peak < self.args.load.at(self.now).0 && !resting
     }
 
-    fn request(&mut self) -> Option<()> {
-        if self.args.retry.is_none() && !self.is_sent() {
+    fn request(&mut self, client: usize) -> Option<()> {
+        if self.args.retry.is_none() && !self.is_sent(client) {
             return None;
         }
-        self.sent += 1;
+        let (sent, _) = self.clients.get_mut(client)?;
+        *sent += 1;
         let number = match self.args.shape.at(self.now) {
             Shape::Pool(size) => self.traffic.u64(..size),
-            Shape::Every(requests) => u64::MAX - self.sent / requests,
+            Shape::Every(requests) => u64::MAX - *sent / requests,
         };
-        let (hash, size) = (mix(self.seed, number), self.args.isolates.at(self.now).0);
+        let (hash, size) =
+            (mix(self.seed + ((client as u64) << 32), number), self.args.isolates.at(self.now).0);
         let place = match (fraction(hash), self.args.skew) {
             _ if self.args.pinned || size == 1 => 0,
             (draw, Some(skew)) if draw < skew.0 => 0,
@@ -197,13 +226,16 @@ impl<'a> Run<'a> {
         let cost = *self.traffic.choice(&self.subject.costs)?;
         self.wake(place)?;
         let Place { generation, isolate, baselines } = self.places.get_mut(place)?.as_mut()?;
-        self.outcome.offer(self.now, cost, self.baselines.admit(baselines, size, cost, self.now));
+        let admits =
+            self.clients.get_mut(client)?.1.admit(baselines.get_mut(client)?, size, cost, self.now);
+        self.outcome.offer(self.now, cost, admits);
 
         // A connection dies with its isolate, and its successor is a new one.
         let connection = Connection(mix(hash, *generation + 1));
         let (isolate, events) = (isolate.clone(), self.events.clone());
+        let key = if client == 0 { b"client".into() } else { client.to_le_bytes().to_vec() };
         let (limit, mut decision) = (self.subject.limit, Box::<Decision>::default());
-        isolate.service.limiter().select_key(limit, b"client", cost, connection, &mut decision);
+        isolate.service.limiter().select_key(limit, &key, cost, connection, &mut decision);
         drop(self.world.clock.spawn(async move {
             isolate.on().decide(&mut decision).await;
             events.send(Event::Decided(isolate, decision, cost))
@@ -217,9 +249,9 @@ impl<'a> Run<'a> {
             .find_map(|(_, _, check)| check.over.map(|_| check.retry_after().unwrap_or(1)));
         match (self.args.retry, refusal) {
             (Some(Retry::Obey), Some(secs)) => {
-                self.after(Span::secs(secs as f64) + TURNAROUND, Event::Request)
+                self.after(Span::secs(secs as f64) + TURNAROUND, Event::Request(0))
             }
-            (Some(_), _) => self.after(decision.delay() + TURNAROUND, Event::Request),
+            (Some(_), _) => self.after(decision.delay() + TURNAROUND, Event::Request(0)),
             (None, _) => {}
         }
         let served = refusal.is_some()

@@ -68,7 +68,11 @@ fn chosen_rule(args: &Args) -> anyhow::Result<(Map<String, Value>, Map<String, V
         Isolates::Auto => ("fleet".into(), json!({})),
         Isolates::Declared(count) => ("fleet".into(), json!({ "isolates": count })),
     }));
-    file.insert("max_keys".into(), json!(64));
+    if args.hints {
+        let fleet = file.entry("fleet").or_insert(json!({})).as_object_mut();
+        fleet.and_then(|fleet| fleet.insert("hints".into(), json!(true)));
+    }
+    file.insert("max_keys".into(), json!(62 + 2 * args.clients + args.light.min(4000)));
     Ok((rule, file))
 }
 
@@ -110,7 +114,9 @@ impl Subject {
         let at_limit = self.quota.rate.over(args.duration.0) / self.mean_cost();
         let peak = args.load.values().map(|load| load.0).fold(0.0, f64::max);
         let own = if args.retry.is_some() { args.duration.0.as_millis() } else { peak * at_limit };
-        let per_run = own + f64::from(args.neighbour) * fleet::NEIGHBOUR_LOAD * at_limit;
+        let others = f64::from(args.neighbour) * fleet::NEIGHBOUR_LOAD
+            + f64::from(args.light) * fleet::LIGHT_LOAD;
+        let per_run = own * f64::from(args.clients) + others * at_limit;
         let requests = per_run * f64::from(args.seeds);
         ensure!(
             requests <= MOST_REQUESTS,
@@ -145,6 +151,11 @@ pub fn run(args: &Args, as_json: bool) -> anyhow::Result<Output> {
             Subject::new(args, plainer, file.clone())?
                 .simulate(args, &format!("without {feature}"))?,
         );
+    }
+    if subject.rules.fleet.hints {
+        let mut plainer = file.clone();
+        plainer.remove("fleet");
+        without.push(Subject::new(args, rule, plainer)?.simulate(args, "without hints")?);
     }
 
     if let Some(path) = &args.svg {
@@ -207,6 +218,14 @@ fn report(args: &Args, subject: &Subject, outcome: &Outcome, without: &[Outcome]
             ]
         }),
     );
+    if subject.rules.fleet.hints {
+        let worst = |run: &Outcome| run.ours.worst_second;
+        text += &format!(
+            "\nMost tokens in one second: {:.0} with hints, {:.0} without\n",
+            worst(outcome),
+            without.last().map_or(0.0, worst),
+        );
+    }
     if rule.mode != Mode::Estimated {
         text += &format!(
             "\nLedger calls per admitted request: {:.3}\n",

@@ -17,10 +17,15 @@ pub struct Row {
     /// How much less it admits than the exact bucket, as a part of what was offered.
     pub wrongly_refused: f64,
     pub first_second: Tokens,
+    /// The most tokens in any one second of the clock, in any run.
+    pub worst_second: Tokens,
     /// Tokens a second, over the whole run.
     pub series: Vec<f64>,
     #[serde(skip)]
     this_run: Tokens,
+    /// Which second it is, and its tokens so far.
+    #[serde(skip)]
+    this_second: (u64, Tokens),
 }
 
 #[derive(Serialize)]
@@ -42,6 +47,7 @@ struct Sums {
     duration: Span,
     /// What one run counts for in a mean.
     weight: f64,
+    clients: f64,
     calls: f64,
     requests_admitted: f64,
     refused_at: Time,
@@ -57,10 +63,17 @@ impl Row {
             first_second: 0.0,
             series: vec![0.0; POINTS],
             this_run: 0.0,
+            worst_second: 0.0,
+            this_second: (0, 0.0),
         }
     }
 
     fn add(&mut self, now: Time, cost: Tokens, sums: Sums) {
+        let (second, cost) = ((now.as_millis() / 1000.0) as u64, cost / sums.clients);
+        let before = if self.this_second.0 == second { self.this_second.1 } else { 0.0 };
+        self.this_second = (second, before + cost);
+        self.worst_second =
+            self.worst_second.max(if now >= sums.from { before + cost } else { 0.0 });
         self.this_run += if now >= sums.from { cost } else { 0.0 };
         self.first_second += if now < Time::ZERO + Span::SECOND { cost * sums.weight } else { 0.0 };
         let step = sums.duration * (1.0 / POINTS as f64);
@@ -84,6 +97,7 @@ impl Outcome {
                 from,
                 duration: args.duration.0,
                 weight: 1.0 / f64::from(args.seeds),
+                clients: args.clients.into(),
                 ..Sums::default()
             },
         }
@@ -116,6 +130,7 @@ impl Outcome {
         let (offered, weight) = (self.offered.this_run, self.sums.weight);
         for row in [&mut self.offered, &mut self.ours].into_iter().chain(&mut self.baselines) {
             let admitted = std::mem::take(&mut row.this_run);
+            row.this_second = (0, 0.0);
             row.admitted += weight * admitted;
             row.ratio += weight * if exact > 0.0 { admitted / exact } else { 1.0 };
             row.wrongly_refused += weight * ((exact - admitted) / offered).max(0.0);

@@ -22,7 +22,7 @@ fn answer_for(digest: u64, answers: &[(Call, Option<Answer>)]) -> Option<(&Call,
 /// Judges a check afresh, at the level that the ledger found.
 fn judge_at(level: Tokens, rule: &Rule, limit: &Limit, check: &mut Check, now: Time) {
     (check.quota, check.floor) = (limit.quota, limit.quota.burst - limit.burst);
-    check.bucket = Bucket { level, at: now };
+    (check.bucket, check.own_quota) = (Bucket { level, at: now }, None);
     judge_tokens(rule, limit, check, now);
 }
 
@@ -118,7 +118,7 @@ impl Limiter {
             } else {
                 self.link.without_ledger(rule, check, now);
                 if check.over.is_some() || check.is_waived() {
-                    self.correct(limit, check, 0.0, now);
+                    self.correct(rule, limit, check, 0.0, now);
                 }
             }
             refused |= refuses(rule, check);

@@ -39,6 +39,11 @@ pub struct Gauges {
     pub at: f64,
     pub keys: u64,
     pub isolates: f64,
+    /// In seconds. `None` if hints are off.
+    #[serde(default)]
+    pub hints_age: Option<f64>,
+    #[serde(default)]
+    pub hinted_keys: u64,
 }
 
 /// What an isolate has counted since its last batch.
@@ -102,7 +107,14 @@ impl Board {
             .max(1.0)
     }
 
-    pub(super) fn metrics(&self, now: Time) -> [Metric<'_>; 11] {
+    /// The mean age of the hints in seconds, and the most keys in them, if any isolate takes hints.
+    pub fn hints(&self, now: Time) -> Option<(f64, u64)> {
+        let hinted = || self.active(now).filter(|gauges| gauges.hints_age.is_some());
+        let ages: f64 = hinted().filter_map(|gauges| gauges.hints_age).sum();
+        Some((ages / hinted().count() as f64, hinted().map(|gauges| gauges.hinted_keys).max()?))
+    }
+
+    pub(super) fn metrics(&self, now: Time) -> Vec<Metric<'_>> {
         let total = &self.total;
         let by_rule = |name, help, count: fn(&Counts) -> u64| {
             let points = total
@@ -120,7 +132,7 @@ impl Board {
         };
         let outcomes = [("allowed", total.allowed), ("refused", total.refused)]
             .map(|(outcome, count)| (Some(("outcome", outcome)), count as f64));
-        [
+        let mut metrics = vec![
             Metric {
                 name: "requests",
                 help: "Requests to which some rule applied.",
@@ -162,6 +174,12 @@ impl Board {
                 false,
                 self.estimated_isolates(now),
             ),
-        ]
+        ];
+        if let Some((age, keys)) = self.hints(now) {
+            let help = "How old the hints from the cache are. It grows while the cache gives none.";
+            metrics.push(single("hints_age_seconds", help, false, age));
+            metrics.push(single("hinted_keys", "Keys that the hints list.", false, keys as f64));
+        }
+        metrics
     }
 }

@@ -6,6 +6,7 @@ mod answers;
 mod backoff;
 mod estimate;
 mod head_count;
+mod hints;
 mod ledger;
 mod limits;
 mod settling;

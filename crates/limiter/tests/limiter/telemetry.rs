@@ -18,7 +18,10 @@ fn tally(requests: usize) -> Tally {
 }
 
 fn batch(id: &str, batch: u64, isolates: f64) -> Batch {
-    Batch { gauges: Gauges { id: id.into(), batch, keys: 5, isolates, at: 0.0 }, tally: tally(9) }
+    Batch {
+        gauges: Gauges { id: id.into(), batch, keys: 5, isolates, ..Gauges::default() },
+        tally: tally(9),
+    }
 }
 
 #[test]

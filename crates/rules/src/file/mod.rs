@@ -22,7 +22,7 @@ pub use settings::{
 };
 
 use crate::Match;
-use crate::value::{List, Network};
+use crate::value::{List, Name, Network};
 
 /// With the tables beside it, this many keys stay under 32 MiB.
 const DEFAULT_MAX_KEYS: u32 = 200_000;
@@ -37,6 +37,8 @@ section! {
         pub schema: Option<String>,
         /// The format of this file: 1.
         pub version: Option<u32>,
+        /// Keeps this limiter's cache entry, ledger rows and live rules apart from another's.
+        pub name: Option<Name>,
         /// Every rule that matches a request applies. A request refused by one is charged to none.
         #[serde(rename = "rules")]
         pub list: List<Rule>,

@@ -14,6 +14,9 @@ section! {
     pub struct Fleet {
         #[serde(default)]
         pub isolates: Isolates,
+        /// Let the isolates of a location tell each other, through the cache, what the heaviest keys spend.
+        #[serde(default)]
+        pub hints: bool,
     }
 
     /// Which differences between paths matter.

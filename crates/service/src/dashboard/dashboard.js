@@ -16,6 +16,7 @@
  * @property {number} keys
  * @property {number} estimated_isolates
  * @property {number} reporting_isolates
+ * @property {string} hints
  * @property {string} source
  * @property {Rule[]} rules
  * @property {string[]} warnings
@@ -155,6 +156,7 @@ function draw(status) {
     "isolates-note": status.isolate
       ? "isolates; bind RLTBE_LEDGER to see them all"
       : `isolates a location; ${status.reporting_isolates} reporting`,
+    hints: status.hints,
     keys: short(status.keys),
     "keys-note": `${short(status.total.evictions)} evicted, ${short(status.total.ledger_errors)} ledger errors`,
     source: `from ${status.source}`,

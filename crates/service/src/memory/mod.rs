@@ -38,6 +38,10 @@ pub struct Conditions {
     pub there: Span,
     /// From then until it is answered.
     pub back: Span,
+    /// How much longer a write takes to show.
+    pub write_lag: Span,
+    /// The part of all reads that find their entry evicted.
+    pub evictions: f64,
     /// The part of all writes that vanish.
     pub lost_writes: f64,
     pub fault: Option<Fault>,
@@ -77,6 +81,10 @@ impl World {
         self.stores.borrow_mut().insert(store as u8, conditions);
     }
 
+    fn conditions(&self, store: Store) -> Conditions {
+        self.stores.borrow().get(&(store as u8)).copied().unwrap_or_default()
+    }
+
     pub fn start(self: &Rc<Self>, rules: &str) -> Rc<Isolate> {
         let (clock_error, is_alive) = (Span::ZERO.into(), true.into());
         let host = MemoryHost { world: self.clone(), clock_error, is_alive };
@@ -102,10 +110,10 @@ impl World {
         io: Io,
         effect: impl FnOnce(&World) -> Outcome + 'static,
     ) -> Pending {
-        let conditions = self.stores.borrow().get(&(store as u8)).copied().unwrap_or_default();
-        let Conditions { there, back, lost_writes, fault } = conditions;
+        let Conditions { there, back, write_lag, lost_writes, fault, .. } = self.conditions(store);
         let is_write = matches!(io, Io::CachePut { .. } | Io::ConfigPut { .. });
         let is_lost = is_write && self.random.borrow_mut().f64() < lost_writes;
+        let there = if is_write { there + write_lag } else { there };
         let (world, deadline) = (self.clone(), io.deadline());
         self.clock.spawn(async move {
             world.clock.sleep(if fault == Some(Fault::Hangs) { deadline } else { there }).await;
@@ -121,6 +129,10 @@ impl World {
     fn get(self: &Rc<Self>, store: Store, io: Io, key: &str) -> Pending {
         let key = key.to_owned();
         self.call(store, io, move |world| {
+            let evictions = world.conditions(store).evictions;
+            if evictions > 0.0 && world.random.borrow_mut().f64() < evictions {
+                world.entries.borrow_mut().remove(&key);
+            }
             let entry = world.entries.borrow().get(&key).cloned();
             let is_fresh = |until: &Option<Time>| until.is_none_or(|end| world.clock.now() < end);
             Ok(entry.filter(|(_, until)| is_fresh(until)).map(|(text, _)| text))

@@ -27,7 +27,7 @@ const ROUTES: &[(&str, &str, Access, Handler)] = &[
     ("budget",        "OPTIONS", Anyone,  |_, request| Box::pin(ready(ask::preflight(request)))),
     ("check",         "POST",    Service, |on, request| Box::pin(ask::check(on, request))),
     ("metrics",       "GET",     Service, |on, _| Box::pin(observe::metrics(on))),
-    ("status",        "GET",     Admin,   |on, _| Box::pin(observe::status(on))),
+    ("status",        "GET",     Admin,   |on, request| Box::pin(observe::status(on, request))),
     ("lookup",        "POST",    Admin,   |on, request| Box::pin(ask::lookup(on, request))),
     ("rules",         "GET",     Admin,   |on, _| Box::pin(rules::show(on))),
     ("rules",         "PUT",     Admin,   |on, request| Box::pin(rules::change(on, request, Put))),

@@ -1,16 +1,20 @@
 //! What the limiter is doing: `metrics`, and the dashboard with its `status`.
 
 use super::Routed;
+use crate::arrival::Arrival;
 use crate::ledger::{self, Message, Totals};
 use crate::reply::{JSON, Reply};
 use crate::{Hosted, Store};
 use rltbe_limiter::answer::Problem;
-use rltbe_limiter::rules::from_json;
+use rltbe_limiter::rules::{Facts, from_json};
 use rltbe_limiter::telemetry::{BINS, Bin, Tally};
 use serde::Serialize;
 
 /// The page loads nothing but its own two files, and runs no script written into it.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
+
+/// Seconds. Beats are at most four apart.
+const STALE_HINTS: f64 = 15.0;
 
 #[derive(Serialize)]
 struct Status<'a> {
@@ -24,6 +28,7 @@ struct Status<'a> {
     keys: u64,
     estimated_isolates: f64,
     reporting_isolates: usize,
+    hints: String,
     source: &'a str,
     rules: Vec<RuleInWords<'a>>,
     warnings: Vec<String>,
@@ -39,7 +44,7 @@ struct RuleInWords<'a> {
 /// This isolate's counts are sent first, so that the answer includes them.
 async fn fleet_totals(on: Hosted<'_>, history: bool) -> Option<Totals> {
     on.send_counts().await;
-    from_json(&on.send(ledger::TOTALS, &Message::Totals(history)).await?).ok()
+    from_json(&on.send(&on.own(ledger::TOTALS), &Message::Totals(history)).await?).ok()
 }
 
 pub async fn metrics(on: Hosted<'_>) -> Routed {
@@ -57,7 +62,7 @@ pub async fn metrics(on: Hosted<'_>) -> Routed {
     Ok(Reply::new(200, "text/plain; version=0.0.4; charset=utf-8", text))
 }
 
-pub async fn status(on: Hosted<'_>) -> Routed {
+pub async fn status(on: Hosted<'_>, request: &Arrival<'_>) -> Routed {
     let has_ledger = on.host.has(Store::Ledger);
     let fleet = if has_ledger { fleet_totals(on, true).await } else { None };
     let (now, is_fleet) = (on.host.now(), fleet.is_some());
@@ -74,6 +79,24 @@ pub async fn status(on: Hosted<'_>) -> Routed {
         (has_ledger && !is_fleet)
             .then(|| "The ledger did not answer, so these are one isolate's figures.".to_owned()),
     );
+    let hints = match board.hints(now) {
+        _ if !state.limiter.rules().fleet.hints => "Hints are off".to_owned(),
+        None => "No hints yet: they start with the first request".to_owned(),
+        Some((age, _)) if age > STALE_HINTS => {
+            let cause = if Facts::new(request, state.limiter.rules())
+                .host()
+                .ends_with(".workers.dev")
+            {
+                "The cache stores nothing on workers.dev, so serve the Worker from your own domain."
+            } else {
+                "Look for Cloudflare Access in front of the Worker, or a Cache Rule that bypasses the cache."
+            };
+            warnings
+                .push(format!("Hints are not arriving, so each isolate is on its own. {cause}"));
+            format!("No hints for {age:.0} s")
+        }
+        Some((age, keys)) => format!("Hints are {age:.1} s old; heavy keys: {keys}"),
+    };
     let rules = state.limiter.rules().all().map(|rule| RuleInWords {
         name: &rule.name,
         limit: rule.to_string(),
@@ -89,6 +112,7 @@ pub async fn status(on: Hosted<'_>) -> Routed {
         keys: board.keys(now),
         estimated_isolates: board.estimated_isolates(now),
         reporting_isolates: board.active(now).count(),
+        hints,
         source: state.config.current().map_or("", |edition| edition.source),
         rules: rules.collect(),
         warnings,

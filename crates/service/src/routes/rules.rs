@@ -107,8 +107,11 @@ pub async fn change(on: Hosted<'_>, request: &Arrival<'_>, change: Change) -> Ro
         ),
     };
     if let Some(text) = &text {
-        let edition =
-            Edition::new("The rules are refused", text).map_err(|why| Problem::new(400, why))?;
+        let edition = on
+            .state()
+            .config
+            .live_edition("The rules are refused", text)
+            .map_err(|why| Problem::new(400, why))?;
         missing_bindings(&edition.rules, on.host)
             .map_or(Ok(()), |lack| Err(Problem::new(400, lack)))?;
     }

@@ -2,8 +2,10 @@
 #![allow(clippy::unwrap_used, clippy::indexing_slicing, clippy::panic)]
 
 mod fleet;
+mod hints;
 mod jobs;
 mod ledger;
 mod live;
+mod names;
 mod requests;
 mod tickets;

@@ -1,0 +1,247 @@
+//! Hints: what the heaviest keys spend across the isolates of one location.
+//!
+//! From inside one isolate, a client's one connection looks the same as one of eight. So at each beat
+//! of the head count, an isolate adds its own news to a shared [`Summary`], and takes back a view of
+//! each heavy key's bucket across the fleet. A key that several isolates see, and that asks for more
+//! than its limit, must then have tokens in that view as well as in the isolate's own bucket.
+
+mod news;
+mod summary;
+
+use crate::table::{Entry, Priority, Table};
+use news::{Item, News};
+use rltbe_engine::{Bucket, Quota, Span, Time, Tokens};
+use summary::{Heavy, MOST_KEYS, Summary, fading, keep_heaviest};
+
+/// How long the cache is asked to keep the summary.
+pub const LIFETIME: Span = Span::secs(600.0);
+/// News is late once it is older than the longest pause between beats.
+const ON_TIME: Span = Span::secs(4.0);
+/// The fleet's bucket holds this much of the rate on top of the burst, since news comes in lumps.
+const SLACK: Span = Span::secs(3.0);
+/// Debt is remembered up to this much of the rate, and one request for each isolate.
+const DEBT: Span = Span::secs(10.0);
+/// Demand is averaged over this long, or over as long as the limit takes to allow ten requests.
+const LEAST_MEMORY: f64 = 3.0;
+const REQUESTS_REMEMBERED: f64 = 10.0;
+/// A key is held to the fleet's bucket while it asks for more than this many times its limit.
+const OVER: f32 = 1.0;
+/// A key is this isolate's alone while the fleet's demand is within this factor of the demand here.
+const ALONE: f32 = 1.05;
+const VERDICT_LASTS: Span = Span::secs(30.0);
+/// A key is news if it would ask for this part of its limit, were every isolate to see the same.
+const HEAVY: f32 = 0.5;
+/// The head count may not have found the fleet yet.
+const LEAST_ISOLATES: f64 = 16.0;
+/// Spending this part of a burst can bring the next beat forward.
+const STEP: f64 = 0.1;
+/// Such a beat waits this long for each isolate that sees the key, so that writes seldom collide.
+const PAUSE_EACH: Span = Span::millis(20.0);
+const KEYS_WATCHED: usize = 4096;
+
+pub struct Hints {
+    isolate: u32,
+    summary: Summary,
+    news: News,
+    watched: Table<Watched>,
+    last_beat: Option<Time>,
+    /// When the newest summary that the cache gave back was written.
+    heard: Time,
+}
+
+/// One key in this isolate.
+#[derive(Default)]
+struct Watched {
+    hash: u64,
+    quota: Quota,
+    last_seen: Time,
+    /// The cost of its larger requests.
+    grain: Tokens,
+    /// Since the last beat.
+    spent: Tokens,
+    asked: Tokens,
+    /// This isolate's part of the summary's demand, and how that fades.
+    demand: f32,
+    memory: f32,
+    alone_until: Time,
+}
+
+impl Entry for Watched {
+    fn last_seen(&self) -> Time {
+        self.last_seen
+    }
+}
+
+/// What the hints say about a key.
+pub(crate) enum Verdict {
+    /// Nothing, so the plain estimate stands.
+    Unknown,
+    /// Only this isolate sees it, so its limit is not divided.
+    Alone,
+    /// It is over its limit. This is the isolate's part of the fleet's bucket.
+    Over(Bucket, Quota),
+}
+
+fn capacity(quota: Quota) -> Tokens {
+    quota.burst + quota.rate.over(SLACK)
+}
+
+impl Watched {
+    fn memory(&self) -> f64 {
+        self.quota.rate.time_for(REQUESTS_REMEMBERED * self.grain).as_secs().max(LEAST_MEMORY)
+    }
+
+    /// Ends the stretch since the last beat, and says what happened in it.
+    fn take_news(&mut self, elapsed: Span, isolates: f64, now: Time) -> Item {
+        let (quota, memory) = (self.quota, self.memory() as f32);
+        let (used, demand) =
+            (std::mem::take(&mut self.spent) as f32, std::mem::take(&mut self.asked) as f32);
+        let at = if now.since(self.last_seen) > ON_TIME { self.last_seen + ON_TIME } else { now };
+        self.demand *= fading(elapsed, self.memory.max(LEAST_MEMORY as f32));
+        self.demand = (self.demand + demand * fading(now.since(at), memory)).max(0.0);
+        self.memory = memory;
+        let per_second = quota.rate.over(Span::SECOND) as f32;
+        let most_used = 2.0 * capacity(quota) + quota.rate.over(DEBT) + isolates * self.grain;
+        let key = Heavy { hash: self.hash, used, demand, per_second, memory };
+        Item { key, most_used: most_used as f32, at }
+    }
+}
+
+/// How many requests across the fleet one request here stands for.
+fn multiple(key: &Heavy, own_demand: f32, isolates: f64) -> f64 {
+    f64::from(key.demand / own_demand).min(isolates).max(1.0)
+}
+
+impl Hints {
+    pub(crate) fn new(isolate: u32) -> Self {
+        let (summary, news, last_beat, heard) = Default::default();
+        Self { isolate, summary, news, watched: Table::new(KEYS_WATCHED), last_beat, heard }
+    }
+
+    /// `local` is the key in this isolate's tables, and `hash` the key in the summary.
+    #[inline]
+    pub(crate) fn verdict(
+        &self,
+        (local, hash): (u64, u64),
+        quota: Quota,
+        cost: Tokens,
+        isolates: f64,
+        now: Time,
+    ) -> Verdict {
+        let here = self.watched.get(local);
+        if here.is_some_and(|here| now < here.alone_until) {
+            return Verdict::Alone;
+        }
+        let Some(key) = self.summary.get(hash) else { return Verdict::Unknown };
+        let (demand, spent) = here.map_or((0.0, 0.0), |here| (here.demand, here.spent));
+        let stale = now.since(self.summary.at + ON_TIME);
+        let key = Heavy { per_second: quota.rate.over(Span::SECOND) as f32, ..*key };
+        if key.demand <= ALONE * demand || key.load() * fading(stale, key.memory) <= OVER {
+            return Verdict::Unknown;
+        }
+        // Each token spent here since the last beat stands for several. Scaled like this, the
+        // request fits just when the fleet's bucket holds its cost.
+        let share = 1.0 / multiple(&key, demand, isolates.max(LEAST_ISOLATES));
+        let scaled = |level: Tokens| cost + (level - cost) * share;
+        let level = scaled(capacity(quota) - f64::from(key.used)) - spent;
+        let part =
+            Quota { rate: quota.rate * share, burst: scaled(capacity(quota)).min(quota.burst) };
+        Verdict::Over(Bucket { level, at: self.summary.at }, part)
+    }
+
+    /// Notes that a key `asked` for tokens and `spent` some. If the others should hear of it soon,
+    /// returns the pause that is due between the last beat and the next.
+    #[inline]
+    pub(crate) fn note(
+        &mut self,
+        (local, hash): (u64, u64),
+        quota: Quota,
+        (asked, spent): (Tokens, Tokens),
+        isolates: f64,
+        now: Time,
+    ) -> Option<Span> {
+        let slot = self.watched.get_or_insert(local, now, Watched::default)?;
+        let here = &mut slot.value;
+        (here.hash, here.quota, here.last_seen) = (hash, quota, now);
+        (here.asked, here.spent) = (here.asked + asked, here.spent + spent);
+        here.grain = asked.max(0.9 * here.grain);
+        let has_come_back = here.asked + f64::from(here.demand) > 1.5 * here.grain;
+        slot.priority = Priority::new(now + Span::secs(here.memory()), has_come_back);
+
+        let step = (STEP * quota.burst).max(1.0);
+        let Some(key) = self.summary.get(hash) else {
+            return (here.spent >= step).then_some(Span::ZERO);
+        };
+        if now < here.alone_until {
+            return None;
+        }
+        // A key that seems to be here alone needs one more read to show it.
+        if key.demand <= ALONE * here.demand {
+            return (here.asked >= step).then_some(Span::ZERO);
+        }
+        let multiple = multiple(key, here.demand, isolates.max(LEAST_ISOLATES));
+        let refilled = quota.rate.over(now.since(self.summary.at));
+        let is_low = f64::from(key.used) + here.spent * multiple - refilled > quota.burst / 2.0;
+        (is_low && here.spent * multiple >= step).then_some(PAUSE_EACH * multiple)
+    }
+
+    /// Takes the summary as it was read from the cache, if there was one, and returns the one to write.
+    pub fn exchange(&mut self, read: Option<&str>, isolates: f64, now: Time) -> String {
+        let (read, isolates) =
+            (read.and_then(|text| Summary::decode(text, now)), isolates.max(LEAST_ISOLATES));
+        if self.last_beat.replace(now).is_none_or(|last| now.since(last) > VERDICT_LASTS) {
+            self.heard = now;
+        }
+        let receipt = read.as_ref().and_then(|read| read.receipt(self.isolate));
+        self.news.confirm(receipt.unwrap_or(0));
+        self.heard = read.as_ref().map_or(self.heard, |read| read.at.max(self.heard));
+        let is_fresh = |read: &&Summary| receipt.is_some() && now.since(read.at) <= VERDICT_LASTS;
+        let (fresh, last) = (read.as_ref().filter(is_fresh), &self.summary);
+        // The cache may have lost the summary, or an isolate that knows little may have begun anew.
+        let mut summary =
+            read.as_ref().filter(|read| read.beats >= last.beats).unwrap_or(last).clone();
+        summary.advance(now);
+
+        // Under a slow limit, most isolates are too quiet to be in the head count.
+        let spenders = isolates.max(summary.receipts.len() as f64);
+        let mut batch = Vec::new();
+        for here in self.watched.values_mut() {
+            let has_news = here.asked != 0.0 || here.spent != 0.0;
+            if has_news || here.demand > 0.0 {
+                let item = here.take_news(summary.at.since(last.at), spenders, summary.at);
+                let load = Heavy { demand: here.demand, ..item.key }.load();
+                let is_wanted = load * isolates as f32 >= HEAVY || summary.get(here.hash).is_some();
+                if !is_wanted && load < 1e-4 {
+                    here.demand = 0.0;
+                }
+                batch.extend((has_news && is_wanted).then_some(item));
+            }
+        }
+        let fleet_load =
+            |item: &Item| item.key.load() + summary.get(item.key.hash).map_or(0.0, Heavy::load);
+        keep_heaviest(&mut batch, MOST_KEYS, fleet_load);
+        self.news.add_batch(batch, now);
+        self.news.tell(self.isolate, &mut summary);
+        summary.trim();
+
+        for here in self.watched.values_mut().filter(|here| here.demand > 0.0) {
+            let Some(key) = summary.get(here.hash) else { continue };
+            if key.demand > ALONE * here.demand {
+                here.alone_until = Time::ZERO;
+            } else if fresh.is_some_and(|read| read.get(here.hash).is_some()) {
+                here.alone_until = now + VERDICT_LASTS;
+            }
+        }
+        self.summary = summary;
+        self.summary.encode()
+    }
+
+    /// How old the newest summary from the cache was at the last beat. It grows while none comes.
+    pub fn age(&self) -> Option<Span> {
+        Some(self.last_beat?.since(self.heard))
+    }
+
+    pub fn keys(&self) -> usize {
+        self.summary.keys.len()
+    }
+}
