@@ -355,7 +355,7 @@ fn cell(Row(_, flags, measure, _): &Row, isolates: u32, target: Target) -> (Stri
     let result = simulate(flags, isolates);
     let number = |pointer| result.pointer(pointer).and_then(Value::as_f64).unwrap();
     let (ratio, unaided) = (number("/ours/ratio"), number("/baselines/1/ratio"));
-    let (value, mut text) = match measure {
+    let (value, text) = match measure {
         Overshoot => (ratio, format!("{ratio:.2} ({unaided:.1})")),
         WronglyRefused => shown(
             100.0 * number("/ours/wrongly_refused"),

@@ -57,9 +57,10 @@ struct Watched {
     last_seen: Time,
     /// The cost of its larger requests.
     grain: Tokens,
-    /// Since the last beat.
+    /// Since the last beat, starting at `news_from`.
     spent: Tokens,
     asked: Tokens,
+    news_from: Time,
     /// This isolate's part of the summary's demand, and how that fades.
     demand: f32,
     memory: f32,
@@ -87,6 +88,10 @@ fn capacity(quota: Quota) -> Tokens {
 }
 
 impl Watched {
+    fn has_news(&self) -> bool {
+        self.asked != 0.0 || self.spent != 0.0
+    }
+
     fn memory(&self) -> f64 {
         self.quota.rate.time_for(REQUESTS_REMEMBERED * self.grain).as_secs().max(LEAST_MEMORY)
     }
@@ -96,7 +101,7 @@ impl Watched {
         let (quota, memory) = (self.quota, self.memory() as f32);
         let (used, demand) =
             (std::mem::take(&mut self.spent) as f32, std::mem::take(&mut self.asked) as f32);
-        let at = if now.since(self.last_seen) > ON_TIME { self.last_seen + ON_TIME } else { now };
+        let at = if now.since(self.news_from) > ON_TIME { self.news_from + ON_TIME } else { now };
         self.demand *= fading(elapsed, self.memory.max(LEAST_MEMORY as f32));
         self.demand = (self.demand + demand * fading(now.since(at), memory)).max(0.0);
         self.memory = memory;
@@ -107,9 +112,11 @@ impl Watched {
     }
 }
 
-/// How many requests across the fleet one request here stands for.
-fn multiple(key: &Heavy, own_demand: f32, isolates: f64) -> f64 {
-    f64::from(key.demand / own_demand).min(isolates).max(1.0)
+/// How many requests across the fleet one request here stands for. A client that has just moved here
+/// has asked for more since the last beat than the summary shows.
+fn multiple(key: &Heavy, here: Option<&Watched>, isolates: f64) -> f64 {
+    let own = here.map_or(0.0, |here| here.asked.max(here.demand.into()));
+    (f64::from(key.demand) / own).min(isolates.max(LEAST_ISOLATES)).max(1.0)
 }
 
 impl Hints {
@@ -141,7 +148,7 @@ impl Hints {
         }
         // Each token spent here since the last beat stands for several. Scaled like this, the
         // request fits just when the fleet's bucket holds its cost.
-        let share = 1.0 / multiple(&key, demand, isolates.max(LEAST_ISOLATES));
+        let share = 1.0 / multiple(&key, here, isolates);
         let scaled = |level: Tokens| cost + (level - cost) * share;
         let level = scaled(capacity(quota) - f64::from(key.used)) - spent;
         let part =
@@ -163,6 +170,9 @@ impl Hints {
         let slot = self.watched.get_or_insert(local, now, Watched::default)?;
         let here = &mut slot.value;
         (here.hash, here.quota, here.last_seen) = (hash, quota, now);
+        if !here.has_news() {
+            here.news_from = now;
+        }
         (here.asked, here.spent) = (here.asked + asked, here.spent + spent);
         here.grain = asked.max(0.9 * here.grain);
         let has_come_back = here.asked + f64::from(here.demand) > 1.5 * here.grain;
@@ -179,7 +189,7 @@ impl Hints {
         if key.demand <= ALONE * here.demand {
             return (here.asked >= step).then_some(Span::ZERO);
         }
-        let multiple = multiple(key, here.demand, isolates.max(LEAST_ISOLATES));
+        let multiple = multiple(key, Some(here), isolates);
         let refilled = quota.rate.over(now.since(self.summary.at));
         let is_low = f64::from(key.used) + here.spent * multiple - refilled > quota.burst / 2.0;
         (is_low && here.spent * multiple >= step).then_some(PAUSE_EACH * multiple)
@@ -206,7 +216,7 @@ impl Hints {
         let spenders = isolates.max(summary.receipts.len() as f64);
         let mut batch = Vec::new();
         for here in self.watched.values_mut() {
-            let has_news = here.asked != 0.0 || here.spent != 0.0;
+            let has_news = here.has_news();
             if has_news || here.demand > 0.0 {
                 let item = here.take_news(summary.at.since(last.at), spenders, summary.at);
                 let load = Heavy { demand: here.demand, ..item.key }.load();
