@@ -34,3 +34,9 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: The cache gives no hints, so a client can get an estimated limit on each isolate.
+      - alert: RateLimitRulesInvalid
+        expr: max by (job) (rltbe_rules_invalid) > 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: The deployed or live rules are invalid, so other rules are in force.

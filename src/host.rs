@@ -32,7 +32,7 @@ impl Host for Cloudflare {
     }
 
     fn setting(&self, name: &str) -> Option<String> {
-        let value = Reflect::get(&self.env, &name.into()).ok()?;
+        let value = platform::with_name(name, &|name| Reflect::get(&self.env, name)).ok()?;
         // wrangler.toml can give the rules as a table, which arrives as an object.
         if name == "RLTBE_RULES" && value.is_object() {
             return JSON::stringify(&value).ok().map(String::from);
@@ -73,9 +73,7 @@ impl Host for Cloudflare {
             }
             Io::ConfigGet { key } => platform::kv_get(ms, &self.env.config(), key),
             Io::ConfigPut { key, text } => platform::kv_put(ms, &self.env.config(), key, text),
-            Io::Ledger { object, message } => {
-                platform::call_object(ms, &self.env.ledger(), object, message)
-            }
+            Io::Ledger { object, message } => platform::call_object(ms, &self.env, object, message),
         });
         Box::pin(async { Ok(pending.await?.as_string()) })
     }

@@ -54,7 +54,7 @@ extern "C" {
     #[wasm_bindgen(js_name = readBody)]
     pub fn read_body(ms: f64, request: &NativeRequest, most: usize) -> Promise;
     #[wasm_bindgen(js_name = callObject)]
-    pub fn call_object(ms: f64, namespace: &JsValue, name: &str, body: &str) -> Promise;
+    pub fn call_object(ms: f64, env: &Bindings, name: &str, body: &str) -> Promise;
     pub fn post(ms: f64, url: &str, headers: &Headers, body: &str) -> Promise;
     #[wasm_bindgen(js_name = cacheGet)]
     pub fn cache_get(ms: f64, url: &str) -> Promise;
@@ -92,7 +92,7 @@ thread_local! {
 }
 
 /// Making a JavaScript string costs more than reading a header with it, so each is made once.
-pub fn with_name(name: &str, read: &dyn Fn(&JsValue) -> Option<String>) -> Option<String> {
+pub fn with_name<T>(name: &str, read: &dyn Fn(&JsValue) -> T) -> T {
     NAMES.with_borrow_mut(|names| match names.get(name) {
         Some(known) => read(known),
         None => read(names.entry(name.to_owned()).or_insert(name.into())),

@@ -36,6 +36,11 @@ impl Ticket {
         rltbe_service::Ticket::RENEWAL.as_millis()
     }
 
+    #[wasm_bindgen(getter, js_name = socketRoom)]
+    pub fn socket_room(&self) -> usize {
+        self.scope.on().socket_room()
+    }
+
     pub fn renew(&self) {
         self.scope.on().renew(&self.ticket);
     }

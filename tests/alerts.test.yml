@@ -17,7 +17,14 @@ tests:
     input_series:
       - { series: 'rltbe_hints_age_seconds{job="working"}', values: 2x10 }
       - { series: 'rltbe_hints_age_seconds{job="bypassed"}', values: 0+60x10 }
+      - { series: 'rltbe_rules_invalid{job="working"}', values: 0x10 }
+      - { series: 'rltbe_rules_invalid{job="mistyped"}', values: 1x10 }
     alert_rule_test:
+      - eval_time: 8m
+        alertname: RateLimitRulesInvalid
+        exp_alerts:
+          - exp_labels: { job: mistyped, severity: critical }
+            exp_annotations: { summary: "The deployed or live rules are invalid, so other rules are in force." }
       - eval_time: 8m
         alertname: RateLimitHintsAbsent
         exp_alerts:

@@ -36,27 +36,33 @@ function client(address) {
 }
 
 /**
- * Adds only X-RateLimit-Strategy. The origin trusts RLTBE-* headers, so a client's own are removed.
+ * Adds X-RateLimit-Strategy to the response. The origin trusts RLTBE-* headers, so a client's own are removed.
  * @param {Request} request
+ * @param {Env} env
  * @returns {import("./relay.js").Pass}
  */
-function pass(request) {
+function pass(request, env) {
   const forged = [...request.headers.keys()].filter((name) => /^rltbe[-_]/.test(name));
-  const edits = forged.map((name) => `delete\n${name}\n\n`).join("");
+  const ours = {
+    "RLTBE-Origin-Secret": String(env.RLTBE_ORIGIN_SECRET ?? "").trim(),
+    "RLTBE-Client-IP": env.RLTBE_ORIGIN && request.headers.get("cf-connecting-ip"),
+  };
+  const sets = Object.entries(ours).map(([name, value]) => (value ? `set\n${name}\n${value}\n` : ""));
+  const edits = [...forged.map((name) => `delete\n${name}\n\n`), ...sets].join("");
   return { delay: 0, request: edits, response: "set\nX-RateLimit-Strategy\nfallback\n" };
 }
 
 /**
  * @param {Request} request
- * @param {unknown} rules
+ * @param {Env} env
  */
-export function fallBack(request, rules) {
-  told ??= configured(rules) ?? "limit";
+export function fallBack(request, env) {
+  told ??= configured(env.RLTBE_RULES) ?? "limit";
   // The Worker's own routes carry tokens that the origin must not see.
   if (told === "closed" || /^[^/]*\/\/[^/]*\/\.rltbe\//.test(request.url)) {
     return problem(503, "Service Unavailable", "The rate limiter is restarting. Retry in 1 second.", MARK);
   }
-  if (told === "open") return pass(request);
+  if (told === "open") return pass(request, env);
 
   const now = Math.floor(Date.now() / 1000);
   if (now !== second) counts.clear();
@@ -65,6 +71,6 @@ export function fallBack(request, rules) {
   const count = (counts.get(key) ?? 0) + 1;
   if (count > 1 || counts.size < MOST_ADDRESSES) counts.set(key, count);
   const most = typeof told === "number" ? told : DEFAULT_PER_SECOND;
-  if (count <= most) return pass(request);
+  if (count <= most) return pass(request, env);
   return problem(429, "Too Many Requests", `At most ${most} requests a second are allowed. Retry in 1 second.`, MARK);
 }

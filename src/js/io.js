@@ -27,36 +27,52 @@ export function sleep(millis) {
 }
 
 /**
- * Reads a copy of the body, and stops once it has more than `most` bytes.
+ * Reads the body, and stops once it has more than `most` bytes. What was read is left on the request,
+ * for relay.js to send on. A clone would do that, but it keeps each chunk apart, however small.
  * @param {number} millis
  * @param {Request} request
  * @param {number} most
  */
 export function readBody(millis, request, most) {
-  return within(millis, async () => {
-    const reader = request.clone().body?.getReader();
-    const chunks = [];
-    for (let size = 0; reader && size <= most; ) {
-      const { done, value } = await reader.read();
+  return within(millis, async (signal) => {
+    if (!request.body) return new Uint8Array();
+    const reader = request.body.getReader();
+    /** @type {import("./relay.js").Begun} */
+    const begun = { bytes: new Uint8Array(), reader, done: false };
+    Object.assign(request, { [Symbol.for("rltbe.body")]: begun });
+    for (let room = begun.bytes; begun.bytes.length <= most; ) {
+      begun.reading = reader.read();
+      const { done, value } = await begun.reading;
+      // Past the deadline, this chunk is for relay.js.
+      if (signal.aborted) break;
+      Object.assign(begun, { done, reading: undefined });
       if (done) break;
-      chunks.push(value);
-      size += value.byteLength;
+      const size = begun.bytes.length + value.length;
+      if (size > room.length) {
+        room = new Uint8Array(Math.max(size, Math.min(2 * size, most)));
+        room.set(begun.bytes);
+      }
+      room.set(value, begun.bytes.length);
+      begun.bytes = room.subarray(0, size);
     }
-    reader?.cancel().catch(() => {});
-    return new Blob(chunks).arrayBuffer();
+    return begun.bytes;
   });
 }
 
 /**
  * @param {number} millis
- * @param {DurableObjectNamespace} namespace
+ * @param {Env} env
  * @param {string} name
  * @param {string} body
  */
-export function callObject(millis, namespace, name, body) {
+export function callObject(millis, env, name, body) {
   return within(millis, async () => {
-    const object = namespace.get(namespace.idFromName(name));
-    const response = await object.fetch("https://ledger/", { method: "POST", body });
+    const { RLTBE_LEDGER: all, RLTBE_LEDGER_JURISDICTION: jurisdiction, RLTBE_LEDGER_LOCATION: locationHint } = env;
+    const namespace = jurisdiction ? all.jurisdiction(jurisdiction) : all;
+    const object = namespace.get(namespace.idFromName(name), locationHint ? { locationHint } : {});
+    const response = await object.fetch("https://ledger/", { method: "POST", body }).catch((error) => {
+      throw error.overloaded ? new Error("the ledger is overloaded") : error;
+    });
     if (!response.ok) throw new Error(`the ledger answered ${response.status}`);
     return response.text();
   });

@@ -11,7 +11,11 @@ declare module "rltbe:rules" {
 
 interface Env {
   RLTBE_ORIGIN?: unknown;
+  RLTBE_ORIGIN_SECRET?: unknown;
   RLTBE_RULES?: unknown;
+  RLTBE_LEDGER: DurableObjectNamespace;
+  RLTBE_LEDGER_JURISDICTION?: DurableObjectJurisdiction;
+  RLTBE_LEDGER_LOCATION?: DurableObjectLocationHint;
 }
 
 declare function addEventListener(type: "error", listener: (event: ErrorEvent) => void): void;

@@ -5,11 +5,21 @@
 /**
  * What the service said to do with an allowed request. `request` and `response` are lists of edits.
  * @typedef {{ delay: number, request?: string, response: string, ticket?: Ticket }} Pass
+ * @typedef {object} Begun A body that io.js has begun to read.
+ * @property {Uint8Array} bytes
+ * @property {boolean} done
+ * @property {ReadableStreamDefaultReader} reader
+ * @property {Promise<ReadableStreamReadResult>} [reading]
+ */
+
+/**
  * @typedef {import("rltbe:wasm").Ticket} Ticket
  * @typedef {(request: Request, raw: boolean) => Promise<Response>} Send
  *   With `raw`, it leaves the body encoded.
  */
 
+/** The bytes that all WebSockets together were last seen to hold unsent. */
+let unsent = 0;
 /** @type {Record<string, string>} */
 const DECODERS = { gzip: "gzip", "x-gzip": "gzip", deflate: "deflate", br: "brotli" };
 
@@ -26,6 +36,7 @@ function edit(headers, edits) {
     if (kind === "set") headers.set(name, value);
     else if (kind === "append") headers.append(name, value);
     else if (kind === "delete") headers.delete(name);
+    else if (kind === "delete-if") Number(headers.get(value)) > 0 && headers.delete(name);
     else if (Number(headers.get(name) || Number.NaN) < Number(value)) break;
   }
   return headers;
@@ -99,7 +110,7 @@ export async function relay(pass, request, ctx, send, sendsRaw) {
   const watch = pass.ticket && new Watch(pass.ticket, request, ctx, sendsRaw);
   try {
     if (pass.delay) await scheduler.wait(pass.delay, { signal: request.signal });
-    const onward = pass.request ? new Request(request) : request;
+    const onward = restored(request) ?? (pass.request ? new Request(request) : request);
     if (pass.request) edit(onward.headers, pass.request);
     const response = await send(onward, watch?.raw ?? false);
     return watch ? watch.follow(response, pass.response) : edited(response, pass.response);
@@ -108,6 +119,33 @@ export async function relay(pass, request, ctx, send, sendsRaw) {
     throw error;
   }
 }
+
+/**
+ * A copy of the request with its whole body, if some of that has been read.
+ * @param {Request} request
+ */
+function restored(request) {
+  /** @type {Begun | undefined} */
+  const begun = Reflect.get(request, Symbol.for("rltbe.body"));
+  if (!begun) return undefined;
+  Reflect.deleteProperty(request, Symbol.for("rltbe.body"));
+  if (begun.done) return new Request(request, { body: begun.bytes });
+  const { readable, writable } = passage(request.headers.get("content-length"));
+  const writer = writable.getWriter();
+  const pump = async () => {
+    await writer.write(begun.bytes);
+    for (let chunk = await (begun.reading ?? begun.reader.read()); !chunk.done; chunk = await begun.reader.read()) {
+      await writer.write(chunk.value);
+    }
+    await writer.close();
+  };
+  pump().catch((error) => writer.abort(error).catch(() => {}));
+  return new Request(request, { body: readable });
+}
+
+/** A stream that keeps a Content-Length. @param {string | null} length */
+const passage = (length) =>
+  length && /^\d{1,15}$/.test(length) ? new FixedLengthStream(Number(length)) : new IdentityTransformStream();
 
 /** No script can make a response with a status such as 999, so that one goes back as it came. */
 const isForeign = (/** @type {Response} */ response) =>
@@ -195,8 +233,7 @@ class Watch {
 
     const encoding = headers.get("content-encoding")?.toLowerCase() ?? "identity";
     const length = this.raw || encoding === "identity" ? headers.get("content-length") : null;
-    const stream =
-      length && /^\d{1,15}$/.test(length) ? new FixedLengthStream(Number(length)) : new IdentityTransformStream();
+    const stream = passage(length);
     if (awaitsEnd) this.#pump(body, stream.writable, this.raw ? encoding : "identity");
     const init = { status, statusText: response.statusText, headers };
     const copy = new Response(awaitsEnd ? stream.readable : body, {
@@ -255,6 +292,14 @@ class Watch {
    */
   #bridge(origin) {
     const { 0: client, 1: near } = new WebSocketPair();
+    const room = this.#tell((ticket) => ticket.socketRoom) ?? Number.POSITIVE_INFINITY;
+    let held = 0;
+    const count = (now = origin.bufferedAmount + near.bufferedAmount) => {
+      unsent += now - held;
+      held = now;
+    };
+    const recount = setInterval(() => count(), 1000);
+    this.#ended.promise.then(() => [clearInterval(recount), count(0)]);
     for (const [from, to] of [
       [origin, near],
       [near, origin],
@@ -268,8 +313,12 @@ class Watch {
       from.binaryType = "arraybuffer";
       from.accept();
       from.addEventListener("message", ({ data }) => {
-        this.#bytes += from === origin ? (data.byteLength ?? data.length) : 0;
-        if (to.readyState === WebSocket.OPEN) to.send(data);
+        if (to.readyState !== WebSocket.OPEN) return;
+        // A socket cannot be paused. It may hold as much as it leaves free, and is closed past that.
+        count();
+        if (held > 0 && held > room - unsent) return close(1013, "The other side is not reading.");
+        if (from === origin) this.#bytes += data.byteLength ?? new TextEncoder().encode(data).length;
+        to.send(data);
       });
       from.addEventListener("close", ({ code, reason }) => close(code, reason));
       from.addEventListener("error", () => close());

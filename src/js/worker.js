@@ -74,7 +74,7 @@ function ask(request, env, ctx) {
  * @param {ExecutionContext} ctx
  */
 function act(decided, request, env, ctx) {
-  const step = decided ?? fallBack(request, env.RLTBE_RULES);
+  const step = decided ?? fallBack(request, env);
   if (step instanceof Response) return step;
   return relay(step, request, ctx, (onward, raw) => forward(env.RLTBE_ORIGIN, onward, raw), true);
 }

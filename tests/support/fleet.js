@@ -16,7 +16,6 @@ const config = readFileSync(`${ROOT}/wrangler.toml`, "utf8");
 const setting = (name) => JSON.parse(config.match(new RegExp(`^${name} = (.*)`, "m"))[1]);
 export const COMPATIBILITY = {
   compatibilityDate: setting("compatibility_date"),
-  compatibilityFlags: setting("compatibility_flags"),
 };
 
 export function modules(build = "worker", rigged = true) {

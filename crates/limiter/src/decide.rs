@@ -70,6 +70,15 @@ impl Limiter {
         (decision.refused, decision.at) = (refused, now);
     }
 
+    /// Decides on a selection that is not complete, but only if that already refuses the request.
+    pub fn refuse_early(&mut self, decision: &mut Decision, now: Time) {
+        let mut trial = decision.clone();
+        self.judge(&mut trial, now);
+        if trial.refused {
+            self.reserve(decision, now);
+        }
+    }
+
     /// Judges the selected limits, and charges them unless one refuses.
     #[inline]
     pub fn reserve(&mut self, decision: &mut Decision, now: Time) {
@@ -102,8 +111,12 @@ impl Limiter {
         if decision.checks.len() > 1 && !refused {
             show_shared_levels(decision);
         }
-        if !is_done && !decision.has_questions() {
-            self.complete(decision, now);
+        if is_done {
+            return;
+        }
+        match decision.has_questions() {
+            true => decision.call = self.link.next_id(),
+            false => self.complete(decision, now),
         }
     }
 
@@ -240,8 +253,8 @@ impl Limiter {
             if let Some(backoff) = rule.backoff {
                 self.note_attempt(backoff, limit, check, now);
             }
-            if rule.mode == Mode::Synced && check.is_reserved() && !rule.settles() {
-                self.link.spend(limit, check, check.cost, &mut self.random, now);
+            if check.is_reserved() && !rule.settles() {
+                self.report_cost(rule, limit, check, check.cost, now);
             }
             delayed |= rule.delay.is_some();
         }

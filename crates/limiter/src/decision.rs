@@ -21,6 +21,8 @@ pub struct Decision {
     /// The hash of the address, if an `adaptive` rule needs it.
     pub(crate) client: u64,
     pub(crate) refused: bool,
+    /// Names this request's calls to the ledger.
+    pub(crate) call: u64,
     /// The head of the origin's response has come.
     pub(crate) answered: bool,
     pub(crate) at: Time,
@@ -51,6 +53,8 @@ pub struct Check {
     pub(crate) floor: Tokens,
     pub(crate) free_slots: u32,
     pub(crate) holds_slot: bool,
+    /// The response has no usable figure for the cost, so the reservation stood.
+    pub lacks_figure: bool,
     pub(crate) payment: Payment,
     pub(crate) authority: Authority,
 }
@@ -185,6 +189,11 @@ impl Decision {
     #[inline]
     pub fn allowed(&self) -> bool {
         !self.refused
+    }
+
+    pub fn heap_bytes(&self) -> usize {
+        self.checks.capacity() * size_of::<Check>()
+            + self.candidates.capacity() * size_of::<usize>()
     }
 
     pub fn at(&self) -> Time {

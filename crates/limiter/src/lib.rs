@@ -23,6 +23,7 @@ mod decision;
 mod head_count;
 pub mod hints;
 pub mod ledger;
+mod pages;
 mod queue;
 mod select;
 mod settle;
@@ -43,8 +44,10 @@ use std::collections::HashMap;
 use std::rc::Rc;
 use table::Table;
 
-/// Few keys are being punished or synced at once, so those tables hold this part of `max_keys`.
-const SIDE_TABLE_PART: usize = 8;
+/// Few keys are being punished or synced at once, so those tables are smaller than the main one.
+fn side_keys(rules: &Rules) -> usize {
+    (rules.max_keys() / 8).min(25_000)
+}
 
 pub struct Limiter {
     rules: Rc<Rules>,
@@ -67,7 +70,7 @@ impl Limiter {
     /// `seed` must be unknown to clients, and different for each isolate.
     pub fn new(rules: impl Into<Rc<Rules>>, seed: &[u8]) -> Self {
         let (rules, secret) = (rules.into(), Secret::new(seed));
-        let side_keys = rules.max_keys() / SIDE_TABLE_PART;
+        let side_keys = side_keys(&rules);
         Self {
             secret,
             fleet_secret: None,
@@ -77,7 +80,7 @@ impl Limiter {
             slots: HashMap::new(),
             queue: queue::Queue::default(),
             health: HashMap::new(),
-            link: ledger::Link::new(side_keys),
+            link: ledger::Link::new(side_keys, secret.hash(0, b"calls")),
             head_count: HeadCount::new(secret.hash(0, b"isolate")),
             hints: hints::Hints::new(secret.hash(0, b"isolate") as u32),
             rules,
@@ -92,8 +95,8 @@ impl Limiter {
     pub fn reload(&mut self, rules: impl Into<Rc<Rules>>) {
         self.rules = rules.into();
         self.keys.resize(self.rules.max_keys());
-        self.strikes.resize(self.rules.max_keys() / SIDE_TABLE_PART);
-        self.link.resize(self.rules.max_keys() / SIDE_TABLE_PART);
+        self.strikes.resize(side_keys(&self.rules));
+        self.link.resize(side_keys(&self.rules));
         self.health
             .retain(|owner, _| self.rules.limits().iter().any(|limit| limit.owner == *owner));
     }

@@ -22,6 +22,11 @@ impl Queue {
         self.0.push(Reverse(until.as_millis() as u64));
     }
 
+    pub fn leave(&mut self, until: Time) {
+        let mut leaving = Some(Reverse(until.as_millis() as u64));
+        self.0.retain(|place| leaving.take_if(|leaving| leaving == place).is_none());
+    }
+
     #[inline]
     pub fn release(&mut self, now: Time) {
         while self.0.peek().is_some_and(|first| first.0 <= now.as_millis() as u64) {

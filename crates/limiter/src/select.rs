@@ -3,12 +3,13 @@
 use crate::answer::Problem;
 use crate::{Check, Decision, Limiter, Reason};
 use rltbe_engine::{Connection, Time, Tokens};
-use rltbe_rules::file::{Action, Isolates, Rule};
+use rltbe_rules::file::{Action, Isolates, Mode, Rule};
 use rltbe_rules::{Facts, Fault, Readings, Request, Secret};
 use std::rc::Rc;
 
 impl Limiter {
-    /// Lists the limits that apply, and changes nothing else. It fails only to ask for more facts.
+    /// Lists the limits that apply, and changes nothing else. It fails only to ask for more facts,
+    /// and has then listed those limits that it could.
     #[inline]
     pub fn select(&self, request: &impl Request, decision: &mut Decision) -> Result<(), Fault> {
         self.select_among(request, decision, |_| true)
@@ -28,13 +29,13 @@ impl Limiter {
             return Ok(());
         }
         self.rules.candidates(&facts, &mut decision.candidates);
-        let mut adaptive = false;
+        let (mut adaptive, mut needs) = (false, Ok(()));
         for &at in decision.candidates.iter().filter(|&&at| wanted(self.rules.rule(at))) {
             adaptive |= self.rules.rule(at).adaptive.is_some();
             match self.check(at, &facts, &mut decision.rejection) {
                 Ok(check) => decision.checks.extend(check),
                 Err(Fault::Unreadable(part)) => decision.skipped.push((at, part)),
-                Err(fault) => return Err(fault),
+                Err(fault) => needs = needs.and(Err(fault)),
             }
         }
         if self.rules.fleet.isolates != Isolates::Declared(1) && !decision.checks.is_empty() {
@@ -43,7 +44,7 @@ impl Limiter {
         if adaptive {
             decision.client = self.secret.client(&facts);
         }
-        Ok(())
+        needs
     }
 
     /// Selects one limit for a key that the caller has already worked out. Each connection
@@ -110,7 +111,14 @@ impl Limiter {
 
     #[inline]
     fn new_check(&self, limit: usize, digest: u64, cost: Tokens) -> Check {
-        Check { limit, digest, hash: digest, key: self.local_key(digest), cost, ..Check::default() }
+        // What an isolate knows of an exact key's level says nothing under another burst.
+        let exact = self
+            .rules
+            .limits()
+            .get(limit)
+            .filter(|limit| self.rules.rule(limit.rule).mode == Mode::Exact);
+        let key = self.local_key(digest) ^ exact.map_or(0, |limit| limit.quota.burst.to_bits());
+        Check { limit, digest, hash: digest, key, cost, ..Check::default() }
     }
 
     /// Whoever knows the fleet's secret still cannot aim at one chain of this isolate's table.

@@ -3,7 +3,7 @@
 use crate::decide::{Key, priority};
 use crate::decision::Payment;
 use crate::{Check, Decision, Limiter, Usage};
-use rltbe_engine::{Connection, Time, Tokens};
+use rltbe_engine::{Connection, Span, Time, Tokens};
 use rltbe_rules::Limit;
 use rltbe_rules::file::{Mode, Rule};
 use rltbe_rules::value::{CostSource, number};
@@ -22,7 +22,10 @@ impl Decision {
     pub fn awaits_response(&self) -> bool {
         self.allowed()
             && self.checks().any(|(rule, _, check)| {
-                check.holds_slot || rule.adaptive.is_some() || check.is_reserved() && rule.settles()
+                check.holds_slot
+                    || rule.adaptive.is_some()
+                    || rule.delay.is_some() && check.wait > Span::ZERO
+                    || check.is_reserved() && rule.settles()
             })
     }
 
@@ -44,6 +47,7 @@ impl Limiter {
     /// Settles what the status and the headers can.
     pub fn responded(&mut self, decision: &mut Decision, head: &ResponseHead, now: Time) {
         self.judge_origin(decision, Some(head.status), now);
+        decision.answered = true;
         let connection = decision.connection;
         for (rule, limit, check) in decision.each_mut() {
             let real = match (&rule.count, rule.cost.source()) {
@@ -77,6 +81,22 @@ impl Limiter {
         }
     }
 
+    /// The client has left. If it was still waiting its turn, it gives up its place and its tokens.
+    pub fn left(&mut self, decision: &mut Decision, now: Time) {
+        if !decision.answered && now < decision.at + decision.delay() {
+            self.withdraw(decision, now);
+        }
+    }
+
+    /// Takes back a decision to allow a request that will not be forwarded after all.
+    pub fn withdraw(&mut self, decision: &mut Decision, now: Time) {
+        if decision.delay() > Span::ZERO {
+            self.queue.leave(decision.at + decision.delay());
+        }
+        self.release(decision, now);
+        decision.answered = true;
+    }
+
     /// Gives back everything, for a request that was refused after all.
     pub(crate) fn release(&mut self, decision: &mut Decision, now: Time) {
         for (rule, limit, check) in decision.each_mut() {
@@ -97,13 +117,29 @@ impl Limiter {
         if !check.is_reserved() {
             return;
         }
+        self.report_cost(rule, limit, check, real, now);
         self.correct(rule, limit, check, real, now);
         let isolates = self.isolates(now);
         if let Some(slot) = self.keys.get_mut(check.key) {
             slot.value.estimator.observe(limit.quota, isolates, connection, real, now);
         }
-        if rule.mode == Mode::Synced {
-            self.link.spend(limit, check, real, &mut self.random, now);
+    }
+
+    /// Tells the ledger a final cost that it has not been charged.
+    pub(crate) fn report_cost(
+        &mut self,
+        rule: &Rule,
+        limit: &Limit,
+        check: &Check,
+        cost: Tokens,
+        now: Time,
+    ) {
+        match (rule.mode, check.payment) {
+            (Mode::Synced, _) => self.link.spend(limit, check, cost, &mut self.random, now),
+            (Mode::Exact, Payment::Reserved) if cost > 0.0 => {
+                self.link.adjust(limit, check, cost, now)
+            }
+            _ => {}
         }
     }
 
@@ -144,8 +180,8 @@ impl Limiter {
     }
 }
 
-fn believed(figure: Option<Tokens>, limit: &Limit, check: &Check) -> Tokens {
-    figure
-        .filter(|figure| (0.0..=ABSURD_BURSTS * limit.burst).contains(figure))
-        .unwrap_or(check.cost)
+fn believed(figure: Option<Tokens>, limit: &Limit, check: &mut Check) -> Tokens {
+    let figure = figure.filter(|figure| (0.0..=ABSURD_BURSTS * limit.burst).contains(figure));
+    check.lacks_figure |= figure.is_none() && check.is_reserved();
+    figure.unwrap_or(check.cost)
 }

@@ -1,5 +1,6 @@
 //! A hash table of fixed capacity. It never rehashes, and makes room by looking at a few entries.
 
+use crate::pages::Pages;
 use rltbe_engine::Time;
 
 /// How many neighbours are compared to choose which one goes.
@@ -53,7 +54,7 @@ type Link = u32;
 pub(crate) struct Table<T> {
     capacity: usize,
     chains: Vec<Link>,
-    slots: Vec<Slot<T>>,
+    slots: Pages<Slot<T>>,
     hand: usize,
     evictions: u64,
 }
@@ -64,7 +65,7 @@ impl<T: Entry> Table<T> {
         Self {
             capacity: capacity.max(1),
             chains: Vec::new(),
-            slots: Vec::new(),
+            slots: Pages::new(),
             hand: 0,
             evictions: 0,
         }
@@ -125,7 +126,6 @@ impl<T: Entry> Table<T> {
 
     fn insert(&mut self, mut slot: Slot<T>, now: Time) -> Option<usize> {
         if self.chains.is_empty() {
-            self.slots.try_reserve_exact(self.capacity).ok()?;
             self.chains = vec![0; CHAINS_PER_SLOT * self.capacity];
         }
         let at = if self.slots.len() < self.capacity { self.slots.len() } else { self.evict(now)? };
@@ -162,7 +162,7 @@ impl<T: Entry> Table<T> {
     /// Changes the capacity, in place, dropping spent entries last.
     pub fn resize(&mut self, capacity: usize) {
         let capacity = capacity.max(1);
-        if capacity == self.capacity || self.slots.is_empty() {
+        if capacity == self.capacity || self.chains.is_empty() {
             self.capacity = capacity;
             return;
         }
@@ -172,10 +172,13 @@ impl<T: Entry> Table<T> {
             surplus -= usize::from(goes);
             !goes
         });
-        self.slots.truncate(capacity);
-        if self.slots.try_reserve_exact(capacity - self.slots.len()).is_ok() {
-            (self.capacity, self.hand) = (capacity, 0);
-        }
+        self.slots.retain(|_| {
+            let goes = surplus > 0;
+            surplus -= usize::from(goes);
+            !goes
+        });
+        // The old chains go first, so that the new ones can take their place in memory.
+        (self.capacity, self.hand, self.chains) = (capacity, 0, Vec::new());
         self.chains = vec![0; CHAINS_PER_SLOT * self.capacity];
         for at in 0..self.slots.len() {
             let chain = self.slots.get(at).map_or(0, |slot| self.chain(slot.key));

@@ -15,9 +15,11 @@ pub struct Document {
     tree: OnceCell<Option<locate::YamlTree>>,
 }
 
-/// Strict booleans keep Norway, `NO`, a country.
+/// Strict booleans keep Norway, `NO`, a country. One anchor may be used any number of times: the
+/// limits on what aliases expand to are what stops an alias bomb.
 fn yaml_options() -> serde_saphyr::Options {
-    serde_saphyr::options! { strict_booleans: true, with_snippet: false }
+    let budget = serde_saphyr::budget! { enforce_alias_anchor_ratio: false };
+    serde_saphyr::options! { budget: budget, strict_booleans: true, with_snippet: false }
 }
 
 impl Document {

@@ -55,10 +55,10 @@ impl Index {
         if self.below.is_empty() {
             return;
         }
-        let [(normal, _), (raw, _)] = facts.paths();
+        let [(bare, _), (normal, _), (raw, _)] = facts.paths();
         self.descend(normal, into);
-        if raw != normal {
-            self.descend(raw, into);
+        for other in [bare, raw].into_iter().filter(|other| *other != normal) {
+            self.descend(other, into);
         }
     }
 

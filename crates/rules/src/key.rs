@@ -86,13 +86,8 @@ impl KeyPart {
             Self::Query(name) => only(facts.query(name), name)?,
             Self::Body(name) => only(facts.body(name)?, name)?,
             Self::Claim(name) => facts.claim(name)?.next(),
-            Self::Param(name) => facts.paths().into_iter().find_map(|(path, form)| {
-                let at = rule.when.find_path(&|pattern| {
-                    pattern.position_of(name, form).filter(|_| pattern.matches(path, form))
-                })?;
-                path.split('/').nth(at + 1).map(Cow::from)
-            }),
-            Self::Path => Some(facts.path().into()),
+            Self::Param(name) => param(rule, facts, name)?,
+            Self::Path => Some(facts.bare_path().into()),
             Self::Method => Some(request.method().into()),
             Self::Host => Some(facts.host().into()),
             Self::Geo(part) => request.geo(*part)?.map(Cow::from),
@@ -100,6 +95,27 @@ impl KeyPart {
         };
         Ok(text.filter(|text| !text.is_empty()).map(Value::Text))
     }
+}
+
+/// The segment that `:name` stands for. Origins differ on whether they resolve `a/..%2Fb`, so a
+/// request may not be about one value as it was sent and another once it is normalised.
+fn param<'a>(
+    rule: &Rule,
+    facts: &'a Facts<impl Request>,
+    name: &str,
+) -> Result<Option<Cow<'a, str>>, Fault> {
+    let [bare, normal, raw] = facts.paths().map(|(path, form)| {
+        let at = rule.when.find_path(&|pattern| {
+            pattern.position_of(name, form).filter(|_| pattern.matches(path, form))
+        })?;
+        path.split('/').nth(at + 1)
+    });
+    let sent = raw.filter(|_| raw != normal).map(|segment| facts.respell(segment));
+    if normal.is_some() && sent.as_ref().is_some_and(|sent| sent.split('/').next() != normal) {
+        let why = format!("The path can be read with two different values for `:{name}`.");
+        return Err(Fault::Rejected(400, why));
+    }
+    Ok(bare.or(normal).map(Cow::from).or(sent.map(Cow::from)))
 }
 
 fn network(address: Option<IpAddr>, v4: u8, v6: u8) -> Option<IpNet> {
@@ -235,7 +251,8 @@ impl Secret {
     #[inline]
     pub fn connection(self, facts: &Facts<impl Request>) -> u64 {
         let mut hasher = self.hasher(1);
-        feed(&mut hasher, &Value::Network(facts.address().map(IpNet::from)));
+        let address = facts.address().filter(|_| !facts.request.is_relayed());
+        feed(&mut hasher, &Value::Network(address.map(IpNet::from)));
         hasher.write(facts.request.connection().as_bytes());
         hasher.finish()
     }

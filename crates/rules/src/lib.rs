@@ -17,6 +17,7 @@ mod limit;
 mod locate;
 mod matching;
 mod read;
+mod regexes;
 mod request;
 mod token;
 mod validate;

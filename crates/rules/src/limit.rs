@@ -1,10 +1,10 @@
 //! Valid rules, with what each request would otherwise work out again.
 
-use crate::file::{File, Mode, Rule};
+use crate::file::{Action, File, Mode, Rule};
 use crate::index::Index;
 use crate::value::{Amount, Frequency, Name};
 use crate::{Facts, Fault, Match, Readings, Request, Secret};
-use rltbe_engine::{Quota, Tokens};
+use rltbe_engine::{Quota, Span, Tokens};
 use std::ops::{Deref, Range};
 
 /// The name of the built-in rule behind `cors.preflight_rate`.
@@ -49,10 +49,11 @@ impl Rules {
         for (at, rule) in file.list.iter().chain([&preflight]).enumerate() {
             let first = limits.len();
             let mut own = Limit::new(&file, at, rule, None, rule.rate, rule.burst);
-            let sharers = file
-                .list
-                .iter()
-                .filter(|other| rule.bucket.is_some() && other.bucket == rule.bucket);
+            let sharers = file.list.iter().filter(|other| {
+                rule.bucket.is_some()
+                    && other.bucket == rule.bucket
+                    && is_shadow(other) == is_shadow(rule)
+            });
             own.quota.burst =
                 sharers.map(|other| burst(other.rate, other.burst)).fold(own.burst, f64::max);
             limits.push(own);
@@ -119,13 +120,30 @@ impl Rules {
     #[inline]
     pub fn limit_for(&self, at: usize, facts: &Facts<impl Request>) -> Result<usize, Fault> {
         let own = self.limits_of.get(at).map_or(0, |limits| limits.start);
-        for (place, tier) in self.rule(at).tiers.iter().enumerate() {
+        let (tiers, mut chosen) = (&self.rule(at).tiers, own);
+        for (place, tier) in (own + 1..).zip(tiers.iter()) {
             if favours(&tier.when, facts)? {
-                return Ok(own + 1 + place);
+                chosen = place;
+                break;
             }
         }
-        Ok(own)
+        // A tier that only some readings match applies too, if it is the stricter.
+        let size = |place: usize| {
+            self.limits.get(place).map(|limit| (limit.quota.rate.over(Span::SECOND), limit.burst))
+        };
+        let passed_over = if chosen == own { tiers.len() } else { chosen - own - 1 };
+        for (place, tier) in (own + 1..).zip(tiers.iter().take(passed_over)) {
+            if size(place) < size(chosen) && tier.when.holds(facts, Readings::Any) == Ok(true) {
+                chosen = place;
+            }
+        }
+        Ok(chosen)
     }
+}
+
+/// A shadow rule must change nobody's answer, so it shares a bucket with other shadow rules only.
+fn is_shadow(rule: &Rule) -> bool {
+    rule.action == Action::Shadow
 }
 
 fn favours(condition: &Match, facts: &Facts<impl Request>) -> Result<bool, Fault> {
@@ -163,6 +181,7 @@ impl Limit {
         let owner = id(&["rule", &rule.name]);
         let bucket = match (tier, &rule.bucket) {
             (Some(tier), _) => id(&["tier", &rule.name, tier]),
+            (None, Some(bucket)) if is_shadow(rule) => id(&["shadow bucket", bucket]),
             (None, Some(bucket)) => id(&["bucket", bucket]),
             (None, None) => owner,
         };

@@ -2,7 +2,7 @@
 
 use crate::file::section;
 use crate::value::{
-    Country, HeaderName, List, Method, Named, Network, PathPattern, Pattern, given,
+    Country, HeaderName, List, Method, Named, Networks, PathPattern, Pattern, given,
 };
 use crate::{Facts, Fault, Geo, Request};
 
@@ -20,7 +20,7 @@ section! {
         #[serde(deserialize_with = "given")]
         pub path: Option<List<PathPattern>>,
         #[serde(deserialize_with = "given")]
-        pub ip: Option<List<Network>>,
+        pub ip: Option<Networks>,
         #[serde(deserialize_with = "given")]
         pub country: Option<List<Country>>,
         #[serde(deserialize_with = "given")]
@@ -90,7 +90,10 @@ impl Match {
         };
         let on_path = |patterns: &List<PathPattern>| {
             let matches = |(path, form)| patterns.iter().any(|pattern| pattern.matches(path, form));
-            readings.accepts(facts.paths().into_iter().map(matches))
+            // An exemption for `/*.png` is about the ending, so the bare path need not match it too.
+            let skipped =
+                usize::from(readings == Readings::All || facts.bare_path() == facts.path());
+            readings.accepts(facts.paths().into_iter().skip(skipped).map(matches))
         };
         let outside = |codes: &Option<List<Country>>, part| {
             let place = if codes.is_some() { request.geo(part)? } else { None };
@@ -103,9 +106,11 @@ impl Match {
             "method"
         } else if fails(&self.host, |host| host.matches_lowered(facts.host())) {
             "host"
-        } else if fails(&self.ip, |block| {
-            facts.address().is_some_and(|address| block.0.contains(&address))
-        }) {
+        } else if self
+            .ip
+            .as_ref()
+            .is_some_and(|blocks| !facts.address().is_some_and(|ip| blocks.holds(ip)))
+        {
             "ip"
         } else if !self
             .header

@@ -47,6 +47,15 @@ pub(crate) fn file(file: &File) -> Result<(), Error> {
         ["fleet", "hints"],
         "hints travel with the head count, which a number for `isolates` turns off; remove one of the two"
     );
+    refuse_if!(![10, 12].contains(&file.headers.draft), ["headers", "draft"], "use 10 or 12");
+    for (at, suffix) in file.path_suffixes.iter().enumerate() {
+        let is_word = !suffix.is_empty() && suffix.bytes().all(|byte| byte.is_ascii_alphanumeric());
+        refuse_if!(
+            !is_word && suffix != "*",
+            ["path_suffixes", at],
+            "give an ending of letters and digits with no dot, such as json, or \"*\" for any"
+        );
+    }
     if let Some(otlp) = &file.telemetry.otlp {
         let is_url = ["https://", "http://"].iter().any(|scheme| otlp.endpoint.starts_with(scheme));
         refuse_if!(

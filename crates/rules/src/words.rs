@@ -49,10 +49,10 @@ impl Display for KeyPart {
 impl Match {
     /// Each condition in words, with the field that it comes from.
     pub fn clauses(&self) -> Vec<(&'static str, String)> {
-        fn listed(
+        fn listed<T: Display>(
             field: &'static str,
             noun: &str,
-            list: &Option<List<impl Display>>,
+            list: &Option<impl std::ops::Deref<Target = [T]>>,
         ) -> Option<(&'static str, String)> {
             Some((field, format!("the {noun} is {}", one_of(list.as_ref()?))))
         }

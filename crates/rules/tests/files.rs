@@ -163,3 +163,39 @@ fn each_mistake_in_the_file_names_its_cause() {
     assert!(refusal("r.yaml", &format!("l0: &l0 [x]\n{laughs}")).contains("not valid YAML"));
     assert!(refusal("r.yaml", "rules:\n\t- name: a").contains("line 2"));
 }
+
+#[test]
+fn regexes_have_a_total_and_the_costliest_is_named() {
+    let rule = |at| {
+        let most = if at == 1 { 999 } else { 255 };
+        format!(r"{{name: r{at}, rate: 1/s, match: {{path: '~^/t{at}/[\w.-]{{1,{most}}}$'}}}}")
+    };
+    let file =
+        |count| format!("rules:\n- {}", (0..count).map(rule).collect::<Vec<_>>().join("\n- "));
+    assert!(Document::new("r.yaml", &file(3)).rules().is_ok());
+    let why = refusal("r.yaml", &file(1000));
+    assert!(why.contains("rules[1].match.path") && why.contains("2,048 KiB"), "{why}");
+}
+
+#[test]
+fn one_regex_can_list_150_crawlers_and_a_larger_one_is_told_the_limit() {
+    let file = |regex| {
+        format!("rules: {{name: r, rate: 1/s, match: {{header: {{user-agent: '~{regex}'}}}}}}")
+    };
+    let names: Vec<_> = (0..150).map(|at| format!("Example-Crawler-{at}")).collect();
+    assert!(Document::new("r.yaml", &file(format!("(?i)({})", names.join("|")))).rules().is_ok());
+    assert!(refusal("r.yaml", &file("(?:a{1000}){20}".to_owned())).contains("512 KiB"));
+}
+
+#[test]
+fn an_anchor_can_be_used_many_times_but_not_to_make_a_bomb() {
+    let uses: String = (0..500).map(|at| format!("- {{name: r{at}, rate: *rate}}\n")).collect();
+    let file = format!("rules:\n- {{name: r, rate: &rate 1/s}}\n{uses}");
+    assert_eq!(Document::new("r.yaml", &file).rules().unwrap().list.len(), 501);
+
+    let level =
+        |at| format!("- &a{} {{any: [{}]}}\n", at + 1, vec![format!("*a{at}"); 9].join(", "));
+    let bomb = format!("exempt:\n- &a0 {{path: /}}\n{}", (0..12).map(level).collect::<String>());
+    let why = refusal("r.yaml", &bomb);
+    assert!(why.contains("too large or too complex"), "{why}");
+}

@@ -179,3 +179,18 @@ proptest! {
         prop_assert_eq!(matches(&glob), matches(&format!("~^{}$", glob.replace('*', ".*"))));
     }
 }
+
+proptest! {
+    #[test]
+    fn a_list_of_ranges_holds_what_any_of_them_holds(
+        ranges in prop::collection::vec((any::<u8>(), 0..9u32), 1..40),
+        last: u8,
+    ) {
+        let first = |(at, bits): (u8, u32)| u32::from(at) >> bits << bits;
+        let written = ranges.iter().map(|&range| format!("10.0.0.{}/{}", first(range), 32 - range.1));
+        let condition = format!("{{ip: ['::/1', {}]}}", written.collect::<Vec<_>>().join(", "));
+        let is_inside = ranges.iter().any(|&range| first(range) == first((last, range.1)));
+        let request = Described::new("GET", "/").from(&format!("10.0.0.{last}"));
+        prop_assert_eq!(holds("", &condition, &request).0, is_inside);
+    }
+}

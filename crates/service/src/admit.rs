@@ -1,14 +1,18 @@
 //! The way of a request: match, decide, then forward or refuse.
 
 use crate::arrival::{About, Arrival};
-use crate::{Awaits, Edit, Edits, Hosted, Incoming, Reply, Ticket, routes};
+use crate::forward::{request_edits, response_edits};
+use crate::room::Use;
+use crate::{Awaits, Forward, Hosted, Incoming, Reply, State, routes};
+use rltbe_limiter::Decision;
+use rltbe_limiter::answer::Problem;
 use rltbe_limiter::rules::file::Rule;
-use rltbe_limiter::rules::{Fault, MAX_BODY_BYTES, OWN_ROUTES};
-use rltbe_limiter::{Decision, Span, Time};
+use rltbe_limiter::rules::{Fault, MAX_BODY_BYTES, OWN_ROUTES, Request};
 use std::rc::Rc;
 
-/// The encodings of a response that every host can decode.
-const READABLE: [&str; 4] = ["gzip", "deflate", "br", "identity"];
+/// What a request costs in memory while its body is read, besides the body.
+const READER_BYTES: usize = 4096;
+const NO_ROOM: &str = "The rate limiter has too many requests in hand. Retry in 1 second.";
 
 /// What the host is to do with a request.
 pub enum Step {
@@ -17,12 +21,12 @@ pub enum Step {
     Forward(Forward),
 }
 
-pub struct Forward {
-    /// How long the request waits before it goes to the origin.
-    pub delay: Span,
-    pub request: Edits,
-    pub response: Edits,
-    pub ticket: Option<Ticket>,
+#[derive(Clone, Copy)]
+pub enum Purpose<'a> {
+    /// A request that the cheap rules refuse is refused before its body or token is looked at.
+    Admit,
+    /// A question about these rules, which needs an answer from each.
+    Ask(&'a dyn Fn(&Rule) -> bool),
 }
 
 impl Hosted<'_> {
@@ -33,24 +37,50 @@ impl Hosted<'_> {
         if let Some(problem) = problem {
             return Step::Answer(Reply::from(problem).readable_by(incoming, &self.rules()).into());
         }
-        if let Some(route) = incoming.target().path.strip_prefix(OWN_ROUTES) {
+        let path = incoming.target().path;
+        if let Some(route) = path.strip_prefix(OWN_ROUTES) {
             return Step::Answer(Box::pin(routes::serve(self, route, incoming)).await.into());
+        }
+        if OWN_ROUTES.strip_suffix('/') == Some(path) {
+            return Step::Answer(
+                Reply::new(308, "text/plain", "").with("Location", OWN_ROUTES).into(),
+            );
         }
 
         let request = Arrival::new(incoming, About::Itself);
-        let mut decision = self.select(&request, &|_| true).await;
-        self.decide(&mut decision).await;
+        let mut decision = self.select(&request, Purpose::Admit).await;
+        if decision.allowed() {
+            self.decide(&mut decision).await;
+        }
         let state = &mut *self.state();
+        let awaits = Awaits::of(&decision);
+        let claim = awaits.map(|_| state.claim_ticket(&request, &decision));
+        if let Some(None) = claim {
+            state.limiter.withdraw(&mut decision, start);
+            let reply = Reply::from(Problem::new(503, NO_ROOM)).with("Retry-After", "1");
+            state.complain(
+                "out_of_room",
+                "Too many requests are in flight, so one got a 503.",
+                self.host,
+            );
+            return Step::Answer(reply.readable_by(incoming, state.limiter.rules()).into());
+        }
         let traceparent = state.telemetry.record(&decision, &request, None, start, self.host);
         let step = match state.refusal(incoming, &decision) {
             Some(refusal) => Step::Answer(refusal),
             None => {
-                let (delay, awaits) = (decision.delay(), Awaits::of(&decision));
-                let request = request_edits(incoming, &decision, traceparent, awaits);
+                let delay = decision.delay();
+                let edits = request_edits(&request, self.host, &decision, traceparent, awaits);
                 let response = response_edits(&decision, decision.at() + delay);
-                let ticket =
-                    awaits.map(|awaits| state.tickets.issue(std::mem::take(&mut decision), awaits));
-                Step::Forward(Forward { delay, request, response, ticket })
+                let ticket = awaits.zip(claim.flatten()).map(|(awaits, claim)| {
+                    state.tickets.issue(
+                        std::mem::take(&mut decision),
+                        awaits,
+                        claim,
+                        request.room.take(),
+                    )
+                });
+                Step::Forward(Forward { delay, request: edits, response, ticket })
             }
         };
         state.spare = decision;
@@ -58,20 +88,51 @@ impl Hosted<'_> {
     }
 
     /// Finds the limits that apply. The token is verified and the body read only if a rule asks.
-    pub(crate) async fn select(
-        self,
-        request: &Arrival<'_>,
-        wanted: &dyn Fn(&Rule) -> bool,
-    ) -> Decision {
+    pub(crate) async fn select(self, request: &Arrival<'_>, purpose: Purpose<'_>) -> Decision {
         let mut decision = std::mem::take(&mut self.state().spare);
+        let wanted = |rule: &Rule| match purpose {
+            Purpose::Admit => true,
+            Purpose::Ask(wanted) => wanted(rule),
+        };
         loop {
             let selected = self.state().limiter.select_among(request, &mut decision, wanted);
+            if selected.is_err() && matches!(purpose, Purpose::Admit) {
+                self.state().expire_tickets(self.host.now());
+                self.state().limiter.refuse_early(&mut decision, self.host.now());
+            }
             match selected {
-                Err(Fault::NeedsBody) => _ = Box::pin(request.read_body(MAX_BODY_BYTES)).await,
-                Err(Fault::NeedsClaims) => Box::pin(self.verify(request)).await,
+                Err(Fault::NeedsBody) if decision.allowed() => {
+                    Box::pin(self.read_body(request)).await
+                }
+                Err(Fault::NeedsClaims) if decision.allowed() => {
+                    Box::pin(self.verify(request)).await
+                }
                 _ => return decision,
             }
         }
+    }
+
+    async fn read_body(self, request: &Arrival<'_>) {
+        let length = request.header("content-length").and_then(|length| length.parse().ok());
+        let bytes = READER_BYTES + length.unwrap_or(MAX_BODY_BYTES).min(MAX_BODY_BYTES);
+        let claim = {
+            let State { bodies, gate, limiter, .. } = &*self.state();
+            bodies.claim(
+                gate.client(request, limiter.rules()),
+                bytes,
+                Use::Bodies.ceiling(limiter.rules()),
+            )
+        };
+        if claim.is_none() {
+            self.state().complain(
+                "out_of_room",
+                "Too many bodies are being read, so one was not.",
+                self.host,
+            );
+            return request.refuse_body(Fault::Rejected(503, NO_ROOM.to_owned()));
+        }
+        request.room.set(claim);
+        let _ = request.read_body(MAX_BODY_BYTES).await;
     }
 
     /// Judges and charges the limits that were selected. Only an `exact` rule makes this wait.
@@ -84,59 +145,4 @@ impl Hosted<'_> {
             self.state().limiter.conclude(decision, &answers, self.host.now());
         }
     }
-}
-
-fn request_edits(
-    request: &dyn Incoming,
-    decision: &Decision,
-    traceparent: Option<String>,
-    awaits: Option<Awaits>,
-) -> Edits {
-    let mut edits = Edits::default();
-    // The origin trusts these names, and many servers read an underscore as a dash.
-    for name in request.header_names("rltbe") {
-        if name.starts_with("rltbe-") || name.starts_with("rltbe_") {
-            edits.push(Edit::Delete, &name, "");
-        }
-    }
-    let reads_content = awaits == Some(Awaits::Content);
-    let added = [
-        ("RLTBE-Degraded", Some(decision.degraded()).filter(|rules| !rules.is_empty())),
-        ("traceparent", traceparent),
-        ("accept-encoding", reads_content.then(|| readable_encodings(request)).flatten()),
-    ];
-    for (name, value) in &added {
-        value.iter().for_each(|value| edits.push(Edit::Set, name, value));
-    }
-    edits
-}
-
-/// A client must not hide its usage by asking for an encoding that cannot be read here. Gives the
-/// rest of `Accept-Encoding`, if it asks for one.
-fn readable_encodings(request: &dyn Incoming) -> Option<String> {
-    let offered = request.header("accept-encoding")?;
-    let is_readable = |coding: &&str| {
-        let name = coding.split(';').next().unwrap_or_default().trim();
-        READABLE.iter().any(|known| known.eq_ignore_ascii_case(name))
-    };
-    let readable = offered.split(',').filter(is_readable).collect::<Vec<_>>().join(",");
-    (readable != offered)
-        .then(|| if readable.is_empty() { "identity".to_owned() } else { readable })
-}
-
-/// Adds the limit headers. An origin may have limits of its own: its policies stay beside ours, and
-/// its `X-RateLimit-*` stay in place of ours if it has less left.
-pub fn response_edits(decision: &Decision, now: Time) -> Edits {
-    let mut edits = Edits::with_capacity(320);
-    decision.write_headers(now, &mut |name, value| {
-        if name == "X-RateLimit-Remaining" {
-            edits.push(Edit::StopIfBelow, name, value);
-        }
-        edits.push(
-            if name.starts_with("RateLimit") { Edit::Append } else { Edit::Set },
-            name,
-            value,
-        );
-    });
-    edits
 }

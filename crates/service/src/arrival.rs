@@ -1,10 +1,11 @@
 //! Facts: the host's request, with what the service has found out about it.
 
-use crate::Incoming;
+use crate::room::Claim;
+use crate::{Incoming, TIMED_OUT};
 use rltbe_limiter::Span;
 use rltbe_limiter::rules::{Described, Fault, Geo, Request, Target};
 use serde_json::{Map, Value};
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 use std::net::IpAddr;
 
 const BODY_DEADLINE: Span = Span::secs(20.0);
@@ -14,6 +15,8 @@ pub struct Arrival<'a> {
     about: About,
     pub claims: OnceCell<Option<Map<String, Value>>>,
     body: OnceCell<Result<Vec<u8>, Fault>>,
+    /// The memory that its body may take.
+    pub room: Cell<Option<Claim>>,
 }
 
 /// Which request the rules are to judge.
@@ -30,15 +33,28 @@ pub enum About {
 
 impl<'a> Arrival<'a> {
     pub fn new(incoming: &'a dyn Incoming, about: About) -> Self {
-        Self { incoming, about, claims: OnceCell::new(), body: OnceCell::new() }
+        Self {
+            incoming,
+            about,
+            claims: OnceCell::new(),
+            body: OnceCell::new(),
+            room: Cell::new(None),
+        }
     }
 
-    /// Reads a little more than `most` bytes, from a copy: the origin still gets them all.
+    /// Reads a little more than `most` bytes. The origin still gets them all.
     pub async fn read_body(&self, most: usize) -> Result<&[u8], Fault> {
-        let unreadable = |why| Fault::Rejected(400, format!("The body could not be read: {why}."));
+        let unreadable = |why: String| match why.contains(TIMED_OUT) {
+            true => Fault::Rejected(408, "The body did not arrive within 20 seconds.".to_owned()),
+            false => Fault::Rejected(400, format!("The body could not be read: {why}.")),
+        };
         let read = self.incoming.read_body(most, BODY_DEADLINE).await.map_err(unreadable);
         self.body.get_or_init(|| read);
         self.body()
+    }
+
+    pub fn refuse_body(&self, why: Fault) {
+        self.body.get_or_init(|| Err(why));
     }
 
     fn client(&self) -> &dyn Request {
@@ -82,6 +98,10 @@ impl Request for Arrival<'_> {
 
     fn connection(&self) -> &str {
         self.incoming.connection()
+    }
+
+    fn is_relayed(&self) -> bool {
+        matches!(self.about, About::Another(_))
     }
 
     fn claims(&self) -> Result<Option<&Map<String, Value>>, Fault> {

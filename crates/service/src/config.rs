@@ -127,6 +127,7 @@ impl Hosted<'_> {
                 (state.live, state.config.live, state.config.live_refused) = Default::default();
             }
             state.enforce(self.host);
+            state.masked().inspect(|why| self.host.error("deployed_rules_masked", why));
         }
     }
 }

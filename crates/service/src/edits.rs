@@ -12,18 +12,22 @@ pub enum Edit {
     Set,
     Append,
     Delete,
+    /// Deletes the header if the one that the value names holds a number above zero.
+    DeleteIfAbove0,
     /// Leaves out all later edits if the header already holds a number below the value.
     StopIfBelow,
 }
 
 impl Edit {
-    const ALL: [Self; 4] = [Self::Set, Self::Append, Self::Delete, Self::StopIfBelow];
+    const ALL: [Self; 5] =
+        [Self::Set, Self::Append, Self::Delete, Self::DeleteIfAbove0, Self::StopIfBelow];
 
     fn word(self) -> &'static str {
         match self {
             Self::Set => "set",
             Self::Append => "append",
             Self::Delete => "delete",
+            Self::DeleteIfAbove0 => "delete-if",
             Self::StopIfBelow => "stop-if-below",
         }
     }

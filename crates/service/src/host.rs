@@ -9,6 +9,11 @@ use std::pin::Pin;
 /// that says what went wrong.
 pub type Pending<T = Option<String>> = Pin<Box<dyn Future<Output = Result<T, String>>>>;
 
+/// The sentence must hold this if the deadline passed.
+pub const TIMED_OUT: &str = "no answer within";
+/// It must hold this if a ledger turned the call away, and must not be tried again.
+pub const OVERLOADED: &str = "is overloaded";
+
 pub trait Host {
     fn now(&self) -> Time;
 
@@ -38,7 +43,7 @@ pub trait Incoming: Request {
     /// The names of the headers that start with `prefix`, in lower case.
     fn header_names(&self, prefix: &str) -> Vec<String>;
 
-    /// Reads a copy of the body, and may stop once it has more than `most` bytes.
+    /// Reads the body, and may stop once it has more than `most` bytes. The origin must still get it all.
     fn read_body(&self, most: usize, deadline: Span) -> Pending<Vec<u8>>;
 
     /// Where the platform names the peer, so that a request described to `check` can do the same.

@@ -30,6 +30,7 @@ impl Hosted<'_> {
     pub fn jobs(self, request: Option<&dyn Incoming>) -> Vec<Job> {
         let (state, now, mut jobs) = (&mut *self.state(), self.host.now(), Vec::new());
         let mut add = |after, work| jobs.push(Job { after, work });
+        state.limiter.resend(now);
         while let Some(report) = state.limiter.next_report() {
             add(Span::ZERO, Work::Report(report));
         }

@@ -19,6 +19,7 @@ mod admit;
 mod arrival;
 mod config;
 mod edits;
+mod forward;
 mod head_count;
 mod host;
 mod jobs;
@@ -28,13 +29,15 @@ mod live;
 mod log;
 pub mod memory;
 mod reply;
+mod room;
 mod routes;
 mod telemetry;
 mod ticket;
 
-pub use admit::{Forward, Step};
+pub use admit::Step;
 pub use edits::{Edit, Edits};
-pub use host::{Host, Incoming, Io, Level, Pending, Store};
+pub use forward::Forward;
+pub use host::{Host, Incoming, Io, Level, OVERLOADED, Pending, Store, TIMED_OUT};
 pub use jobs::Job;
 pub use reply::Reply;
 pub use rltbe_limiter::{self as limiter, rules};
@@ -56,6 +59,7 @@ struct State {
     gate: routes::Gate,
     tokens: jwt::Verified,
     tickets: ticket::Open,
+    bodies: room::Room,
     telemetry: telemetry::Telemetry,
     beats: head_count::Beats,
     last_refusal: Option<reply::LastRefusal>,
@@ -84,6 +88,7 @@ impl Service {
             gate: routes::Gate::new(&seed_for("gate")),
             tokens: jwt::Verified::new(&seed_for("tokens")),
             tickets: Default::default(),
+            bodies: Default::default(),
             telemetry: telemetry::Telemetry::new(id, &seed_for("sampling"), host.now()),
             beats: Default::default(),
             last_refusal: None,

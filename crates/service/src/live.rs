@@ -1,6 +1,6 @@
 //! Live rules: one KV entry, which every isolate looks at now and then, after a response.
 
-use crate::config::missing_bindings;
+use crate::config::{Edition, missing_bindings};
 use crate::{Host, Hosted, Io, State};
 use rltbe_limiter::rules::from_json;
 use rltbe_limiter::{Span, Time};
@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 
 const KEY: &str = "rules";
 const FORMAT: u32 = 1;
+/// How many revisions are kept besides the current one, each under a key of its own.
+const REVISIONS: u64 = 10;
 const POLL: Span = Span::secs(10.0);
 /// How long KV may go on serving what an entry used to be.
 const STALE_READS: Span = Span::secs(90.0);
@@ -20,33 +22,53 @@ pub struct Record {
     /// `None`: the deployed rules are in force.
     pub rules: Option<String>,
     pub previous: Option<String>,
+    /// The fingerprint of the rules that were deployed when this was stored.
+    deployed: Option<String>,
 }
 
 #[derive(Default)]
 pub struct Poller {
     next_poll: Time,
-    known: Record,
+    pub known: Record,
     learned_at: Time,
     complaint: Option<String>,
 }
 
 pub enum ReadError {
     Unreachable(String),
-    /// Something other than this release wrote the entry.
-    Foreign(String),
+    /// The entry is no record at all.
+    Damaged(String),
+    /// A later release wrote the entry.
+    Later(String),
 }
 
 impl Record {
-    fn is_ours(&self) -> bool {
-        self.format == FORMAT
+    fn read(key: &str, text: &str) -> Result<Self, ReadError> {
+        #[derive(Deserialize)]
+        struct Head {
+            format: u32,
+        }
+        let damaged = || {
+            ReadError::Damaged(format!(
+                "the entry `{key}` is not a record of format {FORMAT}; store rules with PUT /.rltbe/rules"
+            ))
+        };
+        match from_json(text) {
+            Ok(Head { format: FORMAT }) => from_json(text).map_err(|_| damaged()),
+            Ok(Head { format }) if format > FORMAT => Err(ReadError::Later(format!(
+                "the entry `{key}` has format {format}, from a later release of R-LTBE, and is left as it is"
+            ))),
+            _ => Err(damaged()),
+        }
     }
 
-    pub fn followed_by(&self, rules: Option<String>) -> Self {
+    fn followed_by(&self, rules: Option<String>) -> Self {
         Self {
             format: FORMAT,
             revision: self.revision.saturating_add(1),
             rules,
             previous: self.rules.clone(),
+            deployed: None,
         }
     }
 }
@@ -66,15 +88,9 @@ impl Hosted<'_> {
     pub(crate) async fn refresh(self) -> Result<Record, ReadError> {
         let key = &self.own(KEY);
         let stored = self.host.start(Io::ConfigGet { key }).await;
-        let foreign = || {
-            ReadError::Foreign(format!(
-                "the entry `{key}` is not a record of format {FORMAT}; store rules with PUT /.rltbe/rules"
-            ))
-        };
-        let mut record = match stored.map_err(ReadError::Unreachable)? {
-            Some(text) => from_json(&text).ok().filter(Record::is_ours).ok_or_else(foreign)?,
-            None => Record::default(),
-        };
+        let stored = stored.map_err(ReadError::Unreachable)?;
+        let mut record =
+            stored.map(|text| Record::read(key, &text)).transpose()?.unwrap_or_default();
         let state = &mut *self.state();
         let Poller { known, learned_at, .. } = &state.live;
         if record.revision < known.revision && self.host.now().since(*learned_at) < STALE_READS {
@@ -84,15 +100,45 @@ impl Hosted<'_> {
         Ok(record)
     }
 
-    pub(crate) async fn store(self, record: Record) -> Result<(), String> {
-        let text = &serde_json::to_string(&record).unwrap_or_default();
-        self.host.start(Io::ConfigPut { key: &self.own(KEY), text }).await?;
-        self.state().adopt(record, self.host);
-        Ok(())
+    fn archive_key(self, revision: u64) -> String {
+        self.own(&format!("revision-{}", revision % REVISIONS))
+    }
+
+    /// Puts `last` in the archive, and a record of `rules` in its place.
+    pub(crate) async fn store(self, last: Record, rules: Option<String>) -> Result<u64, String> {
+        let deployed = self.state().config.deployed.as_ref().map(Edition::fingerprint);
+        let next = Record { deployed, ..last.followed_by(rules) };
+        let archived = Record { format: FORMAT, previous: None, ..last };
+        for (key, record) in
+            [(self.archive_key(archived.revision), &archived), (self.own(KEY), &next)]
+        {
+            let text = &serde_json::to_string(record).unwrap_or_default();
+            self.host.start(Io::ConfigPut { key: &key, text }).await?;
+        }
+        let revision = next.revision;
+        self.state().adopt(next, self.host);
+        Ok(revision)
+    }
+
+    /// An earlier record, if it is still kept.
+    pub(crate) async fn revision(
+        self,
+        current: &Record,
+        wanted: u64,
+    ) -> Result<Option<Record>, String> {
+        if wanted == current.revision {
+            return Ok(Some(current.clone()));
+        }
+        let key = &self.archive_key(wanted);
+        let stored = self.host.start(Io::ConfigGet { key }).await?;
+        let record = stored.and_then(|text| Record::read(key, &text).ok());
+        Ok(record.filter(|record| record.revision == wanted && wanted < current.revision))
     }
 
     pub(crate) async fn poll(self) {
-        if let Err(ReadError::Unreachable(why) | ReadError::Foreign(why)) = self.refresh().await {
+        if let Err(ReadError::Unreachable(why) | ReadError::Damaged(why) | ReadError::Later(why)) =
+            self.refresh().await
+        {
             let complaint = format!("RLTBE_CONFIG: {why}");
             if self.state().live.complaint.replace(complaint.clone()).as_ref() != Some(&complaint) {
                 self.host.error("live_rules_unreadable", &complaint);
@@ -117,13 +163,27 @@ impl State {
         self.config.live = offered.unwrap_or(self.config.live.take());
         (self.live.known, self.live.learned_at) = (record, host.now());
         self.enforce(host);
+        self.masked().inspect(|why| host.error("deployed_rules_masked", why));
+    }
+
+    /// Says so if other rules have been deployed since the live ones were stored.
+    pub fn masked(&self) -> Option<String> {
+        let (deployed, live) = (self.config.deployed.as_ref()?, self.config.live.as_ref()?);
+        let is_masked =
+            deployed.text != live.text && self.live.known.deployed != Some(deployed.fingerprint());
+        is_masked.then(|| "The deployed rules are not in force: live rules that were stored before this deploy mask them. DELETE /.rltbe/rules puts them in force.".to_owned())
     }
 
     /// What an operator should know is wrong with the configuration.
     pub fn warnings(&self, host: &dyn Host) -> Vec<String> {
         let lack = missing_bindings(self.limiter.rules(), host);
-        let all =
-            [&self.config.deployed_refused, &self.config.live_refused, &self.live.complaint, &lack];
+        let all = [
+            &self.config.deployed_refused,
+            &self.config.live_refused,
+            &self.live.complaint,
+            &lack,
+            &self.masked(),
+        ];
         all.into_iter().flatten().cloned().collect()
     }
 }

@@ -81,7 +81,12 @@ impl State {
         let rules = decision.rules().filter(|_| !decision.allowed())?;
         let make = || {
             let reply = Reply::from(decision.refusal()?).readable_by(request, self.limiter.rules());
-            Some(Rc::new(reply.with_limits(decision)))
+            let is_busy = decision.rejection().is_some_and(|problem| problem.status == 503);
+            Some(Rc::new(if is_busy {
+                reply.with("Retry-After", "1")
+            } else {
+                reply.with_limits(decision)
+            }))
         };
         // The rules may have changed while the ledger was asked.
         if decision.rejection().is_some() || !std::ptr::eq(rules, &**self.limiter.rules()) {

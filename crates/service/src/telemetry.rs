@@ -4,7 +4,8 @@ use crate::arrival::Arrival;
 use crate::ledger::{self, Message};
 use crate::{Edit, Edits, Host, Hosted, Io, Level, Pending, State, Store};
 use percent_encoding::percent_decode_str;
-use rltbe_limiter::rules::{Facts, Request, Rules, Secret};
+use rltbe_limiter::rules::file::Rule;
+use rltbe_limiter::rules::{Facts, KeyPart, Request, Rules, Secret};
 use rltbe_limiter::telemetry::{
     Auditor, BINS, Batch, Bin, Board, Exporter, Gauges, Subject, Tally, Tracer, hex,
 };
@@ -13,6 +14,7 @@ use std::collections::VecDeque;
 
 /// How long records gather before they are sent.
 pub const EXPORT: Span = Span::secs(5.0);
+pub const NO_ADDRESS: &str = "Requests are arriving with no client address, so they all share one bucket. On Cloudflare, turn off the managed transform \"Remove visitor IP headers\".";
 const DEFAULT_SAMPLE: f64 = 0.01;
 
 pub struct Telemetry {
@@ -36,6 +38,8 @@ pub struct Telemetry {
     /// Capped apart, so that a flood of refusals cannot crowd errors out.
     complaints: Auditor,
     next_export: Time,
+    /// The last bin in which the log said so.
+    warned_of_address: Option<f64>,
 }
 
 impl Telemetry {
@@ -58,6 +62,7 @@ impl Telemetry {
             auditor,
             complaints,
             next_export: Time::ZERO,
+            warned_of_address: None,
         }
     }
 
@@ -84,6 +89,17 @@ impl Telemetry {
             self.post(self.board.isolates.last().cloned().unwrap_or_default(), now);
         }
         self.fresh.record(decision);
+        let by_address =
+            |rule: &Rule| rule.key.iter().any(|part| matches!(part, KeyPart::Ip { .. }));
+        if asked.is_none()
+            && decision.checks().any(|(rule, ..)| by_address(rule))
+            && request.peer().is_none()
+        {
+            self.fresh.without_address += 1;
+            if self.warned_of_address.replace(Bin::start(now)) != Some(Bin::start(now)) {
+                host.error("address_missing", NO_ADDRESS);
+            }
+        }
         for (rule, part) in decision.skipped() {
             self.complain(
                 rules,
@@ -161,6 +177,8 @@ impl State {
                     .age()
                     .filter(|_| limiter.rules().fleet.hints)
                     .map(Span::as_secs),
+                rules_invalid: self.config.deployed_refused.is_some()
+                    || self.config.live_refused.is_some(),
                 hinted_keys: limiter.hints.keys() as u64,
                 ..Gauges::default()
             },
@@ -230,7 +248,7 @@ impl Hosted<'_> {
         loop {
             let (batch, is_resent) = self.state().next_batch(self.host.now());
             let number = batch.gauges.batch;
-            if self.send(&self.own(ledger::TOTALS), &Message::Count(batch)).await.is_none() {
+            if self.send(&self.own(ledger::TOTALS), &Message::Count(batch)).await.is_err() {
                 return;
             }
             self.state().telemetry.in_doubt.take_if(|batch| batch.gauges.batch == number);

@@ -3,7 +3,9 @@
 //! The runtime can drop a request without running any more of its code. So a decision is held on a
 //! lease, which the request renews while it lives, and a slot cannot leak.
 
-use crate::admit::response_edits;
+use crate::arrival::Arrival;
+use crate::forward::response_edits;
+use crate::room::{Claim, Room, Use};
 use crate::{Edits, Hosted, State};
 use rltbe_limiter::rules::value::CostSource;
 use rltbe_limiter::{Decision, ResponseHead, Span, Time, Usage};
@@ -31,6 +33,7 @@ pub enum Awaits {
 #[derive(Default)]
 pub struct Open {
     leases: HashMap<u64, Lease>,
+    room: Room,
     issued: u64,
     next_sweep: Time,
 }
@@ -39,6 +42,10 @@ struct Lease {
     decision: Decision,
     usage: Option<Usage>,
     until: Time,
+    succeeded: bool,
+    _room: Claim,
+    /// A body that was read stays in memory until the origin has taken it.
+    body_room: Option<Claim>,
 }
 
 impl Ticket {
@@ -63,15 +70,37 @@ impl Awaits {
 }
 
 impl Open {
-    pub fn issue(&mut self, decision: Decision, awaits: Awaits) -> Ticket {
+    pub fn issue(
+        &mut self,
+        decision: Decision,
+        awaits: Awaits,
+        room: Claim,
+        body_room: Option<Claim>,
+    ) -> Ticket {
         self.issued += 1;
-        let lease = Lease { until: decision.at() + LEASE, decision, usage: None };
+        let lease = Lease {
+            until: decision.at() + LEASE,
+            decision,
+            usage: None,
+            succeeded: false,
+            _room: room,
+            body_room,
+        };
         self.leases.insert(self.issued, lease);
         Ticket { number: self.issued, awaits }
     }
 }
 
 impl State {
+    pub fn claim_ticket(&self, request: &Arrival, decision: &Decision) -> Option<Claim> {
+        let (rules, bytes) = (self.limiter.rules(), size_of::<Lease>() + decision.heap_bytes());
+        self.tickets.room.claim(
+            self.gate.client(request, rules),
+            bytes,
+            Use::Tickets.ceiling(rules),
+        )
+    }
+
     pub fn expire_tickets(&mut self, now: Time) {
         if self.tickets.leases.is_empty() || now < self.tickets.next_sweep {
             return;
@@ -84,6 +113,11 @@ impl State {
 }
 
 impl Hosted<'_> {
+    /// How many bytes of WebSocket messages the host may hold for all sockets together.
+    pub fn socket_room(self) -> usize {
+        Use::Sockets.ceiling(&self.rules())
+    }
+
     pub fn renew(self, ticket: &Ticket) {
         if let Some(lease) = self.state().tickets.leases.get_mut(&ticket.number) {
             lease.until = self.host.now() + LEASE;
@@ -94,7 +128,9 @@ impl Hosted<'_> {
     /// unless the lease has run out.
     pub fn responded(self, ticket: &mut Ticket, head: &ResponseHead) -> Option<Edits> {
         let (State { limiter, tickets, .. }, now) = (&mut *self.state(), self.host.now());
-        let Lease { decision, usage, .. } = tickets.leases.get_mut(&ticket.number)?;
+        let Lease { decision, usage, succeeded, body_room, .. } =
+            tickets.leases.get_mut(&ticket.number)?;
+        (*succeeded, *body_room) = ((200..300).contains(&head.status), None);
         limiter.responded(decision, head, now);
         let content_type = (head.header)("content-type").unwrap_or_default();
         let usage = usage.insert(Usage::new(decision, &content_type));
@@ -118,10 +154,14 @@ impl Hosted<'_> {
 
     /// The body has ended or the client has left, after `bytes` were sent.
     pub fn ended(self, ticket: Ticket, bytes: f64) {
-        let State { limiter, tickets, .. } = &mut *self.state();
-        if let Some(Lease { mut decision, mut usage, .. }) = tickets.leases.remove(&ticket.number) {
-            usage.iter_mut().for_each(|usage| usage.bytes = bytes);
-            limiter.ended(&mut decision, usage.as_ref(), self.host.now());
+        let (State { limiter, tickets, telemetry, .. }, now) =
+            (&mut *self.state(), self.host.now());
+        let Some(mut lease) = tickets.leases.remove(&ticket.number) else { return };
+        lease.usage.iter_mut().for_each(|usage| usage.bytes = bytes);
+        limiter.left(&mut lease.decision, now);
+        limiter.ended(&mut lease.decision, lease.usage.as_ref(), now);
+        if lease.succeeded {
+            telemetry.fresh.record_unsettled(&lease.decision);
         }
     }
 }

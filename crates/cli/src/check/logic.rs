@@ -3,7 +3,9 @@
 use rltbe_rules::Match;
 use rltbe_rules::value::{List, Method, Named, PathPattern, Pattern};
 
-type Field<T> = Option<List<T>>;
+/// A list in a condition.
+trait Items<T>: std::ops::Deref<Target = [T]> {}
+impl<T, L: std::ops::Deref<Target = [T]>> Items<T> for L {}
 
 fn is_plain(pattern: &Pattern) -> bool {
     !pattern.as_str().starts_with('~') && !pattern.as_str().contains('*')
@@ -21,7 +23,11 @@ fn list_covers<T>(wide: &[T], narrow: &[T], covers: impl Fn(&T, &T) -> bool) -> 
     narrow.iter().all(|item| wide.iter().any(|wider| covers(wider, item)))
 }
 
-fn field_covers<T>(wide: &Field<T>, narrow: &Field<T>, covers: impl Fn(&T, &T) -> bool) -> bool {
+fn field_covers<T>(
+    wide: &Option<impl Items<T>>,
+    narrow: &Option<impl Items<T>>,
+    covers: impl Fn(&T, &T) -> bool,
+) -> bool {
     wide.as_ref()
         .is_none_or(|wide| narrow.as_ref().is_some_and(|narrow| list_covers(wide, narrow, covers)))
 }
@@ -58,7 +64,11 @@ pub fn covers(wide: &Match, narrow: &Match) -> bool {
             || wide.alternatives().iter().any(|one| covers(one, narrow)))
 }
 
-fn field_disjoint<T>(a: &Field<T>, b: &Field<T>, apart: impl Fn(&T, &T) -> bool) -> bool {
+fn field_disjoint<T>(
+    a: &Option<impl Items<T>>,
+    b: &Option<impl Items<T>>,
+    apart: impl Fn(&T, &T) -> bool,
+) -> bool {
     a.as_ref().zip(b.as_ref()).is_some_and(|(a, b)| a.iter().all(|a| b.iter().all(|b| apart(a, b))))
 }
 

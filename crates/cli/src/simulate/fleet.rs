@@ -3,6 +3,7 @@
 use super::args::{Args, Retry, Shape};
 use super::baselines::{self, Baselines, Local};
 use super::{Outcome, Subject};
+use rltbe_limiter::ledger::Receipts;
 use rltbe_limiter::{Bucket, Connection, Decision, Quota, ResponseHead, Span, Time, Tokens};
 use rltbe_rules::Described;
 use rltbe_service::ledger::Message;
@@ -73,7 +74,7 @@ fn world(args: &Args, seed: u64, events: Sender<Event>) -> Rc<World> {
         Conditions { there: CACHE, write_lag, evictions, lost_writes: loss, ..Default::default() };
     world.provide(Store::Cache, cache);
     world.provide(Store::Ledger, Conditions { there: half, back: half, ..Default::default() });
-    let mut buckets = HashMap::new();
+    let (mut buckets, mut receipts) = (HashMap::new(), Receipts::default());
     *world.remote.borrow_mut() = Box::new(move |world, io| {
         let Io::Ledger { message, .. } = io else { return Ok(None) };
         let Ok(Message::Call(call)) = serde_json::from_str(message) else { return Ok(None) };
@@ -81,7 +82,8 @@ fn world(args: &Args, seed: u64, events: Sender<Event>) -> Rc<World> {
         if world.random.borrow_mut().f64() < loss {
             return Err("lost".to_owned());
         }
-        let (answer, account) = call.apply(buckets.get(&call.digest).copied(), world.clock.now());
+        let (answer, account) =
+            receipts.apply(call, buckets.get(&call.digest).copied(), world.clock.now());
         buckets.extend(account.map(|account| (call.digest, account.bucket)));
         Ok(serde_json::to_string(&answer).ok())
     });

@@ -6,6 +6,9 @@ use rltbe_engine::Time;
 use rltbe_rules::Limit;
 use rltbe_rules::file::{Action, Reset, Rule};
 
+/// `RateLimit` lists this many limits, the tightest first. It lists more only if more refuse.
+const USUAL_ITEMS: usize = 8;
+const MOST_ITEMS: usize = 32;
 const STRATEGY: &str = "R-LTBE-v2.0";
 
 pub const HEADER_NAMES: [&str; 7] = [
@@ -66,7 +69,7 @@ impl Decision {
             emit(name, &value);
         };
         if rules.headers.ietf {
-            header(policy, &|value| self.write_policies(value));
+            header(policy, &|value| self.write_policies(now, value));
             header(budgets, &|value| self.write_budgets(now, value));
         }
         if let Some(secs) = self.worst().and_then(|(_, _, check)| check.retry_after()) {
@@ -85,20 +88,37 @@ impl Decision {
         }
     }
 
-    fn write_policies(&self, value: &mut String) {
-        for (at, (_, limit, _)) in self.visible().enumerate() {
+    /// Those of the visible limits that there is room for, in the file's order.
+    fn listed(&self, now: Time) -> impl Iterator<Item = (&Rule, &Limit, &Check)> {
+        let rank = move |&(rule, limit, check): &(&Rule, &Limit, &Check)| {
+            let requests = check.budget(rule, limit, now).whole_tokens() as f64 / check.cost;
+            (check.over.is_none() || rule.action != Action::Refuse, requests as u64, check.limit)
+        };
+        let last = (self.checks.len() > USUAL_ITEMS).then(|| {
+            let room = self.over(Action::Refuse).count().clamp(USUAL_ITEMS, MOST_ITEMS);
+            let ranks = || self.visible().map(|item| rank(&item));
+            let next = |last: &_| ranks().filter(|rank| rank > last).min();
+            std::iter::successors(ranks().min(), next).nth(room - 1)
+        });
+        self.visible().filter(move |item| last.flatten().is_none_or(|last| rank(item) <= last))
+    }
+
+    fn write_policies(&self, now: Time, value: &mut String) {
+        for (at, (_, limit, _)) in self.listed(now).enumerate() {
             value.extend([if at == 0 { "" } else { ", " }, &limit.policy]);
         }
     }
 
     fn write_budgets(&self, now: Time, value: &mut String) {
-        for (at, (rule, limit, check)) in self.visible().enumerate() {
+        let is_newest = self.rules().is_some_and(|rules| rules.headers.draft == 12);
+        let (left, wait) = if is_newest { ("\";a=", ";w=") } else { ("\";r=", ";t=") };
+        for (at, (rule, limit, check)) in self.listed(now).enumerate() {
             let budget = check.budget(rule, limit, now);
             let until =
                 if budget.whole_tokens() == 0 { budget.until_next } else { budget.until_full };
-            value.extend([if at == 0 { "\"" } else { ", \"" }, &rule.name, "\";r="]);
+            value.extend([if at == 0 { "\"" } else { ", \"" }, &rule.name, left]);
             push_number(value, budget.whole_tokens());
-            value.push_str(";t=");
+            value.push_str(wait);
             push_number(value, check.retry_after().unwrap_or(until.whole_secs()));
         }
     }
@@ -113,6 +133,14 @@ impl Decision {
 
     /// The value of the request header `RLTBE-Degraded`, which is empty if it is not sent.
     pub fn degraded(&self) -> String {
-        self.over(Action::Degrade).map(|(rule, ..)| &*rule.name).collect::<Vec<_>>().join(", ")
+        self.names_over(Action::Degrade)
+    }
+
+    pub fn names_over(&self, action: Action) -> String {
+        self.over(action)
+            .take(MOST_ITEMS)
+            .map(|(rule, ..)| &*rule.name)
+            .collect::<Vec<_>>()
+            .join(", ")
     }
 }

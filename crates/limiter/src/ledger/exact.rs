@@ -42,7 +42,8 @@ impl Decision {
                 strictest = if terms > strictest { terms } else { strictest };
                 cost = check.cost.max(cost);
             }
-            calls.push(Call::new(digest, limit.quota, cost, strictest.map(|(_, need)| need)));
+            let call = Call::exact(digest, limit, cost, strictest.map(|(_, need)| need));
+            calls.push(Call { id: Some(self.call ^ digest), ..call });
         }
         calls
     }
@@ -77,7 +78,7 @@ impl Limiter {
         let query = |(rule, limit, check): (&Rule, &Limit, &Check)| match rule.mode {
             Mode::Estimated => None,
             Mode::Synced => Some(synced_call(limit, check, 0.0)),
-            Mode::Exact => Some(Call::new(check.digest, limit.quota, 0.0, None)),
+            Mode::Exact => Some(Call::exact(check.digest, limit, 0.0, None)),
         };
         reachable.filter_map(query).collect()
     }
@@ -91,6 +92,9 @@ impl Limiter {
     ) {
         for (call, answer) in answers {
             self.link.note(call.digest, answer.is_some(), self.random.f64(), now);
+            if answer.is_none() {
+                self.link.undo(*call, now);
+            }
         }
         let mut unclaimed: Vec<Call> = answers
             .iter()

@@ -1,5 +1,6 @@
 //! The isolate's side of the ledger: what it reports, and what it does with the answers.
 
+use super::backlog::Backlog;
 use super::breaker::Breaker;
 use super::{Answer, Call, Report, SHARDS, shard};
 use crate::decision::Authority;
@@ -23,11 +24,16 @@ const INTRODUCTIONS: Quota = Quota { rate: Rate::new(1.0, Span::secs(10.0)), bur
 const TRUST: Span = Span::secs(10.0);
 const TRUST_IF_SETTLED: Span = Span::SECOND;
 
+/// How many waiting calls one request sends, since a Worker may make only so many.
+const RESENT_AT_ONCE: usize = 8;
+
 pub(crate) struct Link {
     breakers: [Breaker; SHARDS],
     synced: Table<Synced>,
     introductions: Bucket,
     outbox: Vec<Report>,
+    backlogs: [Backlog; SHARDS],
+    last_id: u64,
 }
 
 struct Synced {
@@ -37,8 +43,6 @@ struct Synced {
     to_next: Tokens,
     /// Admitted since the last report was sent.
     unreported: Tokens,
-    /// From reports that failed, to go with the next.
-    unsent: Tokens,
     wary_until: Time,
 }
 
@@ -53,13 +57,21 @@ fn step(quota: Quota) -> Tokens {
 }
 
 impl Link {
-    pub fn new(keys: usize) -> Self {
+    /// `last_id` must be random, so that no two isolates give calls the same id.
+    pub fn new(keys: usize, last_id: u64) -> Self {
         Self {
             breakers: Default::default(),
             synced: Table::new(keys),
             introductions: Bucket::full(INTRODUCTIONS, Time::ZERO),
             outbox: Vec::new(),
+            backlogs: Default::default(),
+            last_id,
         }
+    }
+
+    pub fn next_id(&mut self) -> u64 {
+        self.last_id = self.last_id.wrapping_add(1);
+        self.last_id
     }
 
     pub fn resize(&mut self, keys: usize) {
@@ -77,6 +89,11 @@ impl Link {
     pub(super) fn note(&mut self, digest: u64, answered: bool, jitter: f64, now: Time) {
         if let Some(breaker) = self.breakers.get_mut(shard(digest)) {
             breaker.note(answered, jitter, now);
+        }
+        if let Some(backlog) = self.backlogs.get_mut(shard(digest)).filter(|_| !answered)
+            && self.breakers.get(shard(digest)).is_some_and(Breaker::is_down)
+        {
+            backlog.forget_synced();
         }
     }
 
@@ -146,7 +163,6 @@ impl Link {
             at: now,
             to_next: step * (1.0 - random.f64()),
             unreported: 0.0,
-            unsent: 0.0,
             wary_until: Time::ZERO,
         };
         let Some(slot) = self.synced.get_or_insert(check.key, now, new) else { return };
@@ -157,25 +173,35 @@ impl Link {
         if synced.to_next <= 0.0 {
             let completed = step * (1.0 + (-synced.to_next / step).floor());
             (synced.to_next, synced.unreported) = (synced.to_next + completed, 0.0);
-            self.outbox.push(synced_report(
-                limit,
-                check,
-                completed + std::mem::take(&mut synced.unsent),
-                now,
-            ));
+            let mut report = synced_report(limit, check, completed, now);
+            report.call.id = Some(self.next_id());
+            self.outbox.push(report);
         } else if introduces {
             self.introductions.charge(INTRODUCTIONS, 1.0, now);
             self.outbox.push(synced_report(limit, check, 0.0, now));
         }
     }
 
-    /// Corrects what an exact key was charged.
+    /// Charges or refunds an exact key, now or when its ledger is back.
     pub fn adjust(&mut self, limit: &Limit, check: &Check, difference: Tokens, now: Time) {
-        if !self.is_down(check.digest) {
-            let call = Call::new(check.digest, limit.quota, difference, None);
-            self.outbox.push(Report { call, synced: false, quota: limit.quota, sent_at: now });
+        let call =
+            Call { id: Some(self.next_id()), ..Call::exact(check.digest, limit, difference, None) };
+        let (report, is_down) = (exact_report(call, now), self.is_down(check.digest));
+        match self.backlogs.get_mut(call.shard()) {
+            Some(backlog) if is_down => backlog.keep_new(report),
+            _ => self.outbox.push(report),
         }
     }
+
+    /// Takes back a question that got no answer, in case the ledger has charged it or is about to.
+    pub(super) fn undo(&mut self, question: Call, now: Time) {
+        let call = Call { cost: 0.0, need: None, id: None, undoes: question.id, ..question };
+        self.outbox.extend(question.id.map(|_| exact_report(call, now)));
+    }
+}
+
+fn exact_report(call: Call, now: Time) -> Report {
+    Report { call, synced: false, quota: call.quota(), sent_at: now }
 }
 
 pub(super) fn synced_call(limit: &Limit, check: &Check, cost: Tokens) -> Call {
@@ -198,25 +224,49 @@ impl Limiter {
         self.link.outbox.pop()
     }
 
+    /// Moves some of the calls that are waiting to [`Self::next_report`], as far as their ledgers may be called.
+    #[inline]
+    pub fn resend(&mut self, now: Time) {
+        let Link { breakers, backlogs, outbox, .. } = &mut self.link;
+        for (breaker, backlog) in breakers.iter_mut().zip(backlogs) {
+            while outbox.len() < RESENT_AT_ONCE
+                && breaker.may_call(now)
+                && let Some(report) = backlog.next()
+            {
+                breaker.calling(now);
+                outbox.push(report);
+            }
+        }
+    }
+
+    /// A ledger has said that it is overloaded, so it is left alone as if it were down.
+    pub fn overloaded(&mut self, call: &Call, now: Time) {
+        loop {
+            self.link.note(call.digest, false, self.random.f64(), now);
+            if self.link.is_down(call.digest) {
+                return;
+            }
+        }
+    }
+
     /// Takes the answer to a report, or `None` if it failed or timed out.
     pub fn reported(&mut self, report: &Report, answer: Option<Answer>, now: Time) {
         let Report { call, quota, .. } = *report;
-        self.link.note(call.digest, answer.is_some(), self.random.f64(), now);
-        let (key, is_down) = (self.local_key(call.digest), self.link.is_down(call.digest));
-        if !report.synced {
-            // A debt may then count twice, and a lost refund not at all. Both err toward admitting less.
-            self.link
-                .outbox
-                .extend((answer.is_none() && call.cost > 0.0 && !is_down).then_some(*report));
-            return;
+        // An undo follows a failure that has been counted.
+        if answer.is_some() || call.undoes.is_none() || self.link.is_down(call.digest) {
+            self.link.note(call.digest, answer.is_some(), self.random.f64(), now);
         }
-        let Some(slot) = self.link.synced.get_mut(key) else { return };
-        let synced = &mut slot.value;
+        let (key, is_down) = (self.local_key(call.digest), self.link.is_down(call.digest));
         let Some(answer) = answer else {
-            // After an outage, spending that is long past must not land on the key as one debt.
-            synced.unsent = if is_down { 0.0 } else { synced.unsent + call.cost };
+            let still_counts = !report.synced || call.cost > 0.0 && !is_down;
+            if let Some(backlog) = self.link.backlogs.get_mut(call.shard()).filter(|_| still_counts)
+            {
+                backlog.keep_failed(*report);
+            }
             return;
         };
+        let Some(slot) = self.link.synced.get_mut(key).filter(|_| report.synced) else { return };
+        let synced = &mut slot.value;
 
         let left = answer.level - call.cost;
         synced.wary_until = if left < 0.0 {

@@ -2,13 +2,17 @@
 //!
 //! This module is the protocol and the ledger's own arithmetic. `link` is the isolate's side.
 
+mod backlog;
 mod breaker;
 mod exact;
 mod link;
+mod receipts;
 
 pub(crate) use link::Link;
+pub use receipts::Receipts;
 
 use rltbe_engine::{Bucket, Quota, Rate, Span, Time, Tokens};
+use rltbe_rules::Limit;
 use serde::{Deserialize, Serialize};
 
 /// How many ledgers share the keys. Changing it would strand every stored level.
@@ -18,7 +22,7 @@ const SHARDS: usize = 16;
 pub const TIMEOUT: Span = Span::secs(2.0);
 
 /// A charge, a refund or, at no cost, a query of the level.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Call {
     pub digest: u64,
     pub per_second: f64,
@@ -26,6 +30,12 @@ pub struct Call {
     pub cost: Tokens,
     /// The charge is made only if the bucket holds this much. With none, it may leave debt.
     pub need: Option<Tokens>,
+    /// A call that comes again with the same id changes nothing.
+    pub id: Option<u64>,
+    /// The id of a call to take back, whether it has arrived yet or not.
+    pub undoes: Option<u64>,
+    /// Names an exact limit, so that the ledger notices when its burst changes.
+    pub limit: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -59,7 +69,22 @@ fn shard(digest: u64) -> usize {
 
 impl Call {
     fn new(digest: u64, quota: Quota, cost: Tokens, need: Option<Tokens>) -> Self {
-        Self { digest, per_second: quota.rate.over(Span::SECOND), burst: quota.burst, cost, need }
+        Self {
+            digest,
+            per_second: quota.rate.over(Span::SECOND),
+            burst: quota.burst,
+            cost,
+            need,
+            ..Self::default()
+        }
+    }
+
+    fn exact(digest: u64, limit: &Limit, cost: Tokens, need: Option<Tokens>) -> Self {
+        Self { limit: Some(limit.bucket), ..Self::new(digest, limit.quota, cost, need) }
+    }
+
+    fn quota(&self) -> Quota {
+        Quota { rate: Rate::new(self.per_second, Span::SECOND), burst: self.burst }
     }
 
     pub fn shard(&self) -> usize {
@@ -68,7 +93,7 @@ impl Call {
 
     /// The answer, and the account to store if the call changed it.
     pub fn apply(&self, stored: Option<Bucket>, now: Time) -> (Answer, Option<Account>) {
-        let quota = Quota { rate: Rate::new(self.per_second, Span::SECOND), burst: self.burst };
+        let quota = self.quota();
         let mut bucket = stored.unwrap_or(Bucket::full(quota, now));
         let charged = self.need.is_none_or(|need| bucket.holds(quota, need, now));
         let answer = Answer { level: bucket.level(quota, now), charged };

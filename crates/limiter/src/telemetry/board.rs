@@ -44,6 +44,9 @@ pub struct Gauges {
     pub hints_age: Option<f64>,
     #[serde(default)]
     pub hinted_keys: u64,
+    /// Rules were offered to the isolate that it could not use.
+    #[serde(default)]
+    pub rules_invalid: bool,
 }
 
 /// What an isolate has counted since its last batch.
@@ -173,6 +176,23 @@ impl Board {
                 "N, the number of isolates that the estimate assumes.",
                 false,
                 self.estimated_isolates(now),
+            ),
+            by_rule(
+                "unsettled",
+                "Successful responses with no usable figure for the cost.",
+                |counts| counts.unsettled,
+            ),
+            single(
+                "without_address",
+                "Requests keyed by address that had none.",
+                true,
+                total.without_address as f64,
+            ),
+            single(
+                "rules_invalid",
+                "1 while the deployed or live rules are invalid, and others are in force.",
+                false,
+                self.active(now).any(|gauges| gauges.rules_invalid).into(),
             ),
         ];
         if let Some((age, keys)) = self.hints(now) {

@@ -18,6 +18,8 @@ pub struct Tally {
     pub refused: u64,
     pub evictions: u64,
     pub ledger_errors: u64,
+    /// Requests that a rule keyed by address, and that had none.
+    pub without_address: u64,
     /// In order of name.
     pub rules: Vec<Counts>,
     pub offenders: Vec<Offender>,
@@ -35,6 +37,7 @@ pub struct Counts {
     pub degraded: u64,
     pub delayed: u64,
     pub errors: u64,
+    pub unsettled: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -73,6 +76,13 @@ impl Tally {
         }
         *if decision.allowed() { &mut self.allowed } else { &mut self.refused } +=
             u64::from(applied);
+    }
+
+    /// After a successful response has ended: counts the costs that it should have settled, and did not.
+    pub fn record_unsettled(&mut self, decision: &Decision) {
+        for (rule, ..) in decision.checks().filter(|(_, _, check)| check.lacks_figure) {
+            self.counts(&rule.name).into_iter().for_each(|counts| counts.unsettled += 1);
+        }
     }
 
     /// The counts of a rule, which start at zero.
@@ -114,6 +124,7 @@ impl Tally {
         self.refused += other.refused;
         self.evictions += other.evictions;
         self.ledger_errors += other.ledger_errors;
+        self.without_address += other.without_address;
         for theirs in &other.rules {
             let Some(ours) = self.counts(&theirs.rule) else { continue };
             ours.allowed += theirs.allowed;
@@ -122,6 +133,7 @@ impl Tally {
             ours.degraded += theirs.degraded;
             ours.delayed += theirs.delayed;
             ours.errors += theirs.errors;
+            ours.unsettled += theirs.unsettled;
         }
         for theirs in &other.offenders {
             match self

@@ -9,6 +9,7 @@ use std::collections::HashMap;
 struct Ledger {
     accounts: HashMap<u64, Bucket>,
     down: bool,
+    /// Of each call, apart from those that undo another.
     costs: Vec<f64>,
 }
 
@@ -20,7 +21,7 @@ fn member(text: &str, seed: u8) -> Isolate {
 
 impl Ledger {
     fn answer(&mut self, call: Call, secs: f64) -> (Call, Option<Answer>) {
-        self.costs.push(call.cost);
+        self.costs.extend(call.undoes.is_none().then_some(call.cost));
         let (answer, account) = call.apply(self.accounts.get(&call.digest).copied(), at(secs));
         self.accounts
             .extend(account.filter(|_| !self.down).map(|account| (call.digest, account.bucket)));
@@ -28,6 +29,7 @@ impl Ledger {
     }
 
     fn deliver(&mut self, isolate: &mut Isolate, secs: f64) {
+        isolate.0.resend(at(secs));
         while let Some(report) = isolate.0.next_report() {
             isolate.0.reported(&report, self.answer(report.call, secs).1, at(secs));
         }
@@ -63,7 +65,14 @@ impl Ledger {
 
 #[test]
 fn the_ledger_stores_only_what_changed_and_knows_when_it_is_full() {
-    let call = |cost, need| Call { digest: 35, per_second: 2.0, burst: 10.0, cost, need };
+    let call = |cost, need| Call {
+        digest: 35,
+        per_second: 2.0,
+        burst: 10.0,
+        cost,
+        need,
+        ..Call::default()
+    };
     let (answer, account) = call(14.0, None).apply(None, at(0.0));
     assert_eq!(
         (answer, account.unwrap().full_at, call(0.0, None).shard()),
@@ -114,7 +123,7 @@ fn exact_rules_share_a_bucket_queue_and_settle() {
         turns.map(|decision| decision.allowed().then(|| decision.delay().as_secs())),
         [Some(0.0), Some(1.0), None, Some(0.0), None]
     );
-    assert_eq!(ledger.costs, [2.0; 5]);
+    assert_eq!(ledger.costs, [[1.0, 2.0]; 5].concat(), "the shadow rule has a bucket apart");
 
     let (mut ledger, mut isolate) = (
         Ledger::default(),
@@ -193,13 +202,16 @@ fn reports_are_whole_steps_and_unbiased_however_little_an_isolate_admits() {
 }
 
 #[test]
-fn a_failed_report_goes_with_the_next() {
+fn a_failed_report_is_sent_again() {
     let (mut ledger, mut isolate) = (Ledger::default(), member(SYNCED, 1));
-    for down in [false, true, true, false, false] {
+    ledger.admit(&mut isolate, 10, "/", 0.0);
+    (0..10).for_each(|_| drop(isolate.ask("/", 0.0)));
+    for down in [true, true, false, false] {
         ledger.down = down;
-        ledger.admit(&mut isolate, 10, "/", 0.0);
+        ledger.deliver(&mut isolate, 0.0);
     }
-    assert_eq!(ledger.costs, [0.0, 10.0, 10.0, 20.0, 30.0, 10.0]);
+    assert_eq!(ledger.costs, [0.0, 10.0, 10.0, 10.0, 10.0]);
+    assert_eq!(ledger.accounts.values().next().unwrap().level, 130.0);
 }
 
 #[test]
@@ -233,8 +245,8 @@ fn a_synced_rule_that_settles_reports_the_real_cost_alone() {
 }
 
 #[test]
-fn a_debt_is_sent_again_until_the_ledger_is_down_and_a_refund_is_not() {
-    for (real, costs) in [(30, &[10.0, 20.0, 20.0, 20.0][..]), (4, &[10.0, -6.0])] {
+fn a_debt_or_a_refund_is_sent_again_until_the_ledger_is_down_and_once_more_when_it_is_back() {
+    for (real, difference) in [(30, 20.0), (4, -6.0)] {
         let rule = format!(
             "{{name: a, rate: 50/h, cost: {{reserve: 10, settle: 'header:x-{real}'}}, mode: exact}}"
         );
@@ -242,9 +254,22 @@ fn a_debt_is_sent_again_until_the_ledger_is_down_and_a_refund_is_not() {
         let mut decision = ledger.ask(&mut isolate, "/", 0.0);
         ledger.down = true;
         isolate.respond(&mut decision, 200, 0.0);
-        ledger.deliver(&mut isolate, 0.0);
-        assert_eq!(ledger.costs, costs);
+        (0..9).for_each(|_| ledger.deliver(&mut isolate, 0.0));
+        assert_eq!(ledger.costs[1..], [difference; 3]);
+        ledger.down = false;
+        (0..9).for_each(|_| ledger.deliver(&mut isolate, 1.0));
+        assert_eq!(ledger.costs[1..], [difference; 4]);
     }
+}
+
+#[test]
+fn only_so_many_calls_wait_for_a_ledger_that_is_down() {
+    let mut isolate = member("{name: a, key: path, rate: 5/h, mode: exact}", 1);
+    let mut ledger = Ledger { down: true, ..Ledger::default() };
+    (0..20_000).for_each(|key| drop(ledger.ask(&mut isolate, &format!("/{key}"), 0.0)));
+    ledger.down = false;
+    (0..2000).for_each(|_| ledger.deliver(&mut isolate, 60.0));
+    assert!((16 * 500..=16 * 512).contains(&ledger.accounts.len()), "{}", ledger.accounts.len());
 }
 
 #[test]

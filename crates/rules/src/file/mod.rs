@@ -22,7 +22,7 @@ pub use settings::{
 };
 
 use crate::Match;
-use crate::value::{List, Name, Network};
+use crate::value::{List, Name, Networks};
 
 /// With the tables beside it, this many keys stay under 32 MiB.
 const DEFAULT_MAX_KEYS: u32 = 200_000;
@@ -49,13 +49,16 @@ section! {
         pub fleet: Fleet,
         #[serde(default)]
         pub paths: Paths,
+        /// Endings that the origin ignores, such as json for /login.json, or * for any.
+        #[serde(default)]
+        pub path_suffixes: List<String>,
         #[serde(default)]
         pub headers: Headers,
         #[serde(default)]
         pub cors: Cors,
         /// Proxies in front of Cloudflare whose X-Forwarded-For is believed.
         #[serde(default)]
-        pub trusted_proxies: List<Network>,
+        pub trusted_proxies: Networks,
         pub jwt: Option<Jwt>,
         #[serde(default)]
         pub telemetry: Telemetry,

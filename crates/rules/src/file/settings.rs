@@ -22,10 +22,10 @@ section! {
     /// Which differences between paths matter.
     #[derive(Copy, Default)]
     pub enum Paths {
-        /// Letter case and a trailing slash do not.
+        /// Letter case, a trailing slash and `;parameters` do not.
         #[default]
         Loose,
-        /// Letter case and a trailing slash do.
+        /// Letter case, a trailing slash and `;parameters` do.
         Strict,
     }
 
@@ -37,6 +37,8 @@ section! {
         pub legacy: bool,
         /// Send RateLimit and RateLimit-Policy.
         pub ietf: bool,
+        /// The IETF draft that RateLimit follows: 10, with `r` and `t`, or 12, with `a` and `w`.
+        pub draft: u32,
     }
 
     /// The form of X-RateLimit-Reset.
@@ -115,7 +117,7 @@ section! {
 
 impl Default for Headers {
     fn default() -> Self {
-        Self { reset: Reset::Iso8601, legacy: true, ietf: true }
+        Self { reset: Reset::Iso8601, legacy: true, ietf: true, draft: 10 }
     }
 }
 

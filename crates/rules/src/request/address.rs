@@ -1,7 +1,7 @@
 //! The client's address.
 
 use super::Request;
-use crate::value::Network;
+use crate::value::Networks;
 use std::net::{IpAddr, SocketAddr};
 
 /// Reads an address with or without a port or brackets. IPv4 inside IPv6 comes out as IPv4.
@@ -29,15 +29,14 @@ impl PeerHeaders {
     }
 }
 
-pub(super) fn client(request: &impl Request, trusted: &[Network]) -> Option<IpAddr> {
+pub(super) fn client(request: &impl Request, trusted: &Networks) -> Option<IpAddr> {
     let mut address = request.peer()?;
-    let is_trusted = |address: IpAddr| trusted.iter().any(|proxy| proxy.0.contains(&address));
-    if is_trusted(address) {
+    if trusted.holds(address) {
         // Each proxy appends its peer, so only the right end is not the client's own invention.
         let hops = request.header("x-forwarded-for").unwrap_or_default().rsplit(',');
         for hop in hops.map_while(parse_address) {
             address = hop;
-            if !is_trusted(hop) {
+            if !trusted.holds(hop) {
                 break;
             }
         }

@@ -6,11 +6,12 @@
 use super::{Fault, Request};
 use crate::value::Named;
 use serde_json::{Value, value::RawValue};
+use unicode_normalization::UnicodeNormalization;
 
 /// The largest body that a `body:` key reads.
 pub const MAX_BODY_BYTES: usize = 64 * 1024;
 
-/// Every value of the field, trimmed and in lower case.
+/// Every value of the field, in Unicode's form NFKC, trimmed and in lower case.
 pub(super) fn values(request: &impl Request, name: &str) -> Result<Vec<String>, Fault> {
     let reject = |status, why: &str| {
         Fault::Rejected(status, format!("The rate limit reads `{name}` from the body, {why}."))
@@ -42,7 +43,7 @@ pub(super) fn values(request: &impl Request, name: &str) -> Result<Vec<String>, 
     }
     // Many frameworks merge the query into the body's fields.
     in_form(request.target().query, name, &mut found);
-    Ok(found.iter().map(|value| value.trim().to_lowercase()).collect())
+    Ok(found.iter().map(|value| value.nfkc().collect::<String>().trim().to_lowercase()).collect())
 }
 
 /// Go's JSON decoder, for one, takes `ſ` for `s` and any case for any other.

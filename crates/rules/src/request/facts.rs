@@ -46,9 +46,26 @@ impl<'a, R: Request> Facts<'a, R> {
         self.path.get_or_init(|| normalise(self.target().path, self.file.paths))
     }
 
-    /// The normalised path, then the raw one.
-    pub(crate) fn paths(&self) -> [(&str, PathForm); 2] {
-        [(self.path(), PathForm::Normal(self.file.paths)), (self.target().path, PathForm::Raw)]
+    /// The normalised path without an ending that `path_suffixes` lists.
+    pub(crate) fn bare_path(&self) -> &str {
+        let (path, listed) = (self.path(), &self.file.path_suffixes);
+        let is_ignored = |(stem, ending): &(&str, &str)| {
+            let is_it = |known: &String| known == "*" || known.eq_ignore_ascii_case(ending);
+            listed.iter().any(is_it) && !stem.ends_with('/') && !ending.contains('/')
+        };
+        let split = if listed.is_empty() { None } else { path.rsplit_once('.') };
+        split.filter(is_ignored).map_or(path, |(stem, _)| stem)
+    }
+
+    /// Each way to read the path: bare, normalised, and as it was sent.
+    pub(crate) fn paths(&self) -> [(&str, PathForm); 3] {
+        let normal = PathForm::Normal(self.file.paths);
+        [(self.bare_path(), normal), (self.path(), normal), (self.target().path, PathForm::Raw)]
+    }
+
+    /// A segment of the raw path, spelled as it would be in the normalised one.
+    pub(crate) fn respell(&self, segment: &str) -> String {
+        normalise(segment, self.file.paths).trim_start_matches('/').to_owned()
     }
 
     /// In lower case, with no port and no final dot.

@@ -35,6 +35,11 @@ pub trait Request {
         ""
     }
 
+    /// Whether someone else is asking about this request, so that its address is not the connection's.
+    fn is_relayed(&self) -> bool {
+        false
+    }
+
     /// The claims of the request's token, if it has one that was verified.
     fn claims(&self) -> Result<Option<&Map<String, Value>>, Fault> {
         Ok(None)

@@ -36,7 +36,7 @@ impl<T> Deref for List<T> {
 /// null, and must not open a rule to everyone.
 pub(crate) fn given<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
     from: D,
-) -> Result<Option<List<T>>, D::Error> {
+) -> Result<Option<T>, D::Error> {
     let empty = || de::Error::custom("this has no value; give one, or remove the field");
     Option::deserialize(from)?.ok_or_else(empty).map(Some)
 }

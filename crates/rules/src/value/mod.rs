@@ -2,6 +2,7 @@
 
 mod list;
 mod names;
+mod networks;
 mod path;
 mod pattern;
 mod quantity;
@@ -9,9 +10,11 @@ mod quantity;
 pub(crate) use list::given;
 pub use list::{List, Named};
 pub use names::{CostSource, Country, HeaderName, Method, Name, Network, Status};
+pub use networks::Networks;
 pub use path::PathPattern;
 pub(crate) use path::{PathForm, normalise};
 pub use pattern::Pattern;
+pub(crate) use pattern::regex_bytes;
 pub use quantity::{Amount, Duration, Fraction, Frequency, number};
 
 use serde::de::{self, Visitor};

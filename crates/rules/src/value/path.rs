@@ -11,14 +11,14 @@ const ESCAPED: &AsciiSet =
     &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>').add(b'`').add(b'{').add(b'}');
 
 /// Decodes once, then resolves dots, backslashes and repeated slashes. Loose paths also lose their
-/// letter case and a trailing slash.
+/// letter case, a trailing slash, and whatever follows a `;` in each segment.
 pub(crate) fn normalise(raw: &str, paths: Paths) -> Cow<'_, str> {
     let loose = paths == Paths::Loose;
     let mut last = 0;
     let plain = raw.bytes().all(|byte| {
         let doubtful = matches!((last, byte), (_, b'%' | b'\\') | (b'/', b'/' | b'.'));
         last = byte;
-        !(doubtful || loose && byte.is_ascii_uppercase())
+        !(doubtful || loose && (byte.is_ascii_uppercase() || byte == b';'))
     });
     if raw == "/" || plain && raw.starts_with('/') && !(loose && last == b'/') {
         return Cow::Borrowed(raw);
@@ -28,6 +28,7 @@ pub(crate) fn normalise(raw: &str, paths: Paths) -> Cow<'_, str> {
     let mut path = String::with_capacity(decoded.len());
     let mut in_folder = false;
     for segment in decoded.split(['/', '\\']) {
+        let segment = segment.split_once(';').filter(|_| loose).map_or(segment, |(name, _)| name);
         in_folder = matches!(segment, "" | "." | "..");
         if segment == ".." {
             path.truncate(path.rfind('/').unwrap_or(0));

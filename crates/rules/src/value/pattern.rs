@@ -5,7 +5,19 @@ use regex_lite::{Regex, RegexBuilder};
 use std::{cell::OnceCell, fmt, str::FromStr};
 
 /// A regex costs time in proportion to its compiled size, on every request.
-const REGEX_BYTES: usize = 64 * 1024;
+const REGEX_BYTES: usize = 512 * 1024;
+
+/// About how much memory a regex takes, in the form that ignores letter case. `None` if it is not usable.
+pub(crate) fn regex_bytes(regex: &str) -> Option<usize> {
+    let compile =
+        |size| RegexBuilder::new(regex).case_insensitive(true).size_limit(size).build().ok();
+    // The library tells only whether a size is enough. Matching keeps two places for each group in each state.
+    let sizes =
+        std::iter::successors(Some(512), |size| (*size < 4 * REGEX_BYTES).then(|| size + size / 4));
+    sizes
+        .into_iter()
+        .find_map(|size| Some(size.saturating_mul(1 + compile(size)?.captures_len() / 2)))
+}
 
 #[derive(Clone, Debug)]
 pub struct Pattern {
@@ -56,7 +68,10 @@ impl FromStr for Pattern {
     fn from_str(text: &str) -> Result<Self, String> {
         let compile = |regex| RegexBuilder::new(regex).size_limit(REGEX_BYTES).build();
         let regex = text.strip_prefix('~').map(compile).transpose();
-        let regex = regex.map_err(|error| format!("`{text}` is not a usable regex: {error}"))?;
+        let regex = regex.map_err(|error| {
+            let limit = if error.to_string().contains("size") { " of 512 KiB" } else { "" };
+            format!("`{text}` is not a usable regex: {error}{limit}")
+        })?;
         Ok(Self { text: text.to_owned(), regex, any_case: OnceCell::new() })
     }
 }

@@ -6,7 +6,7 @@ mod store;
 pub use object::{Answered, Ledger};
 pub use store::{Cell, Sql};
 
-use crate::{Hosted, Io, Store};
+use crate::{Hosted, Io, OVERLOADED, Store};
 use rltbe_limiter::ledger::{Answer, Call, Report};
 use rltbe_limiter::rules::from_json;
 use rltbe_limiter::telemetry::{Batch, Bin, Board};
@@ -45,7 +45,7 @@ impl<'a> Hosted<'a> {
         self,
         object: &str,
         message: &Message,
-    ) -> impl Future<Output = Option<String>> + use<'a> {
+    ) -> impl Future<Output = Result<String, String>> + use<'a> {
         let is_ready = self.host.has(Store::Ledger)
             && (!matches!(message, Message::Call(_)) || self.host.text("RLTBE_SECRET").is_some());
         let pending =
@@ -59,7 +59,7 @@ impl<'a> Hosted<'a> {
                 self.state().telemetry.fresh.ledger_errors += 1;
                 self.state().complain("ledger_error", why, self.host);
             }
-            result.ok().flatten()
+            result.map(Option::unwrap_or_default)
         }
     }
 
@@ -67,14 +67,24 @@ impl<'a> Hosted<'a> {
         let start =
             |call: Call| (call, self.send(&format!("keys-{}", call.shard()), &Message::Call(call)));
         let mut answers = Vec::new();
-        for (call, pending) in calls.into_iter().map(start).collect::<Vec<_>>() {
-            answers.push((call, pending.await.and_then(|text| from_json(&text).ok())));
+        for (mut call, pending) in calls.into_iter().map(start).collect::<Vec<_>>() {
+            let result = pending.await;
+            // Without its id, the call is neither sent again nor undone.
+            let is_overloaded = result.as_ref().is_err_and(|why| why.contains(OVERLOADED));
+            if is_overloaded {
+                self.state().limiter.overloaded(&call, self.host.now());
+                (call.id, call.undoes) = (None, None);
+            }
+            answers.push((call, result.and_then(|text| parse(&text)).ok()));
         }
         answers
     }
 
     pub(crate) async fn report(self, report: Report) {
-        let answer = self.ask_ledger(vec![report.call]).await.pop().and_then(|(_, answer)| answer);
-        self.state().limiter.reported(&report, answer, self.host.now());
+        for (call, answer) in self.ask_ledger(vec![report.call]).await {
+            if call == report.call {
+                self.state().limiter.reported(&report, answer, self.host.now());
+            }
+        }
     }
 }

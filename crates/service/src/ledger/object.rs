@@ -2,7 +2,8 @@
 
 use super::store::{Sql, Tables};
 use super::{Message, Totals, parse, to_json};
-use rltbe_limiter::{Span, Time};
+use rltbe_limiter::ledger::{Call, Receipts};
+use rltbe_limiter::{Bucket, Span, Time};
 
 /// A sweep reads every row, so sweeps are at least this far apart, and further for each row left.
 const SWEEP: Span = Span::secs(10.0);
@@ -10,6 +11,7 @@ const SWEEP_PER_ROW: Span = Span::millis(10.0);
 
 pub struct Ledger {
     tables: Tables,
+    receipts: Receipts,
     alarm: Option<Time>,
 }
 
@@ -22,7 +24,7 @@ pub struct Answered {
 impl Ledger {
     /// `alarm` is the time for which the host's alarm is already set.
     pub fn open(sql: Box<dyn Sql>, alarm: Option<Time>) -> Result<Self, String> {
-        Ok(Self { tables: Tables::open(sql)?, alarm })
+        Ok(Self { tables: Tables::open(sql)?, receipts: Receipts::default(), alarm })
     }
 
     /// Nothing is awaited between a read and its write, so no other call comes between them.
@@ -30,7 +32,8 @@ impl Ledger {
         let mut alarm = None;
         let text = match parse(message)? {
             Message::Call(call) => {
-                let (answer, account) = call.apply(self.tables.bucket(call.digest)?, now);
+                let (bucket, now) = self.bucket(&call, now)?;
+                let (answer, account) = self.receipts.apply(call, bucket, now);
                 if let Some(account) = account {
                     self.tables.put_account(call.digest, account)?;
                     alarm = self.sweep_by(account.full_at.max(now + SWEEP), now);
@@ -49,6 +52,32 @@ impl Ledger {
             }
         };
         Ok(Answered { text, alarm })
+    }
+
+    /// The key's bucket, and the time at which to apply the call. What a key has used of an exact limit
+    /// stays the same when the burst changes, so a larger burst is there to spend at once.
+    fn bucket(&self, call: &Call, now: Time) -> Result<(Option<Bucket>, Time), String> {
+        let stored = self.tables.bucket(call.digest)?;
+        let Some(limit) = call.limit else { return Ok((stored, now)) };
+        let bursts = self.tables.bursts(limit)?;
+        let since = match bursts.last() {
+            Some(&(since, burst)) if burst == call.burst => since,
+            // Later than every level stored under the last burst, even within one millisecond.
+            last => {
+                let since =
+                    last.map_or(Time::ZERO, |(since, _)| now.max(*since) + Span::millis(1.0));
+                self.tables.put_burst(limit, since, call.burst)?;
+                since
+            }
+        };
+        let carried = |Bucket { level, at }| {
+            let then = bursts
+                .iter()
+                .rfind(|(since, _)| *since <= at)
+                .map_or(call.burst, |(_, burst)| *burst);
+            Bucket { level: (level + (call.burst - then)).max(level.min(0.0)), at }
+        };
+        Ok((stored.map(carried), now.max(since)))
     }
 
     /// Removes the accounts that are full again. Returns how long until the next sweep, if any is left.

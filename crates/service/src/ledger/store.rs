@@ -9,12 +9,13 @@ const FORMAT: f64 = 1.0;
 
 /// Times are milliseconds since 1970, and a key is its digest in hexadecimal. `full_at` has no
 /// index, which would double the rows written.
-const SETUP: [&str; 5] = [
+const SETUP: [&str; 6] = [
     "CREATE TABLE IF NOT EXISTS format (version INTEGER NOT NULL)",
     "INSERT INTO format SELECT 1 WHERE NOT EXISTS (SELECT * FROM format)",
     "CREATE TABLE IF NOT EXISTS accounts (key TEXT PRIMARY KEY, level REAL NOT NULL, at REAL NOT NULL, full_at REAL NOT NULL) WITHOUT ROWID",
     "CREATE TABLE IF NOT EXISTS board (id INTEGER PRIMARY KEY, json TEXT NOT NULL)",
     "CREATE TABLE IF NOT EXISTS history (at INTEGER PRIMARY KEY, json TEXT NOT NULL)",
+    "CREATE TABLE IF NOT EXISTS bursts (name TEXT, since REAL, burst REAL NOT NULL, PRIMARY KEY (name, since)) WITHOUT ROWID",
 ];
 
 /// A SQLite database that belongs to one ledger object.
@@ -68,6 +69,26 @@ impl Tables {
         let row =
             vec![Text(hex(digest)), Number(account.bucket.level), Number(at), Number(full_at)];
         self.0.run("INSERT OR REPLACE INTO accounts VALUES (?, ?, ?, ?)", row).map(drop)
+    }
+
+    /// The last 32 bursts that an exact limit has had, each with when it began, oldest first.
+    pub fn bursts(&self, limit: u64) -> Result<Vec<(Time, f64)>, String> {
+        let query = "SELECT since, burst FROM bursts WHERE name = ? ORDER BY since";
+        let row = |cells: &[Cell]| match *cells {
+            [Number(since), Number(burst)] => Some((Time::from_millis(since), burst)),
+            _ => None,
+        };
+        Ok(self.0.run(query, vec![Text(hex(limit))])?.chunks(2).filter_map(row).collect())
+    }
+
+    pub fn put_burst(&self, limit: u64, since: Time, burst: f64) -> Result<(), String> {
+        let (name, trim) = (
+            Text(hex(limit)),
+            "DELETE FROM bursts WHERE name = ? AND since NOT IN (SELECT since FROM bursts WHERE name = ? ORDER BY since DESC LIMIT 32)",
+        );
+        let row = vec![name.clone(), Number(since.as_millis()), Number(burst)];
+        self.0.run("INSERT OR REPLACE INTO bursts VALUES (?, ?, ?)", row)?;
+        self.0.run(trim, vec![name.clone(), name]).map(drop)
     }
 
     /// Returns how many accounts are left and when the first will be full, unless none is.

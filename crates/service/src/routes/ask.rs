@@ -1,6 +1,7 @@
 //! Questions about a request that is not being proxied: `budget`, `check` and `lookup`.
 
 use super::{Routed, body_text};
+use crate::admit::Purpose;
 use crate::arrival::{About, Arrival};
 use crate::{Hosted, Reply};
 use rltbe_limiter::answer::{Problem, Timestamp};
@@ -75,7 +76,7 @@ async fn select(
     request: &Arrival<'_>,
     wanted: &dyn Fn(&Rule) -> bool,
 ) -> Result<Decision, Problem> {
-    let decision = on.select(request, wanted).await;
+    let decision = on.select(request, Purpose::Ask(wanted)).await;
     decision.rejection().cloned().map_or(Ok(decision), Err)
 }
 
@@ -122,7 +123,10 @@ pub async fn budget(on: Hosted<'_>, request: &Arrival<'_>) -> Routed {
         Arrival::new(request.incoming, About::Elsewhere { method: method.to_string(), url });
     // These parts come from the question and not from the caller, so they could name anyone.
     let is_own = |rule: &Rule| {
+        let is_asked =
+            |part: &KeyPart| matches!(part, KeyPart::Path | KeyPart::Method | KeyPart::Host);
         rule.action != Action::Shadow
+            && (rule.key.is_empty() || !rule.key.iter().all(is_asked))
             && !rule.key.iter().any(|part| {
                 matches!(part, KeyPart::Param(_) | KeyPart::Query(_) | KeyPart::Body(_))
             })

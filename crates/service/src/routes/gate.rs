@@ -39,6 +39,11 @@ impl Gate {
         }
     }
 
+    /// The hash of a request's address.
+    pub fn client(&self, request: &Arrival, rules: &Rules) -> u64 {
+        self.secret.client(&Facts::new(request, rules))
+    }
+
     /// Compares keyed hashes, so the time taken says nothing about where two tokens differ.
     fn same(&self, offered: &str, token: &str) -> bool {
         let hash = |text: &str| [2, 3].map(|purpose| self.secret.hash(purpose, text.as_bytes()));
@@ -49,7 +54,7 @@ impl Gate {
 impl State {
     fn pass_gate(&mut self, limit: usize, request: &Arrival, now: Time) -> Result<Decision, Reply> {
         let mut decision = Decision::default();
-        let client = self.gate.secret.client(&Facts::new(request, self.limiter.rules()));
+        let client = self.gate.client(request, self.limiter.rules());
         self.gate.limiter.select_key(
             limit,
             &client.to_le_bytes(),

@@ -4,6 +4,7 @@ use super::Routed;
 use crate::arrival::Arrival;
 use crate::ledger::{self, Message, Totals};
 use crate::reply::{JSON, Reply};
+use crate::telemetry::NO_ADDRESS;
 use crate::{Hosted, Store};
 use rltbe_limiter::answer::Problem;
 use rltbe_limiter::rules::{Facts, from_json};
@@ -44,7 +45,7 @@ struct RuleInWords<'a> {
 /// This isolate's counts are sent first, so that the answer includes them.
 async fn fleet_totals(on: Hosted<'_>, history: bool) -> Option<Totals> {
     on.send_counts().await;
-    from_json(&on.send(&on.own(ledger::TOTALS), &Message::Totals(history)).await?).ok()
+    from_json(&on.send(&on.own(ledger::TOTALS), &Message::Totals(history)).await.ok()?).ok()
 }
 
 pub async fn metrics(on: Hosted<'_>) -> Routed {
@@ -79,6 +80,10 @@ pub async fn status(on: Hosted<'_>, request: &Arrival<'_>) -> Routed {
         (has_ledger && !is_fleet)
             .then(|| "The ledger did not answer, so these are one isolate's figures.".to_owned()),
     );
+    let is_recent = |bin: &&Bin| now.as_millis() - bin.at < 300_000.0;
+    if history.iter().filter(is_recent).any(|bin| bin.tally.without_address > 0) {
+        warnings.push(NO_ADDRESS.to_owned());
+    }
     let hints = match board.hints(now) {
         _ if !state.limiter.rules().fleet.hints => "Hints are off".to_owned(),
         None => "No hints yet: they start with the first request".to_owned(),

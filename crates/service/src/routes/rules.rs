@@ -8,7 +8,7 @@ use crate::reply::{JSON, Reply};
 use crate::{Hosted, Store};
 use rltbe_limiter::answer::Problem;
 use rltbe_limiter::rules::value::Amount;
-use rltbe_limiter::rules::{MAX_FILE_BYTES, Request};
+use rltbe_limiter::rules::{Facts, MAX_FILE_BYTES, Request};
 use serde_json::{Map, Value, json};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -45,7 +45,8 @@ fn shown(on: Hosted) -> Routed {
     let edition = in_force(on)?;
     Ok(Reply::new(200, JSON, &*edition.text)
         .with("ETag", &etag(&edition))
-        .with("RLTBE-Source", edition.source))
+        .with("RLTBE-Source", edition.source)
+        .with("RLTBE-Revision", &on.state().live.known.revision.to_string()))
 }
 
 pub async fn show(on: Hosted<'_>) -> Routed {
@@ -72,8 +73,8 @@ pub async fn change(on: Hosted<'_>, request: &Arrival<'_>, change: Change) -> Ro
             return Err(Problem::new(503, detail).into());
         }
         // Whole new rules are the way out of a damaged entry.
-        Err(ReadError::Foreign(_)) if change == Change::Put => Record::default(),
-        Err(ReadError::Foreign(why)) => {
+        Err(ReadError::Damaged(_)) if change == Change::Put => Record::default(),
+        Err(ReadError::Damaged(why) | ReadError::Later(why)) => {
             return Err(Problem::new(409, format!("RLTBE_CONFIG: {why}.")).into());
         }
     };
@@ -90,9 +91,13 @@ pub async fn change(on: Hosted<'_>, request: &Arrival<'_>, change: Change) -> Ro
         .into());
     }
 
+    let to = Facts::new(request, &on.rules()).query("to").next().map(String::from);
     let (action, text) = match change {
         Change::Put => ("put", Some(body)),
         Change::Delete => ("delete", None),
+        Change::Rollback if to.is_some() => {
+            ("rollback", earlier(on, &record, &to.unwrap_or_default()).await?.rules)
+        }
         Change::Rollback if record.revision == 0 => {
             return Err(Problem::new(
                 409,
@@ -115,9 +120,7 @@ pub async fn change(on: Hosted<'_>, request: &Arrival<'_>, change: Change) -> Ro
         missing_bindings(&edition.rules, on.host)
             .map_or(Ok(()), |lack| Err(Problem::new(400, lack)))?;
     }
-    let next = record.followed_by(text);
-    let revision = next.revision.to_string();
-    on.store(next).await.map_err(|why| write_failed(on, why))?;
+    let revision = on.store(record, text).await.map_err(|why| write_failed(on, why))?.to_string();
     let request_id = request.incoming.id().unwrap_or_default();
     on.host.info(
         "rules_changed",
@@ -130,6 +133,19 @@ pub async fn change(on: Hosted<'_>, request: &Arrival<'_>, change: Change) -> Ro
         ],
     );
     shown(on)
+}
+
+async fn earlier(on: Hosted<'_>, current: &Record, to: &str) -> Result<Record, Problem> {
+    let wanted =
+        to.parse().map_err(|_| Problem::new(400, "`to` must be the number of a revision."))?;
+    let failed = |why| {
+        Problem::new(503, format!("RLTBE_CONFIG failed, and the rules are unchanged: {why}."))
+    };
+    let now = current.revision;
+    on.revision(current, wanted).await.map_err(failed)?.ok_or_else(|| {
+        let kept = "The ten before it are kept, and one that another location stored can take a minute to show";
+        Problem::new(409, format!("Revision {wanted} is not there. The current one is {now}. {kept}."))
+    })
 }
 
 /// `rules` with the rule `default` added or replaced, as the shorthand says.

@@ -1,0 +1,48 @@
+//! The calls that one ledger still has to hear, kept until it answers again.
+
+use super::Report;
+use std::collections::VecDeque;
+
+/// Calls past this many are dropped.
+const MOST_CALLS: usize = 512;
+
+/// Each with whether it has been sent before.
+#[derive(Default)]
+pub(super) struct Backlog(VecDeque<(Report, bool)>);
+
+impl Backlog {
+    /// Keeps a call that failed. It may have arrived, so it must go again exactly as it is.
+    pub fn keep_failed(&mut self, report: Report) {
+        self.push(report, true);
+    }
+
+    /// Keeps a call that has not been sent, as part of another for the same key if there is one.
+    pub fn keep_new(&mut self, report: Report) {
+        let is_alike = |(known, was_sent): &&mut (Report, bool)| {
+            !was_sent && known.call.digest == report.call.digest
+        };
+        let Some((known, _)) = self.0.iter_mut().find(is_alike) else {
+            return self.push(report, false);
+        };
+        // The rate pays off whatever is above a burst, so a long outage does not end in a long debt.
+        let (owed, quota) = (known.call.cost, report.quota);
+        let left = (owed - quota.rate.over(report.sent_at.since(known.sent_at))).max(quota.burst);
+        *known = report;
+        known.call.cost += owed.min(left);
+    }
+
+    fn push(&mut self, report: Report, was_sent: bool) {
+        if self.0.len() < MOST_CALLS {
+            self.0.push_back((report, was_sent));
+        }
+    }
+
+    /// What a synced key spent before an outage must not land on it as debt afterwards.
+    pub fn forget_synced(&mut self) {
+        self.0.retain(|(report, _)| !report.synced);
+    }
+
+    pub fn next(&mut self) -> Option<Report> {
+        self.0.pop_front().map(|(report, _)| report)
+    }
+}

@@ -1,0 +1,85 @@
+//! Forward: what changes in an allowed request, and in its response.
+
+use crate::arrival::Arrival;
+use crate::{Awaits, Edit, Edits, Host, Incoming, Ticket};
+use rltbe_limiter::rules::Facts;
+use rltbe_limiter::rules::file::Action;
+use rltbe_limiter::{Decision, Span, Time};
+
+/// The encodings of a response that every host can decode.
+const READABLE: [&str; 4] = ["gzip", "deflate", "br", "identity"];
+
+pub struct Forward {
+    /// How long the request waits before it goes to the origin.
+    pub delay: Span,
+    pub request: Edits,
+    pub response: Edits,
+    pub ticket: Option<Ticket>,
+}
+
+pub fn request_edits(
+    request: &Arrival,
+    host: &dyn Host,
+    decision: &Decision,
+    traceparent: Option<String>,
+    awaits: Option<Awaits>,
+) -> Edits {
+    let mut edits = Edits::default();
+    // The origin trusts these names, and many servers read an underscore as a dash.
+    for name in request.incoming.header_names("rltbe") {
+        if name.starts_with("rltbe-") || name.starts_with("rltbe_") {
+            edits.push(Edit::Delete, &name, "");
+        }
+    }
+    let reads_content = awaits == Some(Awaits::Content);
+    let over = |action| Some(decision.names_over(action)).filter(|rules| !rules.is_empty());
+    // An origin that is named sees the Worker's address, and not the client's.
+    let rules = decision.rules().filter(|_| host.text("RLTBE_ORIGIN").is_some());
+    let address = rules.and_then(|rules| Facts::new(request, rules).address());
+    let added = [
+        ("RLTBE-Origin-Secret", host.text("RLTBE_ORIGIN_SECRET")),
+        ("RLTBE-Client-IP", address.map(|address| address.to_string())),
+        ("RLTBE-Shadow", over(Action::Shadow)),
+        ("RLTBE-Degraded", over(Action::Degrade)),
+        ("traceparent", traceparent),
+        ("accept-encoding", reads_content.then(|| readable_encodings(request.incoming)).flatten()),
+    ];
+    for (name, value) in &added {
+        value.iter().for_each(|value| edits.push(Edit::Set, name, value));
+    }
+    edits
+}
+
+/// A client must not hide its usage by asking for an encoding that cannot be read here. Gives the
+/// rest of `Accept-Encoding`, if it asks for one.
+fn readable_encodings(request: &dyn Incoming) -> Option<String> {
+    let offered = request.header("accept-encoding")?;
+    let is_readable = |coding: &&str| {
+        let name = coding.split(';').next().unwrap_or_default().trim();
+        READABLE.iter().any(|known| known.eq_ignore_ascii_case(name))
+    };
+    let readable = offered.split(',').filter(is_readable).collect::<Vec<_>>().join(",");
+    (readable != offered)
+        .then(|| if readable.is_empty() { "identity".to_owned() } else { readable })
+}
+
+/// Adds the limit headers. An origin may have limits of its own: its policies stay beside ours, and
+/// its `X-RateLimit-*` stay in place of ours if it has less left. What a cached response says
+/// is left is out of date, and is dropped.
+pub fn response_edits(decision: &Decision, now: Time) -> Edits {
+    let mut edits = Edits::with_capacity(384);
+    decision.write_headers(now, &mut |name, value| {
+        if matches!(name, "RateLimit" | "X-RateLimit-Remaining") {
+            edits.push(Edit::DeleteIfAbove0, name, "Age");
+        }
+        if name == "X-RateLimit-Remaining" {
+            edits.push(Edit::StopIfBelow, name, value);
+        }
+        edits.push(
+            if name.starts_with("RateLimit") { Edit::Append } else { Edit::Set },
+            name,
+            value,
+        );
+    });
+    edits
+}

@@ -1,0 +1,68 @@
+//! The parts of the memory budget that requests in flight draw on. docs/limits.md has the whole budget.
+
+use rltbe_limiter::rules::Rules;
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+const MIB: usize = 1024 * 1024;
+
+#[derive(Clone, Copy)]
+pub enum Use {
+    /// Request bodies that are being read, or that wait to be forwarded.
+    Bodies,
+    Tickets,
+    /// WebSocket messages that the other side has not taken yet.
+    Sockets,
+}
+
+impl Use {
+    /// In bytes. Each shrinks as `max_keys` goes above its default, to a fifth at the most keys allowed.
+    pub fn ceiling(self, rules: &Rules) -> usize {
+        let whole = match self {
+            Self::Bodies => 6 * MIB,
+            Self::Tickets => 4 * MIB,
+            Self::Sockets => 8 * MIB,
+        };
+        whole / 250 * (450_000usize.saturating_sub(rules.max_keys()) / 1000).clamp(50, 250)
+    }
+}
+
+/// Room that clients share. A client may hold only as much as it leaves free, so none can take it all.
+#[derive(Clone, Default)]
+pub struct Room(Rc<RefCell<Taken>>);
+
+#[derive(Default)]
+struct Taken {
+    total: usize,
+    by_client: BTreeMap<u64, usize>,
+}
+
+/// Gives its bytes back when it is dropped.
+pub struct Claim {
+    room: Room,
+    client: u64,
+    bytes: usize,
+}
+
+impl Room {
+    pub fn claim(&self, client: u64, bytes: usize, ceiling: usize) -> Option<Claim> {
+        let taken = &mut *self.0.borrow_mut();
+        let own = taken.by_client.get(&client).unwrap_or(&0) + bytes;
+        (taken.total + bytes + own <= ceiling).then(|| {
+            taken.total += bytes;
+            taken.by_client.insert(client, own);
+            Claim { room: self.clone(), client, bytes }
+        })
+    }
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        let taken = &mut *self.room.0.borrow_mut();
+        taken.total -= self.bytes;
+        if let Some(own) = taken.by_client.remove(&self.client).filter(|own| *own > self.bytes) {
+            taken.by_client.insert(self.client, own - self.bytes);
+        }
+    }
+}

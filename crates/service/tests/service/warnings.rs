@@ -1,0 +1,59 @@
+//! Mistakes in a deploy that would otherwise go unseen.
+
+use crate::fleet::{Fleet, get};
+use rltbe_service::limiter::ResponseHead;
+use rltbe_service::rules::Described;
+use serde_json::json;
+
+fn deploy(fleet: &Fleet, rules: &str) {
+    fleet.world.settings.borrow_mut().insert("RLTBE_RULES", rules.to_owned());
+    fleet.isolates[0].on().configure();
+}
+
+fn warns(fleet: &Fleet, about: &str) -> bool {
+    fleet.admin(0, "GET status", "").body.contains(about)
+}
+
+#[test]
+fn requests_with_no_address_are_counted_logged_once_and_shown() {
+    let fleet = Fleet::new(1, json!({ "name": "api", "rate": "9/h" }));
+    fleet.forward(0, get("/"));
+    assert!(!warns(&fleet, "Remove visitor IP headers"));
+    (0..3).for_each(|_| _ = fleet.forward(0, Described::new("GET", "/")));
+    assert_eq!(fleet.metric(0, "rltbe_without_address_total"), 3.0);
+    assert_eq!(fleet.logged("address_missing").len(), 1);
+    assert!(warns(&fleet, "Remove visitor IP headers"));
+}
+
+#[test]
+fn invalid_rules_show_in_a_metric_until_they_are_mended() {
+    let fleet = Fleet::new(1, json!({ "name": "api", "rate": "9/h" }));
+    for (rate, invalid) in [("9/fortnight", 1.0), ("9/week", 0.0)] {
+        deploy(&fleet, &json!({ "rules": { "name": "api", "rate": rate } }).to_string());
+        assert_eq!(fleet.metric(0, "rltbe_rules_invalid"), invalid);
+    }
+}
+
+#[test]
+fn successes_that_give_no_cost_are_counted_by_rule() {
+    let cost = json!({ "reserve": 1, "settle": "json:used" });
+    let fleet = Fleet::new(1, json!({ "name": "llm", "rate": "99/h", "cost": cost }));
+    for (status, body) in [(200, r#"{"used":2}"#), (200, r#"{"spent":2}"#), (500, "{}")] {
+        let (on, mut ticket) = (fleet.isolates[0].on(), fleet.forward(0, get("/")).ticket.unwrap());
+        on.responded(&mut ticket, &ResponseHead { status, header: &|_| None });
+        on.read(&ticket, body.as_bytes());
+        on.ended(ticket, 0.0);
+    }
+    assert_eq!(fleet.metric(0, "rltbe_unsettled_total{rule=\"llm\"}"), 1.0);
+}
+
+#[test]
+fn a_deploy_that_live_rules_mask_says_so() {
+    let fleet = Fleet::new(1, json!({ "name": "first", "rate": "9/h" }));
+    fleet.admin(0, "PUT rules", r#"{ "rules": { "name": "live", "rate": "9/h" } }"#);
+    assert!(!warns(&fleet, "mask") && fleet.logged("deployed_rules_masked").is_empty());
+    deploy(&fleet, r#"{ "rules": { "name": "second", "rate": "9/h" } }"#);
+    assert!(warns(&fleet, "mask") && fleet.logged("deployed_rules_masked").len() == 1);
+    fleet.admin(0, "DELETE rules", "");
+    assert!(!warns(&fleet, "mask"));
+}
