@@ -156,3 +156,21 @@ test("a rule without its bindings names them, and follows on_ledger_error", asyn
   const { message } = await eventually(() => fleet.logged("binding_missing")[0]);
   assert.equal(message, 'The rule "exact" uses the ledger, and the Worker has no RLTBE_LEDGER and no RLTBE_SECRET.');
 });
+
+test("exact: good logins count for nothing, though the ledger answers too late", async (t) => {
+  const fleet = await start(t, exact({ count: { status: 401 } }), { isolates: 2, ledger: true });
+  await fleet.rig({ broken: { ledger: "late" } });
+  assert.deepEqual(await fleet.statuses(6, "/", (turn) => ({ on: turn % 2 })), Array(6).fill(200));
+  const ledger = await storage(fleet);
+  await eventually(async () => (await ledger.exec("SELECT level FROM accounts"))[0].level === 5);
+});
+
+test("the ledger is asked for where the variables say, and not again once it is overloaded", async (t) => {
+  const bindings = { RLTBE_LEDGER_LOCATION: "weur", RLTBE_LEDGER_JURISDICTION: "eu" };
+  const fleet = await start(t, exact({ on_ledger_error: "refuse" }), { ledger: true, bindings });
+  assert.equal((await fleet.send("/")).status, 200);
+  await fleet.rig({ broken: { ledger: "overloaded" } });
+  assert.deepEqual(await fleet.statuses(3), [503, 503, 503]);
+  const places = (await fleet.ledgerCalls()).map((call) => `${call.jurisdiction} ${call.locationHint}`);
+  assert.deepEqual(places, ["eu weur", "eu weur"]);
+});

@@ -4,6 +4,7 @@ import assert from "node:assert/strict";
 import { once } from "node:events";
 import { test } from "node:test";
 import zlib from "node:zlib";
+import { WebSocket, WebSocketServer } from "ws";
 import { count, remaining, start, times } from "./support/fleet.js";
 import { holding } from "./support/held.js";
 import { eventually, read } from "./support/http.js";
@@ -209,4 +210,28 @@ test("adaptive slows everyone for a failing origin, and only the culprit for one
   const [culprit, other] = await play(0, 1);
   assert.ok(culprit < 20 && other === 99, `${culprit} and ${other}`);
   assert.equal((await play(8, 10))[1], 19);
+});
+
+test("a WebSocket's text is charged by its bytes", async (t) => {
+  const fleet = await start(t, tokens("bytes", { key: [] }));
+  new WebSocketServer({ server: fleet.origin.server }).on("connection", (socket) => socket.send("é€😀"));
+  const socket = new WebSocket(`ws://127.0.0.1:${fleet.ports[0]}/`);
+  await once(socket, "message");
+  socket.close();
+  await once(socket, "close");
+  assert.equal(await left(fleet), 1000 - 9);
+});
+
+test("clients that leave the queue give up their places", async (t) => {
+  const fleet = await start(t, { name: "queue", key: [], rate: "1/min", delay: { max: "3min" } });
+  const leaving = new AbortController();
+  const wait = async () => (await fleet.send("/.rltbe/budget", { ip: `10.1.0.${asked++ % 256}` })).json.budgets[0].retry_after;
+  await fleet.send("/");
+  const waiting = Promise.allSettled([1, 2, 3].map(() => fleet.open("/", { signal: leaving.signal })));
+  await eventually(wait);
+  leaving.abort();
+  await waiting;
+  await eventually(async () => !(await wait()));
+  await fleet.at(60);
+  await eventually(async () => (await left(fleet)) === 1);
 });

@@ -17,17 +17,17 @@ async function heap(inspector, name) {
     const { id, result } = JSON.parse(data);
     if (id !== 1) continue;
     socket.close();
-    return result.usedSize;
+    return result.usedSize + result.backingStorageSize + result.embedderHeapUsedSize;
   }
 }
 
-/** In MiB: the largest Wasm memory and JavaScript heap of any isolate, and the whole process. */
+/** In MiB: the largest Wasm memory and JavaScript heap, with its buffers, of any isolate, and the whole process. */
 export async function footprint(fleet) {
   const isolates = await fleet.rig({ collect: true });
   const inspector = await fleet.miniflare.getInspectorURL();
   const [pid] = children();
   return {
-    wasm: Math.max(...isolates.map(({ memory }) => memory)) / 2 ** 20,
+    wasm: Math.max(...isolates.map(({ memory }) => memory ?? 0)) / 2 ** 20,
     heap: Math.max(...(await Promise.all(fleet.names.map((name) => heap(inspector, name))))) / 2 ** 20,
     workerd: Number(readFileSync(`/proc/${pid}/status`, "utf8").match(/VmRSS:\s*(\d+)/)[1]) / 2 ** 10,
   };

@@ -35,8 +35,10 @@ Date.now = () => rig.now ?? realNow();
 
 async function unless(fault, work) {
   if (fault === "error") throw new Error("out of order");
+  if (fault === "overloaded") throw Object.assign(new Error("too many requests queued"), { overloaded: true });
   if (fault === "hang") await scheduler.wait(20_000);
   const result = await work();
+  if (fault === "late") await scheduler.wait(2200);
   if (fault === "loses answers") throw new Error("lost");
   return result;
 }
@@ -57,12 +59,17 @@ caches.open = async (name) => {
 };
 
 function bindings({ RLTBE_LEDGER: ledger, RLTBE_CONFIG: kv, ...env }) {
-  const object = (id) => ({
-    fetch(url, init) {
-      if (id.name !== "totals" && rig.calls.ledger.length < 5000)
-        rig.calls.ledger.push({ object: id.name, body: init.body });
-      return unless(rig.broken.ledger, () => ledger.get(id).fetch(url, init));
-    },
+  // workerd has no jurisdictions, so one is only recorded.
+  const namespace = (jurisdiction) => ({
+    jurisdiction: namespace,
+    idFromName: (name) => ledger.idFromName(name),
+    get: (id, options) => ({
+      fetch(url, init) {
+        if (id.name !== "totals" && rig.calls.ledger.length < 5000)
+          rig.calls.ledger.push({ object: id.name, body: init.body, jurisdiction, ...options });
+        return unless(rig.broken.ledger, () => ledger.get(id, options).fetch(url, init));
+      },
+    }),
   });
   const counted = (work) => {
     rig.calls.kv += 1;
@@ -70,7 +77,7 @@ function bindings({ RLTBE_LEDGER: ledger, RLTBE_CONFIG: kv, ...env }) {
   };
   return {
     ...env,
-    RLTBE_LEDGER: ledger && { idFromName: (name) => ledger.idFromName(name), get: object },
+    RLTBE_LEDGER: ledger && namespace(),
     RLTBE_CONFIG: kv && {
       get: (key) => counted(() => kv.get(key)),
       put: (key, text) => counted(() => kv.put(key, text)),

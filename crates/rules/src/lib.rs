@@ -17,11 +17,11 @@ mod limit;
 mod locate;
 mod matching;
 mod read;
-mod regexes;
 mod request;
 mod token;
 mod validate;
 pub mod value;
+mod weight;
 mod words;
 
 #[cfg(feature = "files")]

@@ -20,6 +20,8 @@ pub struct Rules {
     /// For each rule, its own limit and then its tiers'.
     limits_of: Vec<Range<usize>>,
     index: Index,
+    /// About how many bytes these rules take.
+    pub weight: usize,
 }
 
 /// A rule at one of its tiers.
@@ -42,7 +44,7 @@ pub struct Limit {
 }
 
 impl Rules {
-    pub(crate) fn new(file: File) -> Self {
+    pub(crate) fn new(file: File, weight: usize) -> Self {
         let rate = file.cors.preflight_rate.unwrap_or(PREFLIGHT_RATE);
         let preflight = Rule::new(Name(PREFLIGHT.to_owned()), rate);
         let (mut limits, mut limits_of) = (Vec::new(), Vec::new());
@@ -62,12 +64,12 @@ impl Rules {
             }));
             limits_of.push(first..limits.len());
         }
-        Self { index: Index::new(&file), file, preflight, limits, limits_of }
+        Self { index: Index::new(&file), file, preflight, limits, limits_of, weight }
     }
 
     /// Rules that limit nothing but preflights.
     pub fn none() -> Self {
-        Self::new(File::default())
+        Self::new(File::default(), 0)
     }
 
     /// Sets `max_keys` past what a file may ask for, for a host with more memory than an isolate.

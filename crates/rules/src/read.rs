@@ -1,7 +1,7 @@
 //! From text to [`Rules`].
 
 use crate::file::File;
-use crate::{Error, Rules, from_json, locate, regexes, validate};
+use crate::{Error, Rules, from_json, locate, validate, weight};
 
 /// The largest rules file.
 pub const MAX_FILE_BYTES: usize = 1024 * 1024;
@@ -22,8 +22,8 @@ pub(crate) fn parse(text: &str) -> Result<Rules, Error> {
     if text.len() > MAX_FILE_BYTES {
         return Err(Error::new(Vec::new(), TOO_LARGE));
     }
-    regexes::check_total(text)?;
+    let weight = weight::of(text)?;
     let file: File = from_json(text)?;
     validate::file(&file)?;
-    Ok(Rules::new(file))
+    Ok(Rules::new(file, weight))
 }

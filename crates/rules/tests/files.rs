@@ -199,3 +199,16 @@ fn an_anchor_can_be_used_many_times_but_not_to_make_a_bomb() {
     let why = refusal("r.yaml", &bomb);
     assert!(why.contains("too large or too complex"), "{why}");
 }
+
+#[test]
+fn a_file_that_is_small_as_text_and_huge_in_memory_is_refused() {
+    let file = |field, item, count| {
+        let condition = format!(r#"{{"{field}": [{}]}}"#, vec![item; count].join(","));
+        Rules::from_json(&format!(r#"{{"rules": {{"name": "r", "rate": "1/s", "match": {condition}}}}}"#))
+    };
+    assert!(file("ip", "\"203.0.113.0/24\"", 60_000).is_ok());
+    for (field, item) in [("any", r#"{"asn":1}"#), ("path", r#""/a/a/a""#)] {
+        let why = file(field, item, 100_000).unwrap_err().to_string();
+        assert!(why.contains("20 MiB") && why.contains(&format!("match.{field}[")), "{why}");
+    }
+}

@@ -6,6 +6,9 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 const MIB: usize = 1024 * 1024;
+const KEY_BYTES: usize = 128;
+const USUAL_KEYS: usize = 200_000;
+const USUAL_RULES: usize = 9 * MIB / 2;
 
 #[derive(Clone, Copy)]
 pub enum Use {
@@ -17,14 +20,17 @@ pub enum Use {
 }
 
 impl Use {
-    /// In bytes. Each shrinks as `max_keys` goes above its default, to a fifth at the most keys allowed.
+    /// In bytes. Each shrinks, to a fifth at least, when keys or rules take more than their part.
     pub fn ceiling(self, rules: &Rules) -> usize {
         let whole = match self {
             Self::Bodies => 6 * MIB,
             Self::Tickets => 4 * MIB,
             Self::Sockets => 8 * MIB,
         };
-        whole / 250 * (450_000usize.saturating_sub(rules.max_keys()) / 1000).clamp(50, 250)
+        // Two editions of the rules are held while one replaces the other.
+        let excess = KEY_BYTES * rules.max_keys().saturating_sub(USUAL_KEYS)
+            + 2 * rules.weight.saturating_sub(USUAL_RULES);
+        whole / 100 * 100usize.saturating_sub(excess / 320_000).max(20)
     }
 }
 

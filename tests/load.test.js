@@ -1,0 +1,180 @@
+// Traffic that is made to fill an isolate's memory. workerd has no limit of its own, so these measure.
+
+import assert from "node:assert/strict";
+import { once } from "node:events";
+import { Agent } from "node:http";
+import { connect } from "node:net";
+import { test } from "node:test";
+import { WebSocket, WebSocketServer } from "ws";
+import { ADMIN, count, start, TOKENS, times } from "./support/fleet.js";
+import { holding } from "./support/held.js";
+import { eventually, serve } from "./support/http.js";
+import { bearer, token } from "./support/jwt.js";
+import { footprint, INSPECTED } from "./support/memory.js";
+
+const BY_BODY = { name: "account", match: { path: "/login" }, key: "body:user", rate: "1000/s" };
+const list = (length, make) => Array.from({ length }, (_, at) => make(at));
+const address = (at) => `10.${at >> 16}.${(at >> 8) & 255}.${at & 255}`;
+const total = async (fleet) => footprint(fleet).then(({ wasm, heap }) => wasm + heap);
+
+/** Sends the start of a request, and goes on waiting. `status` is set when an answer comes. */
+function stalled(t, fleet, ip, framing, bytes) {
+  const socket = connect(fleet.ports[0], "127.0.0.1").on("error", () => {});
+  const upload = { socket };
+  socket.once("data", (head) => Object.assign(upload, { status: Number(`${head}`.split(" ")[1]) }));
+  socket.write(`POST /login HTTP/1.1\r\nhost: api.example.com\r\ncf-connecting-ip: ${ip}\r\n${framing}\r\n\r\n${bytes}`);
+  t.after(() => socket.destroy());
+  return upload;
+}
+
+const stalledUpload = (t, fleet, ip) => stalled(t, fleet, ip, "content-length: 64000", "a".repeat(63_000));
+const statuses = (uploads) => uploads.map(({ status }) => status);
+
+/** Has the origin send to each WebSocket as fast as the limiter takes it. Returns the codes that closed them. */
+function flooding(fleet) {
+  const [message, closings] = [Buffer.alloc(64 * 1024), []];
+  new WebSocketServer({ server: fleet.origin.server }).on("connection", (socket, { url }) => {
+    const send = (error) => error || setImmediate(() => socket.send(message, send));
+    socket.on("close", (code) => closings.push(code)).on("error", () => {});
+    if (url === "/socket") send();
+  });
+  return closings;
+}
+
+async function unreadSocket(t, fleet) {
+  const socket = new WebSocket(`ws://127.0.0.1:${fleet.ports[0]}/socket`).on("error", () => {});
+  t.after(() => socket.terminate());
+  await once(socket, "open");
+  socket.pause();
+}
+
+test("a body in chunks of one byte takes about its length", async (t) => {
+  const fleet = await start(t, BY_BODY, { shared: INSPECTED });
+  await fleet.send("/login", { method: "POST", body: "user=ada" });
+  const before = await total(fleet);
+  const body = `user=${"a".repeat(60_000)}`;
+  const upload = stalled(t, fleet, "192.0.2.1", "transfer-encoding: chunked", body.replace(/./g, "1\r\n$&\r\n"));
+  for (let look = 0; look < 10; look++) assert.ok((await total(fleet)) < before + 1);
+  upload.socket.write("0\r\n\r\n");
+  assert.equal(await eventually(() => upload.status), 200);
+  assert.equal(`${fleet.origin.requests.at(-1).body}`, body);
+});
+
+test("uploads from an address that is over its limit are refused unread", async (t) => {
+  const fleet = await start(t, [BY_BODY, { name: "address", rate: "1/h" }]);
+  await fleet.send("/");
+  const uploads = list(200, () => stalledUpload(t, fleet, "192.0.2.1"));
+  await eventually(() => count(statuses(uploads), 429) === 200);
+});
+
+test("one address can fill half the room for bodies, and gets a 408 for those that stall", async (t) => {
+  const fleet = await start(t, BY_BODY);
+  const uploads = list(200, () => stalledUpload(t, fleet, "192.0.2.1"));
+  await eventually(() => count(statuses(uploads), 503) === 154);
+  assert.equal((await fleet.send("/login", { ip: "192.0.2.2", method: "POST", body: "user=ada" })).status, 200);
+  await eventually(() => count(statuses(uploads), 408) === 46, "the others time out", 60_000);
+  assert.equal((await fleet.send("/login", { method: "POST", body: "user=ada" })).status, 200);
+});
+
+test("a WebSocket whose client stops reading is closed, and its slot is free", async (t) => {
+  const fleet = await start(t, { name: "sockets", key: [], concurrency: 1 });
+  const closings = flooding(fleet);
+  await unreadSocket(t, fleet);
+  assert.equal(await eventually(() => closings[0]), 1013);
+  assert.equal((await fleet.send("/")).status, 200);
+});
+
+/** The rules that fill every table. Each key makes ten entries, and each edition has all the regexes that it may. */
+const crowded = (more) => ({
+  ...more,
+  fleet: { hints: true },
+  jwt: { secret: "JWT_SECRET" },
+  rules: [
+    BY_BODY,
+    ...list(55, (at) => ({ name: `regex-${at}`, match: { path: `~^/t${at}/[\\w.-]{1,255}$` }, rate: "1/s" })),
+    ...list(10, (at) => ({
+      name: `key-${at}`,
+      match: { path: "/keys" },
+      key: "claim:sub",
+      ...(at < 7 ? { rate: "1/week", backoff: {} } : { rate: "1000000/week", mode: at < 9 ? "synced" : "exact" }),
+    })),
+    { name: "open", match: { path: ["/held", "/socket"] }, concurrency: 100_000 },
+  ],
+});
+
+async function fillKeys(fleet, keys) {
+  const agent = new Agent({ keepAlive: true });
+  let sent = 0;
+  await times(8, async () => {
+    while (sent < keys / 10) {
+      const request = { agent, ...bearer(token({ sub: `${sent++}` }, "jwt-secret")) };
+      // A second try is refused, which fills the table of those who are shut out.
+      await fleet.statuses(sent % 5 ? 1 : 2, "/keys", request);
+    }
+  });
+  agent.destroy();
+}
+
+const options = (handler) => ({
+  handler,
+  ledger: true,
+  kv: true,
+  shared: INSPECTED,
+  bindings: { ...TOKENS, JWT_SECRET: "jwt-secret" },
+});
+const put = async (fleet, rules) => {
+  const { status, text } = await fleet.send("/.rltbe/rules", { method: "PUT", headers: ADMIN, body: JSON.stringify(rules) });
+  assert.equal(status, 200, text);
+};
+const keysHeld = async (fleet) =>
+  Number((await fleet.send("/.rltbe/metrics", { headers: ADMIN })).text.match(/^rltbe_keys\S* (\d+)/m)[1]);
+
+test("with every ceiling reached at once, an isolate holds under 64 MiB", async (t) => {
+  const [{ handler, held }, collector] = [holding(), await serve(t)];
+  const fleet = await start(t, BY_BODY, options(handler));
+  const closings = flooding(fleet);
+  const edition = (sample) => crowded({ telemetry: { otlp: { endpoint: collector.url, sample } } });
+  await put(fleet, edition(1));
+  await fleet.rig({ broken: { ledger: "error" } });
+  await fillKeys(fleet, 201_000);
+  await put(fleet, edition(0.5));
+
+  let [opened, isFull] = [0, false];
+  while (!isFull) {
+    const before = held.length;
+    let refused = 0;
+    for (let turn = 0; turn < 200; turn++) fleet.open("/held", { ip: address(opened++) }).then(() => refused++, () => {});
+    await eventually(() => held.length - before + refused === 200);
+    isFull = refused > 0;
+  }
+  for (const response of held.splice(0, 20)) response.end();
+  const uploads = list(150, (at) => stalledUpload(t, fleet, address(at)));
+  await eventually(() => statuses(uploads).includes(503));
+  await times(4, () => unreadSocket(t, fleet));
+  await eventually(() => closings.includes(1013));
+
+  // What waits in a socket is outside the heap, so it is counted at its ceiling.
+  const { wasm, heap } = await footprint(fleet);
+  t.diagnostic(`${held.length} open requests; MiB: Wasm ${wasm.toFixed(1)}, JavaScript ${heap.toFixed(1)}, sockets 8`);
+  assert.ok(wasm + heap + 8 < 64);
+  await fleet.rig({ broken: {} });
+  assert.deepEqual([await keysHeld(fleet), fleet.logged("wasm_failed")], [200_000, []]);
+});
+
+test("max_keys raised in steps takes no more memory than at a fresh start", async (t) => {
+  const wide = (max_keys) => ({ max_keys, rules: list(100, (at) => ({ name: `key-${at}`, rate: "1/week" })) });
+  async function grow(steps) {
+    const fleet = await start(t, wide(steps[0]), options());
+    let sent = 0;
+    for (const keys of steps) {
+      await put(fleet, wide(keys));
+      await times(4, async () => {
+        while (sent < keys / 100) await fleet.send("/", { ip: address(sent++) });
+      });
+    }
+    assert.equal(await keysHeld(fleet), 400_000);
+    return Math.max(...(await fleet.rig()).map(({ memory }) => memory ?? 0)) / 2 ** 20;
+  }
+  const [fresh, raised] = [await grow([400_000]), await grow([100_000, 200_000, 300_000, 350_000, 400_000])];
+  assert.ok(raised < fresh + 4, `${raised} and ${fresh} MiB`);
+});
