@@ -59,6 +59,16 @@ for (const [fallback, admitted, last] of [
   }
 }
 
+test("the origin gets its secret and the client's address, with the Wasm and without", async (t) => {
+  const fleet = await start(t, API, { build: "trap", bindings: { RLTBE_ORIGIN_SECRET: "s3" } });
+  const forged = { "rltbe-origin-secret": "guess", "rltbe-client-ip": "203.0.113.9" };
+  for (const headers of [forged, { ...forged, "x-trap": "now" }]) await fleet.send("/", { headers });
+  assert.deepEqual(
+    fleet.origin.requests.map(({ headers }) => [headers["rltbe-origin-secret"], headers["rltbe-client-ip"]]),
+    Array(2).fill(["s3", "192.0.2.1"]),
+  );
+});
+
 test("a response in flight outlives the instance that admitted it, and does not harm the next", async (t) => {
   const { held, handler, arrived } = holding();
   const fleet = await start(

@@ -127,6 +127,15 @@ test("the origin's own items are kept, and its X-RateLimit-* if they are tighter
   assert.deepEqual([looser.headers["x-ratelimit-limit"], remaining(looser)], ["10", 8]);
 });
 
+test("a response from a cache shows only the limiter's figures", async (t) => {
+  const handler = ({ url }, response) =>
+    response.writeHead(200, { age: url.slice(1), ratelimit: '"db";r=0;t=9', "x-ratelimit-remaining": 0 }).end();
+  const fleet = await start(t, { name: "api", rate: "10/s" }, { handler });
+  const [cached, fresh] = [await fleet.send("/300"), await fleet.send("/0")];
+  assert.deepEqual([remaining(cached), items(cached.headers.ratelimit)], [9, [["api", { r: 9, t: 1 }]]]);
+  assert.equal(remaining(fresh), 0);
+});
+
 test("only a listed origin may read a refusal", async (t) => {
   const fleet = await start(t, { cors: { origins: "https://*.example.com" }, rules: { name: "api", rate: "1/h" } });
   await fleet.send();

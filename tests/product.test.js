@@ -5,6 +5,7 @@ import { execFileSync, spawnSync } from "node:child_process";
 import { existsSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { test } from "node:test";
 import { gzipSync } from "node:zlib";
+import { unstable_readConfig } from "wrangler";
 import { daemon, scratch } from "./support/daemon.js";
 import { ADMIN, count, RLTBE, ROOT, TOKENS, workerd } from "./support/fleet.js";
 import { eventually, freePort, open, read, serve } from "./support/http.js";
@@ -70,6 +71,11 @@ test("make dev: the README's loop shows falling budgets and then a 429, and the 
   );
   const status = await read(await open(port, "/.rltbe/status", { headers: { authorization: `Bearer ${token}` } }));
   assert.equal(status.json.source, "built-in rules");
+  assert.doesNotMatch(dev.output, /WARNING/);
+});
+
+test("wrangler.toml keeps the log", () => {
+  assert.equal(unstable_readConfig({ config: `${ROOT}/wrangler.toml` }).observability.enabled, true);
 });
 
 function builtBy(crate) {
