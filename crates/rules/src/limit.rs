@@ -10,6 +10,11 @@ use std::ops::{Deref, Range};
 /// The name of the built-in rule behind `cors.preflight_rate`.
 pub const PREFLIGHT: &str = "cors-preflight";
 const PREFLIGHT_RATE: Frequency = Frequency::per_second(100.0);
+/// With the tables beside it, this many keys stay under 32 MiB.
+const DEFAULT_MAX_KEYS: usize = 200_000;
+/// What the keys and two editions of the rules may take together.
+const KEYS_AND_RULES_BYTES: usize = 74 * 1024 * 1024;
+const KEY_BYTES: usize = 128;
 
 /// A rules file that has passed validation.
 #[derive(Debug)]
@@ -22,6 +27,7 @@ pub struct Rules {
     index: Index,
     /// About how many bytes these rules take.
     pub weight: usize,
+    max_keys: usize,
 }
 
 /// A rule at one of its tiers.
@@ -64,7 +70,9 @@ impl Rules {
             }));
             limits_of.push(first..limits.len());
         }
-        Self { index: Index::new(&file), file, preflight, limits, limits_of, weight }
+        let room = KEYS_AND_RULES_BYTES.saturating_sub(2 * weight) / KEY_BYTES;
+        let max_keys = file.max_keys.map_or(DEFAULT_MAX_KEYS, |keys| keys as usize).min(room);
+        Self { index: Index::new(&file), file, preflight, limits, limits_of, weight, max_keys }
     }
 
     /// Rules that limit nothing but preflights.
@@ -74,8 +82,13 @@ impl Rules {
 
     /// Sets `max_keys` past what a file may ask for, for a host with more memory than an isolate.
     pub fn with_max_keys(mut self, keys: u32) -> Self {
-        self.file.max_keys = Some(keys);
+        self.max_keys = keys as usize;
         self
+    }
+
+    /// As many as the file asks for, if they fit in memory beside these rules.
+    pub fn max_keys(&self) -> usize {
+        self.max_keys
     }
 
     /// The file's rules, then the built-in one for preflights.

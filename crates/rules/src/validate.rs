@@ -8,7 +8,7 @@ use rltbe_engine::Span;
 
 const MAX_RULES: usize = 1000;
 const MAX_TIERS: usize = 100;
-/// A key takes 128 bytes, and a table that grows is held twice over, within an isolate's 128 MB.
+/// A key takes 128 bytes, and docs/limits.md has the rest of the memory budget.
 const KEYS: std::ops::RangeInclusive<u32> = 16..=400_000;
 const LONGEST_DELAY: Span = Span::secs(600.0);
 

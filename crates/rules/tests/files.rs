@@ -212,3 +212,14 @@ fn a_file_that_is_small_as_text_and_huge_in_memory_is_refused() {
         assert!(why.contains("20 MiB") && why.contains(&format!("match.{field}[")), "{why}");
     }
 }
+
+#[test]
+fn very_heavy_rules_leave_room_for_fewer_keys() {
+    let keys = |conditions| {
+        let any = vec![r#"{"asn":1}"#; conditions].join(",");
+        let rule = format!(r#"{{"name": "r", "rate": "1/s", "match": {{"any": [{any}]}}}}"#);
+        Rules::from_json(&format!(r#"{{"max_keys": 400000, "rules": {rule}}}"#)).unwrap().max_keys()
+    };
+    assert_eq!(keys(35_000), 400_000);
+    assert!((275_000..285_000).contains(&keys(65_000)), "{}", keys(65_000));
+}

@@ -24,9 +24,6 @@ pub use settings::{
 use crate::Match;
 use crate::value::{List, Name, Networks};
 
-/// With the tables beside it, this many keys stay under 32 MiB.
-const DEFAULT_MAX_KEYS: u32 = 200_000;
-
 section! {
     /// Rules for the R-LTBE rate limiter.
     #[derive(Default)]
@@ -70,10 +67,6 @@ section! {
 }
 
 impl File {
-    pub fn max_keys(&self) -> usize {
-        self.max_keys.unwrap_or(DEFAULT_MAX_KEYS) as usize
-    }
-
     /// The JSON Schema that gives editors completion.
     #[cfg(feature = "schema")]
     pub fn json_schema() -> serde_json::Value {
