@@ -164,7 +164,9 @@ test("a client cannot forge the Worker's request headers, even when exempt", asy
       headers: { "RLTBE-Degraded": "x", "rltbe-other": "y", RLTBE_Degraded: "z", "x-rltbe-kept": "1" },
     });
     assert.deepEqual(
-      Object.keys(fleet.origin.requests.at(-1).headers).filter((name) => name.includes("rltbe")).sort(),
+      Object.keys(fleet.origin.requests.at(-1).headers)
+        .filter((name) => name.includes("rltbe"))
+        .sort(),
       ["rltbe-client-ip", "x-rltbe-kept"],
     );
   }

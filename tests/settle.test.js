@@ -225,7 +225,8 @@ test("a WebSocket's text is charged by its bytes", async (t) => {
 test("clients that leave the queue give up their places", async (t) => {
   const fleet = await start(t, { name: "queue", key: [], rate: "1/min", delay: { max: "3min" } });
   const leaving = new AbortController();
-  const wait = async () => (await fleet.send("/.rltbe/budget", { ip: `10.1.0.${asked++ % 256}` })).json.budgets[0].retry_after;
+  const wait = async () =>
+    (await fleet.send("/.rltbe/budget", { ip: `10.1.0.${asked++ % 256}` })).json.budgets[0].retry_after;
   await fleet.send("/");
   const waiting = Promise.allSettled([1, 2, 3].map(() => fleet.open("/", { signal: leaving.signal })));
   await eventually(wait);

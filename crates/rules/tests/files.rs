@@ -204,7 +204,9 @@ fn an_anchor_can_be_used_many_times_but_not_to_make_a_bomb() {
 fn a_file_that_is_small_as_text_and_huge_in_memory_is_refused() {
     let file = |field, item, count| {
         let condition = format!(r#"{{"{field}": [{}]}}"#, vec![item; count].join(","));
-        Rules::from_json(&format!(r#"{{"rules": {{"name": "r", "rate": "1/s", "match": {condition}}}}}"#))
+        Rules::from_json(&format!(
+            r#"{{"rules": {{"name": "r", "rate": "1/s", "match": {condition}}}}}"#
+        ))
     };
     assert!(file("ip", "\"203.0.113.0/24\"", 60_000).is_ok());
     for (field, item) in [("any", r#"{"asn":1}"#), ("path", r#""/a/a/a""#)] {

@@ -24,8 +24,8 @@ impl Use {
     pub fn ceiling(self, rules: &Rules) -> usize {
         let whole = match self {
             Self::Bodies => 6 * MIB,
-            Self::Tickets => 4 * MIB,
-            Self::Sockets => 8 * MIB,
+            Self::Tickets => 5 * MIB,
+            Self::Sockets => 7 * MIB,
         };
         // Two editions of the rules are held while one replaces the other.
         let excess = KEY_BYTES * rules.max_keys().saturating_sub(USUAL_KEYS)

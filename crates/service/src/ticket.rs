@@ -12,6 +12,8 @@ use rltbe_limiter::{Decision, ResponseHead, Span, Time, Usage};
 use std::collections::HashMap;
 
 const LEASE: Span = Span::secs(30.0);
+/// About what a host keeps to follow one response.
+const HOST_BYTES: usize = 1000;
 
 /// The host's handle on an open decision. The host reports the response's head, then the body if
 /// the ticket awaits its content, and always the end.
@@ -93,7 +95,8 @@ impl Open {
 
 impl State {
     pub fn claim_ticket(&self, request: &Arrival, decision: &Decision) -> Option<Claim> {
-        let (rules, bytes) = (self.limiter.rules(), size_of::<Lease>() + decision.heap_bytes());
+        let rules = self.limiter.rules();
+        let bytes = HOST_BYTES + size_of::<Lease>() + decision.heap_bytes();
         self.tickets.room.claim(
             self.gate.client(request, rules),
             bytes,

@@ -57,7 +57,7 @@ fn slots(max_keys: u32) -> Value {
 fn open_requests_have_a_ceiling_that_one_client_cannot_reach() {
     let fleet = Fleet::new(1, slots(200_000));
     let [first, second] = ["192.0.2.1", "192.0.2.2"].map(|address| held(&fleet, address));
-    assert!((1500..6000).contains(&first) && second.abs_diff(first / 2) < 9, "{first}, {second}");
+    assert!((1000..2000).contains(&first) && second.abs_diff(first / 2) < 9, "{first}, {second}");
     assert!(!fleet.logged("out_of_room").is_empty());
     fleet.wait(60.0);
     assert_eq!(held(&fleet, "192.0.2.1"), first);
