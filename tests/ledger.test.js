@@ -135,7 +135,10 @@ for (const [on_ledger_error, [admitted, last]] of Object.entries(WITHOUT_LEDGER)
     const fleet = await start(t, exact({ on_ledger_error, rate: "5/min" }), { ledger: true });
     await fleet.rig({ broken: { ledger: "error" } });
     const statuses = await fleet.statuses(30);
-    assert.deepEqual([count(statuses), statuses.at(-1), (await fleet.ledgerCalls()).length], [admitted, last, 3]);
+    const calls = (await fleet.ledgerCalls()).map((call) => call.body);
+    const questions = calls.filter((body) => body.includes('"undoes":null'));
+    assert.deepEqual([count(statuses), statuses.at(-1), questions.length], [admitted, last, 3]);
+    assert.ok(calls.length <= 9, `${calls.length} calls, with those that try to take the questions back`);
     await fleet.rig({ broken: {} });
     await fleet.at(60);
     assert.deepEqual(await fleet.statuses(6), [200, 200, 200, 200, 200, 429]);

@@ -115,6 +115,8 @@ test("format 1 is read; anything else in KV, or no KV at all, leaves the last go
   }
   assert.equal((await fleet.admin("PUT", "rules", file("x"))).status, 503);
   await fleet.rig({ broken: {} });
+  assert.equal((await fleet.admin("PUT", "rules", file("x"))).status, 409, "a later format is left as it is");
+  await kv.put("rules", "{ broken");
   assert.equal((await fleet.admin("PUT", "rules", file("mended"))).status, 200);
 });
 

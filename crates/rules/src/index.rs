@@ -55,10 +55,9 @@ impl Index {
         if self.below.is_empty() {
             return;
         }
-        let [(bare, _), (normal, _), (raw, _)] = facts.paths();
-        self.descend(normal, into);
-        for other in [bare, raw].into_iter().filter(|other| *other != normal) {
-            self.descend(other, into);
+        let mut last = None;
+        for (path, _) in facts.paths(true).filter(|(path, _)| last.replace(*path) != Some(*path)) {
+            self.descend(path, into);
         }
     }
 

@@ -2,7 +2,7 @@
 
 use crate::error::did_you_mean;
 use crate::file::{Missing, Rule};
-use crate::value::{HeaderName, from_text};
+use crate::value::{HeaderName, PathForm, from_text};
 use crate::{Facts, Fault, Geo, Request};
 use ipnet::IpNet;
 use siphasher::{sip::SipHasher13, sip128::SipHasher24};
@@ -87,7 +87,7 @@ impl KeyPart {
             Self::Body(name) => only(facts.body(name)?, name)?,
             Self::Claim(name) => facts.claim(name)?.next(),
             Self::Param(name) => param(rule, facts, name)?,
-            Self::Path => Some(facts.bare_path().into()),
+            Self::Path => Some(path(facts)?.into()),
             Self::Method => Some(request.method().into()),
             Self::Host => Some(facts.host().into()),
             Self::Geo(part) => request.geo(*part)?.map(Cow::from),
@@ -97,6 +97,15 @@ impl KeyPart {
     }
 }
 
+/// A parameter may hold an escaped path, as in `/login;next=%2Fhome`, but may not lead elsewhere.
+fn path<'a>(facts: &'a Facts<impl Request>) -> Result<&'a str, Fault> {
+    let (path, other) = facts.normal_paths();
+    if other.is_some_and(|other| !other.starts_with(path)) {
+        return Err(Fault::Rejected(400, "The path can be read in two different ways.".to_owned()));
+    }
+    Ok(facts.stem(path).unwrap_or(path))
+}
+
 /// The segment that `:name` stands for. Origins differ on whether they resolve `a/..%2Fb`, so a
 /// request may not be about one value as it was sent and another once it is normalised.
 fn param<'a>(
@@ -104,18 +113,25 @@ fn param<'a>(
     facts: &'a Facts<impl Request>,
     name: &str,
 ) -> Result<Option<Cow<'a, str>>, Fault> {
-    let [bare, normal, raw] = facts.paths().map(|(path, form)| {
+    let value_in = |path: &'a str, form| {
         let at = rule.when.find_path(&|pattern| {
             pattern.position_of(name, form).filter(|_| pattern.matches(path, form))
         })?;
         path.split('/').nth(at + 1)
-    });
+    };
+    let (form, (path, other)) = (facts.form(), facts.normal_paths());
+    let in_stem = |path| value_in(facts.stem(path)?, form);
+    let (normal, raw) = (value_in(path, form), value_in(facts.raw_path(), PathForm::Raw));
     let sent = raw.filter(|_| raw != normal).map(|segment| facts.respell(segment));
-    if normal.is_some() && sent.as_ref().is_some_and(|sent| sent.split('/').next() != normal) {
+    let first = in_stem(path).or(normal);
+    let second = other.and_then(|other| in_stem(other).or_else(|| value_in(other, form)));
+    if normal.is_some() && sent.as_ref().is_some_and(|sent| sent.split('/').next() != normal)
+        || first.zip(second).is_some_and(|(first, second)| first != second)
+    {
         let why = format!("The path can be read with two different values for `:{name}`.");
         return Err(Fault::Rejected(400, why));
     }
-    Ok(bare.or(normal).map(Cow::from).or(sent.map(Cow::from)))
+    Ok(first.or(second).map(Cow::from).or(sent.map(Cow::from)))
 }
 
 fn network(address: Option<IpAddr>, v4: u8, v6: u8) -> Option<IpNet> {

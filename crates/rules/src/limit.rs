@@ -57,11 +57,7 @@ impl Rules {
         for (at, rule) in file.list.iter().chain([&preflight]).enumerate() {
             let first = limits.len();
             let mut own = Limit::new(&file, at, rule, None, rule.rate, rule.burst);
-            let sharers = file.list.iter().filter(|other| {
-                rule.bucket.is_some()
-                    && other.bucket == rule.bucket
-                    && is_shadow(other) == is_shadow(rule)
-            });
+            let sharers = file.list.iter().filter(|other| share_a_bucket(rule, other));
             own.quota.burst =
                 sharers.map(|other| burst(other.rate, other.burst)).fold(own.burst, f64::max);
             limits.push(own);
@@ -157,7 +153,11 @@ impl Rules {
 }
 
 /// A shadow rule must change nobody's answer, so it shares a bucket with other shadow rules only.
-fn is_shadow(rule: &Rule) -> bool {
+pub(crate) fn share_a_bucket(rule: &Rule, other: &Rule) -> bool {
+    rule.bucket.is_some() && other.bucket == rule.bucket && is_shadow(other) == is_shadow(rule)
+}
+
+pub(crate) fn is_shadow(rule: &Rule) -> bool {
     rule.action == Action::Shadow
 }
 

@@ -90,10 +90,8 @@ impl Match {
         };
         let on_path = |patterns: &List<PathPattern>| {
             let matches = |(path, form)| patterns.iter().any(|pattern| pattern.matches(path, form));
-            // An exemption for `/*.png` is about the ending, so the bare path need not match it too.
-            let skipped =
-                usize::from(readings == Readings::All || facts.bare_path() == facts.path());
-            readings.accepts(facts.paths().into_iter().skip(skipped).map(matches))
+            // An exemption for `/*.png` is about the ending, so the stem need not match it too.
+            readings.accepts(facts.paths(readings == Readings::Any).map(matches))
         };
         let outside = |codes: &Option<List<Country>>, part| {
             let place = if codes.is_some() { request.geo(part)? } else { None };

@@ -1,7 +1,7 @@
 //! The mistakes that only show between fields.
 
 use crate::file::{Action, Cost, File, Isolates, Jwt, Mode, OnLedgerError, Rule};
-use crate::limit::burst;
+use crate::limit::{burst, share_a_bucket};
 use crate::value::{Amount, Frequency, PathForm};
 use crate::{Error, KeyPart, Match, PREFLIGHT, Step, steps};
 use rltbe_engine::Span;
@@ -277,8 +277,7 @@ fn beside(rule: &Rule, earlier: &[Rule]) -> Result<(), Error> {
         "there is already a rule named `{}`",
         rule.name
     );
-    for other in earlier.iter().filter(|other| rule.bucket.is_some() && other.bucket == rule.bucket)
-    {
+    for other in earlier.iter().filter(|other| share_a_bucket(rule, other)) {
         let per_second = |rule: &Rule| rule.rate.map(Frequency::rate);
         let agreements = [
             ("rate", per_second(rule) == per_second(other)),

@@ -1,7 +1,7 @@
 //! Rules in plain words, for the command, the dashboard and refusals.
 
 use crate::file::{Action, Cost, Mode, Rule};
-use crate::limit::burst;
+use crate::limit::{burst, is_shadow};
 use crate::value::{CostSource, List, Named, Pattern};
 use crate::{Geo, KeyPart, Match};
 use std::fmt::{self, Display};
@@ -156,7 +156,8 @@ impl Rule {
                 (adaptive.min() * 100.0).round()
             )
         }));
-        lines.extend(self.bucket.as_ref().map(|bucket| format!("Shares the bucket {bucket}.")));
+        let with = if is_shadow(self) { " with other shadow rules only" } else { "" };
+        lines.extend(self.bucket.as_ref().map(|name| format!("Shares the bucket {name}{with}.")));
         lines.extend(match self.action {
             Action::Refuse => None,
             Action::Shadow => Some("Shadow: counts and reports, and never refuses.".to_owned()),

@@ -5,6 +5,7 @@ use crate::{Host, Hosted, State, Store};
 use rltbe_limiter::answer::Problem;
 use rltbe_limiter::rules::{Rules, Secret};
 use rltbe_limiter::telemetry::hex;
+use serde_json::{Map, Value};
 use std::rc::Rc;
 
 /// Good rules, and where they came from.
@@ -71,13 +72,27 @@ impl Config {
         let offered = variable.as_ref().map_or_else(own, |text| Edition::new("RLTBE_RULES", text));
         self.deployed_refused =
             offered.as_ref().err().inspect(|why| host.error("rules_refused", why)).cloned();
-        self.deployed = offered.ok().or(self.deployed.take()).or_else(|| own().ok());
+        let stand_in = || own_under_name(&self.built_in, variable.as_ref()?);
+        self.deployed =
+            offered.ok().or(self.deployed.take()).or_else(stand_in).or_else(|| own().ok());
         self.variable = variable;
     }
 
     pub fn current(&self) -> Option<&Edition> {
         self.live.as_ref().or(self.deployed.as_ref())
     }
+}
+
+/// The built-in rules under the `name` of those that were refused, so that a slip in a rule does not
+/// lead this limiter into another's live rules and ledger.
+fn own_under_name(built_in: &str, refused: &str) -> Option<Edition> {
+    let read = |text: &str| {
+        let file = serde_json::from_str::<Map<String, Value>>(text.trim_start_matches('\u{feff}'));
+        file.ok().filter(|file| file.contains_key("rules"))
+    };
+    let (name, mut own) = (read(refused)?.remove("name")?, read(built_in)?);
+    own.insert("name".to_owned(), name);
+    Edition::new("built-in rules", &format!("{:#}\n", Value::from(own))).ok()
 }
 
 /// The bindings that `rules` need and the Worker lacks, in a sentence.

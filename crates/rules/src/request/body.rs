@@ -43,7 +43,13 @@ pub(super) fn values(request: &impl Request, name: &str) -> Result<Vec<String>, 
     }
     // Many frameworks merge the query into the body's fields.
     in_form(request.target().query, name, &mut found);
-    Ok(found.iter().map(|value| value.nfkc().collect::<String>().trim().to_lowercase()).collect())
+    Ok(found.iter().map(|value| one_spelling(value)).collect())
+}
+
+/// Lower case can leave a letter beside an accent that belongs in it, and has two forms of sigma.
+fn one_spelling(value: &str) -> String {
+    let lower = value.nfkc().collect::<String>().trim().to_lowercase();
+    lower.replace('ς', "σ").nfkc().collect()
 }
 
 /// Go's JSON decoder, for one, takes `ſ` for `s` and any case for any other.

@@ -2,7 +2,7 @@
 
 use super::{Fault, Request, Target, address, body};
 use crate::file::File;
-use crate::value::{PathForm, normalise};
+use crate::value::{PathForm, normalise, normalise_without_parameters};
 use percent_encoding::percent_decode_str;
 use serde_json::Value;
 use std::{borrow::Cow, cell::OnceCell, net::IpAddr};
@@ -11,7 +11,8 @@ pub struct Facts<'a, R> {
     pub request: &'a R,
     file: &'a File,
     target: OnceCell<Target<'a>>,
-    path: OnceCell<Cow<'a, str>>,
+    /// Normalised, and the second way to normalise it if there is one.
+    paths: OnceCell<(Cow<'a, str>, Option<Cow<'a, str>>)>,
     host: OnceCell<String>,
     address: OnceCell<Option<IpAddr>>,
 }
@@ -19,8 +20,8 @@ pub struct Facts<'a, R> {
 impl<'a, R: Request> Facts<'a, R> {
     #[inline]
     pub fn new(request: &'a R, file: &'a File) -> Self {
-        let (target, path, host, address) = Default::default();
-        Self { request, file, target, path, host, address }
+        let (target, paths, host, address) = Default::default();
+        Self { request, file, target, paths, host, address }
     }
 
     pub fn address(&self) -> Option<IpAddr> {
@@ -43,29 +44,55 @@ impl<'a, R: Request> Facts<'a, R> {
     }
 
     pub fn path(&self) -> &str {
-        self.path.get_or_init(|| normalise(self.target().path, self.file.paths))
+        self.normal_paths().0
     }
 
-    /// The normalised path without an ending that `path_suffixes` lists.
-    pub(crate) fn bare_path(&self) -> &str {
-        let (path, listed) = (self.path(), &self.file.path_suffixes);
+    /// [`Self::path`], and what an origin sees instead if it decodes before it drops parameters.
+    pub(crate) fn normal_paths(&self) -> (&str, Option<&str>) {
+        let (path, other) = self.paths.get_or_init(|| {
+            let (raw, paths) = (self.target().path, self.file.paths);
+            let decoded = normalise(raw, paths);
+            let is_plain = matches!(decoded, Cow::Borrowed(_));
+            match if is_plain { None } else { normalise_without_parameters(raw, paths) } {
+                Some(path) if path != decoded => (path.into(), Some(decoded)),
+                _ => (decoded, None),
+            }
+        });
+        (path, other.as_deref())
+    }
+
+    /// A normalised path without an ending that `path_suffixes` lists, if it has one.
+    pub(crate) fn stem<'p>(&self, path: &'p str) -> Option<&'p str> {
+        let listed = &self.file.path_suffixes;
         let is_ignored = |(stem, ending): &(&str, &str)| {
             let is_it = |known: &String| known == "*" || known.eq_ignore_ascii_case(ending);
             listed.iter().any(is_it) && !stem.ends_with('/') && !ending.contains('/')
         };
         let split = if listed.is_empty() { None } else { path.rsplit_once('.') };
-        split.filter(is_ignored).map_or(path, |(stem, _)| stem)
+        split.filter(is_ignored).map(|(stem, _)| stem)
     }
 
-    /// Each way to read the path: bare, normalised, and as it was sent.
-    pub(crate) fn paths(&self) -> [(&str, PathForm); 3] {
-        let normal = PathForm::Normal(self.file.paths);
-        [(self.bare_path(), normal), (self.path(), normal), (self.target().path, PathForm::Raw)]
+    /// Each way to read the path: normalised, then its stem if asked, and last as it was sent.
+    pub(crate) fn paths(&self, with_stems: bool) -> impl Iterator<Item = (&str, PathForm)> {
+        let (path, other) = self.normal_paths();
+        let stem = |path| if with_stems { self.stem(path) } else { None };
+        let normal = [Some(path), other, stem(path), other.and_then(stem)].into_iter().flatten();
+        normal.map(|path| (path, self.form())).chain([(self.raw_path(), PathForm::Raw)])
+    }
+
+    pub(crate) fn form(&self) -> PathForm {
+        PathForm::Normal(self.file.paths)
+    }
+
+    pub(crate) fn raw_path(&self) -> &str {
+        self.target().path
     }
 
     /// A segment of the raw path, spelled as it would be in the normalised one.
     pub(crate) fn respell(&self, segment: &str) -> String {
-        normalise(segment, self.file.paths).trim_start_matches('/').to_owned()
+        let path = normalise_without_parameters(segment, self.file.paths);
+        let path = path.map_or_else(|| normalise(segment, self.file.paths), Cow::from);
+        path.trim_start_matches('/').to_owned()
     }
 
     /// In lower case, with no port and no final dot.

@@ -12,7 +12,7 @@ pub use list::{List, Named};
 pub use names::{CostSource, Country, HeaderName, Method, Name, Network, Status};
 pub use networks::Networks;
 pub use path::PathPattern;
-pub(crate) use path::{PathForm, normalise};
+pub(crate) use path::{PathForm, normalise, normalise_without_parameters};
 pub use pattern::Pattern;
 pub(crate) use pattern::regex_bytes;
 pub use quantity::{Amount, Duration, Fraction, Frequency, number};

@@ -45,6 +45,15 @@ pub(crate) fn normalise(raw: &str, paths: Paths) -> Cow<'_, str> {
     Cow::Owned(path)
 }
 
+/// An origin may drop the `;parameters` before it decodes, and not after. That makes another path of
+/// `/login;x=%2Fa`, which this returns.
+pub(crate) fn normalise_without_parameters(raw: &str, paths: Paths) -> Option<String> {
+    (paths == Paths::Loose && raw.contains(';')).then(|| {
+        let names: Vec<&str> = raw.split('/').filter_map(|part| part.split(';').next()).collect();
+        normalise(&names.join("/"), paths).into_owned()
+    })
+}
+
 /// Which spelling of a path is being matched.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum PathForm {

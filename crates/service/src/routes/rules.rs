@@ -92,6 +92,7 @@ pub async fn change(on: Hosted<'_>, request: &Arrival<'_>, change: Change) -> Ro
     }
 
     let to = Facts::new(request, &on.rules()).query("to").next().map(String::from);
+    let to = to.or_else(|| Some(body.trim().strip_prefix("to=")?.to_owned()));
     let (action, text) = match change {
         Change::Put => ("put", Some(body)),
         Change::Delete => ("delete", None),

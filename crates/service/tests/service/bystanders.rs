@@ -18,6 +18,16 @@ fn a_shadow_rule_changes_no_answer_and_tells_the_origin() {
 }
 
 #[test]
+fn a_shadow_rule_can_try_another_rate_for_a_bucket() {
+    let rule =
+        |name, action, rate| json!({ "name": name, "action": action, "rate": rate, "bucket": "b" });
+    let fleet =
+        Fleet::new(1, json!([rule("real", "refuse", "4/h"), rule("trial", "shadow", "1/h")]));
+    let is_over = |_| header(&fleet.forward(0, get("/")).request, "RLTBE-Shadow").is_some();
+    assert_eq!([(); 3].map(is_over), [false, true, true]);
+}
+
+#[test]
 fn a_budget_whose_whole_key_is_in_the_question_is_left_out() {
     let rule = |name, key| json!({ "name": name, "key": key, "rate": "4/h" });
     let rules = [rule("document", json!(["host", "path"])), rule("reader", json!(["ip", "path"]))];

@@ -78,3 +78,13 @@ fn each_of_the_last_ten_revisions_can_be_put_back() {
     let refused = ["3", "15", "last"].map(rollback);
     assert_eq!(refused, [409, 409, 400].map(|status| (status, "r14".to_owned())));
 }
+
+#[test]
+fn a_revision_can_be_named_in_the_body() {
+    let fleet = fleet();
+    for name in ["r1", "r2", "r3"] {
+        fleet.admin(0, "PUT rules", &LIVE.replace("live", name));
+    }
+    assert_eq!(fleet.admin(0, "POST rollback", "to=1").status, 200);
+    assert_eq!(rule_in_force(&fleet, 0), "r1");
+}

@@ -21,6 +21,29 @@ fn parameters_in_a_segment_count_for_nothing_unless_paths_are_strict() {
 }
 
 #[test]
+fn an_escaped_slash_in_a_parameter_is_read_both_ways() {
+    let file =
+        json!({ "path_suffixes": "json", "exempt": { "path": "/pub/**" }, "rules": login() });
+    let paths = [
+        "/login",
+        "/login;x=%2Fa",
+        "/login.json;x=%5Ca",
+        "/;x=%2Fa/login",
+        "/pub/..;%2Fpub/login",
+        "/pub;%2F..%2Flogin.json",
+        "/logins;x=%2Fa",
+    ];
+    assert_eq!(statuses(file, paths), [200, 429, 429, 429, 429, 429, 200]);
+
+    let keyed =
+        |key| json!({ "name": "each", "match": { "path": "/doc/:id" }, "key": key, "rate": "1/h" });
+    let paths = ["/doc/7", "/doc/7;%2F1", "/doc/8;%2F..%2F7", "/doc/8;next=%2Fhome"];
+    for key in ["param:id", "path"] {
+        assert_eq!(statuses(keyed(key), paths), [200, 429, 400, 200], "{key}");
+    }
+}
+
+#[test]
 fn a_listed_suffix_counts_for_nothing() {
     let paths =
         ["/login", "/login.json", "/Login.JSON/", "/login.json;x", "/login.xml", "/login/.json"];
@@ -75,6 +98,7 @@ fn one_name_in_two_encodings_is_one_key() {
     };
     let names = ["ren\u{e9}", "rene\u{301}", "\u{ff32}EN\u{c9}", "rene"];
     assert_eq!(names.map(status), [200, 429, 429, 200]);
+    assert_eq!(["\u{1f0}", "J\u{30c}", "ΟΔΟΣ", "οδοσ"].map(status), [200, 429, 200, 429]);
 }
 
 #[test]
