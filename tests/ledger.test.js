@@ -129,8 +129,8 @@ test("synced: no request waits for a ledger that hangs", async (t) => {
   assert.deepEqual([(await fleet.ledgerCalls()).length, fleet.logged("ledger_error")], [1, []]);
 });
 
-const WITHOUT_LEDGER = { estimate: [5, 429], allow: [30, 200], refuse: [0, 503] };
-for (const [on_ledger_error, [admitted, last]] of Object.entries(WITHOUT_LEDGER)) {
+const WITHOUT_LEDGER = { estimate: [5, 429, 5], allow: [30, 200, 0], refuse: [0, 503, 0] };
+for (const [on_ledger_error, [admitted, last, owed]] of Object.entries(WITHOUT_LEDGER)) {
   test(`a failing ledger is left alone, and the rule does "${on_ledger_error}" until it is back`, async (t) => {
     const fleet = await start(t, exact({ on_ledger_error, rate: "5/min" }), { ledger: true });
     await fleet.rig({ broken: { ledger: "error" } });
@@ -141,6 +141,10 @@ for (const [on_ledger_error, [admitted, last]] of Object.entries(WITHOUT_LEDGER)
     assert.ok(calls.length <= 9, `${calls.length} calls, with those that try to take the questions back`);
     await fleet.rig({ broken: {} });
     await fleet.at(60);
+    assert.equal((await fleet.send()).status, 200);
+    const ledger = await storage(fleet);
+    await eventually(async () => (await ledger.exec("SELECT level FROM accounts"))[0].level === 4 - owed);
+    await fleet.at(180);
     assert.deepEqual(await fleet.statuses(6), [200, 200, 200, 200, 200, 429]);
   });
 }

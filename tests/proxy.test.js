@@ -23,7 +23,7 @@ for (const [kind, rule] of Object.entries(PATHS)) {
   test(`${kind}: any method, with its headers, length and body`, async (t) => {
     const fleet = await start(t, rule);
     const body = randomBytes(300_000);
-    for (const method of ["POST", "PUT", "PATCH", "DELETE", "PROPFIND", "PURGE", "OPTIONS"]) {
+    for (const method of ["GET", "POST", "PUT", "PATCH", "DELETE", "PROPFIND", "PURGE", "OPTIONS"]) {
       const headers = { cookie: "a=1; b=2", "x-custom": "Mixed Case", "content-length": body.length };
       assert.equal((await fleet.send("/x?a=1&a=2", { method, headers, body })).status, 200);
       const seen = fleet.origin.requests.at(-1);

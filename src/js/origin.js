@@ -1,9 +1,13 @@
 // Where the ready-made Worker sends requests, and what it says when it cannot.
 
+import { edit, withEdits } from "./relay.js";
+
 /** Hosts that have no origin behind them: there, a plain fetch would come back to the Worker. */
 const NO_ORIGIN = /^https?:\/\/(([^/]+\.)?(workers\.dev|localhost)\.?|[\d.]+|\[[^/]+\])(:\d+)?\//i;
 /** What Cloudflare answers, in place of failing the fetch, when it cannot reach an origin. */
 const UNREACHABLE = [521, 522, 523, 530];
+/** @type {RequestInit} */
+const RAW = { encodeResponseBody: "manual" };
 
 /** @type {{ setting?: unknown, base?: string, hasPath?: boolean }} */
 let known = {};
@@ -42,11 +46,25 @@ function atOrigin(setting, url) {
 }
 
 /**
+ * A named origin gets an added header with every request, and a list of parts costs less than a copy.
+ * Only a copy can hold the body of a GET, though.
+ * @param {Request} request
+ * @param {string | undefined} edits
+ * @returns {Request | RequestInit}
+ */
+function toOrigin(request, edits) {
+  if (!edits || request.body) return withEdits(request, edits);
+  const { method, headers, signal } = request;
+  return { method, headers: edit(new Headers(headers), edits), signal, redirect: "manual" };
+}
+
+/**
  * @param {unknown} setting RLTBE_ORIGIN
  * @param {Request} request
+ * @param {string | undefined} edits
  * @param {boolean} raw
  */
-export async function forward(setting, request, raw) {
+export async function forward(setting, request, edits, raw) {
   const url = setting ? atOrigin(setting, request.url) : request.url;
   if (!url) return badGateway("RLTBE_ORIGIN must be a URL such as https://origin.example.com.");
   if (!setting && NO_ORIGIN.test(url)) {
@@ -54,10 +72,10 @@ export async function forward(setting, request, raw) {
   }
   try {
     const response = await (raw
-      ? fetch(setting ? new Request(url, request) : request, { encodeResponseBody: "manual" })
+      ? fetch(setting ? new Request(url, toOrigin(request, edits)) : withEdits(request, edits), RAW)
       : setting
-        ? fetch(url, request)
-        : fetch(request));
+        ? fetch(url, toOrigin(request, edits))
+        : fetch(withEdits(request, edits)));
     if (!UNREACHABLE.includes(response.status) || response.headers.get("server") !== "cloudflare") return response;
     await response.body?.cancel();
   } catch (error) {

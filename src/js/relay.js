@@ -14,8 +14,8 @@
 
 /**
  * @typedef {import("rltbe:wasm").Ticket} Ticket
- * @typedef {(request: Request, raw: boolean) => Promise<Response>} Send
- *   With `raw`, it leaves the body encoded.
+ * @typedef {(request: Request, edits: string | undefined, raw: boolean) => Promise<Response>} Send
+ *   Sends the request with these edits. With `raw`, it leaves the response's body encoded.
  */
 
 /** The bytes that all WebSockets together were last seen to hold unsent. */
@@ -27,8 +27,9 @@ const DECODERS = { gzip: "gzip", "x-gzip": "gzip", deflate: "deflate", br: "brot
  * @param {Headers} headers
  * @param {string} edits As `Edits` in the crate rltbe-service writes them: kind, name and value, a line each.
  */
-function edit(headers, edits) {
+export function edit(headers, edits) {
   const lines = edits.split("\n");
+  let age;
   for (let at = 0; at + 2 < lines.length; at += 3) {
     const kind = lines[at];
     const name = lines[at + 1];
@@ -36,10 +37,23 @@ function edit(headers, edits) {
     if (kind === "set") headers.set(name, value);
     else if (kind === "append") headers.append(name, value);
     else if (kind === "delete") headers.delete(name);
-    else if (kind === "delete-if") Number(headers.get(value)) > 0 && headers.delete(name);
-    else if (Number(headers.get(name) || Number.NaN) < Number(value)) break;
+    else if (kind === "delete-if-aged") {
+      age ??= Number(headers.get("age"));
+      if (age > 0) headers.delete(name);
+    } else if (Number(headers.get(name) || Number.NaN) < Number(value)) break;
   }
   return headers;
+}
+
+/**
+ * @param {Request} request
+ * @param {string | undefined} edits
+ */
+export function withEdits(request, edits) {
+  if (!edits) return request;
+  const copy = new Request(request);
+  edit(copy.headers, edits);
+  return copy;
 }
 
 /** @param {string} edits */
@@ -91,11 +105,12 @@ export function pass(delay, request, response, ticket) {
  * @param {Response | Pass | Promise<Response | Pass>} pending
  * @param {Request} request
  * @param {ExecutionContext} ctx
- * @param {Send} send
+ * @param {(request: Request) => Promise<Response>} handler
  */
-export async function guard(pending, request, ctx, send) {
+export async function guard(pending, request, ctx, handler) {
   const step = await pending;
-  return step instanceof Response ? step : relay(step, request, ctx, send, false);
+  if (step instanceof Response) return step;
+  return relay(step, request, ctx, (whole, edits) => handler(withEdits(whole, edits)), false);
 }
 
 /**
@@ -110,9 +125,7 @@ export async function relay(pass, request, ctx, send, sendsRaw) {
   const watch = pass.ticket && new Watch(pass.ticket, request, ctx, sendsRaw);
   try {
     if (pass.delay) await scheduler.wait(pass.delay, { signal: request.signal });
-    const onward = restored(request) ?? (pass.request ? new Request(request) : request);
-    if (pass.request) edit(onward.headers, pass.request);
-    const response = await send(onward, watch?.raw ?? false);
+    const response = await send(restored(request) ?? request, pass.request, watch?.raw ?? false);
     return watch ? watch.follow(response, pass.response) : edited(response, pass.response);
   } catch (error) {
     watch?.fail();

@@ -76,7 +76,7 @@ function ask(request, env, ctx) {
 function act(decided, request, env, ctx) {
   const step = decided ?? fallBack(request, env);
   if (step instanceof Response) return step;
-  return relay(step, request, ctx, (onward, raw) => forward(env.RLTBE_ORIGIN, onward, raw), true);
+  return relay(step, request, ctx, (whole, edits, raw) => forward(env.RLTBE_ORIGIN, whole, edits, raw), true);
 }
 
 /** @type {ExportedHandler<Env>} */

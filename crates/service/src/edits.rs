@@ -12,22 +12,22 @@ pub enum Edit {
     Set,
     Append,
     Delete,
-    /// Deletes the header if the one that the value names holds a number above zero.
-    DeleteIfAbove0,
+    /// Deletes the header if the response came from a cache, and so has an `Age` above zero.
+    DeleteIfAged,
     /// Leaves out all later edits if the header already holds a number below the value.
     StopIfBelow,
 }
 
 impl Edit {
     const ALL: [Self; 5] =
-        [Self::Set, Self::Append, Self::Delete, Self::DeleteIfAbove0, Self::StopIfBelow];
+        [Self::Set, Self::Append, Self::Delete, Self::DeleteIfAged, Self::StopIfBelow];
 
     fn word(self) -> &'static str {
         match self {
             Self::Set => "set",
             Self::Append => "append",
             Self::Delete => "delete",
-            Self::DeleteIfAbove0 => "delete-if",
+            Self::DeleteIfAged => "delete-if-aged",
             Self::StopIfBelow => "stop-if-below",
         }
     }
@@ -41,7 +41,9 @@ impl Edits {
     /// No header can hold a line break, so a name or a value ends at its first.
     pub(crate) fn push(&mut self, edit: Edit, name: &str, value: &str) {
         for text in [edit.word(), name, value] {
-            self.0.push_str(text.split_once('\n').map_or(text, |(line, _)| line));
+            // On text this short, a loop does less work than `split_once`.
+            let end = text.bytes().position(|byte| byte == b'\n');
+            self.0.push_str(end.and_then(|end| text.get(..end)).unwrap_or(text));
             self.0.push('\n');
         }
     }

@@ -70,7 +70,7 @@ pub fn response_edits(decision: &Decision, now: Time) -> Edits {
     let mut edits = Edits::with_capacity(384);
     decision.write_headers(now, &mut |name, value| {
         if matches!(name, "RateLimit" | "X-RateLimit-Remaining") {
-            edits.push(Edit::DeleteIfAbove0, name, "Age");
+            edits.push(Edit::DeleteIfAged, name, "");
         }
         if name == "X-RateLimit-Remaining" {
             edits.push(Edit::StopIfBelow, name, value);
