@@ -64,8 +64,7 @@ fn a_suffix_makes_no_new_key_and_gains_no_exemption() {
 
 #[test]
 fn a_respelt_path_gets_a_stricter_tier_and_not_a_looser_one() {
-    let tier =
-        |path: &str, rate| json!({ "name": &path[1..], "match": { "path": path }, "rate": rate });
+    let tier = |path: &str, rate| json!({ "name": path.trim_matches('/'), "match": { "path": path }, "rate": rate });
     let tiers = [tier("/search", "1/h"), tier("/cheap", "99/h")];
     let file = json!({ "name": "api", "rate": "2/h", "tiers": tiers });
     assert_eq!(
