@@ -151,23 +151,26 @@ pub fn convert(root: &Directive, tight: bool, report: &mut Report) -> anyhow::Re
                 .map(|when| ("match".to_owned(), when.into())),
         );
         rule.extend(limits::key_fields(key).into_iter().chain(terms.clone()));
-        let sharers: Vec<&String> = uses
+        let sharers: Vec<(&Use, &String)> = uses
             .iter()
             .zip(&names)
             .filter(|(other, _)| (&other.zone, &other.key) == (zone, key))
-            .map(|(_, name)| name)
             .collect();
+        let mut lose = |message: String| {
+            places.iter().for_each(|place| report.lose_at(place.clone(), message.clone()))
+        };
         match (&sharers[..], terms.contains_key("rate")) {
-            ([first, _, ..], true) => drop(rule.insert("bucket".to_owned(), json!(first))),
-            ([_, _, ..], false) => places.iter().for_each(|place| {
-                report.lose_at(
-                    place.clone(),
-                    format!(
-                        "the uses of the zone `{zone}` differ, and their rules count slots apart"
-                    ),
-                )
-            }),
+            ([(_, first), _, ..], true) => drop(rule.insert("bucket".to_owned(), json!(first))),
+            ([_, _, ..], false) => lose(format!(
+                "the uses of the zone `{zone}` differ, and their rules count slots apart"
+            )),
             _ => {}
+        }
+        let is_dry = |terms: &Map<String, Value>| terms.contains_key("action");
+        if is_dry(terms) && sharers.iter().any(|(other, _)| !is_dry(&other.terms)) {
+            lose(format!(
+                "in nginx this dry run uses up the zone `{zone}` for its other locations; a shadow rule counts apart"
+            ));
         }
 
         match Rules::from_json(&json!({ "rules": rule }).to_string()) {

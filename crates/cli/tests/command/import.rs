@@ -61,6 +61,10 @@ fn what_cannot_be_carried_over_is_listed_with_its_line() {
     let cases = [
         ("limit_req zone=absent;", "is not defined here"),
         (
+            "limit_req zone=z; location /a { } location /b { limit_req_dry_run on; }",
+            "a shadow rule counts apart",
+        ),
+        (
             "limit_req_zone $ssl_session_id zone=s:1m rate=1r/s; limit_req zone=s;",
             "nothing like $ssl_session_id",
         ),
