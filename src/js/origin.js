@@ -59,6 +59,15 @@ function toOrigin(request, edits) {
 }
 
 /**
+ * @param {string} url
+ * @param {Request | RequestInit} onward
+ * @param {boolean} raw
+ */
+function fetchAt(url, onward, raw) {
+  return raw ? fetch(new Request(url, onward), RAW) : fetch(url, onward);
+}
+
+/**
  * @param {unknown} setting RLTBE_ORIGIN
  * @param {Request} request
  * @param {string | undefined} edits
@@ -71,11 +80,9 @@ export async function forward(setting, request, edits, raw) {
     return badGateway("This host has no origin of its own. Set RLTBE_ORIGIN to the URL of yours.");
   }
   try {
-    const response = await (raw
-      ? fetch(setting ? new Request(url, toOrigin(request, edits)) : withEdits(request, edits), RAW)
-      : setting
-        ? fetch(url, toOrigin(request, edits))
-        : fetch(withEdits(request, edits)));
+    const response = await (setting
+      ? fetchAt(url, toOrigin(request, edits), raw)
+      : fetch(withEdits(request, edits), raw ? RAW : undefined));
     if (!UNREACHABLE.includes(response.status) || response.headers.get("server") !== "cloudflare") return response;
     await response.body?.cancel();
   } catch (error) {

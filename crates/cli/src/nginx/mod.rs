@@ -174,9 +174,7 @@ pub fn convert(root: &Directive, tight: bool, report: &mut Report) -> anyhow::Re
         }
 
         match Rules::from_json(&json!({ "rules": rule }).to_string()) {
-            Err(error) => places.iter().for_each(|place| {
-                report.lose_at(place.clone(), format!("this is left out: {}", error.message))
-            }),
+            Err(error) => lose(format!("this is left out: {}", error.message)),
             Ok(rules) => {
                 // Synced rules let each isolate run a little ahead, which only a fast limit does not notice.
                 let mode = rules.rule(0).rate.map(|rate| {
