@@ -31,7 +31,6 @@ package: npm/dist
 test: lint build example
 	scripts/need.sh nginx prometheus promtool:prometheus chromium curl faketime
 	cargo test --locked --workspace
-	scripts/released.sh
 	RLTBE_RULES_FILE=tests/support/built-in.json node scripts/build.js trap
 	node --test --test-concurrency=2 --test-timeout=900000 --test-reporter=spec 'tests/*.test.js'
 
@@ -57,7 +56,6 @@ bench: build package envoy
 	scripts/hosts.sh
 	scripts/need.sh nginx redis-server wrk
 	cargo build --locked --release -p rltbe-cli
-	scripts/released.sh
 	cargo bench --locked -p rltbe-cli -p rltbe-limiter --bench accuracy --bench decisions --bench replay
 	node bench/simulator.js
 	node bench/workerd.js

@@ -90,7 +90,6 @@ export async function contestants(t) {
   return {
     "R-LTBE": ours,
     "R-LTBE again": ours,
-    "R-LTBE, last release": (refusing) => ours(refusing, { fleet: {} }, { build: "released" }),
     "R-LTBE, hints off": (refusing) => ours(refusing, { fleet: {} }),
     "R-LTBE, no cache calls": (refusing) => ours(refusing, { fleet: { isolates: 1 } }),
     ...Object.fromEntries(others.map((build) => [`build/${build}`, (refusing) => ours(refusing, {}, { build })])),

@@ -60,7 +60,7 @@ async function firstRequest(label) {
 }
 
 async function start() {
-  const [labels, rounds] = [["R-LTBE", "R-LTBE, no cache calls", "R-LTBE, last release", "hono-rate-limiter"], []];
+  const [labels, rounds] = [["R-LTBE", "R-LTBE, no cache calls", "hono-rate-limiter"], []];
   while (rounds.length < ROUNDS) {
     const round = {};
     for (const label of shuffled([...labels, "no limiter"])) round[label] = await firstRequest(label);

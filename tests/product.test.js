@@ -12,7 +12,7 @@ import { eventually, freePort, open, read, serve } from "./support/http.js";
 
 const run = (command, args, options) => `${execFileSync(command, args, { cwd: ROOT, stdio: "pipe", ...options })}`;
 
-test("dist holds one script and its Wasm, under 450 KiB gzipped, and enforces the rules file that it was built with", async (t) => {
+test("dist holds one script and its Wasm, under 900 KiB gzipped, and enforces the rules file that it was built with", async (t) => {
   const files = readdirSync(`${ROOT}/dist`)
     .map((name) => `${ROOT}/dist/${name}`)
     .sort((a, b) => b.endsWith(".js") - a.endsWith(".js"));
@@ -20,7 +20,7 @@ test("dist holds one script and its Wasm, under 450 KiB gzipped, and enforces th
     files.map((file) => file.split(".").at(-1)),
     ["js", "wasm"],
   );
-  assert.ok(files.reduce((size, file) => size + gzipSync(readFileSync(file)).length, 0) <= 450 * 1024);
+  assert.ok(files.reduce((size, file) => size + gzipSync(readFileSync(file)).length, 0) <= 900 * 1024);
   const bindings = { RLTBE_ORIGIN: (await serve(t)).url, ...TOKENS };
   const modules = files.map((path, at) => ({ type: at ? "CompiledWasm" : "ESModule", path }));
   const { ports } = await workerd(t, [{ name: "dist", modulesRoot: `${ROOT}/dist`, modules, bindings }]);

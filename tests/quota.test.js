@@ -1,10 +1,9 @@
-// Quotas against the real Durable Object, while it is killed and while the release runs in its place.
+// Quotas against the real Durable Object, while it is killed.
 
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { connection } from "../bench/client.js";
-import { scratch } from "./support/daemon.js";
-import { ADMIN, count, start, TOKENS, times } from "./support/fleet.js";
+import { ADMIN, start, TOKENS, times } from "./support/fleet.js";
 import { eventually } from "./support/http.js";
 
 const used = async (fleet) =>
@@ -62,26 +61,4 @@ test("by default, an outage lets each isolate admit what was left, and usage inc
   const outage = ({ fleet, reaches }) => reaches(9700).then(() => fleet.rig({ broken: { ledger: "error" } }));
   const served = await overrun(t, {}, outage);
   assert.ok(served > 10_000 && served <= 10_000 + 8 * 300);
-});
-
-test("the release runs on a ledger that holds usage, and the usage outlasts it", async (t) => {
-  const options = { ledger: true, bindings: TOKENS, shared: { resourcePersistencePath: scratch() } };
-  const exact = { name: "exact", key: "header:x-key", rate: "5/day", mode: "exact" };
-  const rules = [exact, { name: "monthly", key: "header:x-key", label: "ip", quota: "9/month" }];
-  const everyLedger = (fleet) => fleet.statuses(120, "/", (turn) => ({ headers: { "x-key": `${turn % 60}` } }));
-  const usage = async (fleet) => (await fleet.send("/.rltbe/usage?rule=monthly", { headers: ADMIN })).json.usage;
-  const allowed = async (fleet) => (await fleet.send("/.rltbe/status", { headers: ADMIN })).json.total.allowed;
-
-  const current = await start(t, rules, options);
-  assert.deepEqual([count(await everyLedger(current)), await allowed(current)], [120, 120]);
-  const before = await usage(current);
-  assert.equal(before.length, 60);
-  await current.stop();
-
-  const release = await start(t, { ...exact, on_ledger_error: "refuse" }, { ...options, build: "released" });
-  assert.deepEqual([count(await everyLedger(release)), count(await everyLedger(release))], [120, 60]);
-  assert.equal(await allowed(release), 300);
-  await release.stop();
-
-  assert.deepEqual(await usage(await start(t, rules, options)), before);
 });

@@ -1,54 +1,37 @@
-// A program, a rules file or stored data of the release keeps working. The recordings in released/
+// A program, a rules file or stored data of a release keeps working. The recordings in released/
 // come from the release itself, and are never recorded again from a later build.
 
 import assert from "node:assert/strict";
-import { readFileSync } from "node:fs";
+import { execFile } from "node:child_process";
 import { test } from "node:test";
+import { promisify } from "node:util";
+import { business, JANUARY } from "./released/business.js";
+import { assertKeeps, recorded } from "./released/compare.js";
 import { commands, converse, login, restore, serving } from "./released/scenarios.js";
-import { ADMIN, RLTBE } from "./support/fleet.js";
+import { ADMIN, RLTBE, ROOT, TOKENS } from "./support/fleet.js";
 
-const recorded = (name) => JSON.parse(readFileSync(`${import.meta.dirname}/released/${name}.json`));
 const current = { build: "worker", command: RLTBE };
 
-/** An object may gain fields, and a text of several lines may gain lines. Nothing else may change. */
-function assertKeeps(now, released, place) {
-  if (typeof released === "string" && released.includes("\n")) {
-    const lines = (text) => text.split("\n").map((line) => line.replace(/\s+/g, " "));
-    const rest = lines(now).values();
-    for (const line of lines(released)) {
-      let next = rest.next();
-      while (!next.done && next.value !== line) next = rest.next();
-      assert.ok(!next.done, `${place} has lost the line "${line}":\n${now}`);
-    }
-  } else if (released && typeof released === "object") {
-    if (Array.isArray(released)) assert.equal(now?.length, released.length, `the length of ${place}`);
-    for (const [field, value] of Object.entries(released)) {
-      assertKeeps(now?.[field], value, `${place}/${value?.request ?? value?.line ?? field}`);
-    }
-  } else {
-    assert.equal(now, released, `${place}: ${now} was ${released}`);
-  }
-}
-
 test("the comparison allows additions, and nothing else", () => {
-  const released = { list: [1], text: "a\nb" };
-  assertKeeps({ list: [1], text: "a\nnew\nb", more: 1 }, released, "");
-  for (const change of [{ list: [2] }, { list: [1, 2] }, { list: undefined }, { text: "b\na" }]) {
+  const released = { list: [1], series: ["a", "b"] };
+  assertKeeps({ list: [1], series: ["a", "new", "b"], more: 1 }, released, "");
+  for (const change of [{ list: [2] }, { list: [1, 2] }, { list: undefined }, { series: ["a"] }]) {
     assert.throws(() => assertKeeps({ ...released, ...change }, released, ""));
   }
 });
 
 test("routes, headers and metrics are as released", async (t) => {
-  assertKeeps(await converse(await serving(t, current)), recorded("responses"), "responses");
+  assertKeeps(await converse(await serving(t, current, "served")), recorded("responses"), "responses");
 });
 
-test("the command reads the released rules files, and prints what it printed", () => {
+test("the command reads the released rules files, and gives scripts the same JSON", () => {
   assertKeeps(commands(RLTBE), recorded("commands"), "commands");
 });
 
-test("the release's ledger and live rules open whole", async (t) => {
-  const fleet = await serving(t, current);
-  await restore(fleet, recorded("stores"));
+test("the ledger and the live rules of 3f3465e open whole", async (t) => {
+  const fleet = await serving(t, current, "served");
+  const { ledger, kv } = recorded("stores-3f3465e");
+  await restore(fleet, { ledger, kv: { rules: kv } });
   await fleet.at(20);
   const admin = (route, method) => fleet.send(`/.rltbe/${route}`, { method, headers: ADMIN });
 
@@ -62,4 +45,21 @@ test("the release's ledger and live rules open whole", async (t) => {
   assert.deepEqual(live.json.rules.at(-1), { name: "default", rate: "100/s", burst: 20 });
   assert.equal(live.headers["rltbe-source"], "live rules");
   assert.equal((await admin("rollback", "POST")).headers["rltbe-source"], "RLTBE_RULES");
+});
+
+test("the usage, overrides, requests and revisions of 2bb8596 open whole, and its billing job runs", async (t) => {
+  const fleet = await serving(t, current, "business");
+  const stores = recorded("stores-2bb8596");
+  await restore(fleet, stores);
+  await fleet.at(JANUARY + 60);
+  assertKeeps(await business(fleet.send).readBack(), stores.seen, "stores");
+
+  const job = `${ROOT}/tests/released/programs/billing-job.js`;
+  const url = `http://127.0.0.1:${fleet.ports[0]}`;
+  const { stdout } = await promisify(execFile)(process.execPath, [job, url, TOKENS.RLTBE_ADMIN_TOKEN]);
+  assert.deepEqual(stdout.trim().split("\n"), [
+    "acme owes for 7 of 10 until 2027-01-01T00:00:00Z",
+    "globex owes for 2 of 10 until 2027-01-01T00:00:00Z",
+    "9 in all",
+  ]);
 });

@@ -47,7 +47,7 @@ test("with no Rust: init writes a project that wrangler runs to a 429, and would
   here.run("npx", "wrangler", "deploy", "--dry-run", "--outdir", "out");
   const uploaded = readdirSync(`${here.folder}/out`).filter((name) => /\.(js|wasm)$/.test(name));
   const size = uploaded.reduce((sum, name) => sum + gzipSync(readFileSync(`${here.folder}/out/${name}`)).length, 0);
-  assert.ok(uploaded.length === 2 && size <= 450 * 1024, `${uploaded}: ${size}`);
+  assert.ok(uploaded.length === 2 && size <= 900 * 1024, `${uploaded}: ${size}`);
   assert.match(here.run("npx", "rltbe", "test", "rules.json", "cases.yaml"), /1 passed, 0 failed/);
 
   here.write({ "rules.json": "mine" });

@@ -3,8 +3,11 @@
 
 import { execFileSync, spawnSync } from "node:child_process";
 import { readdirSync } from "node:fs";
-import { ADMIN, start, TOKENS } from "../support/fleet.js";
+import { daemon } from "../support/daemon.js";
+import { ADMIN, start } from "../support/fleet.js";
+import { freePort, open, read } from "../support/http.js";
 import { token } from "../support/jwt.js";
+import { dateAt, SETTINGS } from "./business.js";
 
 const cwd = import.meta.dirname;
 const OBJECTS = ["totals", ...Array.from({ length: 16 }, (_, shard) => `keys-${shard}`)];
@@ -12,18 +15,39 @@ const post = (body, headers) => ({ method: "POST", body: JSON.stringify(body), h
 const asJson = { "content-type": "application/json" };
 const withKey = (key, more) => ({ headers: { "x-api-key": key, ...more } });
 
-export function serving(t, { build, command }) {
+/** `name` is that of a file in rules/. */
+export function serving(t, { build, command }, name) {
   const handler = (_, response) => response.writeHead(200, { "x-used": 7 }).end("ok");
-  const rules = `${execFileSync(command, ["json", "rules/served.yaml"], { cwd })}`;
-  const bindings = { ...TOKENS, JWT_SECRET: "jwt-secret" };
-  return start(t, rules, { build, handler, bindings, ledger: true, kv: true });
+  const rules = `${execFileSync(command, ["json", `rules/${name}.yaml`], { cwd })}`;
+  return start(t, rules, { build, handler, bindings: SETTINGS, ledger: true, kv: true });
+}
+
+/** `rltbe serve` on this data folder, with a clock that starts `secs` after the tests' usual start. */
+export async function serveFolder(t, command, data, secs) {
+  const port = await freePort();
+  const serve = [command, "serve", "rules/business.yaml", "--listen", `127.0.0.1:${port}`, "--data", data];
+  const env = { ...SETTINGS, PATH: process.env.PATH, TZ: "UTC", FAKETIME_DONT_FAKE_MONOTONIC: "1" };
+  const child = await daemon(t, port, "faketime", ["-f", `@${dateAt(secs)}`, ...serve], { cwd, env });
+  return { child, send: (path, request) => open(port, path, request).then(read) };
+}
+
+/** Sentences are for people, and may be reworded. */
+function withoutProse(json) {
+  const sentences = ["detail", "title", "message", "details", "why", "limit", "rate", "description"];
+  const isProse = (field, value) => sentences.includes(field) && /[a-z] [a-z]/.test([value].flat().join(" "));
+  return JSON.parse(json, (field, value) => (isProse(field, value) || field === "details" ? undefined : value));
+}
+
+function bodyOf({ headers, text }) {
+  if (/json/.test(headers["content-type"])) return withoutProse(text);
+  return text.startsWith("#") ? { series: text.split("\n").filter((line) => /^(rltbe_|# TYPE)/.test(line)) } : text;
 }
 
 export const login = ["/login", post({ email: "ada@example.com" }, asJson)];
 const REQUESTS = [
   ["/health"],
   ...Array(3).fill(["/v1/items", withKey("a", { origin: "https://app.example.com", "rltbe-degraded": "forged" })]),
-  ["/v1/items", withKey("b", { authorization: `Bearer ${token({ plan: "pro" }, "jwt-secret")}` })],
+  ["/v1/items", withKey("b", { authorization: `Bearer ${token({ plan: "pro" }, SETTINGS.JWT_SECRET)}` })],
   ["/", { ip: "10.0.0.1", headers: { "x-forwarded-for": "198.51.100.7" } }],
   ["/", { ip: "240.0.0.1", headers: { "cf-connecting-ipv6": "2001:db8::1" } }],
   ...Array(3).fill(login),
@@ -36,7 +60,6 @@ const REQUESTS = [
   ...Array(3).fill(["/.rltbe/check", post({ endpoint: "/jobs", user_id: 7, request_id: "r", ip: "::1" }, ADMIN)]),
   ["/.rltbe/check", post({ endpoint: "/", headers: { "CF-Connecting-IP": "198.51.100.7" }, cost: 5 }, ADMIN)],
   ["/.rltbe/check", post({ endpoint: "nowhere" }, ADMIN)],
-  ["/.rltbe/lookup", post({ endpoint: "/v1/items", headers: { "x-api-key": "a" } }, ADMIN)],
   ["/.rltbe/metrics", { headers: ADMIN }],
   ["/.rltbe/metrics"],
   ["/.rltbe/metrics", post({}, ADMIN)],
@@ -61,7 +84,7 @@ export async function converse(fleet) {
       request: `${request.method ?? "GET"} ${path}`,
       status: response.status,
       headers,
-      body: /json/.test(headers["content-type"]) ? response.json : response.text,
+      body: bodyOf(response),
       origin: Object.fromEntries(seen.filter(([name]) => name.startsWith("rltbe-"))),
     });
   }
@@ -78,47 +101,50 @@ async function sql(fleet, name, body) {
 
 const config = (fleet) => fleet.miniflare.getKVNamespace("RLTBE_CONFIG", "isolate-0");
 
-/** The KV entry, and each ledger object as SQL. */
+/** The KV entries, and each ledger object as SQL. */
 export async function dump(fleet) {
   const literal = (value) => (typeof value === "string" ? `'${value.replaceAll("'", "''")}'` : value);
   const ledger = {};
   for (const object of OBJECTS) {
-    const ours = "SELECT name, sql FROM sqlite_master WHERE type = 'table' AND substr(name, 1, 1) != '_'";
+    const ours = "SELECT name, type, sql FROM sqlite_master WHERE sql NOT NULL AND substr(name, 1, 1) != '_'";
     for (const table of await sql(fleet, object, ours)) {
-      const rows = await sql(fleet, object, `SELECT * FROM ${table.name}`);
+      const rows = table.type === "table" ? await sql(fleet, object, `SELECT * FROM ${table.name}`) : [];
       const inserts = rows.map((row) => `INSERT INTO ${table.name} VALUES (${Object.values(row).map(literal)})`);
       ledger[object] = [...(ledger[object] ?? []), table.sql, ...inserts];
     }
   }
-  return { ledger, kv: await (await config(fleet)).get("rules") };
+  const store = await config(fleet);
+  const kv = {};
+  for (const { name } of (await store.list()).keys) kv[name] = await store.get(name);
+  return { ledger, kv };
 }
 
 export async function restore(fleet, { ledger, kv }) {
   for (const [object, statements] of Object.entries(ledger)) await sql(fleet, object, statements.join(";"));
-  await (await config(fleet)).put("rules", kv);
+  for (const [key, text] of Object.entries(kv)) await (await config(fleet)).put(key, text);
 }
 
-/** The exit status and output of each call of the command. */
+/** The exit status of each call of the command, and the JSON that it prints. */
 export function commands(command) {
-  const eitherWay = [
-    ...readdirSync(`${cwd}/rules`).map((file) => `check rules/${file}`),
-    "explain rules/served.yaml /v1/items -H x-api-key:a --claim plan=pro",
-    "explain rules/regional.yaml / -H cf-connecting-ip:192.0.2.9 --country DE",
-    "replay rules/served.yaml access.log",
-    "simulate --rate 10/s --isolates 4 --shape pool8 --duration 20s --seeds 2",
-    "simulate --rate 10/s --isolates 4 --mode synced --duration 20s --seeds 2",
-    "import nginx nginx.conf",
-  ];
-  const lines = [
-    ...eitherWay,
-    ...eitherWay.map((line) => `${line} --json`),
+  const run = (line) => spawnSync(command, line.split(" "), { cwd, encoding: "utf8" });
+  const exact = [
+    ...readdirSync(`${cwd}/rules`).map((file) => `check rules/${file} --json`),
+    "explain rules/served.yaml /v1/items -H x-api-key:a --claim plan=pro --json",
+    "explain rules/regional.yaml / -H cf-connecting-ip:192.0.2.9 --country DE --json",
+    "replay rules/served.yaml access.log --json",
+    "import nginx nginx.conf --json",
     "json rules/saas.yaml",
     "check access.log",
-  ];
-  return lines.map((line) => {
-    const { status, stdout } = spawnSync(command, line.split(" "), { cwd, encoding: "utf8" });
+  ].map((line) => {
+    const { status, stdout } = run(line);
     // The time of day is the one thing that differs from run to run.
-    const output = stdout.replace(/\d{4}-\d\d-\d\dT[\d:]+Z/g, (time) => (line.startsWith("explain") ? "TIME" : time));
-    return { line, status, output: line.includes("json") && output.startsWith("{") ? JSON.parse(output) : output };
+    const output = line.startsWith("explain") ? stdout.replace(/\d{4}-\d\d-\d\dT[\d:]+Z/g, "TIME") : stdout;
+    return { line, status, output: output && withoutProse(output) };
   });
+  // A simulation's figures follow the limiter, so only their fields are held.
+  const line = "simulate --rate 10/s --isolates 4 --shape pool8 --duration 20s --seeds 2 --json";
+  const { status, stdout } = run(line);
+  const kinds = (_, value) =>
+    value === null || Array.isArray(value) || typeof value !== "object" ? typeof value : value;
+  return [...exact, { line, status, output: JSON.parse(stdout, kinds) }];
 }

@@ -19,7 +19,7 @@ export const COMPATIBILITY = {
 };
 
 export function modules(build = "worker", rigged = true, wasmIsBroken = false) {
-  const folder = `${ROOT}/build/${build}`;
+  const folder = resolve(ROOT, "build", build);
   const rig = ["rig.js", "rig-first.js"].map((name) => ({
     type: "ESModule",
     path: `${folder}/${name}`,
