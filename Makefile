@@ -4,7 +4,7 @@ export CLOUDFLARE_CF_FETCH_ENABLED := false
 # Without this, make looks for simple commands on the PATH that it started with.
 SHELL := /usr/bin/env bash
 
-.PHONY: dev build deploy test lint bench soak proof fuzz mutants example setup worker npm/dist package envoy test-hosts
+.PHONY: dev build deploy test lint bench prices simulate soak proof fuzz mutants example setup worker npm/dist package envoy test-hosts
 
 dev: worker
 	node scripts/dev.js
@@ -36,7 +36,7 @@ test: lint build example
 
 test-hosts: package envoy
 	scripts/hosts.sh
-	scripts/need.sh nginx openssl
+	scripts/need.sh nginx openssl faketime strace
 	cargo build --locked -p rltbe-cli
 	RLTBE_RULES_FILE=tests/support/built-in.json node scripts/build.js trap
 	node scripts/package.js trap build/trap-package
@@ -56,11 +56,19 @@ bench: build package envoy
 	scripts/hosts.sh
 	scripts/need.sh nginx redis-server wrk
 	cargo build --locked --release -p rltbe-cli
-	cargo bench --locked -p rltbe-cli -p rltbe-limiter --bench accuracy --bench decisions --bench replay
+	cargo bench --locked -p rltbe-cli -p rltbe-ledger -p rltbe-limiter --bench accuracy --bench decisions --bench replay --bench totals
 	node bench/simulator.js
 	node bench/workerd.js
 	node bench/llm.js
 	node bench/hosts.js
+
+prices: worker
+	cargo build --locked -p rltbe-cli
+	node bench/prices.js
+
+# As in `make simulate SEEDS=100000`, `MINUTES=30`, or `FIRST=4711 SEEDS=1` to see one failure again.
+simulate: setup
+	cargo test --locked --workspace --test simulation -- --nocapture
 
 soak: worker
 	REQUESTS=1000000 node --test --test-reporter=spec tests/soak.test.js

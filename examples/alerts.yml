@@ -47,10 +47,10 @@ groups:
         annotations:
           summary: Customers cannot be looked up. Known ones keep their plan for an hour, and others count as absent.
       - alert: RateLimitSecretChanged
-        expr: time() - max by (job) (rltbe_secret_changed_timestamp_seconds > 0) < 86400
+        expr: max by (job) (rltbe_secret_changed_timestamp_seconds) > 0
         labels: { severity: critical }
         annotations:
-          summary: RLTBE_SECRET has changed, so every quota has started afresh. Put the earlier secret back.
+          summary: RLTBE_SECRET has changed, so requests under a quota get a 503. Put the earlier secret back, or POST usage/restart.
       - alert: RateLimitRulesUndone
         expr: sum by (job) (increase(rltbe_rules_undone_total[15m])) > 0
         labels: { severity: warning }

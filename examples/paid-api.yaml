@@ -17,7 +17,6 @@ rules:
       - { name: pro, match: &pro { customer: { plan: pro } }, rate: 50/s }
   - name: monthly
     key: customer:id
-    label: customer:id
     missing: unauthorized
     quota: 1000/month
     requests: true

@@ -1,10 +1,10 @@
 //! One entry for each parser. None may panic or hang, and some have more to keep to.
 //! cargo fuzz drives them, and so does the seeded test in crates/cli/tests/fuzz.rs.
 
+use rltbe_ledger::{Ledger, Sqlite};
 use rltbe_limiter::{Decision, Limiter, ResponseHead, Time, Usage};
 use rltbe_rules::value::{CostSource, Duration, Frequency, Network, PathPattern, Pattern, Quota};
 use rltbe_rules::{Customer, Described, Document, KeyPart, Rules, Token, parse_address};
-use rltbe_service::ledger::{Ledger, Sqlite};
 use rltbe_service::memory::{Conditions, EPOCH, World};
 use rltbe_service::{Io, Step, Store};
 
@@ -108,10 +108,10 @@ pub fn routes(data: &[u8]) {
     let mut ledgers = std::collections::HashMap::new();
     *world.remote.borrow_mut() = Box::new(move |world, io| {
         let Io::Ledger { object, message } = io else { return Err("not here".to_owned()) };
-        let sql = || Box::new(Sqlite(rusqlite::Connection::open_in_memory().unwrap().into()));
-        let ledger =
-            ledgers.entry(object.to_owned()).or_insert_with(|| Ledger::open(sql(), None).unwrap());
-        Ok(Some(ledger.answer(message, world.clock.now() + EPOCH)?.text))
+        let now = world.clock.now() + EPOCH;
+        let open = || Ledger::open(Box::new(Sqlite::in_memory().unwrap()), None, now).unwrap();
+        let answered = ledgers.entry(object.to_owned()).or_insert_with(open).answer(message, now);
+        answered.map(|answered| Some(answered.text)).map_err(|error| error.to_string())
     });
     for store in [Store::Config, Store::Ledger] {
         world.provide(store, Conditions::default());

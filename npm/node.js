@@ -49,12 +49,21 @@ function follow(response, watch, editsBefore) {
     else watch.end();
     return writeHead.call(response, status, ...args);
   };
+  let isSending = false;
   /** @type {(send: Function, isLast: boolean) => (chunk?: any, ...args: any[]) => any} */
   const watched =
     (send, isLast) =>
     (chunk, ...args) => {
-      // The head goes out in here, if it has not yet.
-      const result = send.call(response, chunk, ...args);
+      // In node:http2, `end` calls `write` with the same chunk.
+      if (isSending) return send.call(response, chunk, ...args);
+      let result;
+      try {
+        isSending = true;
+        // The head goes out in here, if it has not yet.
+        result = send.call(response, chunk, ...args);
+      } finally {
+        isSending = false;
+      }
       const bytes =
         typeof chunk === "string"
           ? Buffer.from(chunk, typeof args[0] === "string" ? /** @type {"utf8"} */ (args[0]) : "utf8")
@@ -82,12 +91,15 @@ function forward({ delay, ticket, response: edits }, response, next) {
   const left = new AbortController();
   response.once("close", () => response.writableEnded || left.abort());
   if (response.destroyed) left.abort();
-  if (ticket) follow(response, new Watch(ticket, left.signal, ALWAYS, false), edits);
-  if (!delay) return next();
-  waitTurn(delay, left.signal).then(
-    () => next(),
-    () => {},
-  );
+  const watch = ticket && new Watch(ticket, left.signal, ALWAYS, false);
+  if (watch) follow(response, watch, edits);
+  const proceed = () => {
+    if (left.signal.aborted) return;
+    watch?.forwarding();
+    next();
+  };
+  if (!delay) return proceed();
+  waitTurn(delay, left.signal).then(proceed, () => {});
 }
 
 /** @type {typeof import("./node.d.ts").rateLimit} */
@@ -96,7 +108,7 @@ export function rateLimit(rules, options) {
   return function rltbe(request, response, next) {
     /** @param {import("../src/js/limiter.js").Step} step */
     const act = (step) => {
-      if (response.headersSent) return "ticket" in step ? step.ticket?.ended(0) : undefined;
+      if (response.headersSent) return "ticket" in step ? step.ticket?.withdrawn() : undefined;
       if ("status" in step) {
         edit(headersOf(response), step.edits);
         response.statusCode = step.status;

@@ -1,7 +1,10 @@
 // What limiter.js needs from its platform, in Node. src/js/workerd.js has the same for Cloudflare.
 
 import { readFileSync } from "node:fs";
+import { wakeAtExit } from "../src/js/io.js";
 import { command } from "./command.js";
+
+wakeAtExit(process);
 
 /** The request is not on Cloudflare, so the headers that Cloudflare sets are only the client's word. @type {number} */
 export const FLAGS = 1;

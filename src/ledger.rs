@@ -1,14 +1,27 @@
 //! The Durable Object: a ledger over the object's SQLite storage and alarm.
 
 use crate::host::now;
-use rltbe_service::ledger::{self, Cell, Sql};
+use rltbe_service::ledger::{self, Error, Sql, Value};
 use rltbe_service::limiter::{Span, Time};
 use std::cell::{OnceCell, RefCell};
 use std::time::Duration;
+use wasm_bindgen::prelude::*;
 use worker::{DurableObject, Env, Request, Response, Result, State, durable_object};
-use worker::{SqlStorage, SqlStorageValue as Value};
+use worker::{SqlStorage, SqlStorageValue};
 
-/// Holds the buckets of `synced` and `exact` rules, and the fleet's counters. Bind it as
+#[wasm_bindgen]
+extern "C" {
+    /// The object's storage, for the one method that workers-rs lacks.
+    type Transactional;
+    /// Rolls back if `work` throws.
+    #[wasm_bindgen(method, catch, js_name = transactionSync)]
+    fn transaction_sync(
+        this: &Transactional,
+        work: &mut dyn FnMut() -> Result<(), JsValue>,
+    ) -> Result<(), JsValue>;
+}
+
+/// Holds quotas, the buckets of `synced` and `exact` rules, and the fleet's counters. Bind it as
 /// `RLTBE_LEDGER`, with SQLite storage.
 #[durable_object(alarm)]
 pub struct Ledger {
@@ -23,13 +36,13 @@ impl DurableObject for Ledger {
 
     async fn fetch(&self, mut request: Request) -> Result<Response> {
         let message = request.text().await?;
-        let answered = self.open().await?.borrow_mut().answer(&message, now())?;
+        let answered = self.open().await?.borrow_mut().answer(&message, now()).map_err(thrown)?;
         self.set_alarm(answered.alarm).await?;
         Response::ok(answered.text)
     }
 
     async fn alarm(&self) -> Result<Response> {
-        let next = self.open().await?.borrow_mut().sweep(now())?;
+        let next = self.open().await?.borrow_mut().wake(now()).map_err(thrown)?;
         self.set_alarm(next).await?;
         Response::empty()
     }
@@ -42,7 +55,9 @@ impl Ledger {
         }
         let storage = self.state.storage();
         let alarm = storage.get_alarm().await?.map(|at| Time::from_millis(at as f64));
-        let opened = ledger::Ledger::open(Box::new(Storage(storage.sql())), alarm)?;
+        let transactional = JsValue::from(storage.as_raw()).unchecked_into();
+        let database = Box::new(Database { sql: storage.sql(), transactional });
+        let opened = ledger::Ledger::open(database, alarm, now()).map_err(thrown)?;
         Ok(self.opened.get_or_init(|| opened.into()))
     }
 
@@ -52,27 +67,40 @@ impl Ledger {
     }
 }
 
-struct Storage(SqlStorage);
+fn thrown(error: Error) -> worker::Error {
+    error.to_string().into()
+}
 
-impl Sql for Storage {
-    fn run(&self, statement: &str, values: Vec<Cell>) -> Result<Vec<Cell>, String> {
-        let to_value = |cell| match cell {
-            Cell::Number(number) => Value::Float(number),
-            Cell::Text(text) => Value::String(text),
+struct Database {
+    sql: SqlStorage,
+    transactional: Transactional,
+}
+
+impl Sql for Database {
+    fn run(&self, statement: &str, values: &[Value]) -> Result<Vec<Vec<Value>>, Error> {
+        let given = |value: &Value| match value {
+            Value::Null => SqlStorageValue::Null,
+            Value::Number(number) => SqlStorageValue::Float(*number),
+            Value::Text(text) => SqlStorageValue::String(text.clone()),
         };
-        let to_cell = |value| match value {
-            Value::Integer(whole) => Some(Cell::Number(whole as f64)),
-            Value::Float(number) => Some(Cell::Number(number)),
-            Value::String(text) => Some(Cell::Text(text)),
-            _ => None,
+        let taken = |value| match value {
+            SqlStorageValue::Integer(whole) => Value::Number(whole as f64),
+            SqlStorageValue::Float(number) => Value::Number(number),
+            SqlStorageValue::String(text) => Value::Text(text),
+            _ => Value::Null,
         };
-        let cursor = self.0.exec(statement, values.into_iter().map(to_value).collect::<Vec<_>>());
+        let cursor = self.sql.exec(statement, values.iter().map(given).collect::<Vec<_>>());
         let rows = cursor.and_then(|cursor| cursor.raw().collect::<Result<Vec<_>>>());
-        Ok(rows
-            .map_err(|error| error.to_string())?
-            .into_iter()
-            .flatten()
-            .filter_map(to_cell)
-            .collect())
+        let rows = rows.map_err(|error| Error::Storage(error.to_string()))?;
+        Ok(rows.into_iter().map(|row| row.into_iter().map(taken).collect()).collect())
+    }
+
+    fn transaction(&self, work: &mut dyn FnMut() -> Result<(), Error>) -> Result<(), Error> {
+        let mut failure = None;
+        let outcome = self.transactional.transaction_sync(&mut || {
+            work().map_err(|error| JsError::new(&failure.insert(error).to_string()).into())
+        });
+        let described = |thrown| Error::Storage(worker::Error::from(thrown).to_string());
+        outcome.map_err(|thrown| failure.unwrap_or_else(|| described(thrown)))
     }
 }

@@ -61,6 +61,15 @@ impl Ticket {
         self.scope.on().failed(&mut self.ticket);
     }
 
+    pub fn unreached(&self) {
+        self.scope.on().unreached(&self.ticket);
+    }
+
+    pub fn withdrawn(self) {
+        self.scope.on().withdrawn(self.ticket);
+        self.scope.start_jobs(None);
+    }
+
     pub fn read(&self, chunk: &[u8]) {
         self.scope.on().read(&self.ticket, chunk);
     }

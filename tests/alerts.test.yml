@@ -33,12 +33,12 @@ tests:
   - interval: 1h
     input_series:
       - { series: 'rltbe_secret_changed_timestamp_seconds{job="steady"}', values: 0x30 }
-      - { series: 'rltbe_secret_changed_timestamp_seconds{job="rotated"}', values: 0 3600x29 }
+      - { series: 'rltbe_secret_changed_timestamp_seconds{job="rotated"}', values: 0 3600x24 0x5 }
     alert_rule_test:
       - eval_time: 2h
         alertname: RateLimitSecretChanged
         exp_alerts:
           - exp_labels: { job: rotated, severity: critical }
             exp_annotations:
-              summary: RLTBE_SECRET has changed, so every quota has started afresh. Put the earlier secret back.
-      - { eval_time: 26h, alertname: RateLimitSecretChanged, exp_alerts: [] }
+              summary: RLTBE_SECRET has changed, so requests under a quota get a 503. Put the earlier secret back, or POST usage/restart.
+      - { eval_time: 27h, alertname: RateLimitSecretChanged, exp_alerts: [] }

@@ -97,8 +97,8 @@ test("paid-api: a free customer runs out, upgrades in mid-month, and is billed f
   const { text } = await fleet.send("/.rltbe/usage?rule=monthly&period=previous", { headers });
   const lines = text.trim().split("\r\n").slice(1);
   assert.deepEqual(lines.map((line) => line.slice(17)).sort(), [
-    '"acme",1041,1000000,2026-12-20T00:00:00Z,2027-01-20T00:00:00Z',
-    '"initech",7,1000000,2027-01-01T00:00:00Z,2027-02-01T00:00:00Z',
+    '"acme",1041,1000000,2026-12-20T00:00:00Z,2027-01-20T00:00:00Z,0',
+    '"initech",7,1000000,2027-01-01T00:00:00Z,2027-02-01T00:00:00Z,0',
   ]);
   assert.equal(fleet.origin.requests.filter(({ url }) => url === "/").length, 1041 + 7);
   assert.doesNotMatch(JSON.stringify([fleet.logs, await fleet.ledgerCalls()]), /sk-/);

@@ -86,6 +86,14 @@ test("a rotation takes one fetch, unknown ids one for each cooldown, and keys ou
   assert.equal(await status(current), 503);
 });
 
+test("a rotation of keys that have no id takes one fetch too", async (t) => {
+  const [a, b] = [curve("P-256"), curve("P-256")];
+  const { issuer, fetches, status } = await behind(t, [jwk(a)]);
+  assert.equal(await status(signed(a)), 200);
+  issuer.keys = [jwk(b)];
+  assert.deepEqual([await status(signed(b)), await status(signed(a)), fetches()], [200, 401, 2]);
+});
+
 test("a key that is withdrawn stops working after the next refresh, with no request waiting for that", async (t) => {
   const { fleet, issuer, fetches, status } = await behind(t, [jwk(rsa)]);
   const request = signed(rsa);

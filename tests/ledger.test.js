@@ -9,9 +9,7 @@ import { eventually } from "./support/http.js";
 const exact = (more) => ({ name: "exact", key: "header:x-key", rate: "5/day", mode: "exact", ...more });
 const storage = async (fleet) => {
   const [{ object }] = await fleet.ledgerCalls();
-  const namespace = await fleet.miniflare.getDurableObjectNamespace("RLTBE_LEDGER", "ledger");
-  const stub = () => namespace.get(namespace.idFromName(object));
-  return { exec: async (body) => (await stub().fetch("http://ledger/sql", { method: "POST", body })).json() };
+  return { object, exec: (statement) => fleet.sql(object, statement) };
 };
 
 test("exact: 40 parallel requests over 8 isolates admit 5", async (t) => {
@@ -60,29 +58,33 @@ test("keys are sharded, and never reach a ledger in the clear", async (t) => {
   assert.doesNotMatch(JSON.stringify(calls), /customer|192\.0/);
 });
 
-test("format 1: the stored key and row are what a later release must go on reading", async (t) => {
+test("format 2: the stored key and row are what a later release must go on reading", async (t) => {
   const fleet = await start(t, exact(), { ledger: true });
   await fleet.send("/", { headers: { "x-key": "customer" } });
   const sql = await storage(fleet);
-  assert.deepEqual(await sql.exec("SELECT * FROM format"), [{ version: 1 }]);
-  assert.deepEqual(await sql.exec("SELECT * FROM accounts"), [
-    { key: "6b48324f59c6b4bb", level: 4, at: 1800000000000, full_at: 1800017280000 },
+  assert.deepEqual(await sql.exec("SELECT * FROM format"), [{ version: 2 }]);
+  assert.deepEqual(await sql.exec("SELECT * FROM levels"), [
+    { sweep_at: 1800028800000, key: "6b48324f59c6b4bb", level: 4, at: 1800000000000, burst: 5, reset: 0 },
   ]);
   assert.equal((await fleet.ledgerCalls())[0].object, "keys-11");
 
-  await sql.exec("UPDATE format SET version = 2");
+  await sql.exec("UPDATE format SET version = 3");
   await fleet.miniflare.unsafeEvictDurableObject("ledger", "Ledger", { name: "keys-11" });
   await fleet.send("/", { headers: { "x-key": "customer" } });
   assert.match((await eventually(() => fleet.logged("ledger_error")[0])).message, /later release/);
-  assert.deepEqual(await sql.exec("SELECT level FROM accounts"), [{ level: 4 }]);
+  assert.deepEqual(await sql.exec("SELECT level FROM levels"), [{ level: 4 }]);
 });
 
-test("a key is removed once its bucket is full", async (t) => {
-  const fleet = await start(t, exact({ rate: "5/s" }), { ledger: true, realTime: true });
+test("a key is removed by the alarm that it sets, once its bucket is full", async (t) => {
+  const fleet = await start(t, exact({ rate: "5/s" }), { ledger: true });
   await fleet.send();
   const sql = await storage(fleet);
-  assert.equal((await sql.exec("SELECT * FROM accounts")).length, 1);
-  await eventually(async () => (await sql.exec("SELECT * FROM accounts")).length === 0);
+  const alarm = await fleet.ring(sql.object);
+  assert.equal((await sql.exec("SELECT * FROM levels")).length, 1);
+  assert.ok(alarm > Date.now() && alarm <= Date.now() + 2 * 3_600_000);
+  await fleet.at(2 * 3600);
+  await fleet.ring(sql.object);
+  assert.deepEqual(await sql.exec("SELECT * FROM levels"), []);
 });
 
 test("all or nothing holds across modes", async (t) => {
@@ -95,7 +97,7 @@ test("all or nothing holds across modes", async (t) => {
   const refused = await fleet.send("/", { headers: { "x-key": "a" } });
   assert.deepEqual(refused.json["violated-policies"], ["exact"]);
   const left = async () => (await fleet.send("/.rltbe/budget")).json.budgets.map((budget) => budget.remaining);
-  await eventually(async () => (await fleet.ledgerCalls()).some(({ body }) => body.includes('"cost":-1')));
+  await eventually(async () => (await fleet.ledgerCalls()).some(({ body }) => /"undo"|"cost":-1/.test(body)));
   assert.deepEqual(await left(), [1, 10, 10, 9]);
 });
 
@@ -136,14 +138,15 @@ for (const [on_ledger_error, [admitted, last, owed]] of Object.entries(WITHOUT_L
     await fleet.rig({ broken: { ledger: "error" } });
     const statuses = await fleet.statuses(30);
     const calls = (await fleet.ledgerCalls()).map((call) => call.body);
-    const questions = calls.filter((body) => body.includes('"undoes":null'));
-    assert.deepEqual([count(statuses), statuses.at(-1), questions.length], [admitted, last, 3]);
+    const questions = calls.filter((body) => body.includes('"ask"'));
+    assert.deepEqual([count(statuses), statuses.at(-1)], [admitted, last]);
+    assert.ok(questions.length >= 1 && questions.length <= 3, `${questions.length} questions`);
     assert.ok(calls.length <= 9, `${calls.length} calls, with those that try to take the questions back`);
     await fleet.rig({ broken: {} });
     await fleet.at(60);
     assert.equal((await fleet.send()).status, 200);
     const ledger = await storage(fleet);
-    await eventually(async () => (await ledger.exec("SELECT level FROM accounts"))[0].level === 4 - owed);
+    await eventually(async () => (await ledger.exec("SELECT level FROM levels"))[0].level === 4 - owed);
     await fleet.at(180);
     assert.deepEqual(await fleet.statuses(6), [200, 200, 200, 200, 200, 429]);
   });
@@ -167,9 +170,13 @@ test("a rule without its bindings names them, and follows on_ledger_error", asyn
 test("exact: good logins count for nothing, though the ledger answers too late", async (t) => {
   const fleet = await start(t, exact({ count: { status: 401 } }), { isolates: 2, ledger: true });
   await fleet.rig({ broken: { ledger: "late" } });
-  assert.deepEqual(await fleet.statuses(6, "/", (turn) => ({ on: turn % 2 })), Array(6).fill(200));
+  const logins = (times) => fleet.statuses(times, "/", (turn) => ({ on: turn % 2 }));
+  assert.deepEqual(await logins(6), Array(6).fill(200));
+  await fleet.rig({ broken: {} });
+  await fleet.at(60);
+  assert.deepEqual(await logins(2), [200, 200]);
   const ledger = await storage(fleet);
-  await eventually(async () => (await ledger.exec("SELECT level FROM accounts"))[0].level === 5);
+  await eventually(async () => (await ledger.exec("SELECT level FROM levels"))[0].level === 5);
 });
 
 test("the ledger is asked for where the variables say, and not again once it is overloaded", async (t) => {

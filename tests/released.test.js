@@ -9,6 +9,7 @@ import { business, JANUARY } from "./released/business.js";
 import { assertKeeps, recorded } from "./released/compare.js";
 import { commands, converse, login, restore, serving } from "./released/scenarios.js";
 import { ADMIN, RLTBE, ROOT, TOKENS } from "./support/fleet.js";
+import { eventually } from "./support/http.js";
 
 const current = { build: "worker", command: RLTBE };
 
@@ -62,4 +63,30 @@ test("the usage, overrides, requests and revisions of 2bb8596 open whole, and it
     "globex owes for 2 of 10 until 2027-01-01T00:00:00Z",
     "9 in all",
   ]);
+});
+
+test("an object with 100,000 customers is migrated in one transaction, which a failure undoes", async (t) => {
+  const fleet = await serving(t, current, "business");
+  const { ledger, kv } = recorded("stores-2bb8596");
+  const [object] = Object.entries(ledger).find(([, all]) => all.some((it) => /^INSERT INTO "?usage/.test(it)));
+  await restore(fleet, { ledger, kv });
+  await fleet.at(JANUARY + 60);
+  await fleet.sql(
+    object,
+    `WITH RECURSIVE keys(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM keys WHERE n < 100000)
+    INSERT INTO usage SELECT rule, printf('%016x-month', n), 1798761600000, 1801440000000, 1803859200000, n, 1e6, 'c' || n, ''
+    FROM keys, (SELECT DISTINCT rule FROM usage LIMIT 1);
+    CREATE TABLE minutes (in_the_way)`,
+  );
+  const tables = () => fleet.sql(object, "SELECT name FROM sqlite_master ORDER BY name");
+  const total = (table) => fleet.sql(object, `SELECT count(*) AS rows, sum(used) AS used FROM ${table}`);
+  const [tablesBefore, before] = [await tables(), await total("usage")];
+  const list = () => fleet.send("/.rltbe/usage?rule=monthly", { headers: ADMIN });
+  assert.deepEqual([(await list()).status, await tables()], [503, tablesBefore]);
+
+  await fleet.sql(object, "DROP TABLE minutes");
+  const began = Date.now();
+  await eventually(async () => (await list()).status === 200);
+  t.diagnostic(`the first answer came after ${Date.now() - began} ms`);
+  assert.deepEqual(await total("periods"), before);
 });

@@ -93,7 +93,7 @@ test("a header settles the cost, into debt if need be; a senseless one keeps the
   const levels = [];
   for (const used of ["150", "0", "", "-1", "1e30", "many", "1500"])
     levels.push(remaining(await fleet.send(`/${used}`)));
-  assert.deepEqual(levels, [850, 1000, 600, 600, 600, 600, 0]);
+  assert.deepEqual(levels, [850, 1000, 600, 600, 0, 600, 0]);
   assert.equal((await fleet.send("/1500")).headers["retry-after"], "900");
 });
 

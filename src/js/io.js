@@ -45,10 +45,32 @@ function within(millis, work) {
   });
 }
 
+/** What ends each sleep that is under way in Node. @type {Set<() => void>} */
+const sleepers = new Set();
+let wakesAtExit = false;
+
 /** In Node, it keeps no process from ending. @param {number} millis */
 export function sleep(millis) {
   const began = generation;
-  return new Promise((resolve) => Object(setTimeout(() => began === generation && resolve(0), millis)).unref?.());
+  return new Promise((resolve) => {
+    const wake = () => {
+      sleepers.delete(wake);
+      if (began === generation) resolve(0);
+    };
+    Object(setTimeout(wake, millis)).unref?.();
+    if (wakesAtExit) sleepers.add(wake);
+  });
+}
+
+/**
+ * Ends every sleep when the process has nothing else to do, so that it reports what it has gathered before it exits.
+ * @param {{ on(event: "beforeExit", listener: () => void): unknown }} process
+ */
+export function wakeAtExit(process) {
+  wakesAtExit = true;
+  process.on("beforeExit", () => {
+    for (const wake of [...sleepers]) wake();
+  });
 }
 
 /**

@@ -1,6 +1,6 @@
 // Where the ready-made Worker sends requests, and what it says when it cannot.
 
-import { draft, edit, reply, withEdits } from "./relay.js";
+import { draft, edit, reply, UNREACHED, withEdits } from "./relay.js";
 
 /** Hosts that have no origin behind them: there, a plain fetch would come back to the Worker. */
 const NO_ORIGIN = /^https?:\/\/(([^/]+\.)?(workers\.dev|localhost)\.?|[\d.]+|\[[^/]+\])(:\d+)?\//i;
@@ -23,7 +23,10 @@ export function problem(status, title, detail, edits = "") {
   return draft(status, usual + edits, `${JSON.stringify({ type: "about:blank", title, status, detail })}\n`);
 }
 
-const badGateway = (/** @type {string} */ detail) => reply(problem(502, "Bad Gateway", detail));
+/** @param {string} detail */
+function badGateway(detail) {
+  return Object.assign(reply(problem(502, "Bad Gateway", detail)), { [UNREACHED]: true });
+}
 
 /**
  * The request's path and query are only ever appended, after a slash, so they cannot change the host.

@@ -20,6 +20,8 @@
  */
 
 const BEGUN = Symbol.for("rltbe.body");
+/** Marks a response that stands in for an origin which could not be reached. */
+export const UNREACHED = Symbol.for("rltbe.unreached");
 const SMALL_BODY = 64 * 1024;
 const [SMALL_READ, LARGE_READ, LARGE_READERS] = [4096, 128 * 1024, 8];
 /** How JSON and server-sent events start. */
@@ -161,6 +163,7 @@ export async function relay(pass, request, ctx, send, sendsRaw) {
   const watch = pass.ticket && new Watch(pass.ticket, request.signal, ctx, sendsRaw);
   try {
     if (pass.delay) await waitTurn(pass.delay, request.signal);
+    watch?.forwarding();
     const response = await send(restored(request, watch) ?? request, pass.request, watch?.raw ?? false);
     return watch ? watch.follow(response, pass.response) : edited(response, pass.response);
   } catch (error) {
@@ -267,6 +270,7 @@ export class Watch {
   });
   #renewal;
   #signal;
+  #isForwarded = false;
 
   /**
    * @param {Ticket} ticket
@@ -298,8 +302,14 @@ export class Watch {
     }
   }
 
+  /** Says that the request goes on now. Throws if its client has left, since it has then been refunded. */
+  forwarding() {
+    this.#signal.throwIfAborted();
+    this.#isForwarded = true;
+  }
+
   end() {
-    this.#tell((ticket) => ticket.ended(this.bytes));
+    this.#tell((ticket) => (this.#isForwarded ? ticket.ended(this.bytes) : ticket.withdrawn()));
     this.#ticket = undefined;
     clearInterval(this.#renewal);
     this.#finish();
@@ -330,6 +340,7 @@ export class Watch {
    */
   follow(response, editsBefore) {
     const { status, headers, body, webSocket } = response;
+    if (UNREACHED in response) this.#tell((ticket) => ticket.unreached());
     const head = this.responded(status, headers);
     const [edits, awaitsEnd] = [head.edits ?? editsBefore, head.awaitsEnd && !isForeign(response)];
     if (awaitsEnd && webSocket) {

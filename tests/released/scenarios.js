@@ -91,14 +91,6 @@ export async function converse(fleet) {
   return exchanges;
 }
 
-async function sql(fleet, name, body) {
-  const namespace = await fleet.miniflare.getDurableObjectNamespace("RLTBE_LEDGER", "ledger");
-  const response = await namespace
-    .get(namespace.idFromName(name))
-    .fetch("https://ledger/sql", { method: "POST", body });
-  return response.json();
-}
-
 const config = (fleet) => fleet.miniflare.getKVNamespace("RLTBE_CONFIG", "isolate-0");
 
 /** The KV entries, and each ledger object as SQL. */
@@ -107,8 +99,8 @@ export async function dump(fleet) {
   const ledger = {};
   for (const object of OBJECTS) {
     const ours = "SELECT name, type, sql FROM sqlite_master WHERE sql NOT NULL AND substr(name, 1, 1) != '_'";
-    for (const table of await sql(fleet, object, ours)) {
-      const rows = table.type === "table" ? await sql(fleet, object, `SELECT * FROM ${table.name}`) : [];
+    for (const table of await fleet.sql(object, ours)) {
+      const rows = table.type === "table" ? await fleet.sql(object, `SELECT * FROM ${table.name}`) : [];
       const inserts = rows.map((row) => `INSERT INTO ${table.name} VALUES (${Object.values(row).map(literal)})`);
       ledger[object] = [...(ledger[object] ?? []), table.sql, ...inserts];
     }
@@ -120,7 +112,7 @@ export async function dump(fleet) {
 }
 
 export async function restore(fleet, { ledger, kv }) {
-  for (const [object, statements] of Object.entries(ledger)) await sql(fleet, object, statements.join(";"));
+  for (const [object, statements] of Object.entries(ledger)) await fleet.sql(object, statements.join(";"));
   for (const [key, text] of Object.entries(kv)) await (await config(fleet)).put(key, text);
 }
 

@@ -84,6 +84,12 @@ export async function start(t, rules, options = {}) {
   const running = await workerd(t, [...workers, ...others], shared);
   const ports = running.ports.slice(0, workers.length);
 
+  async function askRig(object, route, body) {
+    const namespace = await running.miniflare.getDurableObjectNamespace("RLTBE_LEDGER", "ledger");
+    const stub = namespace.get(namespace.idFromName(object));
+    return (await stub.fetch(`http://ledger/${route}`, { method: "POST", body })).json();
+  }
+
   const fleet = {
     ...running,
     names: workers.map(({ name }) => name),
@@ -116,6 +122,10 @@ export async function start(t, rules, options = {}) {
       ),
     at: (secs) => fleet.rig({ now: START + secs * 1000 }),
     ledgerCalls: async () => (await fleet.rig()).flatMap((calls) => calls.ledger),
+    /** Runs SQL on what a ledger object has stored. */
+    sql: (object, statement) => askRig(object, "sql", statement),
+    /** Rings a ledger object's alarm, and gives the time for which it was set. */
+    ring: (object) => askRig(object, "alarm"),
     logged: (event) =>
       running.logs.filter((line) => line.startsWith(`{"event":"${event}"`)).map((line) => JSON.parse(line)),
   };

@@ -3,7 +3,7 @@
 export const rig = {
   env: {},
   broken: { wasm: globalThis.WASM_IS_BROKEN },
-  calls: { ledger: [], kv: 0, cache: [], beating: 0 },
+  calls: { ledger: [], kv: 0, cache: [], beating: 0, billed: { calls: 0, rowsWritten: 0, rowsRead: 0 } },
 };
 export let memory;
 

@@ -4,14 +4,44 @@
 import { memory, rig } from "./rig-first.js";
 import worker, { Ledger as Shipped } from "./worker.js";
 
-/** Also runs SQL for a test, on what the real object has stored, and lets a test kill the object. */
+/** Counts what Cloudflare bills. Also lets a test run SQL on what the real object has stored, ring its alarm, and kill it. */
 export class Ledger extends Shipped {
+  cursors = [];
+
   constructor(state, env) {
     super(state, env);
     this.state = state;
+    const { storage } = state;
+    const [exec, setAlarm] = [storage.sql.exec.bind(storage.sql), storage.setAlarm.bind(storage)];
+    storage.sql.exec = (...parts) => {
+      this.cursors.push(exec(...parts));
+      return this.cursors.at(-1);
+    };
+    storage.setAlarm = (...parts) => {
+      rig.calls.billed.rowsWritten += 1;
+      return setAlarm(...parts);
+    };
+  }
+
+  bill() {
+    rig.calls.billed.calls += 1;
+    for (const { rowsWritten, rowsRead } of this.cursors.splice(0)) {
+      rig.calls.billed.rowsWritten += rowsWritten;
+      rig.calls.billed.rowsRead += rowsRead;
+    }
+  }
+
+  async alarm() {
+    await super.alarm();
+    this.bill();
   }
 
   async fetch(request) {
+    if (request.url.endsWith("/alarm")) {
+      const setFor = await this.state.storage.getAlarm();
+      await this.alarm();
+      return Response.json(setFor);
+    }
     if (request.url.endsWith("/sql")) return Response.json(this.state.storage.sql.exec(await request.text()).toArray());
     if (request.url.endsWith("/kill")) {
       // It dies at the worst moment: with calls that are stored, and not yet answered.
@@ -21,6 +51,7 @@ export class Ledger extends Shipped {
       this.state.abort("killed");
     }
     const response = await super.fetch(request);
+    this.bill();
     if (this.isDying) await scheduler.wait(10_000);
     return response;
   }
@@ -33,6 +64,7 @@ async function unless(fault, work) {
   if (fault === "overloaded") throw Object.assign(new Error("too many requests queued"), { overloaded: true });
   if (fault === "hang") await scheduler.wait(20_000);
   const result = await work();
+  while (fault === "held" && rig.broken.ledger === "held") await scheduler.wait(5);
   if (fault === "late") await scheduler.wait(2200);
   if (fault === "loses answers") throw new Error("lost");
   return result;

@@ -7,7 +7,7 @@ use rltbe_rules::{OWN_ROUTES, Request, Rules};
 use serde_json::{Map, Value, json};
 use std::{path::Path, rc::Rc};
 
-const MOST_KEYS: u32 = 600_000;
+pub const MOST_KEYS: u32 = 600_000;
 
 pub fn rules(path: &Path) -> anyhow::Result<Rc<Rules>> {
     let json = open_rules(path)?.0.json()?;

@@ -14,9 +14,9 @@ pub struct Args {
     /// Any address but loopback needs a token
     #[arg(long, value_name = "ADDRESS:PORT", default_value = "127.0.0.1:8080")]
     listen: SocketAddr,
-    /// The folder for the ledger and the live rules
-    #[arg(long, value_name = "DIR", default_value = "rltbe-data")]
-    data: PathBuf,
+    /// The folder for the ledger and the live rules. A quota needs it [default: rltbe-data]
+    #[arg(long, value_name = "DIR")]
+    data: Option<PathBuf>,
     /// Serve TLS with this certificate chain, in PEM
     #[arg(long, value_name = "FILE", requires = "tls_key")]
     tls_cert: Option<PathBuf>,

@@ -1,16 +1,17 @@
 //! Instants, durations and rates, kept apart by type.
 
 use core::ops::{Add, Mul, Sub};
+use serde::{Deserialize, Serialize};
 
 /// What a request costs and a bucket holds.
 pub type Tokens = f64;
 
 /// An instant, counted from the Unix epoch or from the start of a simulation.
-#[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd, Serialize, Deserialize)]
 pub struct Time(f64);
 
 /// A length of time.
-#[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd, Serialize, Deserialize)]
 pub struct Span(f64);
 
 /// Tokens per unit of time.
@@ -37,6 +38,11 @@ impl Time {
     #[inline]
     pub fn max(self, other: Self) -> Self {
         if other > self { other } else { self }
+    }
+
+    #[inline]
+    pub fn min(self, other: Self) -> Self {
+        if other < self { other } else { self }
     }
 }
 
@@ -117,6 +123,7 @@ macro_rules! operator {
 
 operator!(Time, Add::add, Span => Time);
 operator!(Time, Sub::sub, Time => Span);
+operator!(Time, Sub::sub, Span => Time);
 operator!(Span, Add::add, Span => Span);
 operator!(Span, Sub::sub, Span => Span);
 operator!(Span * f64);

@@ -62,6 +62,10 @@ impl Limiter {
         now: Time,
     ) {
         let refused = matches!(check.over, Some(Reason::Spent | Reason::Backoff));
+        // A request that costs nothing says nothing about the pace of those that do.
+        if check.cost == 0.0 {
+            return;
+        }
         let lump = check.allowance.burst.max(check.allowance.rate.over(IN_FLIGHT)) / check.cost;
         let allowance = Allowance {
             rate: check.allowance.rate * (TOLERATED_RATES / check.cost),

@@ -46,7 +46,7 @@ impl Entry for Key {
 }
 
 impl Limiter {
-    /// Decides a request. If the decision then has [questions](Decision::questions) for the
+    /// Decides a request. If the decision then has [questions](Self::questions) for the
     /// ledger, it stands only after [`Self::conclude`].
     #[inline]
     pub fn decide(
@@ -103,6 +103,11 @@ impl Limiter {
         let (isolates, mut is_done) = (self.isolates(now), true);
         for (rule, limit, check) in decision.each_mut() {
             if refused && !check.is_waived() {
+                // Only the ledger could have said that it is over.
+                if check.asks_ledger() {
+                    check.over = None;
+                    check.wait = Span::ZERO;
+                }
                 (check.payment, check.authority) = (Payment::None, Authority::Isolate);
             }
             if limit.quota.is_none() {
@@ -111,7 +116,7 @@ impl Limiter {
                 self.meter(check, if check.is_reserved() { check.cost } else { 0.0 }, now);
             }
             if rule.concurrency.is_some() && !refused && check.over.is_none() {
-                *self.slots.entry(check.key_for(limit)).or_default() += 1;
+                *self.slots.entry(check.hash).or_default() += 1;
                 check.holds_slot = true;
                 check.free_slots = check.free_slots.saturating_sub(1);
             }
@@ -124,12 +129,8 @@ impl Limiter {
         if decision.checks.len() > 1 && !refused {
             show_shared_levels(decision);
         }
-        if is_done {
-            return;
-        }
-        match decision.has_questions() {
-            true => decision.call = self.link.next_id(),
-            false => self.complete(decision, now),
+        if !is_done && !decision.has_questions() {
+            self.complete(decision, now);
         }
     }
 
@@ -179,7 +180,7 @@ impl Limiter {
                 check.floor = check.allowance.burst * (1.0 - limit.burst / limit.allowance.burst);
             }
             judge_tokens(rule, limit, check, now);
-            if check.wait > Span::ZERO && check.over.is_none() && !self.queue.has_room(check) {
+            if check.wait > Span::ZERO && check.over.is_none() && !self.queue.has_room(check.key) {
                 check.over = Some(Reason::QueueFull);
             }
             if rule.mode() != Mode::Estimated {
@@ -188,7 +189,7 @@ impl Limiter {
         }
         if let Some(most) = rule.concurrency {
             check.free_slots =
-                most.saturating_sub(self.slots.get(&check.key_for(limit)).copied().unwrap_or(0));
+                most.saturating_sub(self.slots.get(&check.hash).copied().unwrap_or(0));
             if check.free_slots == 0 && check.over.is_none() {
                 (check.over, check.wait) = (Some(Reason::Busy), Span::SECOND);
             }
@@ -224,7 +225,7 @@ impl Limiter {
             false => self.keys.get_mut(check.key),
         };
         let Some(slot) = slot else { return };
-        if check.is_reserved() || check.asks_ledger() {
+        if check.is_reserved() {
             slot.value.charge(check, spent, now);
         }
         let seen = if check.is_reserved() && rule.settles() { 0.0 } else { check.cost };
@@ -270,7 +271,7 @@ impl Limiter {
                 self.note_attempt(backoff, limit, check, now);
             }
             if limit.quota.is_some() && check.payment == Payment::Reserved {
-                self.link.adjust(rule, limit, check, check.cost, now);
+                self.bill_reservation(rule, check, now);
                 check.payment = Payment::ReservedInLedger;
             } else if check.is_reserved() && !rule.settles() {
                 self.report_cost(rule, limit, check, check.cost, now);
@@ -278,14 +279,14 @@ impl Limiter {
             delayed |= rule.delay.is_some();
         }
         if delayed && decision.allowed() && decision.delay() > Span::ZERO {
-            self.queue.hold(now + decision.delay());
+            self.queue.hold(now + decision.delay(), decision.waiting_keys());
         }
     }
 }
 
 #[inline]
 pub(crate) fn refuses(rule: &Rule, check: &Check) -> bool {
-    check.over.is_some() && rule.action == Action::Refuse && !check.asks_ledger()
+    check.over.is_some() && check.action(rule) == Action::Refuse && !check.asks_ledger()
 }
 
 /// A delay is debt: the request takes its tokens now and waits until they have arrived. Later
@@ -295,7 +296,9 @@ pub(crate) fn judge_tokens(rule: &Rule, limit: &Limit, check: &mut Check, now: T
     let wait = check.bucket.wait(check.allowance, check.need(), now);
     let patience = rule.delay.map_or(Span::ZERO, |delay| delay.max.0);
     (check.over, check.wait) = match wait {
-        _ if check.cost > limit.burst => (Some(Reason::TooCostly), Span::ZERO),
+        _ if check.cost > limit.burst || limit.burst == 0.0 => {
+            (Some(Reason::TooCostly), Span::ZERO)
+        }
         wait if wait > patience => (Some(Reason::Spent), wait - patience),
         wait => (None, wait),
     };

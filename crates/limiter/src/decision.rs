@@ -24,8 +24,6 @@ pub struct Decision {
     /// The hash of the address, if an `adaptive` rule needs it.
     pub(crate) client: u64,
     pub(crate) refused: bool,
-    /// Names this request's calls to the ledger.
-    pub(crate) call: u64,
     /// The head of the origin's response has come.
     pub(crate) answered: bool,
     /// Its status was no success.
@@ -115,6 +113,12 @@ pub enum Reason {
     /// The key has its share of the places for delayed requests.
     QueueFull,
     LedgerDown,
+    /// The ledger is down, and there is no room to note the request for the bill.
+    CannotBill,
+    /// Quotas are counted under another `RLTBE_SECRET`.
+    SecretChanged,
+    /// What is left of a quota is held by calls that are still open, and may come back.
+    Reserved,
     /// An operator has blocked the key.
     Blocked,
 }
@@ -122,6 +126,11 @@ pub enum Reason {
 impl Reason {
     pub(crate) fn waiting_helps(self) -> bool {
         !matches!(self, Self::TooCostly | Self::BadKey | Self::Blocked)
+    }
+
+    /// Whether the limiter is at fault, and not the client.
+    pub(crate) fn is_outage(self) -> bool {
+        matches!(self, Self::LedgerDown | Self::CannotBill | Self::SecretChanged)
     }
 
     pub fn name(self) -> &'static str {
@@ -132,7 +141,9 @@ impl Reason {
             Self::TooCostly => "cost_above_burst",
             Self::BadKey => "bad_key",
             Self::QueueFull => "queue_full",
-            Self::LedgerDown => "ledger_down",
+            Self::LedgerDown | Self::CannotBill => "ledger_down",
+            Self::SecretChanged => "secret_changed",
+            Self::Reserved => "reserved",
             Self::Blocked => "blocked",
         }
     }
@@ -152,6 +163,20 @@ impl Check {
     /// Whether it is under figures of the client's own, from an override or its customer.
     pub fn has_own_limit(&self) -> bool {
         self.own_limit.is_some()
+    }
+
+    /// An operator has exempted the client from this quota, so the request is only counted.
+    pub fn is_exempt(&self) -> bool {
+        self.terms.as_ref().is_some_and(|terms| terms.is_exempt)
+    }
+
+    /// The rule's action, but that a quota does not serve what it cannot bill.
+    #[inline]
+    pub(crate) fn action(&self, rule: &Rule) -> Action {
+        match self.over {
+            Some(Reason::CannotBill | Reason::SecretChanged) => Action::Refuse,
+            _ => rule.action,
+        }
     }
 
     #[inline]
@@ -177,7 +202,7 @@ impl Check {
         if need < self.allowance.burst { need } else { self.allowance.burst }
     }
 
-    /// The key of what a rule keeps for itself, even if it shares its bucket: slots and strikes.
+    /// The key of what a rule keeps for itself, even if it shares its bucket: strikes.
     #[inline]
     pub(crate) fn key_for(&self, limit: &Limit) -> u64 {
         self.key ^ limit.owner
@@ -195,14 +220,14 @@ impl Check {
         }
         let until =
             |level: Tokens| self.bucket.wait(self.allowance, level.min(self.allowance.burst), now);
-        let barred =
-            matches!(self.over, Some(Reason::Backoff | Reason::LedgerDown)).then_some(self.wait);
+        let is_barred = |why: Reason| why == Reason::Backoff || why.is_outage();
+        let barred = self.over.is_some_and(is_barred).then_some(self.wait);
         let left = (self.bucket.level(self.allowance, now) - self.floor).max(0.0);
         Budget {
-            burst: limit.burst,
+            burst: self.terms.as_ref().map_or(limit.burst, |terms| terms.quota()),
             remaining: if barred.is_some() { 0.0 } else { left },
             until_full: match &self.terms {
-                Some(terms) => terms.end.since(now),
+                Some(terms) => terms.local_end().since(now),
                 None => until(self.allowance.burst).max(barred.unwrap_or_default()),
             },
             until_next: until(self.floor + 1.0).max(barred.unwrap_or_default()),
@@ -250,7 +275,8 @@ impl Decision {
     /// The limits that the request is over and whose rules take `action`.
     #[inline]
     pub fn over(&self, action: Action) -> impl Iterator<Item = (&Rule, &Limit, &Check)> {
-        self.checks().filter(move |(rule, _, check)| check.over.is_some() && rule.action == action)
+        self.checks()
+            .filter(move |(rule, _, check)| check.over.is_some() && check.action(rule) == action)
     }
 
     /// Whether the request is over no limit, of any action.

@@ -37,7 +37,7 @@ pub use decision::{Budget, Check, Decision, Reason};
 pub use head_count::{HeadCount, Peer};
 pub use rltbe_engine::{Allowance, Bucket, Connection, Rate, SLACK, Span, Time, Tokens};
 pub use rltbe_rules as rules;
-pub use settle::ResponseHead;
+pub use settle::{Receipt, ResponseHead};
 pub use toll::Deposit;
 pub use usage::Usage;
 
@@ -87,7 +87,7 @@ impl Limiter {
             slots: HashMap::new(),
             queue: queue::Queue::default(),
             health: HashMap::new(),
-            link: ledger::Link::new(side_keys, secret.hash(0, b"calls")),
+            link: ledger::Link::new(side_keys, secret.hash(0, b"sender")),
             overrides: Default::default(),
             head_count: HeadCount::new(secret.hash(0, b"isolate")),
             hints: hints::Hints::new(secret.hash(0, b"isolate") as u32),
@@ -98,6 +98,7 @@ impl Limiter {
     /// For a limiter that sees every request: it keeps quotas by itself, and tells no ledger.
     pub fn alone(mut self) -> Self {
         self.link.is_absent = true;
+        self.resize_tables();
         self
     }
 
@@ -108,16 +109,27 @@ impl Limiter {
     /// Changes the rules. Those that keep their names keep their levels.
     pub fn reload(&mut self, rules: impl Into<Rc<Rules>>) {
         self.rules = rules.into();
-        self.keys.resize(self.rules.max_keys());
-        self.strikes.resize(side_keys(&self.rules));
-        self.link.resize(side_keys(&self.rules));
+        self.resize_tables();
+        self.overrides.forget_sizes();
         self.health
             .retain(|owner, _| self.rules.limits().iter().any(|limit| limit.owner == *owner));
     }
 
+    /// With no ledger behind them, the side tables must hold every key too.
+    fn resize_tables(&mut self) {
+        let most = self.rules.max_keys();
+        let side_keys = if self.link.is_absent { most } else { side_keys(&self.rules) };
+        self.keys.resize(most);
+        self.strikes.resize(side_keys);
+        self.link.resize(side_keys);
+    }
+
     /// Sets the secret that all isolates share, so that they agree on the digest of a key.
     pub fn share_secret(&mut self, secret: Option<&str>) {
-        self.fleet_secret = secret.map(|secret| Secret::new(secret.as_bytes()));
+        let secret = secret.map(|secret| Secret::new(secret.as_bytes()));
+        if std::mem::replace(&mut self.fleet_secret, secret) != secret {
+            self.link.is_secret_right = None;
+        }
     }
 
     /// Tells one shared secret from another, and says nothing else about it.
@@ -136,6 +148,11 @@ impl Limiter {
 
     pub fn keys_held(&self) -> usize {
         self.keys.len()
+    }
+
+    /// Whether any bucket, quota or ban was dropped for room while it still mattered.
+    pub fn has_forgotten(&self) -> bool {
+        self.keys.evictions() + self.strikes.evictions() + self.link.meters_evicted() > 0
     }
 
     /// How many keys were dropped before their buckets had refilled.

@@ -2,89 +2,27 @@
 
 use crate::{Check, Limiter};
 use rltbe_engine::Time;
+use rltbe_ledger::calls::KnownOverrides;
+use rltbe_ledger::overrides::{Effect, Standing};
+use rltbe_rules::file::Rule;
 use rltbe_rules::{Figures, Limit, Size};
 use std::cell::OnceCell;
 use std::collections::HashMap;
-use std::fmt;
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Effect {
-    Block,
-    Exempt,
-    /// Other figures in place of the rule's.
-    Resize(Figures),
-}
-
-/// The override and the last reset of one rule and key. Times are milliseconds since 1970.
-///
-/// It is stored and sent as one line, because an isolate may have to read thousands when it starts.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Standing {
-    pub hash: u64,
-    /// Counts up over all changes to all keys.
-    pub version: u64,
-    /// The version that last reset the key, or 0.
-    pub reset: u64,
-    /// When all of this may be forgotten.
-    pub keep_until: u64,
-    /// When the effect ends.
-    pub until: u64,
-    /// An [`Effect`] as text.
-    pub effect: String,
-}
-
-impl fmt::Display for Effect {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let Self::Resize(Figures { rate, burst, quota }) = self else {
-            return f.write_str(if *self == Self::Block { "block" } else { "exempt" });
-        };
-        let (rate, quota) = (rate.map(|it| it.written()), quota.map(|it| it.written()));
-        let words = [rate, burst.map(|burst| burst.0.to_string()), quota];
-        words.map(Option::unwrap_or_default).join(",").fmt(f)
-    }
-}
-
-impl Effect {
-    fn read(text: &str) -> Option<Self> {
-        let mut words = text.split(',');
-        Some(match words.next()? {
-            "block" => Self::Block,
-            "exempt" => Self::Exempt,
-            rate => Self::Resize(Figures {
-                rate: rate.parse().ok(),
-                burst: words.next()?.parse().ok(),
-                quota: words.next()?.parse().ok(),
-            }),
-        })
-    }
-}
-
-impl fmt::Display for Standing {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let Self { hash, version, reset, keep_until, until, effect } = self;
-        write!(f, "{hash} {version} {reset} {keep_until} {until} {effect}")
-    }
-}
-
-impl Standing {
-    pub fn read(line: &str) -> Option<Self> {
-        let mut words = line.splitn(6, ' ');
-        let mut number = || words.next()?.parse().ok();
-        let [hash, version, reset, keep_until, until] =
-            [number()?, number()?, number()?, number()?, number()?];
-        Some(Self { hash, version, reset, keep_until, until, effect: words.next()?.to_owned() })
-    }
-}
-
-/// An effect, and the size that it sets.
-type SizedEffect = (Effect, Option<Size>);
 
 pub(crate) struct Held {
     pub standing: Standing,
-    /// Read when the key first comes.
-    effect: OnceCell<Option<Box<SizedEffect>>>,
+    /// Worked out when the key first comes.
+    size: OnceCell<Option<Box<Size>>>,
     /// Which of the client's buckets, one for each tier, have been refilled here since its last reset.
     refilled: Vec<u64>,
+}
+
+impl Held {
+    /// The size that its figures set, if the rule can take it.
+    pub fn size(&self, figures: Figures, rule: &Rule) -> Option<&Size> {
+        let size = self.size.get_or_init(|| figures.size(&rule.name).ok().map(Box::new));
+        size.as_deref().filter(|size| size.fits(rule))
+    }
 }
 
 #[derive(Default)]
@@ -92,7 +30,7 @@ pub struct Overrides {
     by_hash: HashMap<u64, Held>,
     /// Every change up to this version is here.
     pub version: u64,
-    /// The time by which effects have ended or not.
+    /// The ledger's time, by which effects have ended or not.
     pub now: Time,
 }
 
@@ -111,21 +49,19 @@ impl Overrides {
         self.get(hash).is_some()
     }
 
-    /// The effect that is in force, and the size that it sets under a rule of this name.
-    pub(crate) fn effect<'a>(&self, held: &'a Held, rule: &str) -> Option<&'a SizedEffect> {
-        let read = || {
-            let effect = Effect::read(&held.standing.effect)?;
-            let size =
-                if let Effect::Resize(figures) = &effect { figures.size(rule).ok() } else { None };
-            Some(Box::new((effect, size)))
-        };
-        let is_in_force = self.now.as_millis() < held.standing.until as f64;
-        held.effect.get_or_init(read).as_deref().filter(|_| is_in_force)
+    /// The effect that is in force.
+    pub(crate) fn effect(&self, held: &Held) -> Option<Effect> {
+        let (effect, until) = held.standing.effect?;
+        (self.now < until).then_some(effect)
     }
 
-    /// The latest version that this isolate knows for a key.
-    pub fn seen(&self, hash: u64) -> u64 {
-        self.get(hash).map_or(0, |held| held.standing.version).max(self.version)
+    pub(crate) fn known(&self, hash: u64) -> KnownOverrides {
+        let held = self.get(hash);
+        let version = held.map(|held| held.standing.version);
+        KnownOverrides {
+            version: version.unwrap_or(0).max(self.version),
+            applied: held.and_then(|held| self.effect(held)).and(version),
+        }
     }
 
     pub fn learn(&mut self, standing: Standing) {
@@ -133,13 +69,24 @@ impl Overrides {
         if known.is_none_or(|known| known.standing.version < standing.version) {
             let of_same_reset = known.filter(|known| known.standing.reset == standing.reset);
             let refilled = of_same_reset.map(|known| known.refilled.clone()).unwrap_or_default();
-            self.by_hash
-                .insert(standing.hash, Held { standing, effect: OnceCell::new(), refilled });
+            self.by_hash.insert(standing.hash, Held { standing, size: OnceCell::new(), refilled });
+        }
+    }
+
+    /// As [`Self::learn`], from an answer that a poll may have overtaken.
+    pub fn learn_late(&mut self, standing: Standing) {
+        if standing.version > self.version || self.has(standing.hash) {
+            self.learn(standing);
         }
     }
 
     pub fn retain(&mut self, keeps: &dyn Fn(&Standing) -> bool) {
         self.by_hash.retain(|_, held| keeps(&held.standing));
+    }
+
+    /// A size holds its rule's name, which new rules may have changed.
+    pub(crate) fn forget_sizes(&mut self) {
+        self.by_hash.values_mut().for_each(|held| held.size = OnceCell::new());
     }
 }
 

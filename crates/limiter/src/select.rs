@@ -2,9 +2,9 @@
 
 use crate::answer::Problem;
 use crate::ledger::Terms;
-use crate::overrides::Effect;
 use crate::{Check, Decision, Limiter, Reason};
 use rltbe_engine::{Connection, Time, Tokens};
+use rltbe_ledger::overrides::Effect;
 use rltbe_rules::file::{Action, Isolates, Mode, Rule, Upfront};
 use rltbe_rules::llm::Prompt;
 use rltbe_rules::{Facts, Fault, Limit, Readings, Request, Secret, Size};
@@ -111,8 +111,10 @@ impl Limiter {
         let Some(digest) = rule.digest(facts, self.digest_secret(), usual.bucket)? else {
             return Ok(());
         };
-        let needs_hash =
-            rule.mode() != Mode::Estimated || own.is_some() || !self.overrides.is_empty();
+        let needs_hash = rule.mode() != Mode::Estimated
+            || rule.concurrency.is_some()
+            || own.is_some()
+            || !self.overrides.is_empty();
         let is_hash = usual.bucket == usual.owner || !needs_hash;
         let hash = if is_hash { digest } else { self.hash(rule, usual, facts).unwrap_or(digest) };
         if !self.add_client(place, own, [hash, digest], decision) {
@@ -135,7 +137,13 @@ impl Limiter {
         facts: &Facts<impl Request>,
         check: &mut Check,
     ) -> Result<(), Fault> {
-        let Prompt { guess, own: prompt } = rule.cost.upfront(facts, limit.burst)?;
+        let is_always_served =
+            check.is_exempt() || limit.quota.is_some() && rule.action != Action::Refuse;
+        let Prompt { guess, own: prompt } = match rule.cost.upfront(facts, limit.burst) {
+            // A body that cannot be read must not make the request free.
+            Err(Fault::Rejected(..)) if is_always_served => Prompt { guess: 1.0, own: None },
+            priced => priced?,
+        };
         (check.cost, check.prompt) = (guess, prompt);
         // The digest is then this isolate's own, so that the log gives nothing away.
         if self.fleet_secret.is_none() && self.rules.fleet.hints {
@@ -144,14 +152,17 @@ impl Limiter {
         }
         if let Some(terms) = &mut check.terms {
             let day = rule.first_day(facts)?;
-            (terms.first_day, terms.label) = (day.unwrap_or(1), rule.label_of(facts));
-            terms.is_guess = rule.cost.upfront == Upfront::Llm && rule.action == Action::Refuse;
+            terms.limit.first_day = day.unwrap_or(1);
+            terms.limit.label = rule.label_of(facts);
+            let is_enforced = rule.action == Action::Refuse && !terms.is_exempt;
+            terms.is_guess = is_enforced && rule.cost.upfront == Upfront::Llm;
+            terms.is_held = is_enforced && rule.cost.settle.is_some();
             check.has_odd_day = day.is_none();
         }
         Ok(())
     }
 
-    /// Adds the check of one client under the limit at `place`. False if an operator has exempted it.
+    /// Adds the check of one client under the limit at `place`. False if it is exempt from a rate.
     #[inline]
     fn add_client(
         &self,
@@ -182,12 +193,23 @@ impl Limiter {
     ) -> Option<()> {
         let usual = self.rules.limits().get(place)?;
         let (rule, held) = (self.rules.rule(usual.rule), self.overrides.get(hash));
-        let mut over = None;
-        match held.and_then(|held| self.overrides.effect(held, &rule.name)) {
-            Some((Effect::Exempt, _)) => return None,
-            Some((Effect::Block, _)) => over = Some(Reason::Blocked),
-            Some((_, Some(size))) if size.fits(rule) => own = Some(usual.resized(size)),
-            _ => {}
+        // A customer whose figures change keeps what it has used, as when an exact rule's own change.
+        if let Some(own) = own.as_mut().filter(|_| rule.mode() == Mode::Exact) {
+            own.bucket = own.owner;
+        }
+        let (mut over, mut is_exempt) = (None, false);
+        match held.and_then(|held| self.overrides.effect(held)) {
+            // What a quota serves is counted all the same, as forgiven.
+            Some(Effect::Exempt) if usual.quota.is_some() => is_exempt = true,
+            Some(Effect::Exempt) => return None,
+            // A quota that has since stopped refusing must still bill what it serves.
+            Some(Effect::Block) if usual.quota.is_some() && rule.action != Action::Refuse => {}
+            Some(Effect::Block) => over = Some(Reason::Blocked),
+            Some(Effect::Resize(figures)) => {
+                let size = held.and_then(|held| held.size(figures, rule));
+                own = size.map(|size| usual.resized(size)).or(own);
+            }
+            None => {}
         }
         if over.is_some() && rule.action == Action::Refuse {
             let why = format!("This client is blocked under the limit \"{}\".", rule.name);
@@ -195,12 +217,16 @@ impl Limiter {
         }
         // So that a hash is enough to find the bucket.
         if let Some(own) = own.as_ref().filter(|own| own.quota.is_none()) {
-            digest = self.digest_secret().hash(own.bucket, &hash.to_le_bytes());
+            digest = match own.bucket == own.owner && rule.mode() == Mode::Exact {
+                true => hash,
+                false => self.digest_secret().hash(own.bucket, &hash.to_le_bytes()),
+            };
         }
-        let check =
-            self.add_check(place, own.as_ref().unwrap_or(usual), digest, &mut decision.checks)?;
+        let limit = own.as_ref().unwrap_or(usual);
+        let check = self.add_check(place, limit, digest, &mut decision.checks)?;
         (check.hash, check.over) = (hash, over);
-        check.terms = usual.quota.map(|quota| Terms::new(quota.period).into());
+        check.terms =
+            Terms::new(rule, limit, held.map_or(0, |held| held.standing.reset), is_exempt);
         if let Some(held) = held {
             // Hints of what the key spent before its reset go by another name.
             (check.hinted, check.was_reset) =
@@ -259,8 +285,8 @@ impl Limiter {
         };
         checks.resize_with(checks.len() + 1, Check::default);
         let check = checks.last_mut()?;
-        (check.limit, check.digest, check.hinted, check.key, check.cost) =
-            (place, digest, digest, key, 1.0);
+        (check.limit, check.digest, check.hash, check.hinted, check.key, check.cost) =
+            (place, digest, digest, digest, key, 1.0);
         Some(check)
     }
 
@@ -290,6 +316,13 @@ impl Decision {
     pub fn name_client(&mut self, rule: usize, hash: u64) {
         let checks = self.each_mut().filter(|(_, limit, _)| limit.rule == rule);
         checks.for_each(|(.., check)| check.hash = hash);
+    }
+
+    /// Says that no response will be seen, so that nobody is told to wait for this request to settle.
+    pub fn expect_no_response(&mut self) {
+        for terms in self.checks.iter_mut().filter_map(|check| check.terms.as_mut()) {
+            terms.is_held = false;
+        }
     }
 
     /// Replaces the cost under every limit selected, for a caller who knows it better.

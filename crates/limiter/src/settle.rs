@@ -2,18 +2,37 @@
 
 use crate::decide::{Key, priority};
 use crate::decision::Payment;
-use crate::ledger::LEDGER_BURSTS;
+use crate::ledger::{Billed, LEDGER_BURSTS};
 use crate::{Check, Decision, Limiter, Usage};
 use rltbe_engine::{Bucket, Connection, Span, Time, Tokens};
 use rltbe_rules::Limit;
 use rltbe_rules::file::{Mode, Rule};
 use rltbe_rules::llm::Reply;
 use rltbe_rules::value::{CostSource, number};
+use serde::{Deserialize, Serialize};
 
-/// A figure of more bursts than this is taken for the origin's mistake.
-const ABSURD_BURSTS: f64 = 100.0;
-/// Likewise for one call to a language model.
-const ABSURD_TOKENS: Tokens = 1e9;
+/// A rate is charged at most this many bursts for one response, so that a mistake of the origin's does
+/// not shut a client out for ever.
+const MOST_BURSTS: f64 = 100.0;
+/// One call to a language model can be many times a small limit, so that has a bound of its own.
+const MOST_MODEL_TOKENS: Tokens = 1e9;
+/// A quota is billed the whole figure, up to the largest that a quota can be.
+const MOST_BILLED: Tokens = 1e14;
+
+/// What a decision was charged, for a caller that keeps this in place of the decision.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Receipt {
+    /// Each rule's name and cost.
+    rates: Vec<(String, Tokens)>,
+    quotas: Vec<Billed>,
+}
+
+impl Receipt {
+    /// What the rate of this rule was charged.
+    pub fn rate(&self, rule: &Rule) -> Option<Tokens> {
+        self.rates.iter().find(|(name, _)| *name == *rule.name).map(|(_, cost)| *cost)
+    }
+}
 
 /// The head of the origin's response.
 pub struct ResponseHead<'a> {
@@ -25,11 +44,11 @@ impl Decision {
     /// Whether the limiter needs to hear of the response at all.
     pub fn awaits_response(&self) -> bool {
         self.allowed()
-            && self.checks().any(|(rule, _, check)| {
+            && self.checks().any(|(rule, limit, check)| {
                 check.holds_slot
                     || rule.adaptive.is_some()
                     || rule.delay.is_some() && check.wait > Span::ZERO
-                    || check.is_reserved() && rule.settles()
+                    || check.is_reserved() && (rule.settles() || limit.quota.is_some())
             })
     }
 
@@ -39,11 +58,18 @@ impl Decision {
             .any(|(rule, _, check)| check.holds_slot || check.is_reserved() && rule.settles())
     }
 
-    /// The rules that have been charged, each with its cost.
-    pub fn charges(&self) -> impl Iterator<Item = (&Rule, Tokens)> {
-        self.checks()
-            .filter(|(.., check)| check.is_reserved())
-            .map(|(rule, _, check)| (rule, check.cost))
+    /// What the rules that are `wanted` have been charged, for [`Limiter::amend`].
+    pub fn receipt(&self, wanted: impl Fn(&Rule) -> bool) -> Receipt {
+        let mut receipt = Receipt::default();
+        for (rule, _, check) in
+            self.checks().filter(|(it, _, check)| check.is_reserved() && wanted(it))
+        {
+            match Billed::of(check) {
+                Some(billed) => receipt.quotas.push(billed),
+                None => receipt.rates.push((rule.name.to_string(), check.cost)),
+            }
+        }
+        receipt
     }
 
     /// Where the reservations still open get their figures.
@@ -83,14 +109,14 @@ impl Limiter {
         self.judge_origin(decision, None, now);
         let (connection, failed) = (decision.connection, decision.failed);
         for (rule, limit, check) in decision.each_mut() {
-            self.free_slot(limit, check);
+            self.free_slot(check);
             let real = match (rule.cost.source(), usage) {
                 (Some(CostSource::Bytes), Some(usage)) => usage.bytes,
                 (Some(CostSource::Json(figure)), Some(usage)) => {
                     believed(usage.figure(figure), limit, check)
                 }
                 (Some(CostSource::Llm), Some(Usage { llm: Some(reply), .. })) => {
-                    llm_cost(reply, failed, check)
+                    llm_cost(reply, failed, limit, check)
                 }
                 _ => check.cost,
             };
@@ -108,39 +134,33 @@ impl Limiter {
         }
     }
 
-    /// Replaces what a decision at the time `at` was charged, for a caller that has not kept the
-    /// decision. `selected` is the same request, selected again, and `charged` gives the cost under
-    /// each rule that is to be corrected.
-    pub fn amend(
-        &mut self,
-        selected: &mut Decision,
-        charged: &dyn Fn(&Rule) -> Option<Tokens>,
-        real: Tokens,
-        [at, now]: [Time; 2],
-    ) {
+    /// Replaces what a receipt's request was charged with `real`. `selected` is the same request,
+    /// selected again under the receipt's rates.
+    pub fn amend(&mut self, receipt: Receipt, selected: &mut Decision, real: Tokens, now: Time) {
         for (rule, limit, check) in selected.each_mut().filter(|(.., check)| check.over.is_none()) {
-            let Some(cost) = charged(rule) else { continue };
-            (check.allowance, check.bucket) = (limit.allowance, Bucket::full(limit.allowance, now));
-            self.judge_quota(rule, limit, check, at);
-            let is_in_ledger = rule.mode() == Mode::Exact || limit.quota.is_some();
+            let Some(cost) = receipt.rate(rule).filter(|_| limit.quota.is_none()) else { continue };
+            check.allowance = limit.allowance;
+            check.bucket = Bucket::full(limit.allowance, now);
             check.cost = cost;
-            check.payment =
-                if is_in_ledger { Payment::ReservedInLedger } else { Payment::Reserved };
-            if rule.mode() == Mode::Synced && !is_in_ledger && real != cost {
+            check.payment = match rule.mode() {
+                Mode::Exact => Payment::ReservedInLedger,
+                Mode::Synced | Mode::Estimated => Payment::Reserved,
+            };
+            if rule.mode() == Mode::Synced && real != cost {
                 self.link.tell(limit, check, real - cost, now);
             }
             self.correct(rule, limit, check, real, now);
         }
+        for billed in receipt.quotas {
+            self.rebill(billed, real, now);
+        }
     }
 
-    /// The client has left. If it was still waiting its turn, it gives up its place and its tokens.
-    /// If it was waiting for a language model, it pays for its prompt.
+    /// The client has left after its request was forwarded. If it was waiting for a language model, it
+    /// pays for its prompt.
     pub fn left(&mut self, decision: &mut Decision, now: Time) {
         if decision.answered {
             return;
-        }
-        if now < decision.at + decision.delay() {
-            return self.withdraw(decision, now);
         }
         let connection = decision.connection;
         for (rule, limit, check) in decision.each_mut() {
@@ -157,10 +177,17 @@ impl Limiter {
         }
     }
 
+    /// The origin could not be reached, so no quota is billed. The rates have still been used.
+    pub fn unserved(&mut self, decision: &mut Decision, now: Time) {
+        for (rule, limit, check) in decision.each_mut().filter(|(_, it, _)| it.quota.is_some()) {
+            self.correct(rule, limit, check, 0.0, now);
+        }
+    }
+
     /// Takes back a decision to allow a request that will not be forwarded after all.
     pub fn withdraw(&mut self, decision: &mut Decision, now: Time) {
         if decision.delay() > Span::ZERO {
-            self.queue.leave(decision.at + decision.delay());
+            self.queue.leave(decision.at + decision.delay(), &decision.waiting_keys());
         }
         self.release(decision, now);
         decision.answered = true;
@@ -169,7 +196,7 @@ impl Limiter {
     /// Gives back everything, for a request that was refused after all.
     pub(crate) fn release(&mut self, decision: &mut Decision, now: Time) {
         for (rule, limit, check) in decision.each_mut() {
-            self.free_slot(limit, check);
+            self.free_slot(check);
             self.correct(rule, limit, check, 0.0, now);
         }
     }
@@ -216,7 +243,7 @@ impl Limiter {
                 self.link.spend(limit, check, cost, &mut self.random, now)
             }
             (Mode::Exact, Payment::Reserved) if cost > 0.0 => {
-                self.link.adjust(rule, limit, check, cost, now)
+                self.link.adjust(limit, check, cost, now)
             }
             _ => {}
         }
@@ -233,8 +260,10 @@ impl Limiter {
     ) {
         let difference = real - check.cost;
         let payment = std::mem::take(&mut check.payment);
-        if payment == Payment::ReservedInLedger && difference != 0.0 {
-            self.link.adjust(rule, limit, check, difference, now);
+        if payment == Payment::ReservedInLedger && limit.quota.is_some() {
+            self.bill_difference(rule, check, difference, now);
+        } else if payment == Payment::ReservedInLedger && difference != 0.0 {
+            self.link.adjust(limit, check, difference, now);
         }
         if payment != Payment::None && limit.quota.is_some() {
             self.meter(check, difference, now);
@@ -250,8 +279,8 @@ impl Limiter {
         }
     }
 
-    fn free_slot(&mut self, limit: &Limit, check: &mut Check) {
-        let key = check.key_for(limit);
+    fn free_slot(&mut self, check: &mut Check) {
+        let key = check.hash;
         if std::mem::take(&mut check.holds_slot) {
             check.free_slots += 1;
             if let Some(others @ 1..) = self.slots.remove(&key).map(|held| held.saturating_sub(1)) {
@@ -261,12 +290,12 @@ impl Limiter {
     }
 }
 
-fn llm_cost(reply: &Reply, failed: bool, check: &mut Check) -> Tokens {
+fn llm_cost(reply: &Reply, failed: bool, limit: &Limit, check: &mut Check) -> Tokens {
+    let most = if limit.quota.is_some() { MOST_BILLED } else { MOST_MODEL_TOKENS };
     match reply.counted() {
-        // One call can be many times a small limit, and is still owed.
-        Some(counted) if counted <= ABSURD_TOKENS => counted + reply.uncounted(),
+        Some(counted) => (counted + reply.uncounted()).min(most),
         None if failed || reply.is_only_error() => 0.0,
-        _ => {
+        None => {
             check.lacks_figure |= check.is_reserved();
             check.prompt.unwrap_or(check.cost) + reply.uncounted()
         }
@@ -274,7 +303,8 @@ fn llm_cost(reply: &Reply, failed: bool, check: &mut Check) -> Tokens {
 }
 
 fn believed(figure: Option<Tokens>, limit: &Limit, check: &mut Check) -> Tokens {
-    let figure = figure.filter(|figure| (0.0..=ABSURD_BURSTS * limit.burst).contains(figure));
+    let most = if limit.quota.is_some() { MOST_BILLED } else { MOST_BURSTS * limit.burst };
+    let figure = figure.filter(|figure| *figure >= 0.0).map(|figure| figure.min(most));
     check.lacks_figure |= figure.is_none() && check.is_reserved();
     figure.unwrap_or(check.cost)
 }

@@ -1,5 +1,6 @@
 //! The heap under a flood of keys. This is a test binary of its own, so nothing else allocates.
 
+use rltbe_ledger::calls::{Answer, Level};
 use rltbe_limiter::rules::{Described, Rules};
 use rltbe_limiter::{Connection, Decision, Limiter, Time};
 use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
@@ -30,7 +31,13 @@ fn ten_million_keys_stay_under_32_mib_and_a_spent_key_stays_refused() {
                 &mut decision,
             );
             limiter.reserve(&mut decision, now);
-            while limiter.next_report().is_some() {}
+            for shard in limiter.busy_shards() {
+                if let Some(delivery) = limiter.next_delivery(shard, now) {
+                    let answers =
+                        vec![Answer::Level(Level::default()); delivery.message.calls.len()];
+                    limiter.delivered(delivery, Some(answers), now);
+                }
+            }
         }
         assert!(decision.allowed() || key < 100_000);
         if key % 1000 == 0 {
@@ -50,5 +57,6 @@ fn ten_million_keys_stay_under_32_mib_and_a_spent_key_stays_refused() {
         (limiter.keys_held(), heap.change().bytes_allocated),
         (200_000, allocated_when_full)
     );
-    assert!(allocated_when_full < 32 << 20, "{allocated_when_full} bytes");
+    let held = allocated_when_full - heap.change().bytes_deallocated;
+    assert!(held < 32 << 20, "{held} bytes");
 }

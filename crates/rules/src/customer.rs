@@ -1,6 +1,7 @@
 //! Customers: the credential by which one is looked up, and the object that is found.
 
 use crate::file::{Customers, Rule};
+use crate::value::number;
 use crate::{Facts, Fault, Figures, KeyPart, Request, Rules, Size, bearer, from_json};
 use rltbe_engine::Span;
 use serde_json::{Map, Value};
@@ -61,11 +62,21 @@ fn sizes(limits: Value) -> Vec<(String, Result<Size, String>)> {
         return vec![("*".to_owned(), Err("give an object, by the names of rules".to_owned()))];
     };
     let size = |name: &str, figures: Value| {
+        if is_no_rate(&figures) {
+            return Ok(Size::no_rate(name));
+        }
         let figures: Figures =
             from_json(&figures.to_string()).map_err(|error| error.to_string())?;
         Ok(figures.size(name)?)
     };
     limits.into_iter().map(|(name, figures)| (name.clone(), size(&name, figures))).collect()
+}
+
+/// Whether these figures are a rate of 0, or a burst of 0, which a rules file cannot have.
+fn is_no_rate(figures: &Value) -> bool {
+    let Some(rate) = figures.get("rate").and_then(Value::as_str) else { return false };
+    let count = rate.split(['/', ' ']).next().and_then(number);
+    count == Some(0.0) || figures.get("burst").and_then(Value::as_f64) == Some(0.0)
 }
 
 /// A map takes room for eleven fields at a time, and may leave half of it unused.

@@ -16,6 +16,11 @@ pub(crate) fn shown(text: &str, is_secret: bool) -> String {
 }
 
 impl KeyPart {
+    /// Whether it is a customer's field or a claim, which a client cannot choose.
+    pub(crate) fn is_verified(&self) -> bool {
+        matches!(self, Self::Customer(_) | Self::Claim(_))
+    }
+
     pub(crate) fn may_hold_credential(&self) -> bool {
         match self {
             Self::Header(_) | Self::Cookie(_) | Self::Query(_) | Self::Param(_) | Self::Path => {

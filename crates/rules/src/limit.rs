@@ -50,7 +50,8 @@ pub struct Limit {
 }
 
 impl Rules {
-    pub(crate) fn new(file: File, weight: usize) -> Self {
+    pub(crate) fn new(mut file: File, weight: usize) -> Self {
+        file.list.0.iter_mut().for_each(Rule::label_by_key);
         let rate = file.cors.preflight_rate.unwrap_or(PREFLIGHT_RATE);
         let preflight = Rule::new(Name(PREFLIGHT.to_owned()), rate);
         let (mut limits, mut limits_of) = (Vec::new(), Vec::new());
@@ -105,6 +106,15 @@ impl Rules {
     #[inline]
     pub fn limits(&self) -> &[Limit] {
         &self.limits
+    }
+
+    /// The rule of this name, or else of this id.
+    pub fn find(&self, name: &str) -> Option<&Rule> {
+        self.all().find(|rule| &*rule.name == name || rule.id() == name)
+    }
+
+    pub fn has_quota(&self) -> bool {
+        self.list.iter().any(|rule| rule.quota.is_some())
     }
 
     pub fn needs_ledger(&self) -> Option<&Rule> {
@@ -210,7 +220,7 @@ impl File {
         limiter.hash(0, words.join(" ").as_bytes())
     }
 
-    /// The [`Limit::owner`] of a rule of this name.
+    /// The [`Limit::owner`] of a rule of this [id](Rule::id).
     pub fn owner(&self, rule: &str) -> u64 {
         self.id(&["rule", rule])
     }
@@ -229,7 +239,7 @@ impl Rule {
 
 impl Limit {
     fn new(file: &File, at: usize, rule: &Rule, tier: Option<&Tier>) -> Self {
-        let (id, owner) = (|words: &[&str]| file.id(words), file.owner(&rule.name));
+        let (id, owner) = (|words: &[&str]| file.id(words), file.owner(rule.id()));
         let bucket = match (tier, &rule.bucket) {
             (Some(tier), _) if rule.quota.is_none() => id(&["tier", &rule.name, &tier.name]),
             (None, Some(bucket)) if is_shadow(rule) => id(&["shadow bucket", bucket]),
@@ -241,7 +251,7 @@ impl Limit {
         Self { rule: at, tier, size, allowance, bucket, owner, reads_customer }
     }
 
-    /// This limit at another size. A rate gets a bucket for each burst, so a larger one starts full.
+    /// This limit at another size. A rate gets a bucket for each burst, so a new one starts full.
     pub fn resized(&self, size: &Size) -> Self {
         let bucket = self.owner ^ if size.quota.is_some() { 0 } else { size.burst.to_bits() };
         Self { tier: None, size: size.clone(), allowance: size.allowance(), bucket, ..*self }

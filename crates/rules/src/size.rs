@@ -15,12 +15,12 @@ pub struct Size {
     pub quota: Option<Quota>,
     /// For a quota, its count.
     pub burst: Tokens,
-    /// Its item of `RateLimit-Policy`. That of a quota ends where the length of the period goes.
+    /// Its item of `RateLimit-Policy`. A quota has none, since that depends on the period.
     pub policy: Rc<str>,
 }
 
 /// A size as someone gives it for one client.
-#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a limit, such as { \"rate\": \"500/s\" }")]
 pub struct Figures {
     pub rate: Option<Frequency>,
@@ -60,9 +60,15 @@ impl Size {
             Some((count, secs)) => {
                 format!("\"{name}\";q={count};w={secs};rltbe-burst={}", burst as u64)
             }
-            None => format!("\"{name}\";q={};w=", burst as u64),
+            None => String::new(),
         };
         Self { frequency, quota, burst, policy: policy.into() }
+    }
+
+    /// A rate that allows nothing. No token ever fits its bucket, however they arrive.
+    pub(crate) fn no_rate(name: &str) -> Self {
+        let policy = format!("\"{name}\";q=0;w=1").into();
+        Self { frequency: Some(Frequency::per_second(1.0)), quota: None, burst: 0.0, policy }
     }
 
     /// The size of a rule that limits concurrency alone.

@@ -38,6 +38,10 @@ impl<'a> Token<'a> {
         self.header.get("alg")?.as_str()
     }
 
+    pub fn names_key(&self) -> bool {
+        self.header.contains_key("kid")
+    }
+
     /// Whether `key` may be tried.
     pub fn fits(&self, key: &Jwk) -> bool {
         let named = self.header.get("kid").and_then(Value::as_str).zip(key.kid.as_deref());

@@ -4,11 +4,15 @@ use crate::arrival::{About, Arrival};
 use crate::forward::{request_edits, response_edits};
 use crate::room::{Claim, NO_ROOM};
 use crate::{Awaits, Forward, Hosted, Incoming, Reply, Sight, routes};
+use rltbe_ledger::calls::{Answer, Retry};
 use rltbe_limiter::answer::Problem;
 use rltbe_limiter::rules::file::Rule;
 use rltbe_limiter::rules::{Fault, OWN_ROUTES};
 use rltbe_limiter::{Decision, Limiter, Time, Tokens};
 use std::{cell::RefMut, rc::Rc};
+
+/// The ledger may send a question back for an override, and then for the secret or the time.
+const TRIES: usize = 3;
 
 /// What the host is to do with a request.
 pub enum Step {
@@ -22,7 +26,8 @@ pub enum Purpose<'a> {
     /// A request that the cheap rules refuse is refused before its body or token is looked at.
     Admit,
     /// As for a question, but the cheap rules are judged before a customer is looked up.
-    Check,
+    /// A cost replaces the rules' own.
+    Check(Option<Tokens>),
     /// A question about these rules, which needs an answer from each.
     Ask(&'a dyn Fn(&Rule) -> bool),
 }
@@ -49,7 +54,7 @@ impl<'a> Hosted<'a> {
 
     /// Judges a request that is for the origin, and came at `start`.
     pub(crate) async fn pass(self, request: Arrival<'_>, start: Time) -> Step {
-        let mut decision = self.decide_on(&request, Purpose::Admit, None).await;
+        let mut decision = self.decide_on(&request, Purpose::Admit).await;
         let (state, incoming) = (&mut *self.state(), request.incoming);
         if request.sight != Sight::ALL {
             state.note_sight(request.sight, self.host);
@@ -96,13 +101,16 @@ impl<'a> Hosted<'a> {
         let mut decision = std::mem::take(&mut self.state().spare);
         let wanted = |rule: &Rule| match purpose {
             Purpose::Admit => request.sight.lacks(rule).is_none(),
-            Purpose::Check => true,
+            Purpose::Check(_) => true,
             Purpose::Ask(wanted) => wanted(rule),
         };
         self.state().recall_customer(request, self.host);
         loop {
             let selected = self.current_limiter().select_among(request, &mut decision, wanted);
-            if let (Err(_), Purpose::Admit) | (Err(Fault::NeedsCustomer), Purpose::Check) =
+            if let Purpose::Check(Some(cost)) = purpose {
+                decision.set_cost(cost);
+            }
+            if let (Err(_), Purpose::Admit) | (Err(Fault::NeedsCustomer), Purpose::Check(_)) =
                 (&selected, purpose)
             {
                 self.state().expire_tickets(self.host.now());
@@ -125,22 +133,18 @@ impl<'a> Hosted<'a> {
         }
     }
 
-    /// Selects and decides, and takes the request's toll if it owes one. `cost` replaces the rules' own.
-    pub(crate) async fn decide_on(
-        self,
-        request: &Arrival<'_>,
-        purpose: Purpose<'_>,
-        cost: Option<Tokens>,
-    ) -> Decision {
-        let mut may_repeat = true;
+    /// Selects and decides, and takes the request's toll if it owes one.
+    pub(crate) async fn decide_on(self, request: &Arrival<'_>, purpose: Purpose<'_>) -> Decision {
+        let mut tries = 1;
         let mut decision = loop {
             let mut decision = self.select(request, purpose).await;
-            cost.inspect(|cost| decision.set_cost(*cost));
-            // A ledger may tell of an override that this isolate had not heard of.
-            if !decision.allowed() || self.try_to_decide(&mut decision, may_repeat).await {
+            if !request.sight.response || matches!(purpose, Purpose::Check(_)) {
+                decision.expect_no_response();
+            }
+            if !decision.allowed() || self.try_to_decide(&mut decision, tries == TRIES).await {
                 break decision;
             }
-            may_repeat = false;
+            tries += 1;
         };
         let is_unauthorized = decision.rejection().is_some_and(|problem| problem.status == 401);
         if !decision.allowed() && (is_unauthorized || request.wasted_lookup.get()) {
@@ -164,30 +168,36 @@ impl<'a> Hosted<'a> {
     pub(crate) fn current_limiter(self) -> RefMut<'a, Limiter> {
         let mut limiter = self.service.limiter();
         if !limiter.overrides.is_empty() {
-            limiter.overrides.now = self.host.now();
+            limiter.overrides.now = limiter.ledger_time(self.host.now());
         }
         limiter
     }
 
     /// Judges and charges the limits that were selected. Only the ledger makes this wait.
     pub async fn decide(self, decision: &mut Decision) {
-        self.try_to_decide(decision, false).await;
+        self.try_to_decide(decision, true).await;
     }
 
-    /// False if nothing was charged because the selection is out of date, which needs `may_fail`.
-    async fn try_to_decide(self, decision: &mut Decision, may_fail: bool) -> bool {
+    /// False if nothing was charged, and the request must be selected afresh.
+    async fn try_to_decide(self, decision: &mut Decision, is_last_try: bool) -> bool {
         let now = self.host.now();
         self.state().expire_tickets(now);
         self.state().limiter.reserve(decision, now);
-        if !decision.has_questions() {
-            return true;
+        !decision.has_questions() || Box::pin(self.ask_about(decision, is_last_try)).await
+    }
+
+    async fn ask_about(self, decision: &mut Decision, mut is_last_try: bool) -> bool {
+        let questions = self.state().limiter.questions(decision, is_last_try, decision.at());
+        let asked = self.ask_ledger(questions).await;
+        let unknown_secret = Some(Answer::Retry(Retry::UnknownSecret));
+        if !is_last_try && asked.iter().any(|asked| asked.answer == unknown_secret) {
+            is_last_try = self.check_secret(false).await.is_err();
         }
-        let mut questions = decision.questions();
-        for call in questions.iter_mut().filter(|_| may_fail) {
-            call.seen = call.hash.map(|hash| self.state().limiter.overrides.seen(hash));
+        let stands = self.state().limiter.conclude(decision, asked, is_last_try, self.host.now());
+        // The next try must not find its own tokens gone.
+        if !stands {
+            self.deliver_all().await;
         }
-        let answers = Box::pin(self.ask_ledger(questions)).await;
-        self.state().limiter.conclude(decision, &answers, self.host.now());
-        !answers.iter().any(|(_, answer)| answer.is_some_and(|answer| answer.is_outdated))
+        stands
     }
 }

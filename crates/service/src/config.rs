@@ -126,6 +126,9 @@ pub fn missing_bindings(rules: &Rules, host: &dyn Host) -> Option<String> {
             "The rule \"{name}\" uses the ledger, and the Worker has no {lacks}."
         ));
     }
+    if let Some(lack) = host.lacks_for_quotas().filter(|_| rules.has_quota()) {
+        return Some(lack.to_owned());
+    }
     let customers = rules.customers.as_ref();
     let source = customers.and_then(|from| from.kv.as_ref().or(from.service.as_ref()));
     if let Some(binding) = source.filter(|binding| !host.binds(binding)) {
@@ -204,7 +207,7 @@ impl State {
             host.error("binding_missing", &lack);
         }
         host.enforcing(&edition.rules);
-        self.telemetry.expect(&edition.rules);
+        self.telemetry.expect(&edition.rules, host.now());
         self.tokens.change_rules(self.limiter.rules(), &edition.rules);
         if edition.rules.customers != self.limiter.rules().customers {
             self.directory = Default::default();

@@ -1,7 +1,7 @@
 //! An isolate's part in undoing a change to the rules, when the ledger's guard says so.
 
 use crate::Hosted;
-use crate::ledger::{Message, Undo};
+use rltbe_ledger::totals::{EndGuard, Undo};
 
 impl Hosted<'_> {
     /// If this fails, the guard stays, and tells another isolate.
@@ -26,6 +26,6 @@ impl Hosted<'_> {
             self.host.error("rules_undone", &message);
             self.state().telemetry.fresh.rules_undone += 1;
         }
-        let _ = self.tell(&Message::Unguard(watch.revision)).await;
+        let _ = self.tell(EndGuard(watch.revision)).await;
     }
 }

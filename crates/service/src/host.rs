@@ -53,6 +53,11 @@ pub trait Host {
         false
     }
 
+    /// What must be done before this host can be trusted with a quota, if anything.
+    fn lacks_for_quotas(&self) -> Option<&str> {
+        None
+    }
+
     /// Called when other rules come into force.
     fn enforcing(&self, _rules: &Rules) {}
 }
@@ -197,7 +202,7 @@ impl Io<'_> {
     pub fn deadline(&self) -> Span {
         match self {
             Self::Sleep(span) => *span,
-            Self::Ledger { .. } | Self::FarLedger { .. } => rltbe_limiter::ledger::TIMEOUT,
+            Self::Ledger { .. } | Self::FarLedger { .. } => rltbe_ledger::TIMEOUT,
             _ => Span::secs(5.0),
         }
     }

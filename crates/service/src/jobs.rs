@@ -2,9 +2,9 @@
 //! so whichever request finds a job due takes it on.
 
 use crate::customers::Digest;
-use crate::{Hosted, Incoming, Store, head_count, overrides, telemetry};
+use crate::{Hosted, Incoming, Store, check_in, head_count, link, telemetry};
 use rltbe_limiter::Span;
-use rltbe_limiter::ledger::{Report, Timer};
+use rltbe_limiter::ledger::{Delivery, Timer};
 use rltbe_limiter::rules::file::Isolates;
 
 pub struct Job {
@@ -15,10 +15,10 @@ pub struct Job {
 }
 
 enum Work {
-    /// Tells the ledger what a key has spent.
-    Report(Report),
-    /// Reports what has been gathered under a synced quota.
-    Flush(Timer),
+    /// Tells the ledger what keys have spent.
+    Deliver(Delivery),
+    /// The same, once enough has gathered or the ledger may be called again.
+    Timer(Timer),
     /// Looks a customer up again before it is out of date.
     Refresh(Digest),
     /// Fetches the keys at this `jwks_url` again.
@@ -27,9 +27,9 @@ enum Work {
     Beat(String),
     /// Looks for new live rules.
     Poll,
-    /// Looks for changes to the overrides.
-    Overrides,
-    /// Sends counters and spans on.
+    /// Sends the ledger this isolate's counts, and looks for changes to the overrides.
+    CheckIn(check_in::Planned),
+    /// Sends counters and spans to a collector.
     Export,
 }
 
@@ -39,12 +39,13 @@ impl Hosted<'_> {
     pub fn jobs(self, request: Option<&dyn Incoming>) -> Vec<Job> {
         let (state, now, mut jobs) = (&mut *self.state(), self.host.now(), Vec::new());
         let mut add = |after, work| jobs.push(Job { after, work });
-        state.limiter.resend(now);
-        while let Some(report) = state.limiter.next_report() {
-            add(Span::ZERO, Work::Report(report));
-        }
-        while let Some(timer) = state.limiter.next_timer() {
-            add(timer.after, Work::Flush(timer));
+        for shard in state.limiter.busy_shards() {
+            if let Some(delivery) = state.limiter.next_delivery(shard, now) {
+                add(Span::ZERO, Work::Deliver(delivery));
+            }
+            if let Some(timer) = state.limiter.next_timer(shard, now, link::last_timer(now)) {
+                add(timer.after, Work::Timer(timer));
+            }
         }
         while let Some(digest) = state.directory.due.pop() {
             add(Span::ZERO, Work::Refresh(digest));
@@ -61,12 +62,12 @@ impl Hosted<'_> {
         if state.live.poll_is_due(now) && self.host.has(Store::Config) {
             add(Span::ZERO, Work::Poll);
         }
-        if state.overrides.is_due(now) && overrides::lacking(self.host).is_none() {
-            add(Span::ZERO, Work::Overrides);
-        }
-        if state.telemetry.export_is_due(now)
-            && (self.host.reaches_ledger() || state.limiter.rules().telemetry.otlp.is_some())
+        if let Some((after, planned)) = state.check_ins.plan(state.telemetry.has_news(), now)
+            && self.host.reaches_ledger()
         {
+            add(after, Work::CheckIn(planned));
+        }
+        if state.limiter.rules().telemetry.otlp.is_some() && state.telemetry.export_is_due(now) {
             add(telemetry::EXPORT, Work::Export);
         }
         jobs
@@ -75,20 +76,24 @@ impl Hosted<'_> {
     /// All its I/O has deadlines, so a job always ends.
     pub async fn run(self, job: Job) {
         self.host.sleep(job.after).await;
+        let has_waited = job.after > Span::ZERO;
         match job.work {
-            Work::Report(report) => self.report(report).await,
-            Work::Flush(timer) => {
-                let report = self.state().limiter.flush(&timer, self.host.now());
-                if let Some(report) = report {
-                    self.report(report).await;
-                }
+            Work::Deliver(first) => self.see_through(first.shard, Some(first), job.after).await,
+            Work::Timer(timer) => {
+                self.state().limiter.ring(&timer, self.host.now());
+                self.see_through(timer.shard, None, job.after).await;
             }
             Work::Refresh(digest) => drop(self.look_up(&digest).await),
             Work::Keys(url) => self.fetch_keys(&url).await,
             Work::Beat(url) => self.beat(&url).await,
             Work::Poll => self.poll().await,
-            Work::Overrides => self.poll_overrides().await,
-            Work::Export => self.export(job.after > Span::ZERO).await,
+            Work::CheckIn(planned) => {
+                let is_wanted = self.state().check_ins.begin(planned, has_waited, self.host.now());
+                if is_wanted {
+                    self.check_in().await;
+                }
+            }
+            Work::Export => self.export(has_waited).await,
         }
     }
 }

@@ -18,6 +18,7 @@
 mod admit;
 mod arrival;
 mod body;
+mod check_in;
 mod config;
 mod customers;
 mod edits;
@@ -27,7 +28,7 @@ mod head_count;
 mod host;
 mod jobs;
 mod jwt;
-pub mod ledger;
+mod link;
 mod live;
 mod log;
 pub mod memory;
@@ -46,12 +47,13 @@ pub use forward::Forward;
 pub use host::{Host, Incoming, Io, Judge, Level, OVERLOADED, Pending, Store, TIMED_OUT};
 pub use jobs::Job;
 pub use reply::Reply;
+pub use rltbe_ledger as ledger;
 pub use rltbe_limiter::{self as limiter, rules};
 pub use sight::Sight;
 pub use ticket::{Awaits, Ticket};
 
 use rltbe_limiter::rules::Rules;
-use rltbe_limiter::{Decision, Limiter};
+use rltbe_limiter::{Decision, Limiter, Time};
 use std::cell::{RefCell, RefMut};
 use std::rc::Rc;
 
@@ -63,7 +65,12 @@ struct State {
     limiter: Limiter,
     config: config::Config,
     live: live::Poller,
-    overrides: overrides::Poller,
+    link: link::Link,
+    check_ins: check_in::Schedule,
+    /// When the last poll for overrides began that was answered in full.
+    overrides_heard: Time,
+    /// Until when a listing of usage has the memory for those to itself.
+    listing_until: Time,
     gate: routes::Gate,
     tokens: jwt::Verified,
     directory: customers::Directory,
@@ -98,7 +105,10 @@ impl Service {
             limiter,
             config: config::Config::new(built_in),
             live: Default::default(),
-            overrides: Default::default(),
+            link: Default::default(),
+            check_ins: Default::default(),
+            overrides_heard: Time::ZERO,
+            listing_until: Time::ZERO,
             gate: routes::Gate::new(&seed_for("gate")),
             tokens: jwt::Verified::new(&seed_for("tokens")),
             directory: Default::default(),

@@ -1,8 +1,8 @@
 //! Live rules: one KV entry, which every isolate looks at now and then, after a response.
 
 use crate::config::{Edition, missing_bindings};
-use crate::{Host, Hosted, Io, State};
-use rltbe_limiter::rules::from_json;
+use crate::{Host, Hosted, Io, State, TIMED_OUT};
+use rltbe_limiter::rules::{Secret, from_json};
 use rltbe_limiter::{Span, Time};
 use serde::{Deserialize, Serialize};
 
@@ -13,6 +13,10 @@ pub const REVISIONS: u64 = 10;
 const POLL: Span = Span::secs(10.0);
 /// How long KV may go on serving what an entry used to be.
 const STALE_READS: Span = Span::secs(90.0);
+
+/// KV takes one write a second for each key, and refuses those that come sooner.
+const WRITES_APART: Span = Span::millis(1100.0);
+const WRITE_TRIES: usize = 3;
 
 /// What is stored. The texts are rules files as they were sent.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -34,6 +38,8 @@ pub struct Poller {
     next_poll: Time,
     pub known: Record,
     learned_at: Time,
+    /// The hash of the entry that `known` was read from, so that it is not parsed again.
+    entry: Option<u64>,
     complaint: Option<String>,
 }
 
@@ -94,18 +100,28 @@ impl Poller {
 impl Hosted<'_> {
     /// Reads the store and puts what it holds in force, unless this isolate has seen something newer.
     pub(crate) async fn refresh(self) -> Result<Record, ReadError> {
+        self.read_store().await?;
+        Ok(self.state().live.known.clone())
+    }
+
+    async fn read_store(self) -> Result<(), ReadError> {
         let key = &self.own(KEY);
         let stored = self.host.start(Io::ConfigGet { key }).await;
         let stored = stored.map_err(ReadError::Unreachable)?;
-        let mut record =
-            stored.map(|text| Record::read(key, &text)).transpose()?.unwrap_or_default();
+        let entry = stored.as_ref().map(|text| Secret::new(&[]).hash(0, text.as_bytes()));
         let state = &mut *self.state();
+        if entry.is_some() && entry == state.live.entry {
+            state.live.complaint = None;
+            return Ok(());
+        }
+        let record = stored.map(|text| Record::read(key, &text)).transpose()?.unwrap_or_default();
         let Poller { known, learned_at, .. } = &state.live;
         if record.revision < known.revision && self.host.now().since(*learned_at) < STALE_READS {
-            record = known.clone();
+            state.live.complaint = None;
+        } else {
+            state.adopt(record, entry, self.host);
         }
-        state.adopt(record.clone(), self.host);
-        Ok(record)
+        Ok(())
     }
 
     fn archive_key(self, revision: u64) -> String {
@@ -127,11 +143,27 @@ impl Hosted<'_> {
             [(self.archive_key(archived.revision), &archived), (self.own(KEY), &next)]
         {
             let text = &serde_json::to_string(record).unwrap_or_default();
-            self.host.start(Io::ConfigPut { key: &key, text }).await?;
+            self.write(&key, text).await?;
         }
         let revision = next.revision;
-        self.state().adopt(next, self.host);
+        self.state().adopt(next, None, self.host);
         Ok(revision)
+    }
+
+    async fn write(self, key: &str, text: &str) -> Result<(), String> {
+        for _ in 1..WRITE_TRIES {
+            match self.host.start(Io::ConfigPut { key, text }).await {
+                Err(why) if !why.contains(TIMED_OUT) => self.host.sleep(WRITES_APART).await,
+                outcome => return outcome.map(drop),
+            }
+        }
+        self.host.start(Io::ConfigPut { key, text }).await.map(drop)
+    }
+
+    /// Whether storing these rules would change nothing.
+    pub(crate) fn is_stored(self, last: &Record, rules: &str) -> bool {
+        let deployed = self.state().config.deployed.as_ref().map(Edition::fingerprint);
+        last.rules.as_deref() == Some(rules) && last.deployed == deployed
     }
 
     /// An earlier record, if it is still kept.
@@ -151,7 +183,7 @@ impl Hosted<'_> {
 
     pub(crate) async fn poll(self) {
         if let Err(ReadError::Unreachable(why) | ReadError::Damaged(why) | ReadError::Later(why)) =
-            self.refresh().await
+            self.read_store().await
         {
             let complaint = format!("RLTBE_CONFIG: {why}");
             if self.state().live.complaint.replace(complaint.clone()).as_ref() != Some(&complaint) {
@@ -162,8 +194,9 @@ impl Hosted<'_> {
 }
 
 impl State {
-    fn adopt(&mut self, record: Record, host: &dyn Host) {
+    fn adopt(&mut self, record: Record, entry: Option<u64>, host: &dyn Host) {
         self.live.complaint = None;
+        self.live.entry = entry;
         if record == self.live.known {
             return;
         }

@@ -1,31 +1,22 @@
 //! How overrides and resets reach an isolate: at once in the one that takes them, and by polls in the others.
 
-use crate::ledger::office::{CHANGES_AT_ONCE, Done, Errand, KEPT_FOR_POLLS, Query};
-use crate::ledger::{Message, parse, shard_name};
+use crate::link::shard_name;
 use crate::{Host, Hosted};
+use rltbe_ledger::SHARDS;
+use rltbe_ledger::overrides::{
+    Changes, ChangesAfter, KEPT_FOR_POLLS, MarkSpread, Reset, Spread, Standing,
+};
+use rltbe_ledger::protocol::Exchange;
+use rltbe_limiter::Time;
 use rltbe_limiter::answer::Problem;
-use rltbe_limiter::ledger::SHARDS;
-use rltbe_limiter::overrides::Standing;
-use rltbe_limiter::{Span, Time};
 use std::collections::HashSet;
 
-const POLL: Span = Span::secs(8.0);
+/// A shard that misses a change is sent it this many times in all.
+const TRIES: usize = 2;
 
-#[derive(Default)]
-pub struct Poller {
-    next_poll: Time,
-    /// When the last poll began that was answered in full.
-    heard: Time,
-}
-
-impl Poller {
-    pub fn is_due(&mut self, now: Time) -> bool {
-        let due = now >= self.next_poll;
-        if due {
-            self.next_poll = now + POLL;
-        }
-        due
-    }
+pub struct Poll {
+    pub after: ChangesAfter,
+    began: Time,
 }
 
 /// The bindings that overrides need and the Worker lacks. Without the secret, isolates disagree on hashes.
@@ -39,79 +30,84 @@ pub fn lacking(host: &dyn Host) -> Option<&'static str> {
 }
 
 impl Hosted<'_> {
-    /// Fetches what has changed. An isolate keeps what it has for as long as this fails.
-    pub(crate) async fn poll_overrides(self) {
-        let began = self.host.now();
+    pub(crate) fn begin_poll(self) -> Poll {
+        let (state, began) = (self.state(), self.host.now());
         // The ledger may have forgotten removals that this isolate has not heard of.
-        let is_afresh = began.since(self.state().overrides.heard) > KEPT_FOR_POLLS * 0.9;
-        let before = self.state().limiter.overrides.version;
-        let (mut version, mut listed) = (if is_afresh { 0 } else { before }, HashSet::new());
+        let is_afresh = began.since(state.overrides_heard) > KEPT_FOR_POLLS * 0.9;
+        let version = if is_afresh { 0 } else { state.limiter.overrides.version };
+        Poll { after: ChangesAfter { version, is_afresh }, began }
+    }
+
+    /// Takes the first page of changes, and fetches the rest.
+    pub(crate) async fn finish_poll(self, Poll { after, began }: Poll, mut page: Changes) {
+        let mut listed = HashSet::new();
         loop {
-            let Ok(lines) = self.tell(&Message::Errand(Errand::Changes(version))).await else {
-                return;
-            };
-            let overrides = &mut self.state().limiter.overrides;
-            for standing in lines.lines().filter_map(Standing::read) {
-                version = version.max(standing.version);
+            for standing in std::mem::take(&mut page.standings) {
                 listed.insert(standing.hash);
-                overrides.learn(standing);
+                self.state().limiter.overrides.learn(standing);
             }
-            overrides.version = overrides.version.max(version);
-            if lines.lines().count() < CHANGES_AT_ONCE {
+            if !page.has_more {
                 break;
+            }
+            match self.tell(ChangesAfter { version: page.version, ..after }).await {
+                Ok(next) => page = next,
+                Err(_) => return,
             }
         }
         let state = &mut *self.state();
-        let (began_at, newest) = (began.as_millis() as u64, version.max(before));
-        state.limiter.overrides.retain(&|standing| {
-            let is_gone =
-                is_afresh && standing.version <= newest && !listed.contains(&standing.hash);
+        let began_at = state.limiter.ledger_time(began);
+        let overrides = &mut state.limiter.overrides;
+        overrides.version = overrides.version.max(page.version);
+        overrides.retain(&|standing| {
+            let is_gone = after.is_afresh
+                && standing.version <= page.version
+                && !listed.contains(&standing.hash);
             standing.keep_until >= began_at && !is_gone
         });
-        state.overrides.heard = began;
+        state.overrides_heard = began;
     }
 
-    async fn run_errand(self, errand: Errand, outcome: &str) -> Result<String, Problem> {
-        if let Some(bindings) = lacking(self.host) {
-            return Err(Problem::new(
-                409,
-                format!("This needs the ledger, and the Worker lacks {bindings}."),
-            ));
-        }
+    /// Sends an operator's or a client's message about overrides. `outcome` ends the sentence of a failure.
+    pub(crate) async fn about_overrides<M: Exchange>(
+        self,
+        message: M,
+        outcome: &str,
+    ) -> Result<M::Reply, Problem> {
+        needs_ledger(self.host)?;
         let failed = |_| Problem::new(503, format!("The ledger did not answer{outcome}."));
-        self.tell(&Message::Errand(errand)).await.map_err(failed)
+        self.tell(message).await.map_err(failed)
     }
 
-    /// A JSON list.
-    pub(crate) async fn list(self, query: Query) -> Result<String, Problem> {
-        self.run_errand(Errand::List(query), "").await
-    }
-
-    /// Stores a change. It is in force once it has been spread.
-    pub(crate) async fn change_standing(self, errand: Errand) -> Result<Done, Problem> {
-        let answer =
-            self.run_errand(errand, ", so the change may or may not have been made").await?;
-        parse(&answer).map_err(|why| Problem::new(502, why))
-    }
-
-    /// Puts a change in force here and in every ledger of keys.
-    pub(crate) async fn spread(self, done: &Done) -> Result<(), Problem> {
-        let (Done::Made { standing: Some(line), .. } | Done::Ended(line)) = done else {
-            return Ok(());
-        };
-        Standing::read(line).into_iter().for_each(|it| self.state().limiter.overrides.learn(it));
-        let (message, mut shards) = (Message::Standing(line.clone()), Vec::from_iter(0..SHARDS));
-        for _ in 0..2 {
-            let send = |shard| (shard, self.send(&shard_name(shard), &message));
+    /// Puts changes in force here and in every shard.
+    pub(crate) async fn spread(
+        self,
+        standings: Vec<Standing>,
+        reset: Option<Reset>,
+    ) -> Result<(), Problem> {
+        for standing in &standings {
+            self.state().limiter.overrides.learn_late(standing.clone());
+        }
+        let versions = standings.iter().map(|standing| standing.version).collect();
+        let (message, mut shards) = (Spread { standings, reset }, Vec::from_iter(0..SHARDS));
+        for _ in 0..TRIES {
+            let send = |shard| (shard, self.send(&shard_name(shard), message.clone()));
             for (shard, pending) in shards.drain(..).map(send).collect::<Vec<_>>() {
                 shards.extend(pending.await.is_err().then_some(shard));
             }
         }
         if shards.is_empty() {
+            // If this is lost, some isolate spreads them once more.
+            let _ = self.tell(MarkSpread(versions)).await;
             return Ok(());
         }
         let why = "The change is stored, and isolates will pick it up, but a part of the ledger did not answer. Send the change again.";
         self.host.error("override_in_doubt", why);
         Err(Problem::new(503, why))
     }
+}
+
+pub(crate) fn needs_ledger(host: &dyn Host) -> Result<(), Problem> {
+    let lack =
+        |what| Problem::new(409, format!("This needs the ledger, and the Worker lacks {what}."));
+    lacking(host).map_or(Ok(()), |bindings| Err(lack(bindings)))
 }

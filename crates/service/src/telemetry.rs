@@ -1,79 +1,85 @@
 //! Records each decision, and sends the records on after the response.
 
 use crate::arrival::Arrival;
-use crate::ledger::{self, Message, Notice};
 use crate::{Edits, Host, Hosted, Io, Level, Pending, State};
+use rltbe_ledger::totals::{
+    BINS, Batch, Bin, Board, Counters, Counts, Gauges, History, REMEMBERED, Tally,
+};
 use rltbe_limiter::rules::file::Rule;
 use rltbe_limiter::rules::{Facts, KeyPart, Limit, Request, Rules, Secret};
-use rltbe_limiter::telemetry::{
-    Auditor, BINS, Batch, Bin, Board, Exporter, Gauges, Name, Subject, Tally, Tracer, hex,
-};
+use rltbe_limiter::telemetry::{Auditor, Counting, Exporter, Name, Subject, Tracer, counters, hex};
 use rltbe_limiter::{Decision, Limiter, Span, Time};
-use std::collections::VecDeque;
 
-/// How long records gather before they are sent.
+/// How long records gather before they are sent to a collector.
 pub const EXPORT: Span = Span::secs(5.0);
 pub const NO_ADDRESS: &str = "Requests are arriving with no client address, so they all share one bucket. On Cloudflare, turn off the managed transform \"Remove visitor IP headers\".";
-pub const NEW_SECRET: &str = "RLTBE_SECRET has changed, so every quota has started afresh, and usage lists each client under a new hash. Put the earlier secret back to restore the counts.";
 const DEFAULT_SAMPLE: f64 = 0.01;
+/// How often the ledger is told which rules are in force, so that it does not retire their names.
+const RULES_TOLD_EVERY: Span = Span::secs(3600.0);
+/// While this many batches are unanswered, further counts wait for one more.
+const MOST_IN_DOUBT: usize = 2;
 
 pub struct Telemetry {
+    isolate: u64,
     pub id: String,
     started: Time,
     random: fastrand::Rng,
-    /// Counted since `since`, and not yet on the board.
+    /// Counted since `since`, and not yet in the counters.
     pub fresh: Tally,
     since: Time,
     evictions: u64,
-    batches: u64,
     /// This isolate's own totals.
-    pub board: Board,
-    pub history: VecDeque<Bin>,
-    /// On the board, and not yet in a batch for the ledger.
-    unsent: Vec<Bin>,
-    /// The batch that the ledger has not acknowledged, which is sent again as it is.
-    in_doubt: Option<Batch>,
+    counters: Counters,
+    pub history: History,
+    /// In the counters, and not yet in a batch for the ledger.
+    unsent: History,
+    /// The batches that the ledger has not stored, each with when it said that it has it in memory.
+    unstored: Vec<(Batch, Option<Time>)>,
+    batches: u64,
+    rules_told_at: Time,
     tracer: Tracer,
     auditor: Auditor,
     /// Capped apart, so that a flood of refusals cannot crowd errors out.
     complaints: Auditor,
     next_export: Time,
+    has_unexported: bool,
     /// The last bin in which the log said so.
-    warned_of_address: Option<f64>,
+    warned_of_address: Option<Time>,
+}
+
+fn names(rules: &Rules) -> Vec<String> {
+    rules.all().map(|rule| rule.name.to_string()).collect()
 }
 
 impl Telemetry {
     pub fn new(isolate: u64, seed: &[u8], now: Time) -> Self {
-        let (fresh, board, history, unsent, tracer, auditor, complaints) = Default::default();
-        let (id, random) = (hex(isolate), fastrand::Rng::with_seed(Secret::new(seed).hash(0, &[])));
         Self {
-            id,
+            isolate,
+            id: hex(isolate),
             started: now,
-            random,
-            fresh,
+            random: fastrand::Rng::with_seed(Secret::new(seed).hash(0, &[])),
+            fresh: Tally::default(),
             since: now,
             evictions: 0,
+            counters: Counters::default(),
+            history: History::default(),
+            unsent: History::default(),
+            unstored: Vec::new(),
             batches: 0,
-            board,
-            history,
-            unsent,
-            in_doubt: None,
-            tracer,
-            auditor,
-            complaints,
+            rules_told_at: Time::ZERO,
+            tracer: Tracer::default(),
+            auditor: Auditor::default(),
+            complaints: Auditor::default(),
             next_export: Time::ZERO,
+            has_unexported: false,
             warned_of_address: None,
         }
     }
 
-    /// Gives every rule its series, at zero, so that its first refusal shows as a rise.
-    pub fn expect(&mut self, rules: &Rules) {
-        let mut zeros = Tally::default();
-        for rule in rules.all() {
-            self.board.total.counts(&rule.name);
-            zeros.counts(&rule.name);
-        }
-        self.keep_unsent(Bin::start(self.since), zeros);
+    /// Gives every rule its series, here and in the ledger.
+    pub fn expect(&mut self, rules: &Rules, now: Time) {
+        self.counters.expect(&names(rules), now);
+        self.rules_told_at = Time::ZERO;
     }
 
     /// `asked` is the `request_id` and `timestamp` of a `check`. Returns the `traceparent` for the
@@ -89,7 +95,7 @@ impl Telemetry {
     ) -> Option<String> {
         let (rules, now) = (decision.rules()?, decision.at());
         if Bin::start(now) != Bin::start(self.since) {
-            self.post(self.board.isolates.last().cloned().unwrap_or_default(), now);
+            self.post(now);
         }
         let name = |rule: &Rule, limit: &Limit| {
             let facts = Facts::new(request, rules);
@@ -148,35 +154,38 @@ impl Telemetry {
         }
     }
 
-    /// Moves the fresh counts to the board, in the bin in which they began.
-    fn post(&mut self, gauges: Gauges, now: Time) {
-        self.batches += 1;
-        let batch = Batch {
-            gauges: Gauges { id: self.id.clone(), batch: self.batches, ..gauges },
-            tally: std::mem::take(&mut self.fresh),
-            bins: Vec::new(),
-        };
-        let at = Bin::start(self.since);
-        self.history.extend(self.board.add(&batch, std::mem::replace(&mut self.since, now)));
-        self.history.drain(..self.history.len().saturating_sub(BINS));
-        self.board.isolates.iter_mut().for_each(|own| own.at = now.as_millis());
-        self.keep_unsent(at, batch.tally);
+    /// Moves the fresh counts to the counters, and to the bin in which they began.
+    fn post(&mut self, now: Time) {
+        let (tally, at) = (std::mem::take(&mut self.fresh), Bin::start(self.since));
+        self.since = now;
+        self.history.forget_before(now - Bin::LENGTH * BINS as f64);
+        if tally != Tally::default() {
+            self.counters.add(&tally, now);
+            self.history.add(at, &tally);
+            self.unsent.add(at, &tally);
+            self.has_unexported = true;
+        }
     }
 
-    fn keep_unsent(&mut self, at: f64, tally: Tally) {
-        match &mut self.unsent[..] {
-            [.., last] if last.at == at => last.tally.add(&tally),
-            _ => self.unsent.push(Bin { at, tally }),
-        }
-        // What is too old to be drawn need not keep its time.
-        if self.unsent.len() > BINS {
-            let oldest = self.unsent.remove(0);
-            self.unsent.first_mut().into_iter().for_each(|next| next.tally.add(&oldest.tally));
+    /// Whether anything has been counted that is worth a message to the ledger of its own.
+    pub fn has_news(&self) -> bool {
+        let Tally { rules, ledger_errors, lookup_errors, rules_undone, .. } = &self.fresh;
+        !rules.is_empty()
+            || ledger_errors + lookup_errors + rules_undone > 0
+            || !self.unsent.bins().is_empty()
+    }
+
+    /// The ledger has the batches up to `received`, and has stored those up to `stored`.
+    pub fn confirm(&mut self, received: Option<u64>, stored: u64, now: Time) {
+        self.unstored.retain(|(batch, _)| batch.number > stored);
+        for (_, at) in self.unstored.iter_mut().filter(|(it, _)| Some(it.number) <= received) {
+            at.get_or_insert(now);
         }
     }
 
     pub fn export_is_due(&mut self, now: Time) -> bool {
-        let due = now >= self.next_export && self.fresh != Tally::default();
+        let due =
+            now >= self.next_export && (self.has_unexported || self.fresh != Tally::default());
         if due {
             self.next_export = now + EXPORT;
         }
@@ -189,35 +198,36 @@ impl State {
         self.telemetry.complain(self.limiter.rules(), event, message, host);
     }
 
-    /// Brings this isolate's own board up to date.
-    pub fn take_stock(&mut self, now: Time) {
+    /// Brings this isolate's own counters up to date.
+    fn take_stock(&mut self, now: Time) -> Gauges {
         let (limiter, telemetry) = (&self.limiter, &mut self.telemetry);
         telemetry.fresh.evictions +=
             limiter.evictions() - std::mem::replace(&mut telemetry.evictions, limiter.evictions());
-        let has_quota = limiter.rules().list.iter().any(|rule| rule.quota.is_some());
-        telemetry.post(
-            Gauges {
-                keys: limiter.keys_held() as u64,
-                isolates: limiter.isolates(now),
-                hints_age: limiter
-                    .hints
-                    .age()
-                    .filter(|_| limiter.rules().fleet.hints)
-                    .map(Span::as_secs),
-                rules_invalid: self.config.deployed_refused.is_some()
-                    || self.config.live_refused.is_some(),
-                hinted_keys: limiter.hints.keys() as u64,
-                secret: limiter.secret_fingerprint().filter(|_| has_quota).map(hex),
-                ..Gauges::default()
-            },
-            now,
-        );
+        telemetry.post(now);
+        let hints_age = limiter.hints.age().filter(|_| limiter.rules().fleet.hints);
+        Gauges {
+            keys: limiter.keys_held() as u64,
+            isolates: limiter.isolates(now),
+            hints_age: hints_age.map(Span::as_secs),
+            hinted_keys: limiter.hints.keys() as u64,
+            rules_invalid: self.config.deployed_refused.is_some()
+                || self.config.live_refused.is_some(),
+            clock_skew: (now - limiter.ledger_time(now)).as_secs(),
+        }
+    }
+
+    /// This isolate's own figures.
+    pub fn own_board(&mut self, now: Time) -> Board {
+        let isolates = vec![self.take_stock(now)];
+        Board { total: self.telemetry.counters.total.clone(), isolates, secret_changed_at: None }
     }
 
     /// Starts sending spans and metrics to the collector, if the rules name one.
     fn post_to_collector(&mut self, now: Time, host: &dyn Host) -> Vec<Pending> {
+        let board = &self.own_board(now);
+        self.telemetry.has_unexported = false;
         let Some(otlp) = &self.limiter.rules().telemetry.otlp else { return Vec::new() };
-        let Telemetry { id, started, tracer, board, .. } = &mut self.telemetry;
+        let Telemetry { id, started, tracer, .. } = &mut self.telemetry;
         let service = otlp.service.as_deref().unwrap_or("rltbe");
         let exporter = Exporter { service, isolate: id, started: *started };
         let pairs = otlp.headers.as_ref().and_then(|binding| host.text(binding));
@@ -232,26 +242,41 @@ impl State {
         signals.into_iter().filter_map(post).collect()
     }
 
-    /// The batch in doubt, or else a new one, and whether it has been sent before.
-    fn next_batch(&mut self, now: Time) -> (Batch, bool) {
-        self.take_stock(now);
-        let Telemetry { in_doubt, board, unsent, .. } = &mut self.telemetry;
-        let is_resent = in_doubt.is_some();
-        let new = || Batch {
-            gauges: board.isolates.last().cloned().unwrap_or_default(),
-            tally: Tally::default(),
-            bins: std::mem::take(unsent),
-        };
-        (in_doubt.get_or_insert_with(new).clone(), is_resent)
+    /// All that the ledger is not known to have stored, and whether more has had to wait.
+    pub fn counts_for_ledger(&mut self, now: Time) -> (Counts, bool) {
+        let gauges = self.take_stock(now);
+        let (limiter, telemetry) = (&self.limiter, &mut self.telemetry);
+        // What the ledger took long ago it has stored, and it would no longer recognise it.
+        let is_old = |received: Time| now.since(received) > REMEMBERED * 0.5;
+        telemetry.unstored.retain(|(_, received)| !received.is_some_and(is_old));
+
+        let tells_rules = now.since(telemetry.rules_told_at) >= RULES_TOLD_EVERY;
+        let has_batch = tells_rules || !telemetry.unsent.bins().is_empty();
+        let in_doubt = telemetry.unstored.iter().filter(|(_, received)| received.is_none());
+        let must_wait = in_doubt.count() >= MOST_IN_DOUBT;
+        if has_batch && !must_wait {
+            let mut batch = Batch { number: telemetry.batches + 1, ..Batch::default() };
+            for bin in std::mem::take(&mut telemetry.unsent).bins() {
+                let middle = limiter.ledger_time(bin.at + Bin::LENGTH * 0.5);
+                batch.history.add(Bin::start(middle), &bin.tally);
+            }
+            batch.history.fit_in_a_row();
+            if tells_rules {
+                batch.rules = names(limiter.rules());
+                telemetry.rules_told_at = now;
+            }
+            telemetry.batches = batch.number;
+            telemetry.unstored.push((batch, None));
+        }
+        let batches = telemetry.unstored.iter().map(|(batch, _)| batch.clone()).collect();
+        (Counts { isolate: telemetry.isolate, gauges, batches }, has_batch && must_wait)
     }
 }
 
 impl Hosted<'_> {
-    /// This isolate's counters, for a host that has statistics of its own. See [`Board::counters`].
+    /// This isolate's counters, for a host that has statistics of its own. See [`counters`].
     pub fn counters(self) -> Vec<(String, u64)> {
-        let (state, now) = (&mut *self.state(), self.host.now());
-        state.take_stock(now);
-        state.telemetry.board.counters(now)
+        counters(&self.state().own_board(self.host.now()))
     }
 
     pub(crate) async fn export(self, has_waited: bool) {
@@ -260,34 +285,10 @@ impl Hosted<'_> {
         if has_waited {
             self.state().telemetry.next_export = now;
         }
-        self.state().take_stock(now);
         let posts = self.state().post_to_collector(now, self.host);
-        if self.host.reaches_ledger() {
-            self.send_counts().await;
-        }
         for post in posts {
             if let Err(why) = post.await {
                 self.state().complain("export_dropped", &why, self.host);
-            }
-        }
-    }
-
-    /// Sends the ledger the batch in doubt, if there is one, and then what has been counted since.
-    pub(crate) async fn send_counts(self) {
-        loop {
-            let (batch, is_resent) = self.state().next_batch(self.host.now());
-            let number = batch.gauges.batch;
-            let Ok(answer) = self.tell(&Message::Count(batch)).await else { return };
-            self.state().telemetry.in_doubt.take_if(|batch| batch.gauges.batch == number);
-            let Notice { secret_changed, undo } = ledger::parse(&answer).unwrap_or_default();
-            if secret_changed {
-                self.host.error("secret_changed", NEW_SECRET);
-            }
-            if let Some(undo) = undo {
-                self.undo(undo).await;
-            }
-            if !is_resent {
-                return;
             }
         }
     }

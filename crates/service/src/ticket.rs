@@ -8,15 +8,17 @@ use crate::forward::response_edits;
 use crate::room::{Claim, Room, Use};
 use crate::{Edits, Hosted, State};
 use rltbe_limiter::rules::value::CostSource;
+use rltbe_limiter::telemetry::Counting;
 use rltbe_limiter::{Decision, ResponseHead, Span, Time, Usage};
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 
 const LEASE: Span = Span::secs(30.0);
 /// About what a host keeps to follow one response.
 const HOST_BYTES: usize = 1000;
 
 /// The host's handle on an open decision. The host reports the response's head, then the body if
-/// the ticket awaits its content, and always the end.
+/// the ticket awaits its content, and always the end. If it does not forward the request after all, it
+/// reports that in place of the end.
 #[derive(Debug)]
 pub struct Ticket {
     number: u64,
@@ -34,7 +36,7 @@ pub enum Awaits {
 
 #[derive(Default)]
 pub struct Open {
-    leases: HashMap<u64, Lease>,
+    leases: BTreeMap<u64, Lease>,
     room: Room,
     issued: u64,
     next_sweep: Time,
@@ -105,7 +107,7 @@ impl State {
             return;
         }
         self.tickets.next_sweep = now + Span::SECOND;
-        for (_, mut lease) in self.tickets.leases.extract_if(|_, lease| lease.until < now) {
+        for (_, mut lease) in self.tickets.leases.extract_if(.., |_, lease| lease.until < now) {
             self.limiter.ended(&mut lease.decision, None, now);
         }
     }
@@ -147,6 +149,22 @@ impl Hosted<'_> {
     /// No response came, through no fault of the client's. That counts as a 500.
     pub fn failed(self, ticket: &mut Ticket) {
         self.responded(ticket, &ResponseHead { status: 500, header: &|_| None });
+    }
+
+    /// The origin could not be reached, so the response that follows is the host's own.
+    pub fn unreached(self, ticket: &Ticket) {
+        let State { limiter, tickets, .. } = &mut *self.state();
+        if let Some(lease) = tickets.leases.get_mut(&ticket.number) {
+            limiter.unserved(&mut lease.decision, self.host.now());
+        }
+    }
+
+    /// The client left before the request was forwarded, so it pays nothing.
+    pub fn withdrawn(self, ticket: Ticket) {
+        let State { limiter, tickets, .. } = &mut *self.state();
+        if let Some(mut lease) = tickets.leases.remove(&ticket.number) {
+            limiter.withdraw(&mut lease.decision, self.host.now());
+        }
     }
 
     /// Takes the next piece of the decoded body.

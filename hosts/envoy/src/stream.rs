@@ -25,6 +25,7 @@ pub struct Flow {
     id: u32,
     filter: Rc<Filter>,
     stage: Cell<Stage>,
+    is_forwarded: Cell<bool>,
     edits: RefCell<Edits>,
     ticket: RefCell<Option<Ticket>>,
     bytes: Cell<f64>,
@@ -32,8 +33,9 @@ pub struct Flow {
 
 impl Stream {
     pub fn new(id: u32, filter: Rc<Filter>) -> Self {
-        let (edits, ticket, bytes) = Default::default();
-        Self(Rc::new(Flow { id, filter, stage: Stage::Arriving.into(), edits, ticket, bytes }))
+        let (is_forwarded, edits, ticket, bytes) = Default::default();
+        let stage = Stage::Arriving.into();
+        Self(Rc::new(Flow { id, filter, stage, is_forwarded, edits, ticket, bytes }))
     }
 }
 
@@ -44,6 +46,12 @@ pub fn renew(flows: &mut Vec<Weak<Flow>>) {
             |flow: Rc<Flow>| flow.ticket.borrow().as_ref().map(|it| flow.filter.on().renew(it));
         flow.upgrade().and_then(renew).is_some()
     });
+}
+
+/// Whether Envoy has made the response itself, as when it cannot reach the upstream.
+fn is_envoys_own() -> bool {
+    let details = hostcalls::get_property(vec!["response", "code_details"]);
+    details.ok().flatten().is_some_and(|details| details != b"via_upstream")
 }
 
 impl Flow {
@@ -90,6 +98,7 @@ impl Flow {
             headers.set("accept-encoding", Some("identity"));
         }
         self.edits.replace(response);
+        self.is_forwarded.set(true);
         if self.stage.replace(Stage::Passed) == Stage::Paused {
             let _ = hostcalls::resume_http_request();
         }
@@ -97,7 +106,10 @@ impl Flow {
 
     fn end(&self) {
         if let Some(ticket) = self.ticket.take() {
-            self.filter.on().ended(ticket, self.bytes.get());
+            match self.is_forwarded.get() {
+                true => self.filter.on().ended(ticket, self.bytes.get()),
+                false => self.filter.on().withdrawn(ticket),
+            }
             self.filter.start_jobs(None);
             self.filter.run();
         }
@@ -132,6 +144,9 @@ impl HttpContext for Stream {
         {
             let status =
                 headers.get(":status").and_then(|status| status.parse().ok()).unwrap_or(500);
+            if status >= 500 && is_envoys_own() {
+                flow.filter.on().unreached(ticket);
+            }
             let head = ResponseHead { status, header: &|name| headers.get(name) };
             edits = flow.filter.on().responded(ticket, &head).unwrap_or(edits);
             awaits = ticket.awaits;

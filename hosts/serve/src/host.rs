@@ -1,6 +1,7 @@
 //! This machine's side of `Host`: the environment, the log, HTTP and the files in the data folder.
 
 use crate::store::Stores;
+use anyhow::Context;
 use reqwest::{Client, RequestBuilder, redirect::Policy};
 use rltbe_service::limiter::answer::Timestamp;
 use rltbe_service::limiter::{Span, Time};
@@ -12,6 +13,8 @@ use std::io::Write;
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
+const USUAL_FOLDER: &str = "rltbe-data";
+pub const NO_FOLDER: &str = "With a quota, give --data. A server that is started in another folder would otherwise count every quota afresh. Without it, the data is in ./rltbe-data.";
 const LARGEST_LEDGER_ANSWER: usize = 64 * 1024 * 1024;
 
 pub struct Machine {
@@ -20,6 +23,7 @@ pub struct Machine {
     seed: Vec<u8>,
     client: OnceCell<Result<Client, String>>,
     is_private: bool,
+    is_folder_given: bool,
 }
 
 pub fn variable(name: &str) -> Option<String> {
@@ -46,8 +50,9 @@ fn random_hex() -> anyhow::Result<String> {
 
 impl Machine {
     /// With no `RLTBE_SECRET`, one is made and kept with the data.
-    pub fn open(folder: &Path, is_private: bool) -> anyhow::Result<Self> {
-        let stores = Stores::open(folder)?;
+    pub fn open(given: Option<&Path>, is_private: bool) -> anyhow::Result<Self> {
+        let folder = given.unwrap_or(Path::new(USUAL_FOLDER));
+        let stores = Stores::open(folder).with_context(|| folder.display().to_string())?;
         let names = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
         let mut variables: HashMap<_, _> =
             names.filter_map(|name| Some((name.clone(), variable(&name)?))).collect();
@@ -62,12 +67,18 @@ impl Machine {
             seed: random_hex()?.into(),
             client: OnceCell::new(),
             is_private,
+            is_folder_given: given.is_some(),
         })
     }
 
-    pub fn sweep(&self) {
-        if let Err(why) = self.stores.sweep(self.now()) {
-            self.complain("ledger_error", &why);
+    /// Tends the ledger's files. It is called each second, and once more before the server stops.
+    pub async fn tend(&self, is_last: bool) {
+        let woken = match is_last {
+            true => self.stores.wake_all(self.now()),
+            false => self.stores.wake_one(self.now()),
+        };
+        if let Err(error) = self.stores.flush().await.and(woken.map_err(Into::into)) {
+            self.complain("ledger_error", &format!("{error:#}"));
         }
     }
 
@@ -146,6 +157,10 @@ impl Host for Machine {
         self.is_private
     }
 
+    fn lacks_for_quotas(&self) -> Option<&str> {
+        (self.has(Store::Ledger) && !self.is_folder_given).then_some(NO_FOLDER)
+    }
+
     fn start(&self, io: Io) -> Pending {
         let done = match io {
             Io::Sleep(span) => {
@@ -175,7 +190,8 @@ impl Host for Machine {
                 self.stores.put(key, text).map(|()| None).map_err(|error| error.to_string())
             }
             Io::Ledger { object, message } => {
-                self.stores.answer(object, message, self.now()).map(Some)
+                let answer = self.stores.answer(object, message, self.now());
+                answer.map(Some).map_err(|error| format!("{error:#}"))
             }
             _ => Err("that needs a binding, which only a Worker has".to_owned()),
         };

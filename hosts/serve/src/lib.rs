@@ -10,11 +10,12 @@ mod tls;
 use anyhow::{Context, ensure};
 use connections::Connections;
 use host::Machine;
+use rltbe_service::rules::Rules;
 use rltbe_service::{BuiltIn, Hosted, Incoming, Service};
 use signals::Signals;
 use std::{net::SocketAddr, path::PathBuf, rc::Rc, time::Duration};
 use tokio::net::TcpListener;
-use tokio::task::LocalSet;
+use tokio::task::{LocalSet, spawn_local};
 use tokio::time::{interval, timeout};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
@@ -27,7 +28,7 @@ pub struct Options {
     /// Reads the rules file as JSON, or says what is wrong with it.
     pub read_rules: Box<dyn Fn() -> anyhow::Result<String>>,
     pub listen: SocketAddr,
-    pub data: PathBuf,
+    pub data: Option<PathBuf>,
     /// The files of the certificate chain and of its key.
     pub tls: Option<(PathBuf, PathBuf)>,
 }
@@ -42,6 +43,14 @@ struct Server {
 impl Server {
     fn on(&self) -> Hosted<'_> {
         self.service.on(&self.machine)
+    }
+
+    async fn tend(self: Rc<Self>) {
+        let mut seconds = interval(Duration::from_secs(1));
+        loop {
+            seconds.tick().await;
+            self.machine.tend(false).await;
+        }
     }
 
     /// Once the server is stopping, a job waits for no more to gather.
@@ -72,8 +81,14 @@ async fn serve(Options { read_rules, listen, data, tls }: Options) -> anyhow::Re
         "set RLTBE_SERVICE_TOKEN before you listen on {listen}, where other machines can call"
     );
     let read_tls = || tls.as_ref().map(|(chain, key)| tls::acceptor(chain, key)).transpose();
-    let (built_in, mut acceptor) = (BuiltIn::read(&read_rules()?), read_tls()?);
-    let machine = Machine::open(&data, is_private).with_context(|| data.display().to_string())?;
+    let may_keep_quotas = data.is_some() || host::variable("RLTBE_LEDGER_URL").is_some();
+    let read_built_in = || {
+        let built_in = BuiltIn::read(&read_rules()?);
+        ensure!(may_keep_quotas || !built_in.rules().is_ok_and(Rules::has_quota), host::NO_FOLDER);
+        Ok(built_in)
+    };
+    let (built_in, mut acceptor) = (read_built_in()?, read_tls()?);
+    let machine = Machine::open(data.as_deref(), is_private)?;
     let service = Service::new(built_in, &machine);
     let server = Rc::new(Server {
         service,
@@ -85,23 +100,24 @@ async fn serve(Options { read_rules, listen, data, tls }: Options) -> anyhow::Re
     for job in server.on().jobs(None) {
         server.on().run(job).await;
     }
+    ensure!(may_keep_quotas || !server.service.limiter().rules().has_quota(), host::NO_FOLDER);
+    let tending = spawn_local(server.clone().tend());
 
     let mut signals = Signals::new()?;
     let listener =
         TcpListener::bind(listen).await.with_context(|| format!("cannot listen on {listen}"))?;
     let scheme = if acceptor.is_some() { "https" } else { "http" };
     eprintln!("Listening on {scheme}://{}/.rltbe/", listener.local_addr()?);
-    let (mut connections, mut seconds) = (Connections::default(), interval(Duration::from_secs(1)));
+    let mut connections = Connections::default();
     loop {
         tokio::select! {
             accepted = listener.accept() => connections.take(accepted, &server, acceptor.clone()).await,
-            _ = seconds.tick() => server.machine.sweep(),
             reloads = signals.next() => {
                 if !reloads {
                     break;
                 }
                 let refused = |error| BuiltIn::refused(format!("{error:#}"));
-                server.on().redeploy(read_rules().map_or_else(refused, |json| BuiltIn::read(&json)));
+                server.on().redeploy(read_built_in().unwrap_or_else(refused));
                 match read_tls() {
                     Ok(fresh) => acceptor = fresh,
                     Err(error) => server.machine.complain("certificate_refused", &format!("{error:#}")),
@@ -116,5 +132,7 @@ async fn serve(Options { read_rules, listen, data, tls }: Options) -> anyhow::Re
     server.start_jobs(None);
     server.jobs.close();
     let _ = timeout(DRAIN, server.jobs.wait()).await;
+    tending.abort();
+    server.machine.tend(true).await;
     Ok(())
 }

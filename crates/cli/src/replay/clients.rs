@@ -7,8 +7,6 @@ use rltbe_rules::file::Rule;
 use rltbe_rules::{Facts, KeyPart, Rules};
 use std::collections::HashMap;
 
-/// Past this many, the half that were refused least are forgotten.
-const MOST: usize = 100_000;
 const SECRET_WORDS: [&str; 6] = ["auth", "key", "token", "secret", "session", "cookie"];
 
 /// By limit and digest.
@@ -35,6 +33,10 @@ pub struct ClientFindings {
 }
 
 impl Clients {
+    pub fn count(&self) -> usize {
+        self.0.len()
+    }
+
     /// Counts a refusal, and says whether it is the client's first.
     pub fn note(
         &mut self,
@@ -42,11 +44,6 @@ impl Clients {
         now: Time,
         names: impl FnOnce() -> (String, Option<String>),
     ) -> bool {
-        if self.0.len() > MOST {
-            let mut counts: Vec<u64> = self.0.values().map(|client| client.refused).collect();
-            let median = *counts.select_nth_unstable(MOST / 2).1;
-            self.0.retain(|_, client| client.refused > median);
-        }
         let new = || {
             let (key, label) = names();
             Client { key, label, refused: 0, first: now, last: now }

@@ -144,6 +144,8 @@ pub fn run(args: &Args, as_json: bool) -> anyhow::Result<Output> {
             newly_refused += u64::from(allowed_before && !allowed);
             newly_allowed += u64::from(allowed && !allowed_before);
             timeline.add(now, [true, !allowed, !allowed_before]);
+            player.ensure_room()?;
+            other.as_ref().map_or(Ok(()), Player::ensure_room)?;
         }
     }
     let log = reader.join().map_err(|_| anyhow!("reading the log failed"))??;

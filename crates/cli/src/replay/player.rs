@@ -98,6 +98,17 @@ impl<'a> Player<'a> {
         })
     }
 
+    /// Fails once the counts could be wrong for want of room.
+    pub fn ensure_room(&self) -> anyhow::Result<()> {
+        let most = lone::MOST_KEYS;
+        anyhow::ensure!(
+            !self.limiter.has_forgotten() && self.refused_clients.count() <= most as usize,
+            "{}: this log has more clients than the {most} that a replay can follow, counting each once for each limit. Replay a shorter log, or fewer rules",
+            self.name
+        );
+        Ok(())
+    }
+
     pub fn trusts_proxies(&self) -> bool {
         !self.limiter.rules().trusted_proxies.is_empty()
     }

@@ -3,13 +3,11 @@
 use super::args::{Args, Retry, Shape};
 use super::baselines::{self, Baselines, Local};
 use super::{Outcome, Subject};
-use rltbe_limiter::ledger::Receipts;
+use rltbe_ledger::{Ledger, Sqlite};
 use rltbe_limiter::{Allowance, Bucket, Connection, Decision, ResponseHead, Span, Time, Tokens};
 use rltbe_rules::Described;
-use rltbe_service::ledger::Message;
-use rltbe_service::memory::{Conditions, Isolate, World};
+use rltbe_service::memory::{Conditions, EPOCH, Isolate, World};
 use rltbe_service::{Host, Io, Store};
-use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::mpsc::{Sender, channel};
 
@@ -65,7 +63,7 @@ fn fraction(hash: u64) -> f64 {
     (hash >> 11) as f64 / (1u64 << 53) as f64
 }
 
-/// A cache, and a ledger that keeps buckets and no counters.
+/// A cache, and a ledger whose shards are one object. Counters and overrides go nowhere.
 fn world(args: &Args, seed: u64, events: Sender<Event>) -> Rc<World> {
     let (world, loss, half) = (World::new(seed), args.loss.0, args.delay.0 * 0.5);
     world.settings.borrow_mut().insert("RLTBE_SECRET", "simulation".to_owned());
@@ -74,18 +72,20 @@ fn world(args: &Args, seed: u64, events: Sender<Event>) -> Rc<World> {
         Conditions { there: CACHE, write_lag, evictions, lost_writes: loss, ..Default::default() };
     world.provide(Store::Cache, cache);
     world.provide(Store::Ledger, Conditions { there: half, back: half, ..Default::default() });
-    let (mut buckets, mut receipts) = (HashMap::new(), Receipts::default());
+    let open = |sql| Ledger::open(Box::new(sql), None, Time::ZERO + EPOCH);
+    let mut ledger = Sqlite::in_memory().and_then(open);
     *world.remote.borrow_mut() = Box::new(move |world, io| {
-        let Io::Ledger { message, .. } = io else { return Ok(None) };
-        let Ok(Message::Call(call)) = serde_json::from_str(message) else { return Ok(None) };
+        let Io::Ledger { object, message } = io else { return Ok(None) };
+        if !object.starts_with("keys") {
+            return Ok(None);
+        }
         let _ = events.send(Event::LedgerCall);
         if world.random.borrow_mut().f64() < loss {
             return Err("lost".to_owned());
         }
-        let (answer, account) =
-            receipts.apply(&call, buckets.get(&call.digest).copied(), world.clock.now());
-        buckets.extend(account.map(|account| (call.digest, account.bucket)));
-        Ok(serde_json::to_string(&answer).ok())
+        let ledger = ledger.as_mut().map_err(|error| error.to_string())?;
+        let answered = ledger.answer(message, world.clock.now() + EPOCH);
+        answered.map(|answered| Some(answered.text)).map_err(|error| error.to_string())
     });
     world
 }

@@ -198,3 +198,29 @@ fn a_rule_that_rejects_or_lacks_its_field_spoils_no_other_and_no_credential_is_s
         json!([3, 2, 1, "…abcdef", ["query string", "response status"]])
     );
 }
+
+/// A log in which each of these many clients sends `requests`, in turns.
+fn crowd(clients: u32, requests: u32) -> String {
+    let address = |client: u32| std::net::Ipv4Addr::from(0x0a00_0000 + client).to_string();
+    (0..clients * requests).map(|turn| common(0, &address(turn % clients)) + "\n").collect()
+}
+
+#[test]
+fn no_client_of_a_crowd_is_forgotten_or_counted_twice() {
+    for (limit, clients, requests) in [("quota: 3/month", 26_000, 4), ("rate: 3/30day", 110_000, 5)]
+    {
+        let rules = format!("rules: {{name: all, {limit}}}");
+        let here = folder(&[("r.yaml", &rules), ("a.log", &crowd(clients, requests))]);
+        let replay = here.run("replay --json r.yaml a.log").json();
+        let found = (&replay["rules"][0]["clients_refused"], &replay["refused"]);
+        assert_eq!(found, (&json!(clients), &json!(clients * (requests - 3))), "{replay}");
+    }
+}
+
+#[test]
+fn a_crowd_that_is_too_large_to_follow_stops_the_replay() {
+    let rules =
+        "rules: [{name: a, quota: 3/month}, {name: b, quota: 3/day}, {name: c, quota: 3/week}]";
+    let here = folder(&[("r.yaml", rules), ("a.log", &crowd(610_000, 1))]);
+    assert!(here.run("replay r.yaml a.log").err.contains("more clients than the 600000"));
+}

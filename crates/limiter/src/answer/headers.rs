@@ -39,6 +39,7 @@ impl Decision {
     fn visible(&self) -> impl Iterator<Item = (&Rule, &Limit, &Check)> {
         self.checks().filter(|(rule, _, check)| {
             rule.action != Action::Shadow
+                && !check.is_exempt()
                 && !matches!(check.over, Some(Reason::BadKey | Reason::Blocked))
         })
     }
@@ -114,9 +115,14 @@ impl Decision {
                 policies.push_str(", ");
                 budgets.push_str(", ");
             }
-            policies.push_str(&limit.policy);
-            if let Some(terms) = &check.terms {
-                push_number(policies, (terms.end - terms.start).whole_secs());
+            match &check.terms {
+                Some(terms) => {
+                    policies.extend(["\"", &rule.name, "\";q="]);
+                    push_number(policies, terms.quota() as u64);
+                    policies.push_str(";w=");
+                    push_number(policies, (terms.window.end - terms.window.start).whole_secs());
+                }
+                None => policies.push_str(&limit.policy),
             }
             let budget = check.budget(rule, limit, now);
             let until =

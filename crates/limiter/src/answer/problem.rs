@@ -84,15 +84,23 @@ impl Decision {
         let (rule, limit, check) = self.worst()?;
         let (name, burst) = (&rule.name, limit.burst);
         let cause = match (check.over?, &check.terms) {
+            (Reason::TooCostly, _) if burst == 0.0 => {
+                format!("The limit \"{name}\" allows this client nothing.")
+            }
             (Reason::TooCostly, _) => format!(
                 "This request costs {}, and the limit \"{name}\" never holds more than {burst}.",
                 check.cost
             ),
             (Reason::Spent, None) => format!("The limit \"{name}\" allows {}.", limit.size),
+            (Reason::Spent, Some(terms)) if terms.quota() < burst => format!(
+                "The quota \"{name}\" allows {} in this short period, and starts again at {}.",
+                terms.quota(),
+                Timestamp::at_or_after(terms.window.end)
+            ),
             (Reason::Spent, Some(terms)) => format!(
                 "The quota \"{name}\" allows {}, and starts again at {}.",
                 limit.size,
-                Timestamp::at_or_after(terms.end)
+                Timestamp::at_or_after(terms.window.end)
             ),
             (Reason::Backoff, _) => format!(
                 "Requests kept coming before Retry-After, so the limit \"{name}\" has made the wait longer."
@@ -100,7 +108,14 @@ impl Decision {
             (Reason::QueueFull, _) => {
                 format!("Too many requests are waiting their turn under the limit \"{name}\".")
             }
-            (Reason::LedgerDown, _) => format!("The limit \"{name}\" cannot be checked just now."),
+            (Reason::Reserved, _) => {
+                format!(
+                    "The rest of the quota \"{name}\" is reserved by requests that are still open."
+                )
+            }
+            (why, _) if why.is_outage() => {
+                format!("The limit \"{name}\" cannot be checked just now.")
+            }
             _ => format!(
                 "The limit \"{name}\" allows {} in flight at once.",
                 rule.concurrency.unwrap_or(0)
@@ -109,10 +124,13 @@ impl Decision {
         let advice = match check.retry_after() {
             Some(1) => "Retry in 1 second.".to_owned(),
             Some(secs) => format!("Retry in {secs} seconds."),
+            None if burst == 0.0 => "Waiting will not help.".to_owned(),
             None => "Waiting will not help: send a smaller request.".to_owned(),
         };
         let (kind, title, status) = match check.over {
-            Some(Reason::LedgerDown) => (REDUCED_CAPACITY, "Rate limit unavailable", 503),
+            Some(why) if why.is_outage() => (REDUCED_CAPACITY, "Rate limit unavailable", 503),
+            // Whatever status says that a quota is used up, this is one that clients retry.
+            Some(Reason::Reserved) => (QUOTA_EXCEEDED, "Rate limit exceeded", 429),
             _ if limit.quota.is_some() => {
                 (QUOTA_EXCEEDED, "Quota exceeded", rule.status.unwrap_or(429))
             }

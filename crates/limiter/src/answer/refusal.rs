@@ -1,7 +1,7 @@
 //! A refusal in the form that the rules ask for.
 
 use super::Problem;
-use crate::Decision;
+use crate::{Decision, Reason};
 use rltbe_rules::file::{Blanks, Preset, Refusal, Template};
 use serde_json::json;
 
@@ -27,14 +27,15 @@ impl Decision {
             retry_after: if is_rejected { problem.retry_after() } else { check.retry_after() },
             limit: (!is_rejected).then(|| check.budget(rule, limit, self.at).burst as u64),
         };
+        let is_used_up = limit.quota.is_some() && check.over != Some(Reason::Reserved);
         Some(match rule.refusal.as_ref().or(self.rules()?.refusal.as_ref())? {
-            Refusal::Preset(provider) => preset(*provider, &blanks, limit.quota.is_some()),
+            Refusal::Preset(provider) => preset(*provider, &blanks, is_used_up),
             Refusal::Template(template) => filled(template, &blanks),
         })
     }
 }
 
-fn preset(provider: Preset, blanks: &Blanks, is_quota: bool) -> Form {
+fn preset(provider: Preset, blanks: &Blanks, is_used_up: bool) -> Form {
     let message = blanks.detail;
     let body = match provider {
         Preset::Openai => {
@@ -43,7 +44,7 @@ fn preset(provider: Preset, blanks: &Blanks, is_quota: bool) -> Form {
                 403 => ("permission_error", None),
                 500.. => ("server_error", None),
                 _ if blanks.limit.is_none() => ("invalid_request_error", None),
-                _ if is_quota => ("insufficient_quota", Some("insufficient_quota")),
+                _ if is_used_up => ("insufficient_quota", Some("insufficient_quota")),
                 _ => ("rate_limit_error", Some("rate_limit_exceeded")),
             };
             json!({ "error": { "message": message, "type": kind, "param": null, "code": code } })

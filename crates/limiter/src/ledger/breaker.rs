@@ -1,7 +1,7 @@
 //! Leaves a failing ledger alone, for longer each time, apart from one call to see if it is back.
 
-use super::TIMEOUT;
 use rltbe_engine::{Span, Time};
+use rltbe_ledger::TIMEOUT;
 
 /// Failures in a row after which a ledger is down.
 const PATIENCE: u32 = 3;
@@ -23,6 +23,11 @@ impl Breaker {
 
     pub fn may_call(&self, now: Time) -> bool {
         !self.is_down() || now >= self.retry_at
+    }
+
+    /// Whether it has been so long since the ledger could have been tried that it may well be back.
+    pub fn is_stale(&self, now: Time) -> bool {
+        self.is_down() && now.since(self.retry_at) > LONGEST_PAUSE
     }
 
     pub fn until_retry(&self, now: Time) -> Span {

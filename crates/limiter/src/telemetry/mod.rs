@@ -2,17 +2,18 @@
 //! bounded, so a flood makes no more of it than a busy day.
 
 mod audit;
-mod board;
+mod counting;
 mod metrics;
 mod otlp;
 mod prometheus;
-mod tally;
 mod trace;
 
 pub use audit::{Auditor, Subject};
-pub use board::{BINS, Batch, Bin, Board, Gauges};
+pub use counting::Counting;
+pub use metrics::counters;
 pub use otlp::Exporter;
-pub use tally::Tally;
+pub use prometheus::prometheus;
+pub use rltbe_ledger::hex;
 pub use trace::Tracer;
 
 use crate::{Check, Decision};
@@ -42,7 +43,7 @@ impl Outcome {
     /// `None` if the rule had room, and another refused the request.
     #[inline]
     pub fn of(decision: &Decision, rule: &Rule, check: &Check) -> Option<Self> {
-        Some(match (check.over, rule.action) {
+        Some(match (check.over, check.action(rule)) {
             (Some(_), Action::Refuse) => Self::Refused,
             (Some(_), Action::Shadow) => Self::Shadowed,
             _ if !decision.allowed() => return None,
@@ -74,9 +75,4 @@ fn headline(decision: &Decision) -> Option<(&Rule, &Limit, &Check, Outcome)> {
     };
     let (rule, limit, check) = if decision.allowed() { notable() } else { decision.worst() }?;
     Some((rule, limit, check, Outcome::of(decision, rule, check)?))
-}
-
-/// A digest as it is shown.
-pub fn hex(digest: u64) -> String {
-    format!("{digest:016x}")
 }

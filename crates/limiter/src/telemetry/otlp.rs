@@ -1,7 +1,9 @@
 //! OTLP/HTTP payloads, in the JSON encoding.
 
-use super::{Board, Tracer};
+use super::Tracer;
+use super::metrics::metrics;
 use rltbe_engine::Time;
+use rltbe_ledger::totals::Board;
 use serde_json::{Value, json};
 
 const INTERNAL_SPAN: u8 = 1;
@@ -49,7 +51,7 @@ impl Exporter<'_> {
 
     /// The isolate's totals since it started, so a dropped batch loses no count.
     pub fn metrics(&self, board: &Board, now: Time) -> String {
-        let metrics = board.metrics(now).into_iter().filter(|metric| !metric.points.is_empty()).map(|metric| {
+        let metrics = metrics(board).into_iter().filter(|metric| !metric.points.is_empty()).map(|metric| {
             let points = metric.points.into_iter().map(|(label, value)| {
                 let attributes = label.into_iter().map(attribute).collect::<Value>();
                 json!({ "attributes": attributes, "startTimeUnixNano": nanos(self.started), "timeUnixNano": nanos(now), "asDouble": value })

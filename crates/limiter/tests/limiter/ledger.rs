@@ -1,16 +1,26 @@
-//! The isolate's side of the ledger, against the ledger's own arithmetic.
+//! The isolate's side of the ledger, against the real one.
 
 use crate::*;
-use rltbe_limiter::Bucket;
-use rltbe_limiter::ledger::{Answer, Call};
-use std::collections::HashMap;
+use rltbe_ledger::calls::{Action, Answer, Call, Calls, Limit, RateLimit, Report};
+use rltbe_ledger::protocol::{read_reply, write_message};
+use rltbe_ledger::{Sql, Sqlite, Value};
+use rltbe_limiter::ledger::Asked;
 
-#[derive(Default)]
 struct Ledger {
-    accounts: HashMap<u64, Bucket>,
+    sql: Sqlite,
+    /// By shard. They share one database.
+    objects: Vec<rltbe_ledger::Ledger>,
     down: bool,
     /// Of each call, apart from those that undo another.
     costs: Vec<f64>,
+}
+
+impl Default for Ledger {
+    fn default() -> Self {
+        let sql = Sqlite::in_memory().unwrap();
+        let open = |_| rltbe_ledger::Ledger::open(Box::new(sql.clone()), None, at(0.0)).unwrap();
+        Self { objects: (0..16).map(open).collect(), sql, down: false, costs: Vec::new() }
+    }
 }
 
 fn member(text: &str, seed: u8) -> Isolate {
@@ -20,27 +30,45 @@ fn member(text: &str, seed: u8) -> Isolate {
 }
 
 impl Ledger {
-    fn answer(&mut self, call: Call, secs: f64) -> (Call, Option<Answer>) {
-        self.costs.extend(call.undoes.is_none().then_some(call.cost));
-        let (answer, account) = call.apply(self.accounts.get(&call.digest).copied(), at(secs));
-        self.accounts
-            .extend(account.filter(|_| !self.down).map(|account| (call.digest, account.bucket)));
-        (call, Some(answer).filter(|_| !self.down))
+    fn answer(&mut self, message: &Calls, secs: f64) -> Option<Vec<Answer>> {
+        self.costs.extend(message.calls.iter().filter_map(|call| match &call.action {
+            Action::Read => Some(0.0),
+            Action::Ask(question) => Some(question.cost),
+            Action::Report(report) => Some(report.cost()),
+            Action::Undo => None,
+        }));
+        let object = self.objects.get_mut(message.calls[0].shard()).filter(|_| !self.down)?;
+        let answered = object.answer(&write_message(&message.clone().into()), at(secs)).unwrap();
+        Some(read_reply::<Calls>(&answered.text).unwrap().0)
+    }
+
+    fn answer_all(&mut self, isolate: &Isolate, calls: Vec<Call>, secs: f64) -> Vec<Asked> {
+        let ask = |call: Call| {
+            let answers = self.answer(&isolate.0.message(call.clone()), secs);
+            Asked { call, answer: answers.and_then(|mut answers| answers.pop()) }
+        };
+        calls.into_iter().map(ask).collect()
     }
 
     fn deliver(&mut self, isolate: &mut Isolate, secs: f64) {
-        isolate.0.resend(at(secs));
-        while let Some(report) = isolate.0.next_report() {
-            isolate.0.reported(&report, self.answer(report.call.clone(), secs).1, at(secs));
+        for shard in isolate.0.busy_shards() {
+            if let Some(delivery) = isolate.0.next_delivery(shard, at(secs)) {
+                let answers = self.answer(&delivery.message, secs);
+                isolate.0.delivered(delivery, answers, at(secs));
+            }
         }
+    }
+
+    fn conclude(&mut self, isolate: &mut Isolate, decision: &mut Decision, secs: f64) {
+        let questions = isolate.0.questions(decision, true, at(secs));
+        let asked = self.answer_all(isolate, questions, secs);
+        isolate.0.conclude(decision, asked, true, at(secs));
     }
 
     fn ask(&mut self, isolate: &mut Isolate, path: &str, secs: f64) -> Decision {
         let mut decision = isolate.ask(path, secs);
         if decision.has_questions() {
-            let answers: Vec<_> =
-                decision.questions().into_iter().map(|call| self.answer(call, secs)).collect();
-            isolate.0.conclude(&mut decision, &answers, at(secs));
+            self.conclude(isolate, &mut decision, secs);
         }
         self.deliver(isolate, secs);
         decision
@@ -52,37 +80,26 @@ impl Ledger {
 
     fn look(&mut self, isolate: &mut Isolate, path: &str, secs: f64) -> String {
         let mut decision = isolate.look(&get(path), secs);
-        let answers: Vec<_> = isolate
-            .0
-            .level_queries(&decision)
-            .into_iter()
-            .map(|call| self.answer(call, secs))
-            .collect();
-        decision.use_levels(&answers);
+        let asked = self.answer_all(isolate, isolate.0.level_queries(&decision), secs);
+        isolate.0.use_levels(&mut decision, &asked);
         limits(&decision)
     }
-}
 
-#[test]
-fn the_ledger_stores_only_what_changed_and_knows_when_it_is_full() {
-    let call = |cost, need| Call {
-        digest: 35,
-        per_second: 2.0,
-        burst: 10.0,
-        cost,
-        need,
-        ..Call::default()
-    };
-    let (answer, account) = call(14.0, None).apply(None, at(0.0));
-    assert_eq!(
-        (answer, account.unwrap().full_at, call(0.0, None).shard()),
-        (Answer { level: 10.0, charged: true, ..Answer::default() }, at(7.0), 3)
-    );
-    assert_eq!(
-        call(1.0, Some(1.0)).apply(account.map(|account| account.bucket), at(2.0)),
-        (Answer { level: 0.0, charged: false, ..Answer::default() }, None)
-    );
-    assert_eq!(call(0.0, None).apply(None, at(0.0)).1, None);
+    fn levels(&self) -> Vec<f64> {
+        let rows = self.sql.run("SELECT level FROM levels", &[]).unwrap().concat();
+        rows.iter()
+            .filter_map(|it| if let Value::Number(level) = it { Some(*level) } else { None })
+            .collect()
+    }
+
+    /// Leaves a key of the rule `SYNCED` at this level.
+    fn drain(&mut self, digest: u64, level: f64) {
+        self.sql.run("DELETE FROM levels", &[]).unwrap();
+        let limit = Limit::Rate(RateLimit { per_second: 1.0, burst: 150.0, exact: None });
+        let action = Action::Report(Report::of(150.0 - level));
+        let call = Call { number: 1, made_at: at(0.0), digest, hash: digest, limit, action };
+        self.answer(&Calls { sender: 0, floor: 0, calls: vec![call] }, 0.0).unwrap();
+    }
 }
 
 #[test]
@@ -97,17 +114,16 @@ fn a_refusal_by_one_ledger_refunds_the_other_and_the_isolate() {
 }
 
 #[test]
-fn a_spent_key_is_trusted_for_a_while_and_then_asked_about_once() {
+fn a_refusal_is_trusted_for_a_while_and_then_asked_about_once() {
     for (count, trust) in [("", 10.0), (", count: {status: 401}", 1.0)] {
         let (mut ledger, mut isolate) =
             (Ledger::default(), member(&format!("{{name: a, rate: 1/h, mode: exact{count}}}"), 1));
-        assert_eq!(ledger.admit(&mut isolate, 1, "/", 0.0), 1);
-        ledger.accounts.clear();
-        assert_eq!((ledger.admit(&mut isolate, 5, "/", trust), ledger.costs.len()), (0, 1));
+        assert_eq!((ledger.admit(&mut isolate, 2, "/", 0.0), ledger.costs.len()), (1, 2));
+        ledger.sql.run("DELETE FROM levels", &[]).unwrap();
+        assert_eq!((ledger.admit(&mut isolate, 5, "/", trust - 0.1), ledger.costs.len()), (0, 2));
         let mut first = isolate.ask("/", trust + 0.1);
         assert!(first.has_questions() && !isolate.ask("/", trust + 0.1).has_questions());
-        let answers = [ledger.answer(first.questions().remove(0), trust + 0.1)];
-        isolate.0.conclude(&mut first, &answers, at(trust + 0.1));
+        ledger.conclude(&mut isolate, &mut first, trust + 0.1);
         assert!(first.allowed() && first.worst().is_none());
     }
 }
@@ -148,10 +164,14 @@ fn a_ledger_that_is_down_gets_one_call_after_each_longer_pause() {
             assert!(secs < 0.05 || decision.refusal().unwrap().status == 503);
             calls.extend(ledger.costs.drain(..).map(|_| secs));
         }
-        let pauses: Vec<f64> = calls[2..].windows(2).map(|pair| pair[1] - pair[0]).collect();
+        // One message can hold several calls, and the first few go without a pause.
+        calls.dedup();
+        let first_few = calls.partition_point(|secs| *secs < 0.05);
+        let pauses: Vec<f64> =
+            calls[first_few - 1..].windows(2).map(|pair| pair[1] - pair[0]).collect();
         let longest = [1.0, 2.0, 4.0, 8.0, 16.0, 30.0, 30.0, 30.0];
         assert!(
-            calls[2] < 0.05
+            (3..=4).contains(&first_few)
                 && pauses.len() > 8
                 && pauses
                     .iter()
@@ -211,7 +231,7 @@ fn a_failed_report_is_sent_again() {
         ledger.deliver(&mut isolate, 0.0);
     }
     assert_eq!(ledger.costs, [0.0, 10.0, 10.0, 10.0, 10.0]);
-    assert_eq!(ledger.accounts.values().next().unwrap().level, 130.0);
+    assert_eq!(ledger.levels()[0], 130.0);
 }
 
 #[test]
@@ -219,10 +239,11 @@ fn a_new_isolate_learns_of_a_debt_at_once_and_stays_wary_after_it() {
     let (mut ledger, mut isolate) = (Ledger::default(), member(SYNCED, 1));
     ledger.admit(&mut member(SYNCED, 2), 1, "/", 0.0);
     let digest = isolate.ask("/", 0.0).checks().next().unwrap().2.digest;
-    ledger.accounts.insert(digest, Bucket { level: -50.0, at: at(0.0) });
+    ledger.drain(digest, -50.0);
     isolate.ask("/", 0.0);
-    let report = isolate.0.next_report().unwrap();
-    isolate.0.reported(&report, ledger.answer(report.call.clone(), 0.0).1, at(2.0));
+    let delivery = isolate.0.next_delivery(rltbe_ledger::shard(digest), at(0.0)).unwrap();
+    let answers = ledger.answer(&delivery.message, 0.0);
+    isolate.0.delivered(delivery, answers, at(2.0));
     assert_eq!(limits(&isolate.ask("/", 2.0)), "a;r=0;t=51");
     let mut is_wary =
         |secs| header(&isolate.look(&get("/"), secs), "X-RateLimit-Remaining") == "10";
@@ -270,7 +291,7 @@ fn only_so_many_calls_wait_for_a_ledger_that_is_down() {
     (0..20_000).for_each(|key| drop(ledger.ask(&mut isolate, &format!("/{key}"), 0.0)));
     ledger.down = false;
     (0..2000).for_each(|_| ledger.deliver(&mut isolate, 60.0));
-    assert!((16 * 500..=16 * 512).contains(&ledger.accounts.len()), "{}", ledger.accounts.len());
+    assert!((16 * 500..=16 * 515).contains(&ledger.levels().len()), "{}", ledger.levels().len());
 }
 
 #[test]
@@ -306,7 +327,7 @@ fn each_synced_key_keeps_its_own_place_in_a_step_after_a_reload() {
     for turn in 0..1000 {
         ledger.ask(&mut isolate, &format!("/{}", turn % 100), 0.0);
     }
-    assert_eq!(ledger.accounts.values().filter(|bucket| bucket.level == 140.0).count(), 100);
+    assert_eq!(ledger.levels().into_iter().filter(|level| *level == 140.0).count(), 100);
 }
 
 #[test]
@@ -334,7 +355,7 @@ fn a_synced_key_in_debt_outlasts_a_flood_of_others() {
     let text = "max_keys: 64\nrules: [{name: a, key: path, rate: 1/s, burst: 100, cost: 10, mode: synced}]";
     let (mut ledger, mut isolate) = (Ledger::default(), member(text, 1));
     let digest = isolate.look(&get("/"), 0.0).checks().next().unwrap().2.digest;
-    ledger.accounts.insert(digest, Bucket { level: -500.0, at: at(0.0) });
+    ledger.drain(digest, -500.0);
     assert_eq!(ledger.admit(&mut isolate, 1, "/", 0.0), 1);
     for key in 0..500 {
         assert_eq!(ledger.admit(&mut isolate, 1, &format!("/{key}"), 200.0), 1);

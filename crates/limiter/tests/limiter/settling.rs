@@ -102,7 +102,7 @@ fn each_source_settles_once_and_at_its_own_moment() {
     isolate.respond(&mut decision, 200, 0.0);
     assert_eq!(
         limits(&decision),
-        "head;r=0;t=1, absurd;r=90;t=10, bytes;r=90;t=10, json;r=90;t=10, absent;r=90;t=10"
+        "head;r=0;t=1, absurd;r=0;t=9901, bytes;r=90;t=10, json;r=90;t=10, absent;r=90;t=10"
     );
     let mut usage = Usage::new(&decision, "Text/Event-Stream");
     assert!(usage.reads_content() && decision.awaits_end() && decision.sources().count() == 3);
@@ -113,7 +113,7 @@ fn each_source_settles_once_and_at_its_own_moment() {
     }
     assert_eq!(
         limits(&decision),
-        "head;r=0;t=1, absurd;r=90;t=10, bytes;r=0;t=31, json;r=97;t=3, absent;r=90;t=10"
+        "head;r=0;t=1, absurd;r=0;t=9901, bytes;r=0;t=31, json;r=97;t=3, absent;r=90;t=10"
     );
 }
 
@@ -132,8 +132,8 @@ fn a_response_that_does_not_count_is_refunded() {
 }
 
 #[test]
-fn a_figure_is_believed_up_to_a_hundred_bursts() {
-    for (figure, told) in [(1000, "r;r=0;t=991"), (1001, "r;r=9;t=1")] {
+fn a_figure_counts_for_at_most_a_hundred_bursts() {
+    for (figure, told) in [(999, "r;r=0;t=990"), (1000, "r;r=0;t=991"), (5000, "r;r=0;t=991")] {
         let mut isolate = isolate(&format!(
             "{{name: r, rate: 1/s, burst: 10, cost: {{reserve: 1, settle: 'header:x-{figure}'}}}}"
         ));

@@ -1,10 +1,9 @@
 //! Counts, their history, spans and the audit trail.
 
 use crate::*;
+use rltbe_ledger::totals::{Board, Gauges, Tally};
 use rltbe_limiter::rules::{Fault, Geo, Request, Target};
-use rltbe_limiter::telemetry::{
-    Auditor, Batch, Board, Exporter, Gauges, Subject, Tally, Tracer, hex,
-};
+use rltbe_limiter::telemetry::{Auditor, Counting, Exporter, Subject, Tracer, hex, prometheus};
 use serde_json::Value;
 
 const RULES: &str = "{name: s, rate: 1/h, action: shadow}, {name: d, rate: 2/h, action: degrade}, {name: q, rate: 1/s, delay: {max: 3s}}";
@@ -17,33 +16,12 @@ fn tally(requests: usize) -> Tally {
     tally
 }
 
-fn batch(id: &str, batch: u64, isolates: f64) -> Batch {
-    Batch {
-        bins: Vec::new(),
-        gauges: Gauges { id: id.into(), batch, keys: 5, isolates, ..Gauges::default() },
-        tally: tally(9),
-    }
-}
-
 #[test]
-fn a_board_adds_each_batch_once_and_closes_a_bin_every_ten_seconds() {
-    let mut board = Board::default();
-    let batches = [
-        ("gone", 1, 9.0, -40.0),
-        ("a", 1, 2.0, 1.0),
-        ("a", 1, 2.0, 2.0),
-        ("a", 2, 2.0, 9.0),
-        ("b", 1, 4.0, 10.0),
-        ("gone", 1, 9.0, 11.0),
-    ];
-    let closed = batches.map(|(id, number, isolates, secs)| {
-        board
-            .add(&batch(id, number, isolates), at(secs))
-            .pop()
-            .map(|bin| (bin.at - START, bin.tally.refused))
-    });
-    assert_eq!(closed, [None, Some((-40_000.0, 5)), None, None, Some((0.0, 10)), None]);
-    let text = board.prometheus(None, at(11.0));
+fn a_board_shows_its_counts_to_prometheus_and_to_a_collector() {
+    let gauges = |isolates| Gauges { keys: 5, isolates, ..Gauges::default() };
+    let mut board = Board { isolates: vec![gauges(2.0), gauges(4.0)], ..Board::default() };
+    (0..4).for_each(|_| board.total.add(&tally(9)));
+    let text = prometheus(&board, None);
     let series: Vec<&str> = text
         .lines()
         .filter(|line| !line.starts_with('#') && !line.ends_with(" 0"))
@@ -61,21 +39,6 @@ fn a_board_adds_each_batch_once_and_closes_a_bin_every_ten_seconds() {
     assert_eq!(
         (&point["asDouble"], &point["timeUnixNano"], &point["attributes"][0]["key"]),
         (&20.0.into(), &"1800000011000000000".into(), &"outcome".into())
-    );
-}
-
-#[test]
-fn a_board_of_format_1_still_opens() {
-    let stored = r#"{"total":{"allowed":4,"refused":5,"evictions":0,"ledger_errors":0,"rules":[{"rule":"q","allowed":4,"denied":5,"shadow_denied":0,"degraded":0,"delayed":3,"errors":0}],"offenders":[]},
-        "latest":{"at":1.0,"tally":{"offenders":[{"rule":"q","key":"00","refused":5}]}},"isolates":[{"id":"a","batch":1,"at":1.0,"keys":5,"isolates":2.0}]}"#;
-    let board: Board = rltbe_limiter::rules::from_json(stored).unwrap();
-    assert_eq!(
-        (
-            board.total.rules[0].refused,
-            board.latest.tally.offenders[0].refused,
-            board.isolates[0].keys
-        ),
-        (5, 5, 5)
     );
 }
 
@@ -220,18 +183,6 @@ fn a_span_names_the_rule_that_delayed_its_request() {
     let span = &payload["resourceSpans"][0]["scopeSpans"][0]["spans"][0];
     assert_eq!([0, 1].map(|at| &span["attributes"][at]["value"]["stringValue"]), ["delayed", "q"]);
     assert_eq!(span["endTimeUnixNano"], "1800000001000000000");
-}
-
-#[test]
-fn a_board_holds_a_bounded_number_of_isolates_and_rules() {
-    let (mut board, mut batch) = (Board::default(), batch("", 1, 1.0));
-    for id in 0..2002 {
-        batch.gauges.id = id.to_string();
-        board.add(&batch, at(0.0));
-    }
-    let names = (0..5000).filter(|name| board.total.counts(&format!("z{name:04}")).is_some());
-    assert_eq!((names.count() + 3, board.isolates.len()), (4000, 2000));
-    assert_eq!(board.isolates[0].id, "2");
 }
 
 #[test]

@@ -70,7 +70,7 @@ impl Cost {
             Upfront::Batch => facts.body()?.items()? as Tokens,
             Upfront::Llm => {
                 let Prompt { guess, own } = facts.body()?.prompt;
-                return Ok(Prompt { guess: guess.min(burst), own });
+                return Ok(Prompt { guess: guess.min(burst.max(1.0)), own });
             }
         };
         Ok(Prompt { guess: cost, own: None })

@@ -1,7 +1,7 @@
 //! One rule.
 
 use super::{Cost, Count, Refusal};
-use crate::value::{Amount, Duration, Fraction, Frequency, List, Name, Quota};
+use crate::value::{Amount, Duration, Fraction, Frequency, Keep, List, Name, Quota};
 use crate::{KeyPart, Match};
 
 section! {
@@ -17,10 +17,14 @@ section! {
         pub quota: Option<Quota>,
         /// The customer field or claim that holds the day on which a monthly quota starts. Default: the 1st.
         pub resets_on: Option<KeyPart>,
+        /// A quota's name in the ledger. With it, a renamed rule keeps its counts. Default: `name`.
+        id: Option<Name>,
+        /// How long a quota's usage stays after its period ends. Default: 62days for an hour or a day, else 400days.
+        pub keep: Option<Keep>,
         /// What tells clients apart. Default: ip. With [] all share one bucket.
         #[serde(default = "by_address")]
         pub key: List<KeyPart>,
-        /// What names the client in the log, in usage and on the dashboard. Default: only a hash.
+        /// What names the client in the log, in usage and on the dashboard. Default: only a hash, but for a quota whose key has a customer field or a claim.
         pub label: Option<KeyPart>,
         /// Clients may ask for more, for an operator to approve. Only on a key of customer fields or claims.
         #[serde(default)]
@@ -155,6 +159,8 @@ impl Rule {
             burst: None,
             quota: None,
             resets_on: None,
+            id: None,
+            keep: None,
             key: by_address(),
             label: None,
             requests: false,
@@ -173,6 +179,22 @@ impl Rule {
             bucket: None,
             mode: None,
             on_ledger_error: OnLedgerError::default(),
+        }
+    }
+
+    /// Its name in the ledger.
+    pub fn id(&self) -> &str {
+        self.id.as_ref().unwrap_or(&self.name)
+    }
+
+    pub(crate) fn has_id(&self) -> bool {
+        self.id.is_some()
+    }
+
+    /// A bill must name its client, and a customer's field or a claim is a name that can be shown.
+    pub(crate) fn label_by_key(&mut self) {
+        if self.quota.is_some() && self.label.is_none() {
+            self.label = self.key.iter().find(|part| part.is_verified()).cloned();
         }
     }
 

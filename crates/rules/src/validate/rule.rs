@@ -61,14 +61,16 @@ pub fn alone(rule: &Rule, file: &File) -> Result<(), Error> {
             "`resets_on` needs a monthly `quota`"
         );
         refuse_if!(
-            !matches!(day, KeyPart::Customer(_) | KeyPart::Claim(_)),
+            !day.is_verified(),
             ["resets_on"],
             "use customer:FIELD or claim:NAME, which a client cannot choose"
         );
     }
-    let is_verified = |part: &KeyPart| matches!(part, KeyPart::Customer(_) | KeyPart::Claim(_));
+    for (field, given) in [("id", rule.has_id()), ("keep", rule.keep.is_some())] {
+        refuse_if!(given && rule.quota.is_none(), [field], "`{field}` needs a `quota`");
+    }
     refuse_if!(
-        rule.requests && (rule.key.is_empty() || !rule.key.iter().all(is_verified)),
+        rule.requests && (rule.key.is_empty() || !rule.key.iter().all(KeyPart::is_verified)),
         ["requests"],
         "anyone could ask under this key, as often as they like; use a key of only customer:FIELD or claim:NAME"
     );
@@ -257,6 +259,12 @@ pub fn beside(rule: &Rule, earlier: &[Rule]) -> Result<(), Error> {
         "there is already a rule named `{}`",
         rule.name
     );
+    let mut all = earlier.iter().map(|other| (other, [other.id(), &other.name]));
+    let clash = all.find(|(_, names)| names.contains(&rule.id()) || names.contains(&&*rule.name));
+    if let Some((other, _)) = clash {
+        let message = format!("`{}` has this name or id too, and each needs its own", other.name);
+        return Err(Error::new(steps![if rule.has_id() { "id" } else { "name" }], message));
+    }
     for other in earlier.iter().filter(|other| share_a_bucket(rule, other)) {
         let per_second = |rule: &Rule| rule.rate.map(Frequency::rate);
         let agreements = [

@@ -1,6 +1,7 @@
 //! The UTC calendar, and quotas that go by it.
 
-use super::{Amount, from_text};
+use super::{Amount, Duration, from_text, number};
+use chrono::{DateTime, NaiveDate, NaiveDateTime, NaiveTime};
 use rltbe_engine::{Span, Time};
 use std::{fmt, str::FromStr};
 
@@ -17,6 +18,18 @@ pub fn date(days: u32) -> (u32, u32, u32) {
     (100 * century + year + (month + 2) / 12, (month + 2) % 12 + 1, day)
 }
 
+/// Reads a date, or a time as RFC 3339 has it. One that names no zone is in UTC.
+pub fn parse_time(text: &str) -> Option<Time> {
+    let with_zone = DateTime::parse_from_rfc3339(text).map(|time| time.naive_utc());
+    let day = |_| text.parse::<NaiveDate>().map(|day| day.and_time(NaiveTime::MIN));
+    let utc = with_zone.or_else(|_| text.parse::<NaiveDateTime>()).or_else(day).ok()?;
+    Some(Time::from_millis(utc.and_utc().timestamp_millis() as f64))
+}
+
+/// How long a quota's usage stays after its period ends: from a day to ten years.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Keep(pub Span);
+
 /// So many in each period, all back at once when the next begins.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Quota {
@@ -24,7 +37,7 @@ pub struct Quota {
     pub period: Period,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Period {
     Hour,
@@ -35,6 +48,22 @@ pub enum Period {
 }
 
 impl Period {
+    pub const ALL: [Self; 4] = [Self::Hour, Self::Day, Self::Week, Self::Month];
+
+    pub fn longest(self) -> Span {
+        match self {
+            Self::Hour => Span::secs(3600.0),
+            Self::Day => DAY,
+            Self::Week => DAY * 7.0,
+            Self::Month => DAY * 31.0,
+        }
+    }
+
+    /// How long usage is kept, unless the rule says.
+    pub fn usual_keep(self) -> Span {
+        DAY * if self <= Self::Day { 62.0 } else { 400.0 }
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Hour => "hour",
@@ -90,7 +119,26 @@ impl FromStr for Quota {
                 ));
             }
         };
-        Ok(Self { count: count.trim().parse::<Amount>()?.0, period })
+        // A customer may be given nothing. Validation refuses that in a rule.
+        let is_nothing = number(count) == Some(0.0);
+        Ok(Self { count: if is_nothing { 0.0 } else { count.trim().parse::<Amount>()?.0 }, period })
+    }
+}
+
+impl FromStr for Keep {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match Duration::any_length(text) {
+            Ok(span) if (DAY..=DAY * 3660.0).contains(&span) => Ok(Self(span)),
+            _ => Err(format!("`{}` is not a time from 1day to 3660days", text.trim())),
+        }
+    }
+}
+
+impl serde::Serialize for Quota {
+    fn serialize<S: serde::Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        to.serialize_str(&self.written())
     }
 }
 
@@ -107,5 +155,6 @@ impl fmt::Display for Quota {
     }
 }
 
+from_text!(Keep, "a time from 1day to 3660days", "type": "string", "examples": ["90days", "800days"]);
 from_text!(Quota, "a count per calendar hour, day, week or month, such as 10000/month",
     "type": "string", "examples": ["100/hour", "1000/day", "5000/week", "10000/month"]);

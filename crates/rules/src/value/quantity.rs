@@ -20,7 +20,7 @@ const UNITS: [(f64, &str, &[&str]); 6] = [
 ];
 
 /// A positive number of tokens.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize)]
 pub struct Amount(pub f64);
 
 /// A number from 0 to 1.
@@ -140,6 +140,16 @@ impl FromStr for Duration {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
+        let span = Self::any_length(text)?;
+        if span < Span::millis(1.0) || span > LONGEST {
+            return Err(format!("`{}` is out of range: use 1ms to 366 days", text.trim()));
+        }
+        Ok(Self(span))
+    }
+}
+
+impl Duration {
+    pub(super) fn any_length(text: &str) -> Result<Span, String> {
         let (number, unit) = split_number(text);
         let unit = unit.to_ascii_lowercase();
         let named = |unit: &str| {
@@ -152,11 +162,7 @@ impl FromStr for Duration {
             ));
         };
         let count = if number.is_empty() { 1.0 } else { number.parse::<Amount>()?.0 };
-        let span = Span::millis(count * millis);
-        if span < Span::millis(1.0) || span > LONGEST {
-            return Err(format!("`{}` is out of range: use 1ms to 366 days", text.trim()));
-        }
-        Ok(Self(span))
+        Ok(Span::millis(count * millis))
     }
 }
 
@@ -190,6 +196,12 @@ impl fmt::Display for Duration {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let (count, unit) = self.in_units();
         write!(f, "{count} {unit}{}", if count == 1.0 { "" } else { "s" })
+    }
+}
+
+impl serde::Serialize for Frequency {
+    fn serialize<S: serde::Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        to.serialize_str(&self.written())
     }
 }
 

@@ -1,6 +1,7 @@
 //! What an isolate remembers of credentials, in bounded memory.
 
 use crate::host::LOST_AFTER;
+use lru::LruCache;
 use rltbe_limiter::rules::{Absent, Customer};
 use rltbe_limiter::{Span, Time};
 use std::collections::HashMap;
@@ -23,9 +24,8 @@ const MOST_LOOKUPS: usize = 1024;
 const ENTRY_BYTES: usize = 224;
 
 /// Strangers are kept apart from customers, so that no flood of made-up keys can push one out.
-#[derive(Default)]
 pub struct Directory {
-    customers: HashMap<Digest, Known>,
+    customers: LruCache<Digest, Known>,
     bytes: usize,
     /// Each until when it is remembered.
     strangers: HashMap<Digest, (Absent, Time)>,
@@ -50,6 +50,18 @@ pub enum Turn {
     NoRoom,
 }
 
+impl Default for Directory {
+    fn default() -> Self {
+        Self {
+            customers: LruCache::unbounded(),
+            bytes: 0,
+            strangers: HashMap::new(),
+            lookups: HashMap::new(),
+            due: Vec::new(),
+        }
+    }
+}
+
 impl Directory {
     /// `None` if the credential must be looked up first.
     pub fn recall(&mut self, digest: &Digest, now: Time) -> Option<Outcome> {
@@ -57,8 +69,8 @@ impl Directory {
             let (why, _) = self.strangers.get(digest).filter(|(_, until)| now < *until)?;
             return Some(Err(*why));
         };
-        let customer = known.customer.clone();
-        if now >= known.refresh_at && matches!(self.book(digest, now), Turn::Yours) {
+        let (customer, is_due) = (known.customer.clone(), now >= known.refresh_at);
+        if is_due && matches!(self.book(digest, now), Turn::Yours) {
             self.due.push(*digest);
         }
         Some(Ok(customer))
@@ -79,7 +91,7 @@ impl Directory {
         Turn::Yours
     }
 
-    /// Keeps a customer, and makes room by forgetting others, whichever come first in the table.
+    /// Keeps a customer, and makes room by forgetting those that were used longest ago.
     pub fn found(
         &mut self,
         digest: &Digest,
@@ -91,12 +103,12 @@ impl Directory {
         self.forget(digest);
         self.bytes += ENTRY_BYTES + customer.weight();
         while self.bytes > room
-            && let Some(&other) = self.customers.keys().next()
+            && let Some((&other, _)) = self.customers.peek_lru()
         {
             self.remove(&other);
         }
         let (refresh_at, until) = (since + ttl * REFRESH, since + ttl);
-        self.customers.insert(*digest, Known { customer, fetched_at: since, refresh_at, until });
+        self.customers.put(*digest, Known { customer, fetched_at: since, refresh_at, until });
     }
 
     pub fn unknown(&mut self, digest: &Digest, now: Time) -> Outcome {
@@ -132,7 +144,7 @@ impl Directory {
     }
 
     fn remove(&mut self, digest: &Digest) {
-        let known = self.customers.remove(digest);
+        let known = self.customers.pop(digest);
         self.bytes -= known.map_or(0, |known| ENTRY_BYTES + known.customer.weight());
     }
 }

@@ -67,10 +67,17 @@ impl Hosted<'_> {
         url: &str,
         token: &Token<'_>,
     ) -> Result<Rc<[Jwk]>, Absent> {
+        let known = self.state().tokens.fetched.fitting(url, token, self.host.now());
+        if known.is_ok() { known } else { self.refetched_keys(url, token).await }
+    }
+
+    /// The keys after one more fetch, unless the last was too recent.
+    pub(super) async fn refetched_keys(
+        self,
+        url: &str,
+        token: &Token<'_>,
+    ) -> Result<Rc<[Jwk]>, Absent> {
         let fitting = || self.state().tokens.fetched.fitting(url, token, self.host.now());
-        if let Ok(keys) = fitting() {
-            return Ok(keys);
-        }
         let mut patience = Patience::default();
         while self.state().tokens.fetched.is_fetching(self.host.now()) {
             patience.pause(self.host).await;

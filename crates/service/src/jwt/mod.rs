@@ -6,6 +6,7 @@ use crate::arrival::Arrival;
 use crate::{Hosted, Io};
 use rltbe_limiter::rules::file::Jwk;
 use rltbe_limiter::rules::{Absent, Facts, Rules, Secret, Token};
+use rltbe_limiter::telemetry::Counting;
 use serde_json::{Map, Value};
 use std::collections::HashSet;
 
@@ -95,6 +96,16 @@ impl Hosted<'_> {
         if let Some(url) = jwt.jwks_url.as_ref().filter(|_| verdict.is_err()) {
             let keys = self.fetched_keys(url, &token).await?;
             verdict = self.check_with(text, &token, url, &keys).await;
+            // A new key that has no `kid` shows only as a signature that none of the known keys made.
+            let is_unnamed =
+                |key: &Jwk| token.fits(key) && (key.kid.is_none() || !token.names_key());
+            if verdict == Err(Absent::BadSignature)
+                && keys.iter().any(is_unnamed)
+                && let Ok(fresh) = self.refetched_keys(url, &token).await
+                && fresh != keys
+            {
+                verdict = self.check_with(text, &token, url, &fresh).await;
+            }
         }
         verdict.map(|()| token.claims)
     }

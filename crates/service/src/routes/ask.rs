@@ -1,18 +1,18 @@
 //! Questions about a request that is not being proxied: `budget` and `check`.
 
-use super::{LARGEST_QUESTION, Routed, as_text, body_text, object, parameter};
+use super::{LARGEST_QUESTION, Routed, as_text, body_text, object, parameter, requests};
 use crate::admit::Purpose;
 use crate::arrival::{About, Arrival};
-use crate::ledger::office::Query;
 use crate::{Hosted, Incoming, Reply, State};
+use rltbe_ledger::requests::ListRequests;
 use rltbe_limiter::answer::{Problem, Timestamp};
 use rltbe_limiter::rules::file::{Action, Rule};
-use rltbe_limiter::rules::value::{Amount, HeaderName, Method, Named, number};
+use rltbe_limiter::rules::value::{Amount, HeaderName, Method, Named};
 use rltbe_limiter::rules::{
     Customer, Described, Facts, KeyPart, Limit, Request, from_json, parse_address,
 };
 use rltbe_limiter::telemetry::Subject;
-use rltbe_limiter::{Budget, Check, Decision, Reason, Span, Time, Tokens};
+use rltbe_limiter::{Budget, Check, Decision, Reason, Receipt, Span, Time, Tokens};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -86,7 +86,8 @@ impl Hosted<'_> {
         answer(self, &Arrival::new(asker, About::Itself), json).await
     }
 
-    /// Replaces what the question was charged, under the rules that its receipt names.
+    /// Replaces what the question was charged, under the rules that its receipt names. The caller may be
+    /// about to exit, so this ends only once the ledger has answered.
     pub async fn settle(
         self,
         asker: &dyn Incoming,
@@ -95,26 +96,20 @@ impl Hosted<'_> {
         real: Tokens,
     ) -> Result<(), Problem> {
         let (_, about) = read(&Arrival::new(asker, About::Itself), json)?;
-        let figure = |name: &str| {
-            receipt.split(' ').find_map(|item| number(item.strip_prefix(name)?.strip_prefix('=')?))
-        };
+        let receipt: Receipt = serde_json::from_str(receipt).unwrap_or_default();
         let mut selected =
-            self.select(&about, Purpose::Ask(&|rule| figure(&rule.name).is_some())).await;
-        let times = [Time::from_millis(figure("").unwrap_or(0.0)), self.host.now()];
-        self.state().limiter.amend(&mut selected, &|rule| figure(&rule.name), real, times);
+            self.select(&about, Purpose::Ask(&|rule| receipt.rate(rule).is_some())).await;
+        self.state().limiter.amend(receipt, &mut selected, real, self.host.now());
+        self.deliver_all().await;
         Ok(())
     }
 }
 
-/// The time, and what each rule charged, as in `=1800000000000 tokens=500`. If some rules settle,
-/// and no one cost was given for all, it names only those.
+/// If some rules settle, and no one cost was given for all, a receipt names only those.
 fn receipt(decision: &Decision, is_cost_given: bool) -> String {
     let settles = |rule: &Rule| rule.cost.settle.is_some();
     let names_all = is_cost_given || !decision.checks().any(|(rule, ..)| settles(rule));
-    let charges = decision.charges().filter(|(rule, _)| names_all || settles(rule));
-    charges.fold(format!("={}", decision.at().as_millis()), |text, (rule, cost)| {
-        format!("{text} {}={cost}", rule.name)
-    })
+    serde_json::to_string(&decision.receipt(|rule| names_all || settles(rule))).unwrap_or_default()
 }
 
 async fn answer(
@@ -123,7 +118,7 @@ async fn answer(
     json: &str,
 ) -> Result<(Reply, String), Problem> {
     let (start, (question, about)) = (on.host.now(), read(request, json)?);
-    let mut decision = on.decide_on(&about, Purpose::Check, question.cost.map(|cost| cost.0)).await;
+    let mut decision = on.decide_on(&about, Purpose::Check(question.cost.map(|cost| cost.0))).await;
     // A key that cannot be read is the caller's mistake. A 401 or 403 would read as if its token were wrong.
     if let Some(problem) = decision.rejection().filter(|it| ![401, 403].contains(&it.status)) {
         return Err(problem.clone());
@@ -185,9 +180,10 @@ pub async fn budget(on: Hosted<'_>, request: &Arrival<'_>) -> Routed {
     decision.rejection().cloned().map_or(Ok(()), Err)?;
     on.state().limiter.judge(&mut decision, on.host.now());
     let queries = on.state().limiter.level_queries(&decision);
-    decision.use_levels(&on.ask_ledger(queries).await);
+    let asked = on.ask_ledger(queries).await;
+    on.state().limiter.use_levels(&mut decision, &asked);
     let (now, mut budgets) = (decision.at(), Vec::new());
-    for (rule, limit, check) in decision.checks() {
+    for (rule, limit, check) in decision.checks().filter(|(.., check)| !check.is_exempt()) {
         let hash = decision
             .rules()
             .filter(|_| rule.requests)
@@ -201,7 +197,7 @@ pub async fn budget(on: Hosted<'_>, request: &Arrival<'_>) -> Routed {
 
 /// A client's latest request for more.
 async fn request_of(on: Hosted<'_>, hash: u64) -> Option<Value> {
-    serde_json::from_str::<Vec<Value>>(&on.list(Query::RequestOf(hash)).await.ok()?).ok()?.pop()
+    on.about_overrides(ListRequests::Of { hash }, "").await.ok()?.first().map(requests::shown)
 }
 
 pub fn budget_fields(

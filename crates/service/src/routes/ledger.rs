@@ -2,11 +2,11 @@
 
 use super::{Routed, body_text};
 use crate::arrival::Arrival;
-use crate::ledger::{TOTALS, shard_name};
+use crate::link::{TOTALS, shard_name};
 use crate::reply::JSON;
 use crate::{Hosted, Io, Reply, Store};
+use rltbe_ledger::SHARDS;
 use rltbe_limiter::answer::Problem;
-use rltbe_limiter::ledger::SHARDS;
 use rltbe_limiter::rules::{Request, value::Name};
 
 const LARGEST_MESSAGE: usize = 4 * 1024 * 1024;

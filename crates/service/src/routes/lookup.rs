@@ -4,12 +4,12 @@
 //! described as for `check`.
 
 use super::ask::{self, budget_fields};
-use super::overrides::{read_hash, wrong};
+use super::overrides::{read_hash, shown, wrong};
 use super::{Routed, from_fields, object, read_json};
 use crate::admit::Purpose;
 use crate::arrival::{About, Arrival};
-use crate::ledger::office::Query;
 use crate::{Hosted, Reply, overrides};
+use rltbe_ledger::overrides::ListOverrides;
 use rltbe_limiter::answer::Problem;
 use rltbe_limiter::rules::file::{Missing, Rule};
 use rltbe_limiter::rules::value::{Amount, Country};
@@ -69,7 +69,7 @@ pub async fn lookup(on: Hosted<'_>, request: &Arrival<'_>) -> Routed {
     let extras: Extras = from_fields(fields.clone())?;
     fields.retain(|name, _| !["country", "continent", "asn", "body"].contains(&name.as_str()));
     if overrides::lacking(on.host).is_none() {
-        on.poll_overrides().await;
+        on.check_in().await;
     }
     let is_described = extras.search.is_none() && extras.row.is_none();
     let Findings { clients, mut decision, needs } = match (&extras.search, &extras.row) {
@@ -91,16 +91,16 @@ pub async fn lookup(on: Hosted<'_>, request: &Arrival<'_>) -> Routed {
             ("is_own", json!(check.has_own_limit())),
             ("cost", json!(check.cost)),
         ];
-        if check.over != Some(Reason::BadKey) {
+        if check.over != Some(Reason::BadKey) && !check.is_exempt() {
             budgets.push(object(budget_fields(rule, limit, check, sight.budget, now).chain(more)));
         }
     }
     let mut listed = Vec::new();
     for client in &clients {
         let has_standing = on.state().limiter.overrides.has(client.hash);
-        let list =
-            if has_standing { on.list(Query::OverrideOf(client.hash)).await.ok() } else { None };
-        let found = list.and_then(|list| serde_json::from_str::<Vec<Value>>(&list).ok()?.pop());
+        let query = ListOverrides::Of { hash: client.hash };
+        let list = if has_standing { on.about_overrides(query, "").await.ok() } else { None };
+        let found = list.and_then(|list| list.first().map(shown));
         listed.push(object([
             ("rule", json!(&*rules.rule(client.rule).name)),
             ("hash", json!(hex(client.hash))),
@@ -148,7 +148,7 @@ async fn describe(
     let mut clients = Vec::new();
     for (at, rule) in rules.list.iter().enumerate() {
         let applies = rule.when.holds(&facts, Readings::Any) == Ok(true);
-        let hash = rule.digest(&facts, secret, rules.owner(&rule.name));
+        let hash = rule.digest(&facts, secret, rules.owner(rule.id()));
         let (true, Ok(Some(hash))) = (applies && rules.exempts(&facts) != Ok(true), hash) else {
             continue;
         };
@@ -231,7 +231,7 @@ async fn search(on: Hosted<'_>, request: &Arrival<'_>, text: &str, rules: &Rules
             findings.needs.push(json!({ "rule": &*rule.name, "give": in_words(rule) }));
         }
         for (key, is_certain) in keys.iter().take(MOST_BUDGETS.saturating_sub(wanted.len())) {
-            let hash = key.digest(secret, rules.owner(&rule.name));
+            let hash = key.digest(secret, rules.owner(rule.id()));
             let size = customer.filter(|_| rule.reads_customer()).and_then(|it| it.size_for(rule));
             // Which tier applies depends on the request, so each is read. The likeliest comes first.
             let first = rules.first_limit(at);

@@ -45,6 +45,7 @@ const ROUTES: &[(&str, &str, Access, Handler)] = &[
     ("ledger",        "POST",    Ledger,  |on, request| Box::pin(ledger::carry(on, request))),
     ("metrics",       "GET",     Service, |on, _| Box::pin(observe::metrics(on))),
     ("usage",         "GET",     Usage,   |on, request| Box::pin(usage::show(on, request))),
+    ("usage/restart", "POST",    Admin,   |on, request| Box::pin(usage::restart(on, request))),
     ("status",        "GET",     Admin,   |on, request| Box::pin(observe::status(on, request))),
     ("lookup",        "POST",    Admin,   |on, request| Box::pin(lookup::lookup(on, request))),
     ("rules",         "GET",     Admin,   |on, _| Box::pin(rules::show(on))),
@@ -70,6 +71,7 @@ fn pattern(name: &str) -> String {
     let segment = |(at, text)| if at == 1 { "ID" } else { text };
     match observe::FILES.iter().any(|(file, _)| *file == name) {
         true => "FILE".to_owned(),
+        false if name == "usage/restart" => name.to_owned(),
         false if name.starts_with("auth/") => "auth/PATH".to_owned(),
         false => name.split('/').enumerate().map(segment).collect::<Vec<_>>().join("/"),
     }

@@ -2,21 +2,21 @@
 
 use super::{Routed, gate};
 use crate::arrival::Arrival;
-use crate::ledger::{Message, Totals, Watch};
+use crate::check_in::NEW_SECRET;
+use crate::link::{NOTABLE_SKEW, skew_in_words};
 use crate::reply::{JSON, Reply};
-use crate::telemetry::{NEW_SECRET, NO_ADDRESS};
+use crate::telemetry::NO_ADDRESS;
 use crate::{Hosted, Store, overrides};
-use rltbe_limiter::Span;
+use rltbe_ledger::totals::{BINS, Bin, Overview, ReadTotals, Tally, Watch};
 use rltbe_limiter::answer::Problem;
 use rltbe_limiter::rules::file::Action;
-use rltbe_limiter::rules::{Facts, OWN_ROUTES, from_json};
-use rltbe_limiter::telemetry::{BINS, Bin, Tally};
+use rltbe_limiter::rules::{Facts, OWN_ROUTES};
+use rltbe_limiter::telemetry::prometheus;
 use serde::Serialize;
 
 /// The page loads nothing but its own files, and runs no script written into it.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
 
-const A_MONTH: Span = Span::secs(31.0 * 86_400.0);
 /// Seconds. Beats are at most four apart.
 const STALE_HINTS: f64 = 15.0;
 
@@ -57,9 +57,9 @@ struct RuleInWords<'a> {
 }
 
 /// This isolate's counts are sent first, so that the answer includes them.
-async fn fleet_totals(on: Hosted<'_>, history: bool) -> Option<Totals> {
-    on.send_counts().await;
-    from_json(&on.tell(&Message::Totals(history)).await.ok()?).ok()
+async fn fleet_totals(on: Hosted<'_>, with_history: bool) -> Option<Overview> {
+    on.check_in().await;
+    on.tell(ReadTotals { with_history }).await.ok()
 }
 
 pub async fn metrics(on: Hosted<'_>) -> Routed {
@@ -68,11 +68,10 @@ pub async fn metrics(on: Hosted<'_>) -> Routed {
         let totals = fleet_totals(on, false).await.ok_or_else(|| {
             Problem::new(503, "The ledger, which holds the fleet's totals, did not answer.")
         })?;
-        totals.board.prometheus(None, on.host.now())
+        prometheus(&totals.board, None)
     } else {
         let state = &mut *on.state();
-        state.take_stock(on.host.now());
-        state.telemetry.board.prometheus(Some(&state.telemetry.id), on.host.now())
+        prometheus(&state.own_board(on.host.now()), Some(&state.telemetry.id))
     };
     Ok(Reply::new(200, "text/plain; version=0.0.4; charset=utf-8", text))
 }
@@ -80,30 +79,30 @@ pub async fn metrics(on: Hosted<'_>) -> Routed {
 pub async fn status(on: Hosted<'_>, request: &Arrival<'_>) -> Routed {
     let has_ledger = on.host.reaches_ledger();
     let fleet = if has_ledger { fleet_totals(on, true).await } else { None };
-    let (now, is_fleet) = (on.host.now(), fleet.is_some());
-    let state = &mut *on.state();
-    state.take_stock(now);
-    let own = &state.telemetry;
-    let Totals { board, mut history, guard } = fleet.unwrap_or_else(|| Totals {
-        board: own.board.clone(),
-        history: own.history.clone().into(),
+    let (state, is_fleet) = (&mut *on.state(), fleet.is_some());
+    let now = if is_fleet { state.limiter.ledger_time(on.host.now()) } else { on.host.now() };
+    let Overview { board, history, guard } = fleet.unwrap_or_else(|| Overview {
+        board: state.own_board(now),
+        history: state.telemetry.history.clone(),
         guard: None,
     });
-    history.push(board.latest.clone());
     let mut warnings = state.warnings(on.host);
     warnings.extend(state.sight.warnings(state.limiter.rules()));
     warnings.extend(
         (has_ledger && !is_fleet)
             .then(|| "The ledger did not answer, so these are one isolate's figures.".to_owned()),
     );
-    let is_recent = |bin: &&Bin| now.as_millis() - bin.at < 300_000.0;
-    if history.iter().filter(is_recent).any(|bin| bin.tally.without_address > 0) {
+    let is_recent = |bin: &&Bin| now.since(bin.at).as_secs() < 300.0;
+    if history.bins().iter().filter(is_recent).any(|bin| bin.tally.without_address > 0) {
         warnings.push(NO_ADDRESS.to_owned());
     }
-    if board.secret_changed_at().is_some_and(|at| now.since(at) < A_MONTH) {
+    if board.secret_changed_at.is_some() {
         warnings.push(NEW_SECRET.to_owned());
     }
-    let hints = match board.hints(now) {
+    if board.clock_skew() > NOTABLE_SKEW.as_secs() {
+        warnings.push(skew_in_words(board.clock_skew()));
+    }
+    let hints = match board.hints() {
         _ if !state.limiter.rules().fleet.hints => "Hints are off".to_owned(),
         _ if !on.host.has(Store::Cache) => "Hints are off: this host has no cache".to_owned(),
         None => "No hints yet: they start with the first request".to_owned(),
@@ -130,15 +129,15 @@ pub async fn status(on: Hosted<'_>, request: &Arrival<'_>) -> Routed {
         raised_by: rule.rate.map(|_| "rate").or(rule.quota.map(|_| "quota")),
     });
     let status = Status {
-        isolate: (!is_fleet).then_some(&own.id),
+        isolate: (!is_fleet).then_some(&state.telemetry.id),
         now: now.as_millis(),
         bin_length: Bin::LENGTH.as_millis(),
         bins: BINS,
-        history: &history,
+        history: history.bins(),
         total: &board.total,
-        keys: board.keys(now),
-        estimated_isolates: board.estimated_isolates(now),
-        reporting_isolates: board.active(now).count(),
+        keys: board.keys(),
+        estimated_isolates: board.estimated_isolates(),
+        reporting_isolates: board.isolates.len(),
         hints,
         source: state.config.current().map_or("", |edition| edition.source),
         revision: state.live.known.revision,

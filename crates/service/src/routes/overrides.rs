@@ -1,12 +1,13 @@
 //! Acting on one client: overrides and resets.
 
-use super::{Routed, id_in_path, object, parameter, read_json};
+use super::{Routed, id_in_path, object, parameter, read_json, requests};
 use crate::arrival::Arrival;
-use crate::ledger::office::{Done, Errand, MOST_STANDINGS, Query};
 use crate::reply::JSON;
 use crate::{Hosted, Reply};
+use rltbe_ledger::overrides::{
+    Change, Changed, Effect, ListOverrides, MOST_CLIENTS, NEVER, NewOverride, Override, Reset,
+};
 use rltbe_limiter::answer::{Problem, Timestamp};
-use rltbe_limiter::overrides::Effect;
 use rltbe_limiter::rules::file::{Action, Rule};
 use rltbe_limiter::rules::value::{Amount, Duration, Frequency, List, Name, Quota};
 use rltbe_limiter::rules::{Figures, Key, Rules, Size};
@@ -15,10 +16,9 @@ use rltbe_limiter::{Span, Time};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-const MOST_LISTED: u32 = 1000;
+const MOST_LISTED: u64 = 1000;
 const LONGEST_TEXT: usize = 500;
-/// The end of the year 9999, in milliseconds.
-const NEVER: u64 = 253_402_300_799_000;
+const IN_DOUBT: &str = ", so the change may or may not have been made";
 
 /// A field of a JSON object.
 type Field = (&'static str, Value);
@@ -52,6 +52,21 @@ pub fn read_hash(text: &str) -> Result<u64, Problem> {
     hash.ok_or_else(|| wrong("`hash` is 16 hexadecimal digits, as the log and usage show it."))
 }
 
+/// The hash of a client that is given by a value for each part of the rule's key, and its label if
+/// that is one of them.
+pub fn key_hash(
+    on: Hosted,
+    rule: &Rule,
+    values: &[String],
+    request: &Arrival,
+) -> Result<(u64, Option<String>), Problem> {
+    let rules = on.rules();
+    let key =
+        Key::new(rule, values, &rules, request).map_err(|why| wrong(format!("`key`: {why}.")))?;
+    let hash = key.digest(on.state().limiter.digest_secret(), rules.owner(rule.id()));
+    Ok((hash, key.label(rule)))
+}
+
 impl Order {
     /// `allowed` lists the fields that the route takes.
     pub async fn read(
@@ -75,8 +90,7 @@ impl Order {
 
     pub fn rule<'a>(&self, rules: &'a Rules) -> Result<&'a Rule, Problem> {
         let name = self.rule.as_ref().ok_or_else(|| wrong("Name a `rule`."))?;
-        let rule = rules.all().find(|rule| rule.name == *name);
-        rule.ok_or_else(|| wrong(format!("There is no rule named \"{name}\".")))
+        rules.find(name).ok_or_else(|| wrong(format!("There is no rule named \"{name}\".")))
     }
 
     /// The client's hash, and its label if that is known.
@@ -91,42 +105,31 @@ impl Order {
             (Some(values), None) => values.iter().map(super::as_text).collect::<Vec<_>>(),
             _ => return Err(wrong("Give the client's `key`, or else its `hash`.")),
         };
-        let rules = on.rules();
-        let key = Key::new(rule, &values, &rules, request)
-            .map_err(|why| wrong(format!("`key`: {why}.")))?;
-        let hash = key.digest(on.state().limiter.digest_secret(), rules.owner(&rule.name));
-        Ok((hash, key.label(rule).or(self.label.clone())))
+        let (hash, label) = key_hash(on, rule, &values, request)?;
+        Ok((hash, label.or(self.label.clone())))
     }
 
     pub fn figures(&self) -> Figures {
         Figures { rate: self.rate, burst: self.burst, quota: self.quota }
     }
 
-    /// Checks that the rule can take the figures, and gives them as JSON fields.
-    pub fn figures_for(&self, rule: &Rule) -> Result<[Field; 3], Problem> {
+    /// The figures, if the rule can take them.
+    pub fn figures_for(&self, rule: &Rule) -> Result<Figures, Problem> {
         let size = self.figures().size(&rule.name);
-        let fitting =
-            size.and_then(|size| Some(size).filter(|it| it.fits(rule)).ok_or(Size::MISFIT));
-        let size =
-            fitting.map_err(|why| wrong(format!("For the rule \"{}\", {why}.", rule.name)))?;
-        Ok([
-            ("rate", json!(self.rate.map(Frequency::written))),
-            ("burst", json!(self.rate.map(|_| size.burst))),
-            ("quota", json!(self.quota.map(Quota::written))),
-        ])
+        let fitting = size.and_then(|size| size.fits(rule).then_some(()).ok_or(Size::MISFIT));
+        fitting.map_err(|why| wrong(format!("For the rule \"{}\", {why}.", rule.name)))?;
+        Ok(self.figures())
     }
 
-    fn effect(&self, rule: &Rule) -> Result<(Effect, Vec<Field>), Problem> {
+    fn effect(&self, rule: &Rule) -> Result<Effect, Problem> {
         match (self.block, self.exempt, self.figures() != Figures::default()) {
             (true, false, false) if rule.action != Action::Refuse => Err(wrong(format!(
                 "The rule \"{}\" never refuses, so it cannot block. Block the client under a rule that does.",
                 rule.name
             ))),
-            (true, false, false) => Ok((Effect::Block, vec![("block", json!(true))])),
-            (false, true, false) => Ok((Effect::Exempt, vec![("exempt", json!(true))])),
-            (false, false, true) => {
-                Ok((Effect::Resize(self.figures()), self.figures_for(rule)?.into()))
-            }
+            (true, false, false) => Ok(Effect::Block),
+            (false, true, false) => Ok(Effect::Exempt),
+            (false, false, true) => self.figures_for(rule).map(Effect::Resize),
             _ => Err(wrong("Give one of `rate`, `quota`, `block: true` and `exempt: true`.")),
         }
     }
@@ -136,50 +139,74 @@ pub fn timestamp(time: Time) -> Value {
     Timestamp::at_or_before(time).to_string().into()
 }
 
+pub fn figure_fields(figures: Figures) -> Vec<Field> {
+    match figures.rate {
+        Some(rate) => {
+            let burst = figures.size("").ok().map(|size| size.burst);
+            vec![("rate", json!(rate)), ("burst", json!(burst))]
+        }
+        None => vec![("quota", json!(figures.quota))],
+    }
+}
+
+pub fn shown(made: &Override) -> Value {
+    let fields = [
+        ("id", json!(made.id.to_string())),
+        ("rule", json!(made.rule)),
+        ("hash", json!(hex(made.hash))),
+        ("label", json!(made.label)),
+        ("note", json!(made.note)),
+        ("created", timestamp(made.created)),
+        ("until", if made.until < NEVER { timestamp(made.until) } else { Value::Null }),
+    ];
+    let effect = match made.effect {
+        Effect::Block => vec![("block", json!(true))],
+        Effect::Exempt => vec![("exempt", json!(true))],
+        Effect::Resize(figures) => figure_fields(figures),
+    };
+    object(fields.into_iter().chain(effect))
+}
+
 /// Makes a change, logs it, and answers with what was changed.
 pub async fn change(
     on: Hosted<'_>,
     request: &Arrival<'_>,
     action: &str,
-    errand: Errand,
+    change: Change,
     status: u16,
 ) -> Routed {
-    let done = on.change_standing(errand).await?;
-    let (id, about) = match &done {
-        Done::Made { id, about, .. } => (id.to_string(), about),
-        Done::Gone | Done::Ended(_) => {
-            on.spread(&done).await?;
+    let is_request = matches!(change, Change::Request(_));
+    let (changed, standing) = match on.about_overrides(change, IN_DOUBT).await? {
+        Changed::Override(made, standing) => (shown(&made), Some(standing)),
+        Changed::Request(asked) => (requests::shown(&asked), None),
+        Changed::Gone(missed) => {
+            if let Some(standing) = missed {
+                on.spread(vec![standing], None).await?;
+            }
             return Err(Problem::new(404, "It has ended, or someone has changed it.").into());
         }
-        Done::Pending => {
+        Changed::Pending => {
             return Err(Problem::new(409, "You have an open request under this rule.").into());
         }
-        Done::Full if action == "request" => {
-            return Err(
-                Problem::new(503, "Too many requests for more are waiting for an answer.").into()
-            );
+        _ if is_request => {
+            let why = "Too many requests for more are waiting for an answer.";
+            return Err(Problem::new(503, why).into());
         }
-        Done::Full => return Err(too_many().into()),
+        Changed::Full | Changed::Reset(_) => return Err(too_many().into()),
     };
-    let mut fields: serde_json::Map<String, Value> =
-        serde_json::from_str(about).unwrap_or_default();
-    fields.insert("id".to_owned(), id.into());
-    log(on, request, action, fields.iter().map(|(name, value)| (name.as_str(), value)));
-    on.spread(&done).await?;
-    Ok(Reply::new(status, JSON, Value::from(fields).to_string() + "\n"))
+    log(on, request, action, &changed);
+    if let Some(standing) = standing {
+        on.spread(vec![standing], None).await?;
+    }
+    Ok(Reply::new(status, JSON, changed.to_string() + "\n"))
 }
 
-fn log<'a>(
-    on: Hosted,
-    request: &Arrival,
-    action: &str,
-    fields: impl Iterator<Item = (&'a str, &'a Value)>,
-) {
-    let given = fields.filter(|(_, value)| !value.is_null());
+fn log(on: Hosted, request: &Arrival, action: &str, changed: &Value) {
+    let given = changed.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
     let texts: Vec<_> = given.map(|(name, value)| (name, super::as_text(value))).collect();
     let head = [("action", action), ("request_id", request.incoming.id().unwrap_or_default())];
-    let all = head.into_iter().chain(texts.iter().map(|(name, text)| (*name, text.as_str())));
-    on.host.info("client_changed", &all.collect::<Vec<_>>());
+    let fields = texts.iter().map(|(name, text)| (name.as_str(), text.as_str()));
+    on.host.info("client_changed", &head.into_iter().chain(fields).collect::<Vec<_>>());
 }
 
 /// `approves` is the id of the request that the override answers.
@@ -189,22 +216,20 @@ pub async fn make(
     order: Order,
     approves: Option<u64>,
 ) -> Routed {
-    let (rules, now) = (on.rules(), on.host.now());
+    let rules = on.rules();
     let rule = order.rule(&rules)?;
-    let ((hash, label), (effect, fields)) = (order.client(on, rule, request)?, order.effect(rule)?);
-    let end = order.length.map(|length| now + length.0);
-    let about = [
-        ("rule", json!(&*rule.name)),
-        ("hash", json!(hex(hash))),
-        ("label", json!(label)),
-        ("note", json!(order.note)),
-        ("created", timestamp(now)),
-        ("until", end.map_or(Value::Null, timestamp)),
-    ];
-    let about = object(about.into_iter().chain(fields.into_iter().filter(|(_, it)| !it.is_null())));
-    let (effect, until) = (effect.to_string(), end.map_or(NEVER, |end| end.as_millis() as u64));
-    let errand = Errand::Override { hash, effect, until, about: about.to_string(), approves };
-    change(on, request, if approves.is_some() { "approve" } else { "override" }, errand, 201).await
+    let (hash, label) = order.client(on, rule, request)?;
+    let new = NewOverride {
+        rule: rule.name.to_string(),
+        hash,
+        label,
+        effect: order.effect(rule)?,
+        note: order.note,
+        lasts: order.length.map(|length| length.0),
+        approves,
+    };
+    let action = if approves.is_some() { "approve" } else { "override" };
+    change(on, request, action, Change::Override(new), 201).await
 }
 
 pub async fn create(on: Hosted<'_>, request: &Arrival<'_>) -> Routed {
@@ -215,24 +240,23 @@ pub async fn create(on: Hosted<'_>, request: &Arrival<'_>) -> Routed {
 }
 
 pub async fn remove(on: Hosted<'_>, request: &Arrival<'_>) -> Routed {
-    change(on, request, "remove", Errand::Remove(id_in_path(request)?), 200).await
+    change(on, request, "remove", Change::Remove { id: id_in_path(request)? }, 200).await
 }
 
 pub async fn list(on: Hosted<'_>, request: &Arrival<'_>) -> Routed {
     let number = |name, default: u64| {
         parameter(on, request, name).map_or(Some(default), |it| it.parse().ok())
     };
-    let most =
-        number("limit", MOST_LISTED.into()).filter(|most| (1..=MOST_LISTED.into()).contains(most));
-    let most = most.ok_or_else(|| wrong("`limit` is from 1 to 1000."))? as u32;
-    let before = number("cursor", NEVER)
+    let most = number("limit", MOST_LISTED).filter(|most| (1..=MOST_LISTED).contains(most));
+    let most = most.ok_or_else(|| wrong("`limit` is from 1 to 1000."))?;
+    let before = number("cursor", u64::MAX)
         .ok_or_else(|| wrong("`cursor` must be the `next` of an earlier page."))?;
-    let page = on.list(Query::Overrides { before, most: most + 1 }).await?;
-    let mut overrides: Vec<Value> = serde_json::from_str(&page).unwrap_or_default();
-    let has_more = overrides.len() > most as usize;
-    overrides.truncate(most as usize);
-    let next = overrides.last().filter(|_| has_more).and_then(|last| last.get("id").cloned());
-    Ok(Reply::json(&object([("overrides", overrides.into()), ("next", next.into())])))
+    let mut page = on.about_overrides(ListOverrides::Page { before, most: most + 1 }, "").await?;
+    let has_more = page.len() > most as usize;
+    page.truncate(most as usize);
+    let next = page.last().filter(|_| has_more).map(|last| last.id.to_string());
+    let overrides = page.iter().map(shown).collect();
+    Ok(Reply::json(&object([("overrides", overrides), ("next", next.into())])))
 }
 
 pub async fn reset(on: Hosted<'_>, request: &Arrival<'_>) -> Routed {
@@ -244,25 +268,26 @@ pub async fn reset(on: Hosted<'_>, request: &Arrival<'_>) -> Routed {
     let refills = limits.map(|limit| limit.allowance.rate.time_for(2.0 * limit.allowance.burst));
     let bans = rule.backoff.map(|backoff| backoff.max().0);
     let lasts = refills.chain(bans).fold(Span::secs(86_400.0), Span::max);
-    let keep_until = ((on.host.now() + lasts).as_millis() as u64).min(NEVER);
-    let done = on.change_standing(Errand::Reset { hash, keep_until }).await?;
-    if let Done::Full = done {
+    let Changed::Reset(standing) =
+        on.about_overrides(Change::Reset { hash, lasts }, IN_DOUBT).await?
+    else {
         return Err(too_many().into());
-    }
-    let about = [
+    };
+    let about = object([
         ("rule", json!(&*rule.name)),
         ("hash", json!(hex(hash))),
         ("label", json!(label)),
         ("note", json!(order.note)),
-    ];
-    log(on, request, "reset", about.iter().map(|(name, value)| (*name, value)));
-    on.spread(&done).await?;
-    Ok(Reply::json(&object(about)))
+    ]);
+    log(on, request, "reset", &about);
+    let quota = rule.quota.map(|quota| (rules.owner(rule.id()), quota.period));
+    on.spread(vec![standing], Some(Reset { quota })).await?;
+    Ok(Reply::json(&about))
 }
 
 fn too_many() -> Problem {
     Problem::new(
         409,
-        format!("At most {MOST_STANDINGS} clients can have an override or a recent reset."),
+        format!("At most {MOST_CLIENTS} clients can have an override or a recent reset."),
     )
 }

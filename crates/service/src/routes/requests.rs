@@ -1,16 +1,29 @@
 //! Clients ask for more, and an operator approves or declines.
 
-use super::overrides::{Order, change, make, timestamp, wrong};
-use super::{Routed, from_fields, id_in_path, object};
+use super::overrides::{Order, change, figure_fields, make, timestamp, wrong};
+use super::{Routed, id_in_path, object};
 use crate::arrival::Arrival;
-use crate::ledger::office::{Errand, Query};
-use crate::reply::JSON;
 use crate::{Hosted, Reply};
+use rltbe_ledger::hex;
+use rltbe_ledger::overrides::Change;
+use rltbe_ledger::requests::{ListRequests, NewRequest, Request};
 use rltbe_limiter::answer::Problem;
 use rltbe_limiter::rules::file::Missing;
-use rltbe_limiter::rules::{Facts, Fault};
-use rltbe_limiter::telemetry::hex;
-use serde_json::{Map, Value, json};
+use rltbe_limiter::rules::{Facts, Fault, Figures};
+use serde_json::{Value, json};
+
+pub fn shown(Request { id, state, created, asked }: &Request) -> Value {
+    let fields = [
+        ("id", json!(id.to_string())),
+        ("state", json!(state)),
+        ("rule", json!(asked.rule)),
+        ("hash", json!(hex(asked.hash))),
+        ("label", json!(asked.label)),
+        ("reason", json!(asked.reason)),
+        ("created", timestamp(*created)),
+    ];
+    object(fields.into_iter().chain(figure_fields(asked.figures)))
+}
 
 pub async fn open(on: Hosted<'_>, request: &Arrival<'_>) -> Routed {
     let (order, rules) =
@@ -32,42 +45,39 @@ pub async fn open(on: Hosted<'_>, request: &Arrival<'_>) -> Routed {
         value.ok_or_else(|| Problem::from(part.lacking(Missing::Unauthorized, request)))?;
     }
     let secret = on.state().limiter.digest_secret();
-    let hash =
-        rule.digest(&facts, secret, rules.owner(&rule.name)).map_err(Problem::from)?.unwrap_or(0);
-    let about = [
-        ("rule", json!(&*rule.name)),
-        ("hash", json!(hex(hash))),
-        ("label", json!(rule.label_of(&facts))),
-        ("reason", json!(order.reason)),
-        ("created", timestamp(on.host.now())),
-    ];
-    let figures = order.figures_for(rule)?.into_iter().filter(|(_, value)| !value.is_null());
-    let about = object(about.into_iter().chain(figures)).to_string();
-    change(on, request, "request", Errand::Request { hash, about }, 202).await
+    let hash = rule.digest(&facts, secret, rules.owner(rule.id())).map_err(Problem::from)?;
+    let asked = NewRequest {
+        rule: rule.name.to_string(),
+        hash: hash.unwrap_or(0),
+        label: rule.label_of(&facts),
+        figures: order.figures_for(rule)?,
+        reason: order.reason,
+    };
+    change(on, request, "request", Change::Request(asked), 202).await
 }
 
 pub async fn list(on: Hosted<'_>) -> Routed {
-    Ok(Reply::new(200, JSON, format!("{{\"requests\":{}}}\n", on.list(Query::OpenRequests).await?)))
+    let open = on.about_overrides(ListRequests::Open, "").await?;
+    Ok(Reply::json(&object([("requests", open.iter().map(shown).collect())])))
 }
 
 /// The operator may give other figures than were asked for, a `for` and a `note`.
 pub async fn approve(on: Hosted<'_>, request: &Arrival<'_>) -> Routed {
-    let (id, mut order) =
-        (id_in_path(request)?, Order::read(on, request, "for note rate burst quota").await?);
-    let open: Vec<Map<String, Value>> =
-        serde_json::from_str(&on.list(Query::OpenRequests).await?).unwrap_or_default();
-    let asked = open.into_iter().find(|asked| asked.get("id") == Some(&json!(id.to_string())));
-    let mut asked = asked.ok_or_else(|| Problem::new(404, "There is no such open request."))?;
-    asked.retain(|name, _| !["id", "state", "created"].contains(&name.as_str()));
-    let asked: Order = from_fields(asked)?;
-    if order.figures() == Default::default() {
-        (order.rate, order.burst, order.quota) = (asked.rate, asked.burst, asked.quota);
+    let id = id_in_path(request)?;
+    let mut order = Order::read(on, request, "for note rate burst quota").await?;
+    let open = on.about_overrides(ListRequests::Open, "").await?;
+    let found = open.into_iter().find(|open| open.id == id);
+    let asked = found.ok_or_else(|| Problem::new(404, "There is no such open request."))?.asked;
+    if order.figures() == Figures::default() {
+        Figures { rate: order.rate, burst: order.burst, quota: order.quota } = asked.figures;
     }
-    (order.rule, order.hash, order.label) = (asked.rule, asked.hash, asked.label);
+    order.rule = asked.rule.parse().ok();
+    order.hash = Some(hex(asked.hash));
+    order.label = asked.label;
     order.note = order.note.or(asked.reason);
     make(on, request, order, Some(id)).await
 }
 
 pub async fn decline(on: Hosted<'_>, request: &Arrival<'_>) -> Routed {
-    change(on, request, "decline", Errand::Decline(id_in_path(request)?), 200).await
+    change(on, request, "decline", Change::Decline { id: id_in_path(request)? }, 200).await
 }

@@ -3,14 +3,15 @@
 use super::{Routed, body_text, parameter};
 use crate::arrival::Arrival;
 use crate::config::{Edition, missing_bindings};
-use crate::ledger::{Message, Watch};
 use crate::live::{REVISIONS, ReadError, Record};
 use crate::reply::{JSON, Reply};
 use crate::{Hosted, Store};
+use rltbe_ledger::totals::{EndGuard, Watch};
 use rltbe_limiter::Span;
 use rltbe_limiter::answer::Problem;
+use rltbe_limiter::rules::file::Rule;
 use rltbe_limiter::rules::value::{Amount, Duration};
-use rltbe_limiter::rules::{MAX_FILE_BYTES, Request};
+use rltbe_limiter::rules::{MAX_FILE_BYTES, Request, Rules};
 use serde_json::{Map, Value, json};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -24,14 +25,42 @@ pub enum Change {
 }
 
 /// A write that timed out may still land.
-fn write_failed(on: Hosted, why: String) -> Problem {
+fn write_failed(on: Hosted, why: String) -> Reply {
     on.host.error("rules_change_in_doubt", &why);
-    Problem::new(
-        503,
-        format!(
-            "RLTBE_CONFIG did not confirm the change: {why}. GET the rules to see if it was made."
-        ),
-    )
+    let detail = format!(
+        "RLTBE_CONFIG did not confirm the change: {why}. GET the rules to see if it was made."
+    );
+    Reply::from(Problem::new(503, detail)).with("Retry-After", "2")
+}
+
+/// Says so if the new rules seem to hold one of the old quotas, but would count it from nothing.
+fn restarted_quota(old: &Rules, new: &Rules) -> Option<String> {
+    let period = |rule: &Rule| rule.quota.map(|quota| quota.period);
+    let only_in = |ours: &Rules, theirs: &Rules| -> Vec<Rule> {
+        let is_shared = |rule: &Rule| {
+            let is_same =
+                |it: &Rule| (it.id(), &it.key, period(it)) == (rule.id(), &rule.key, period(rule));
+            theirs.list.iter().any(is_same)
+        };
+        ours.list.iter().filter(|rule| rule.quota.is_some() && !is_shared(rule)).cloned().collect()
+    };
+    let (gone, added) = (only_in(old, new), only_in(new, old));
+    let advice = match added.iter().find(|rule| gone.iter().any(|it| it.id() == rule.id())) {
+        Some(Rule { name, .. }) => {
+            format!(
+                "The quota \"{name}\" would start afresh, since its `key` or its period has changed."
+            )
+        }
+        None => {
+            let (gone, Rule { name, .. }) = (gone.first()?, added.first()?);
+            format!(
+                "The quota \"{}\" would go, and \"{name}\" would start afresh. To rename a quota and keep its counts, give it `id`: \"{}\".",
+                gone.name,
+                gone.id()
+            )
+        }
+    };
+    Some(format!("{advice} If a fresh start is meant, send this again with force=1."))
 }
 
 fn in_force(on: Hosted) -> Result<Edition, Problem> {
@@ -86,12 +115,12 @@ async fn set_guard(
     if !on.host.reaches_ledger() {
         return Err(Problem::new(409, "A guard needs the fleet's totals, in RLTBE_LEDGER."));
     }
-    on.send_counts().await;
-    let until = (on.host.now() + length).as_millis();
+    on.check_in().await;
+    let until = on.state().limiter.ledger_time(on.host.now()) + length;
     let watch = Watch { revision, fingerprint: new.fingerprint(), until };
     let failed =
         |_| Problem::new(503, "The ledger did not take the guard, so the rules are unchanged.");
-    on.tell(&Message::Guard(watch)).await.map(drop).map_err(failed)
+    on.tell(watch).await.map_err(failed)
 }
 
 pub async fn show(on: Hosted<'_>) -> Routed {
@@ -157,6 +186,14 @@ pub async fn change(on: Hosted<'_>, request: &Arrival<'_>, change: Change) -> Ro
             Some(with_default_rule(&before.text, &body).map_err(|why| Problem::new(400, why))?),
         ),
     };
+    // A job that retries must not make the rules their own previous revision, or start their guard anew.
+    let is_repeat = text.as_ref().is_some_and(|text| on.is_stored(&record, text));
+    if is_repeat && matches!(change, Change::Put | Change::Deploy) {
+        if guard.is_none() && on.host.reaches_ledger() {
+            let _ = on.tell(EndGuard(u64::MAX)).await;
+        }
+        return shown(on);
+    }
     if let Some(text) = &text {
         let edition = on
             .state()
@@ -165,6 +202,10 @@ pub async fn change(on: Hosted<'_>, request: &Arrival<'_>, change: Change) -> Ro
             .map_err(|why| Problem::new(400, why))?;
         missing_bindings(&edition.rules, on.host)
             .map_or(Ok(()), |lack| Err(Problem::new(400, lack)))?;
+        if change == Change::Put && parameter(on, request, "force").as_deref() != Some("1") {
+            restarted_quota(&before.rules, &edition.rules)
+                .map_or(Ok(()), |why| Err(Problem::new(409, why)))?;
+        }
         if let Some(length) = &guard {
             set_guard(on, length, record.revision.saturating_add(1), &edition).await?;
         }
@@ -175,7 +216,7 @@ pub async fn change(on: Hosted<'_>, request: &Arrival<'_>, change: Change) -> Ro
         on.store(record, text, action).await.map_err(|why| write_failed(on, why))?.to_string();
     // An isolate that is told to undo might not see this change in KV yet.
     if on.host.reaches_ledger() {
-        let _ = on.tell(&Message::Unguard(last)).await;
+        let _ = on.tell(EndGuard(last)).await;
     }
     let request_id = request.incoming.id().unwrap_or_default();
     on.host.info(

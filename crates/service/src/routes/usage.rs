@@ -1,164 +1,286 @@
 //! `GET usage`: what each key has used of a quota, for the bill.
 
+use super::overrides::{key_hash, read_hash, wrong};
 use super::{Routed, parameter};
 use crate::arrival::Arrival;
-use crate::ledger::{Listing, Message, Row, parse, shard_name};
+use crate::host::Patience;
+use crate::link::shard_name;
 use crate::reply::JSON;
-use crate::{Hosted, Reply};
+use crate::{Hosted, Reply, overrides};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use rltbe_ledger::usage::{Client, Cursor, ListUsage, Periods, Usage};
+use rltbe_ledger::{SHARDS, hex};
 use rltbe_limiter::answer::{Problem, Timestamp};
-use rltbe_limiter::ledger::SHARDS;
-use rltbe_limiter::rules::Request;
-use rltbe_limiter::rules::value::Name;
-use rltbe_limiter::{Time, Tokens};
-use serde_json::Value;
+use rltbe_limiter::rules::value::{Name, Period, parse_time};
+use rltbe_limiter::rules::{Facts, Request};
+use rltbe_limiter::{Span, Time, Tokens};
+use serde_json::{Value, json};
+use std::collections::VecDeque;
 
-const MOST_ROWS: u32 = 5000;
+const MOST_ROWS: u64 = 5000;
 const LARGEST_CSV: usize = 12 * 1024 * 1024;
-const COLUMNS: &str = "hash,label,used,limit,period_start,period_end\r\n";
+const COLUMNS: &str = "hash,label,used,limit,period_start,period_end,forgiven\r\n";
+/// A listing of every client takes so much memory that an isolate makes one at a time. It has this
+/// long for each page, in case the runtime drops it, and the others wait for up to twice as long.
+const TURN: Span = Span::secs(10.0);
 
 /// Where a listing goes on. It holds the time of the first page, so that all pages are of one period.
-struct Cursor {
-    at: f64,
-    after: String,
+#[derive(Clone, Copy)]
+struct Place {
+    at: Time,
+    after: Cursor,
 }
 
-impl Cursor {
+impl Place {
     fn read(text: &str) -> Option<Self> {
-        let (at, after) = text.split_once('.')?;
-        Some(Self { at: at.parse::<u64>().ok()? as f64, after: after.to_owned() })
+        let [at, period, end, hash] = *text.split('.').collect::<Vec<_>>() else { return None };
+        let time = |text: &str| text.parse::<u64>().ok().map(|it| Time::from_millis(it as f64));
+        let period = Period::ALL.into_iter().find(|known| known.name() == period)?;
+        let after = Cursor { period, end: time(end)?, hash: read_hash(hash).ok()? };
+        Some(Self { at: time(at)?, after })
     }
+
+    fn written(self) -> String {
+        let Cursor { period, end, hash } = self.after;
+        format!("{}.{}.{}.{}", self.at.as_millis(), period.name(), end.as_millis(), hex(hash))
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Wanted {
+    Current,
+    Previous,
+    Since(Time),
 }
 
 struct Question {
-    rule: Name,
-    previous: bool,
-    rows: Option<u32>,
-    cursor: Option<Cursor>,
+    name: Name,
+    rule: u64,
+    is_quota: bool,
+    periods: Wanted,
+    client: Option<Client>,
+    rows: Option<u64>,
+    place: Option<Place>,
+    is_csv: bool,
 }
 
-fn question(on: Hosted, request: &Arrival) -> Result<Question, &'static str> {
-    let given = |name| parameter(on, request, name);
-    let rows = |text: String| text.parse().ok().filter(|rows| (1..=MOST_ROWS).contains(rows));
-    let wrong_cursor = "`cursor` must be the `next` of an earlier page.";
-    Ok(Question {
-        rule: given("rule")
-            .and_then(|name| name.parse().ok())
-            .ok_or("Name a rule, as in usage?rule=monthly.")?,
-        previous: match given("period").as_deref() {
-            None | Some("current") => false,
-            Some("previous") => true,
-            Some(_) => return Err("`period` is current or previous."),
-        },
-        rows: given("limit")
-            .map(|text| rows(text).ok_or("`limit` is from 1 to 5000."))
-            .transpose()?,
-        cursor: given("cursor").map(|text| Cursor::read(&text).ok_or(wrong_cursor)).transpose()?,
-    })
-}
-
-fn next_key(part: &[Row]) -> Option<&str> {
-    part.last().map(|row| row.0.as_str())
-}
-
-/// The rows after the cursor, which is moved past them. True if there are more.
-async fn page(
-    on: Hosted<'_>,
-    question: &Question,
-    cursor: &mut Cursor,
-) -> Result<(Vec<Row>, bool), Problem> {
-    let wanted = question.rows.unwrap_or(MOST_ROWS);
-    // Keys are spread evenly, so a little more than its share from each ledger fills a page.
-    let most = wanted / (SHARDS as u32 - 2) + 8;
-    let (rule, after) = (on.rules().owner(&question.rule), cursor.after.clone());
-    let message =
-        Message::Usage(Listing { rule, at: cursor.at, previous: question.previous, after, most });
-    // Each ledger's rows, the next one last, and whether it has more than those.
-    let mut parts = Vec::new();
-    for pending in (0..SHARDS).map(|at| on.send(&shard_name(at), &message)).collect::<Vec<_>>() {
-        let failed = |_| Problem::new(503, "The ledger, which holds the usage, did not answer.");
-        let mut part: Vec<Row> = pending.await.and_then(|text| parse(&text)).map_err(failed)?;
-        part.reverse();
-        parts.push((part.len() == most as usize, part));
-    }
-    let mut rows = Vec::new();
-    let has_more = loop {
-        let unfinished = parts.iter_mut().filter(|(is_cut, part)| *is_cut || !part.is_empty());
-        // A part that has run out early comes first, and ends the page.
-        let Some((_, first)) = unfinished.min_by(|a, b| next_key(&a.1).cmp(&next_key(&b.1))) else {
-            break false;
+impl Question {
+    fn read(on: Hosted, request: &Arrival) -> Result<Self, Problem> {
+        let (given, rules) = (|name| parameter(on, request, name), on.rules());
+        let name: Option<Name> = given("rule").and_then(|name| name.parse().ok());
+        let name = name.ok_or_else(|| wrong("Name a rule, as in usage?rule=monthly."))?;
+        let rule = rules.find(&name);
+        let periods = match (given("period").as_deref(), given("since")) {
+            (None | Some("current"), None) => Wanted::Current,
+            (Some("previous"), None) => Wanted::Previous,
+            (Some(_), None) => return Err(wrong("`period` is current or previous.")),
+            (Some(_), Some(_)) => return Err(wrong("Give `period` or `since`, and not both.")),
+            (None, Some(text)) => Wanted::Since(parse_time(text.trim()).ok_or_else(|| {
+                wrong("`since` is a date or a time, such as 2027-01-31 or 2027-01-31T12:00:00Z. In a URL, a plus sign is %2B.")
+            })?),
         };
-        match first.pop().filter(|_| rows.len() < wanted as usize) {
-            Some(row) => rows.push(row),
-            None => break true,
+        let key: Vec<String> = Facts::new(request, &rules).query("key").map(String::from).collect();
+        let client = match (&key[..], given("hash"), given("label"), rule) {
+            ([], None, None, _) => None,
+            ([], Some(hash), None, _) => Some(Client::Hash(read_hash(&hash)?)),
+            ([], None, Some(label), _) => Some(Client::Label(label)),
+            (_, None, None, Some(rule)) => Some(Client::Hash(key_hash(on, rule, &key, request)?.0)),
+            (_, None, None, None) => {
+                return Err(wrong("No rule of that name is in force, so give `hash` or `label`."));
+            }
+            _ => return Err(wrong("Give one of `key`, `hash` and `label`.")),
+        };
+        let rows = |text: String| {
+            let rows = text.parse().ok().filter(|rows| (1..=MOST_ROWS).contains(rows));
+            rows.ok_or_else(|| wrong("`limit` is from 1 to 5000."))
+        };
+        let place = |text: String| {
+            Place::read(&text)
+                .ok_or_else(|| wrong("`cursor` must be the `next` of an earlier page."))
+        };
+        let accepted = request.header("accept").unwrap_or_default().to_ascii_lowercase();
+        Ok(Self {
+            rule: rules.owner(rule.map_or(&name, |rule| rule.id())),
+            is_quota: rule.is_some_and(|rule| rule.quota.is_some()),
+            name,
+            periods,
+            client,
+            rows: given("limit").map(rows).transpose()?,
+            place: given("cursor").map(place).transpose()?,
+            is_csv: accepted.contains("text/csv"),
+        })
+    }
+
+    /// The rows after `after`, and whether there are more.
+    async fn page(
+        &self,
+        on: Hosted<'_>,
+        at: Time,
+        after: Option<Cursor>,
+    ) -> Result<(Vec<Usage>, bool), Problem> {
+        let wanted = self.rows.unwrap_or(MOST_ROWS);
+        let (shards, most) = match &self.client {
+            Some(Client::Hash(hash)) => (vec![rltbe_ledger::shard(*hash)], wanted + 1),
+            // Keys are spread evenly, so a little more than its share from each shard fills a page.
+            _ => (Vec::from_iter(0..SHARDS), wanted / (SHARDS as u64 - 2) + 8),
+        };
+        let periods = match self.periods {
+            Wanted::Current => Periods::Current(at),
+            Wanted::Previous => Periods::Previous(at),
+            Wanted::Since(time) => Periods::Since(time),
+        };
+        let message =
+            ListUsage { rule: self.rule, periods, client: self.client.clone(), after, most };
+        let ask = |shard| on.send(&shard_name(shard), message.clone());
+        let mut parts = Vec::new();
+        for pending in shards.into_iter().map(ask).collect::<Vec<_>>() {
+            let failed =
+                |_| Problem::new(503, "The ledger, which holds the usage, did not answer.");
+            let rows = pending.await.map_err(failed)?;
+            parts.push(Part { has_more: rows.len() as u64 == most, rows: rows.into() });
         }
-    };
-    rows.last().inspect(|Row(key, ..)| cursor.after.clone_from(key));
-    Ok((rows, has_more))
+        Ok(merge(parts, wanted as usize))
+    }
+}
+
+/// One shard's rows for a page.
+struct Part {
+    rows: VecDeque<Usage>,
+    has_more: bool,
+}
+
+/// Up to `wanted` rows in order, and whether there are more. A part that runs out early ends the page.
+fn merge(mut parts: Vec<Part>, wanted: usize) -> (Vec<Usage>, bool) {
+    let next = |part: &Part| part.rows.front().map(|row| row.cursor);
+    let mut rows = Vec::new();
+    loop {
+        let unfinished = parts.iter_mut().filter(|part| part.has_more || !part.rows.is_empty());
+        let Some(first) = unfinished.reduce(|a, b| if next(b) < next(a) { b } else { a }) else {
+            return (rows, false);
+        };
+        match first.rows.pop_front().filter(|_| rows.len() < wanted) {
+            Some(row) => rows.push(row),
+            None => return (rows, true),
+        }
+    }
 }
 
 pub async fn show(on: Hosted<'_>, request: &Arrival<'_>) -> Routed {
-    let mut question = question(on, request).map_err(|why| Problem::new(400, why))?;
-    let is_csv =
-        request.header("accept").is_some_and(|it| it.to_ascii_lowercase().contains("text/csv"));
+    let question = Question::read(on, request)?;
+    if question.client.is_some() {
+        return list(on, request, &question).await;
+    }
+    let (began, mut patience) = (on.host.now(), Patience::default());
+    while on.host.now() < on.state().listing_until {
+        if on.host.now().since(began) > TURN * 2.0 {
+            let problem = Problem::new(503, "Too many listings of usage are under way.");
+            return Err(Reply::from(problem).with("Retry-After", "10"));
+        }
+        patience.pause(on.host).await;
+    }
+    on.state().listing_until = on.host.now() + TURN;
+    let listed = list(on, request, &question).await;
+    on.state().listing_until = Time::ZERO;
+    listed
+}
+
+async fn list(on: Hosted<'_>, request: &Arrival<'_>, question: &Question) -> Routed {
+    let ledger_time = || on.state().limiter.ledger_time(on.host.now());
+    let skew = || ledger_time() - on.host.now();
+    let (mut at, skew_before) = (question.place.map_or_else(ledger_time, |it| it.at), skew());
+    let mut after = question.place.map(|place| place.after);
+    let (mut rows, mut has_more) = question.page(on, at, after).await?;
+    // That page was for the wrong time, if its answers have only now shown the ledger's.
+    if question.place.is_none() && (skew() - skew_before).as_secs().abs() > 0.5 {
+        at = ledger_time();
+        (rows, has_more) = question.page(on, at, None).await?;
+    }
+    // A rule that has been removed is listed for as long as its rows are kept.
+    if !question.is_quota && after.is_none() && rows.is_empty() && question.client.is_none() {
+        let why = format!("No rule named \"{}\" has a quota.", question.name);
+        return Err(Problem::new(404, why).into());
+    }
+
     // A CSV has no place to say that it goes on, so it is whole unless pages were asked for.
-    let is_whole = is_csv && question.rows.is_none() && question.cursor.is_none();
-    let first = || Cursor { at: on.host.now().as_millis(), after: String::new() };
-    let mut cursor = question.cursor.take().unwrap_or_else(first);
-    let mut body = if is_csv { COLUMNS } else { "{\"usage\":[" }.to_owned();
-    let has_more = loop {
-        let (rows, has_more) = page(on, &question, &mut cursor).await?;
-        let lines: Vec<String> = rows.iter().map(if is_csv { as_csv } else { as_json }).collect();
-        let lines = lines.join(if is_csv { "" } else { "," });
+    let is_whole = question.is_csv && question.rows.is_none() && question.place.is_none();
+    let mut body = String::with_capacity(if is_whole && has_more { LARGEST_CSV } else { 0 });
+    body += if question.is_csv { COLUMNS } else { "{\"usage\":[" };
+    loop {
+        let lines = rows.iter().map(if question.is_csv { as_csv } else { as_json });
+        let lines = lines.collect::<Vec<_>>().join(if question.is_csv { "" } else { "," });
         if body.len() + lines.len() > LARGEST_CSV {
             let why = "This CSV is over 12 MiB. Ask with limit=5000, and follow the Link header.";
             return Err(Problem::new(400, why).into());
         }
-        body.reserve_exact(lines.len());
         body += &lines;
+        after = rows.last().map(|row| row.cursor);
         if !is_whole || !has_more {
-            break has_more;
+            break;
         }
-    };
-    // A rule that has been removed is listed for as long as its rows are kept.
-    let name = &question.rule;
-    let is_quota = on.rules().list.iter().any(|rule| rule.name == *name && rule.quota.is_some());
-    if !is_quota && cursor.after.is_empty() {
-        return Err(Problem::new(404, format!("No rule named \"{name}\" has a quota.")).into());
+        if question.client.is_none() {
+            on.state().listing_until = on.host.now() + TURN;
+        }
+        (rows, has_more) = question.page(on, at, after).await?;
     }
-    let next = has_more.then(|| format!("{}.{}", cursor.at, cursor.after));
-    let reply = match is_csv {
+
+    let next = after.filter(|_| has_more).map(|after| Place { at, after }.written());
+    let reply = match question.is_csv {
         true => Reply::new(200, "text/csv; charset=utf-8", body),
-        false => {
-            Reply::new(200, JSON, format!("{body}],\"next\":{}}}\n", Value::from(next.clone())))
-        }
+        false => Reply::new(200, JSON, format!("{body}],\"next\":{}}}\n", json!(next))),
     };
-    let Some(next) = next else { return Ok(reply) };
-    let period = if question.previous { "previous" } else { "current" };
+    Ok(match next {
+        Some(next) => reply.with("Link", &link_to_next(on, request, question, &next)),
+        None => reply,
+    })
+}
+
+fn link_to_next(on: Hosted, request: &Arrival, question: &Question, next: &str) -> String {
+    let rules = on.rules();
+    let facts = Facts::new(request, &rules);
+    let mut query = format!("rule={}", question.name);
+    for name in ["period", "since", "key", "hash", "label"] {
+        for value in facts.query(name) {
+            query += &format!("&{name}={}", utf8_percent_encode(&value, NON_ALPHANUMERIC));
+        }
+    }
     let rows = question.rows.unwrap_or(MOST_ROWS);
-    let query = format!("rule={name}&period={period}&limit={rows}&cursor={next}");
-    Ok(reply.with("Link", &format!("</.rltbe/usage?{query}>; rel=\"next\"")))
+    format!("</.rltbe/usage?{query}&limit={rows}&cursor={next}>; rel=\"next\"")
 }
 
-/// A row's fields but its label. Sums of fractions are rounded to the least that a request can cost.
-fn figures(Row(key, _, used, limit, start, end): &Row) -> (&str, Tokens, Tokens, [Timestamp; 2]) {
-    let hash = key.split_once('-').map_or(key.as_str(), |(hash, _)| hash);
-    let used = used.trunc() + (used.fract() * 1e6).round() / 1e6;
-    (hash, used, *limit, [start, end].map(|at| Timestamp::at_or_before(Time::from_millis(*at))))
+/// Says that a new `RLTBE_SECRET` is meant.
+pub async fn restart(on: Hosted<'_>, request: &Arrival<'_>) -> Routed {
+    overrides::needs_ledger(on.host)?;
+    let failed = |_| Problem::new(503, "The ledger did not answer. Send this again.");
+    on.check_secret(true).await.map_err(failed)?;
+    on.host.info("usage_restarted", &[("request_id", request.incoming.id().unwrap_or_default())]);
+    Ok(Reply::json(&json!({ "restarted": true })))
 }
 
-fn as_json(row: &Row) -> String {
-    let (hash, used, limit, [start, end]) = figures(row);
-    let label = Value::from(Some(row.1.as_str()).filter(|label| !label.is_empty()));
+/// Sums of fractions are rounded to the least that a request can cost.
+fn rounded(tokens: Tokens) -> Tokens {
+    tokens.trunc() + (tokens.fract() * 1e6).round() / 1e6
+}
+
+fn figures(row: &Usage) -> (String, [Tokens; 3], [Timestamp; 2]) {
+    let amounts = [row.used, row.limit, row.forgiven].map(rounded);
+    (hex(row.cursor.hash), amounts, [row.start, row.cursor.end].map(Timestamp::at_or_before))
+}
+
+/// Written by hand, so that whole numbers have no fraction and the fields keep the CSV's order.
+fn as_json(row: &Usage) -> String {
+    let (hash, [used, limit, forgiven], [start, end]) = figures(row);
+    let label = Value::from(row.label.as_deref());
     format!(
-        r#"{{"hash":"{hash}","label":{label},"used":{used},"limit":{limit},"period_start":"{start}","period_end":"{end}"}}"#
+        r#"{{"hash":"{hash}","label":{label},"used":{used},"limit":{limit},"period_start":"{start}","period_end":"{end}","forgiven":{forgiven}}}"#
     )
 }
 
 /// A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first.
-fn as_csv(row: &Row) -> String {
-    let (hash, used, limit, [start, end]) = figures(row);
-    let is_formula = row.1.starts_with(['\t', '\r', '\n'])
-        || row.1.trim_start().starts_with(['=', '+', '-', '@']);
-    let label = format!("{}{}", if is_formula { "'" } else { "" }, row.1.replace('"', "\"\""));
-    format!("{hash},\"{label}\",{used},{limit},{start},{end}\r\n")
+fn as_csv(row: &Usage) -> String {
+    let (hash, [used, limit, forgiven], [start, end]) = figures(row);
+    let label = row.label.as_deref().unwrap_or_default();
+    let is_formula = label.starts_with(['\t', '\r', '\n'])
+        || label.trim_start().starts_with(['=', '+', '-', '@']);
+    let label = format!("{}{}", if is_formula { "'" } else { "" }, label.replace('"', "\"\""));
+    format!("{hash},\"{label}\",{used},{limit},{start},{end},{forgiven}\r\n")
 }

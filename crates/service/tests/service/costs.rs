@@ -205,7 +205,7 @@ fn a_guess_takes_no_more_than_is_left_of_a_quota() {
     for mode in ["exact", "synced"] {
         let rule = json!({ "name": "m", "quota": "2500/month", "cost": "llm", "mode": mode });
         let fleet = Fleet::new(4, rule);
-        assert_eq!(fleet.at_once((0..4).map(|on| (on, prompt()))), [200, 200, 200, 429]);
+        assert_eq!([0, 1, 2, 3].map(|on| fleet.status(on, prompt())), [200, 200, 200, 429]);
         assert_eq!(fleet.usage("m", "current")[0]["used"], 2500);
     }
 }

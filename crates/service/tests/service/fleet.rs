@@ -1,7 +1,7 @@
 //! Isolates in one world, with a cache, a config store, and real ledgers on SQLite.
 
 use rltbe_service::ledger::{Ledger, Sqlite};
-use rltbe_service::limiter::Span;
+use rltbe_service::limiter::{ResponseHead, Span, Time};
 use rltbe_service::memory::{Conditions, EPOCH, Fault, Isolate, World};
 use rltbe_service::rules::Described;
 use rltbe_service::{Edit, Edits, Forward, Io, Reply, Step, Store};
@@ -15,11 +15,11 @@ pub const ADMIN: &str = "a-token-that-is-too-long-to-be-guessed";
 const LATENCY: Span = Span::millis(10.0);
 
 pub fn database() -> Sqlite {
-    Sqlite(rusqlite::Connection::open_in_memory().unwrap().into())
+    Sqlite::in_memory().unwrap()
 }
 
 fn open(sql: Sqlite) -> (Sqlite, Ledger) {
-    (sql.clone(), Ledger::open(Box::new(sql), None).unwrap())
+    (sql.clone(), Ledger::open(Box::new(sql), None, Time::ZERO + EPOCH).unwrap())
 }
 
 pub struct Fleet {
@@ -44,7 +44,8 @@ impl Fleet {
                 let mut objects = objects.borrow_mut();
                 let new = || open(database());
                 let (_, ledger) = objects.entry(object.to_owned()).or_insert_with(new);
-                Ok(Some(ledger.answer(message, world.clock.now() + EPOCH)?.text))
+                let now = Time::from_millis((world.clock.now() + EPOCH).as_millis().floor());
+                ledger.answer(message, now).map(|it| Some(it.text)).map_err(|why| why.to_string())
             }
             Io::Post { url, headers, .. } => {
                 posted.borrow_mut().push((url.to_owned(), headers.clone()));
@@ -61,13 +62,16 @@ impl Fleet {
         fleet
     }
 
+    pub fn conditions(fault: Option<Fault>) -> Conditions {
+        Conditions { there: LATENCY, fault, ..Conditions::default() }
+    }
+
     pub fn mend(&self, store: Store) {
-        self.world.provide(store, Conditions { there: LATENCY, ..Conditions::default() });
+        self.world.provide(store, Self::conditions(None));
     }
 
     pub fn spoil(&self, store: Store, fault: Fault) {
-        let conditions = Conditions { there: LATENCY, fault: Some(fault), ..Conditions::default() };
-        self.world.provide(store, conditions);
+        self.world.provide(store, Self::conditions(Some(fault)));
     }
 
     /// Every ledger object loses its memory, and keeps its tables.
@@ -100,10 +104,10 @@ impl Fleet {
     /// Sends them all before any is answered.
     pub fn at_once(&self, requests: impl Iterator<Item = (usize, Described)>) -> Vec<u16> {
         let start = |(on, request): (usize, _)| {
-            self.world.clock.spawn(self.isolates[on].clone().admit(request))
+            self.world.clock.spawn(serve(self.isolates[on].clone(), request))
         };
         let pending: Vec<_> = requests.map(start).collect();
-        pending.into_iter().map(|step| status_of(&self.world.finish(step).unwrap())).collect()
+        pending.into_iter().map(|status| self.world.finish(status).unwrap()).collect()
     }
 
     /// The rows of `GET usage`, which must fit one page.
@@ -129,6 +133,11 @@ impl Fleet {
     /// 200 stands for a request that is forwarded.
     pub fn status(&self, on: usize, request: Described) -> u16 {
         status_of(&self.send(on, request))
+    }
+
+    /// The same, when the origin answers at once.
+    pub fn serve(&self, on: usize, request: Described) -> u16 {
+        self.world.finish(serve(self.isolates[on].clone(), request)).unwrap()
     }
 
     pub fn forward(&self, on: usize, request: Described) -> Forward {
@@ -170,6 +179,23 @@ impl Fleet {
 impl Drop for Fleet {
     fn drop(&mut self) {
         self.world.clock.stop();
+    }
+}
+
+/// The status of a request whose origin answers at once.
+pub async fn serve(isolate: Rc<Isolate>, request: Described) -> u16 {
+    match isolate.clone().admit(request).await {
+        Step::Answer(reply) => reply.status,
+        Step::Forward(forward) => {
+            if let Some(mut ticket) = forward.ticket {
+                isolate
+                    .on()
+                    .responded(&mut ticket, &ResponseHead { status: 200, header: &|_| None });
+                isolate.on().ended(ticket, 0.0);
+                isolate.start_jobs(None);
+            }
+            200
+        }
     }
 }
 

@@ -45,6 +45,16 @@ fn a_guarded_change_that_refuses_too_much_is_undone_once_and_says_so() {
 }
 
 #[test]
+fn a_guarded_change_that_is_sent_twice_is_made_once_and_undone() {
+    let fleet = Fleet::new(4, rule("100/s"));
+    traffic(&fleet, 60);
+    assert_eq!([0, 1].map(|_| put(&fleet, "?guard=10min", "1/min")), [200, 200]);
+    assert_eq!(revision(&fleet), "1");
+    assert!(traffic(&fleet, 90) > 100);
+    assert_eq!((traffic(&fleet, 600), revision(&fleet)), (0, "2".to_owned()));
+}
+
+#[test]
 fn a_guard_leaves_a_harmless_change_a_later_change_and_what_happens_after_its_time() {
     let stands = |steps: &dyn Fn(&Fleet), wanted: &str| {
         let fleet = Fleet::new(4, rule("100/s"));

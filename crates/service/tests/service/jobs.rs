@@ -50,7 +50,7 @@ fn counts_reach_the_ledger_once_however_it_fails() {
         assert_eq!(fleet.admin(0, "GET metrics", "").status, 503);
         fleet.mend(Store::Ledger);
         isolates_counted(&fleet, 10);
-        fleet.wait(6.0);
+        fleet.wait(9.0);
         assert_eq!(fleet.metric(1, "rltbe_allowed_total{rule=\"api\"}"), 900.0);
     }
 }

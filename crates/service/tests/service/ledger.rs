@@ -1,8 +1,6 @@
 //! Both ends of the ledger.
 
-use crate::fleet::{Fleet, database, get};
-use rltbe_service::ledger::{Cell, Ledger, Sql};
-use rltbe_service::limiter::{Span, Time};
+use crate::fleet::{Fleet, get};
 use rltbe_service::memory::Fault;
 use rltbe_service::{Step, Store};
 use serde_json::json;
@@ -51,30 +49,4 @@ fn synced_spending_is_reported_with_no_request_waiting() {
     };
     let allowed = (0..400).filter(is_allowed).count();
     assert!((20..=50).contains(&allowed), "{allowed} of the 200 that ten lone buckets would allow");
-}
-
-#[test]
-fn accounts_are_swept_when_full_and_the_alarm_is_seldom_moved() {
-    let (sql, at) = (database(), |secs| Time::ZERO + Span::secs(secs));
-    let mut ledger = Ledger::open(Box::new(sql.clone()), None).unwrap();
-    let mut charge = |digest: u64, cost: f64| {
-        let call = json!({ "digest": digest, "per_second": 1, "burst": 100, "cost": cost });
-        ledger.answer(&json!({ "call": call }).to_string(), at(0.0)).unwrap().alarm
-    };
-    assert_eq!(
-        [charge(1, 60.0), charge(2, 20.0), charge(3, 90.0)],
-        [Some(Span::secs(60.0)), None, None]
-    );
-    assert_eq!(ledger.sweep(at(60.0)), Ok(Some(Span::secs(30.0))));
-    assert_eq!(sql.run("SELECT level FROM accounts", Vec::new()), Ok(vec![Cell::Number(10.0)]));
-    assert_eq!(ledger.sweep(at(90.0)), Ok(None));
-}
-
-#[test]
-fn a_later_format_and_a_senseless_message_are_errors() {
-    let sql = database();
-    let mut ledger = Ledger::open(Box::new(sql.clone()), None).unwrap();
-    assert!(ledger.answer("{\"call\": 1}", Time::ZERO).is_err());
-    sql.run("UPDATE format SET version = 2", Vec::new()).unwrap();
-    assert!(Ledger::open(Box::new(sql), None).is_err_and(|why| why.contains("later release")));
 }

@@ -1,6 +1,7 @@
 //! The whole service, on the in-memory host.
 #![allow(clippy::unwrap_used, clippy::indexing_slicing, clippy::panic)]
 
+mod bill;
 mod bystanders;
 mod costs;
 mod customers;
@@ -11,6 +12,7 @@ mod jobs;
 mod ledger;
 mod live;
 mod load;
+mod meetings;
 mod names;
 mod outages;
 mod overrides;

@@ -197,11 +197,10 @@ fn ten_thousand_blocks_from_two_operators_are_all_kept_and_polled_for_once_witho
     let (counted, mut inner) =
         (lines.clone(), fleet.world.remote.replace(Box::new(|_, _| Ok(None))));
     *fleet.world.remote.borrow_mut() = Box::new(move |world, io| {
-        let is_poll = matches!(io, Io::Ledger { message, .. } if message.contains("changes"));
+        let is_poll = matches!(io, Io::Ledger { message, .. } if message.contains("is_afresh"));
         let answer = inner(world, io)?;
-        counted.set(
-            counted.get() + answer.iter().filter(|_| is_poll).flat_map(|it| it.lines()).count(),
-        );
+        let standings = answer.iter().filter(|_| is_poll).flat_map(|it| it.matches("\"hash\""));
+        counted.set(counted.get() + standings.count());
         Ok(answer)
     });
     let rules = json!({ "rules": { "name": "api", "key": "header:x-api-key", "rate": "1000/s" } });

@@ -1,9 +1,9 @@
 //! Quotas by the calendar. The clock starts on 15 January 2027, at 08:00.
 
-use crate::fleet::{Fleet, get, header, json_of, status_of, with_customers, with_key};
+use crate::fleet::{Fleet, get, header, json_of, serve, with_customers, with_key};
 use rltbe_service::limiter::{ResponseHead, Span};
 use rltbe_service::memory::Fault;
-use rltbe_service::{Io, OVERLOADED, Step, Store, TIMED_OUT, Ticket};
+use rltbe_service::{Io, OVERLOADED, Store, TIMED_OUT, Ticket};
 use serde_json::{Value, json};
 use std::cell::Cell;
 use std::rc::Rc;
@@ -28,7 +28,7 @@ fn fleet_of(size: usize, more: Value) -> Fleet {
 
 fn admitted(fleet: &Fleet, requests: usize) -> usize {
     let size = fleet.isolates.len();
-    (0..requests).filter(|turn| fleet.status(turn % size, with_key("k")) == 200).count()
+    (0..requests).filter(|turn| fleet.serve(turn % size, with_key("k")) == 200).count()
 }
 
 /// What the ledger has, once every isolate has sent what it owes.
@@ -226,9 +226,9 @@ fn a_million(per_second: f64) -> [f64; 4] {
         let (isolate, counts) = (fleet.isolates[random.usize(..16)].clone(), counts.clone());
         let (timer, start) = (clock.clone(), clock.now());
         drop(clock.spawn(async move {
-            let step: Step = isolate.admit(get("/")).await;
+            let status = serve(isolate, get("/")).await;
             let [admitted, waited] = &*counts;
-            admitted.set(admitted.get() + f64::from(status_of(&step) == 200));
+            admitted.set(admitted.get() + f64::from(status == 200));
             waited.set(waited.get() + f64::from(timer.now() - start > Span::ZERO));
         }));
         if turn % 4 == 0 {
@@ -249,19 +249,27 @@ fn a_synced_million_is_within_one_percent_on_isolates_that_live_thirty_seconds()
 }
 
 #[test]
-fn another_secret_is_announced_once_and_the_earlier_one_brings_the_counts_back() {
-    let fleet = fleet_of(2, json!({}));
-    let (changed, warnings) = ("rltbe_secret_changed_timestamp_seconds", || {
-        json_of(&fleet.admin(0, "GET status", ""))["warnings"].to_string()
-    });
-    let run_with = |secret: &str| {
+fn under_another_secret_quotas_stop_until_the_earlier_one_is_back_or_the_restart_is_confirmed() {
+    let mut fleet = fleet_of(2, json!({}));
+    let changed = |fleet: &Fleet| fleet.metric(0, "rltbe_secret_changed_timestamp_seconds");
+    let deploy = |fleet: &mut Fleet, secret: &str| {
         fleet.world.settings.borrow_mut().insert("RLTBE_SECRET", secret.to_owned());
-        fleet.isolates.iter().for_each(|isolate| isolate.on().configure());
-        (admitted(&fleet, 60), fleet.wait(10.0)).0
+        let rules = monthly(json!({})).to_string();
+        fleet.isolates = vec![fleet.world.start(&rules), fleet.world.start(&rules)];
     };
-    assert_eq!((run_with("secret"), fleet.metric(0, changed)), (60, 0.0));
-    assert_eq!((run_with("another"), fleet.logged("secret_changed").len()), (60, 1));
-    assert!(fleet.metric(0, changed) > 1.8e9 && warnings().contains("RLTBE_SECRET has changed"));
-    assert_eq!(used(&fleet, "current"), 120.0);
-    assert_eq!((run_with("secret"), fleet.metric(0, changed), warnings()), (40, 0.0, "[]".into()));
+    assert_eq!((admitted(&fleet, 60), changed(&fleet)), (60, 0.0));
+
+    deploy(&mut fleet, "another");
+    assert_eq!([0, 1, 0].map(|on| fleet.serve(on, with_key("k"))), [503; 3]);
+    let warnings = json_of(&fleet.admin(0, "GET status", ""))["warnings"].to_string();
+    assert!(changed(&fleet) >= 1.8e9 && warnings.contains("usage/restart"), "{warnings}");
+    assert_eq!((fleet.logged("secret_changed").len(), used(&fleet, "current")), (2, 60.0));
+
+    deploy(&mut fleet, "secret");
+    assert_eq!((admitted(&fleet, 60), changed(&fleet)), (40, 0.0));
+
+    deploy(&mut fleet, "another");
+    assert_eq!((admitted(&fleet, 2), fleet.admin(0, "POST usage/restart", "").status), (0, 200));
+    assert_eq!((used(&fleet, "current"), admitted(&fleet, 60), changed(&fleet)), (100.0, 60, 0.0));
+    assert_eq!(used(&fleet, "current"), 160.0);
 }

@@ -14,7 +14,7 @@ fn fleet_with_users(count: usize) -> Fleet {
     for at in 0..count {
         let mut request = get("/");
         request.user = Some(format!("customer-{at}@example.com"));
-        fleet.forward(0, request);
+        fleet.serve(0, request);
     }
     fleet
 }
@@ -75,7 +75,7 @@ fn a_label_stays_text_in_a_spreadsheet() {
         assert_eq!(
             csv(&fleet, "/.rltbe/usage?rule=m").body,
             format!(
-                "hash,label,used,limit,period_start,period_end\r\n{hash},{cell},0.3,9,2027-01-01T00:00:00Z,2027-02-01T00:00:00Z\r\n"
+                "hash,label,used,limit,period_start,period_end,forgiven\r\n{hash},{cell},0.3,9,2027-01-01T00:00:00Z,2027-02-01T00:00:00Z,0\r\n"
             )
         );
     }
@@ -99,13 +99,59 @@ fn the_usage_token_opens_nothing_else_and_mistakes_are_named() {
 }
 
 #[test]
-fn a_row_is_listed_through_the_next_period_and_removed_a_day_later() {
-    let fleet = fleet_with_users(1);
-    let sweep = || {
-        let (mut ledgers, now) = (fleet.ledgers.borrow_mut(), fleet.world.clock.now() + EPOCH);
-        ledgers.values_mut().filter_map(|(_, ledger)| ledger.sweep(now).unwrap()).count()
+fn a_row_is_the_previous_through_the_next_period_and_is_kept_for_as_long_as_the_rule_says() {
+    for (keep, days) in [(None, 62), (Some("3days"), 3), (Some("800days"), 800)] {
+        let mut rule = json!({ "name": "daily", "quota": "9/day" });
+        keep.into_iter().for_each(|keep| rule["keep"] = keep.into());
+        let fleet = Fleet::new(1, rule);
+        fleet.serve(0, get("/"));
+        let after = |days: u32| {
+            fleet.wait(f64::from(days) * 86_400.0);
+            let now = fleet.world.clock.now() + EPOCH;
+            fleet.ledgers.borrow_mut().values_mut().for_each(|(_, it)| _ = it.wake(now).unwrap());
+            let since = json_of(&fleet.admin(0, "GET usage?rule=daily&since=2027-01-16", ""));
+            (fleet.usage("daily", "previous").len(), since["usage"].as_array().unwrap().len())
+        };
+        assert_eq!([1, 1, days - 2, 1].map(after), [(1, 1), (0, 1), (0, 1), (0, 0)], "{keep:?}");
+    }
+}
+
+#[test]
+fn a_late_job_pages_through_every_period_and_a_filter_gives_one_client() {
+    let rule = json!({ "name": "daily", "key": "customer:id", "quota": "9/day" });
+    let fleet = Fleet::new(1, with_customers(rule));
+    fleet.enrol("k1", json!({ "id": "acme" }));
+    fleet.enrol("k2", json!({ "id": "a&b c" }));
+    for _ in 0..40 {
+        assert_eq!(["k1", "k2", "k1"].map(|key| fleet.serve(0, with_key(key))), [200; 3]);
+        fleet.wait(86_400.0);
+    }
+    let used = |query: &str| -> Vec<String> {
+        let (mut path, mut used) =
+            (Some(format!("/.rltbe/usage?rule=daily&limit=7&{query}")), vec![]);
+        while let Some(page) = path.map(|path| csv(&fleet, &path)) {
+            used.extend(
+                page.body.lines().skip(1).map(|line| line.split(',').nth(2).unwrap().into()),
+            );
+            let link = header(&page.headers, "Link");
+            path = link.map(|link| link.split(['<', '>']).nth(1).unwrap().into());
+        }
+        used
     };
-    let after_a_day =
-        |_| (fleet.wait(86_400.0), (sweep(), fleet.usage("daily", "previous").len())).1;
-    assert_eq!([0; 3].map(after_a_day), [(1, 1), (1, 0), (0, 0)]);
+    assert_eq!(used("since=2027-01-01").len(), 80);
+    assert_eq!(used("since=2027-02-23T01:00:00%2B01:00").len(), 4);
+    assert_eq!(used("since=2027-01-01&label=acme"), ["2"; 40]);
+    assert_eq!(used("since=2027-01-01&key=a%26b%20c"), ["1"; 40]);
+    let row = &fleet.usage("daily", "previous&label=acme")[0];
+    assert_eq!(used(&format!("period=previous&hash={}", row["hash"].as_str().unwrap())), ["2"]);
+    assert!(used("since=2027-01-01&label=nobody").is_empty());
+    for wrong in
+        ["since=yesterday", "since=2027-01-01&period=current", "key=a&key=b", "key=a&label=a"]
+    {
+        assert_eq!(
+            fleet.admin(0, &format!("GET usage?rule=daily&{wrong}"), "").status,
+            400,
+            "{wrong}"
+        );
+    }
 }

@@ -1,13 +1,10 @@
 //! Counts that can be added up, across time and across isolates.
 
-use super::{Name, Outcome, hex};
-use crate::{Check, Decision};
-use rltbe_rules::{Absent, Limit, file::Rule};
 use serde::{Deserialize, Serialize};
 
 /// How many of the most refused keys are followed.
-const OFFENDERS: usize = 16;
-/// Counts outlive their rules, so that no total ever falls, up to this many names.
+pub const OFFENDERS: usize = 16;
+/// A bound for one tally. [`Counters`](super::Counters) retires names long before it is reached.
 const MOST_RULES: usize = 4000;
 
 /// The ledger stores this, so a field may be added but not renamed.
@@ -24,18 +21,18 @@ pub struct Tally {
     pub lookup_errors: u64,
     /// Changes to the rules that their guard has undone.
     pub rules_undone: u64,
-    /// In the order of [`Absent::OF_TOKENS`].
+    /// In the order of [`Absent::OF_TOKENS`](rltbe_rules::Absent::OF_TOKENS).
     pub failed_tokens: [u64; 8],
     /// Requests that a rule keyed by address, and that had none.
     pub without_address: u64,
     /// In order of name.
-    pub rules: Vec<Counts>,
+    pub rules: Vec<RuleCounts>,
     pub offenders: Vec<Offender>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Counts {
+pub struct RuleCounts {
     pub rule: String,
     pub allowed: u64,
     #[serde(rename = "denied")]
@@ -61,96 +58,22 @@ pub struct Offender {
     /// Never more than the truth, and less by at most a sixteenth of all refusals.
     pub refused: u64,
     #[serde(skip)]
-    digest: u64,
+    pub digest: u64,
 }
 
 impl Tally {
-    pub fn record(&mut self, decision: &Decision, name: &dyn Fn(&Rule, &Limit) -> Name) {
-        let mut applied = false;
-        for (rule, limit, check) in decision.checks() {
-            applied = true;
-            let Some((outcome, counts)) =
-                Outcome::of(decision, rule, check).zip(self.counts(&rule.name))
-            else {
-                continue;
-            };
-            counts.new_clients += u64::from(check.is_new);
-            counts.delayed += u64::from(outcome == Outcome::Delayed);
-            *match outcome {
-                Outcome::Allowed | Outcome::Delayed => &mut counts.allowed,
-                Outcome::Refused => &mut counts.refused,
-                Outcome::Shadowed => &mut counts.shadow_refused,
-                Outcome::Degraded => &mut counts.degraded,
-            } += 1;
-            if check.over.is_some() {
-                self.blame(rule, limit, check, name);
-            }
-        }
-        for (rule, _) in decision.skipped() {
-            self.counts(&rule.name).into_iter().for_each(|counts| counts.errors += 1);
-        }
-        *if decision.allowed() { &mut self.allowed } else { &mut self.refused } +=
-            u64::from(applied);
-    }
-
-    /// After a successful response has ended: counts the costs that it should have settled, and did not.
-    pub fn record_unsettled(&mut self, decision: &Decision) {
-        for (rule, ..) in decision.checks().filter(|(_, _, check)| check.lacks_figure) {
-            self.counts(&rule.name).into_iter().for_each(|counts| counts.unsettled += 1);
-        }
-    }
-
-    pub fn record_failed_token(&mut self, why: Absent) {
-        let counts = self.failed_tokens.iter_mut().zip(Absent::OF_TOKENS);
-        counts.for_each(|(count, (reason, _))| *count += u64::from(reason == why));
-    }
-
     /// The counts of a rule, which start at zero.
-    pub fn counts(&mut self, rule: &str) -> Option<&mut Counts> {
+    pub fn counts(&mut self, rule: &str) -> Option<&mut RuleCounts> {
         let at = match self.rules.binary_search_by(|counts| counts.rule.as_str().cmp(rule)) {
             Ok(at) => at,
             Err(_) if self.rules.len() >= MOST_RULES => return None,
             Err(at) => {
-                self.rules.insert(at, Counts { rule: rule.to_owned(), ..Counts::default() });
+                self.rules
+                    .insert(at, RuleCounts { rule: rule.to_owned(), ..RuleCounts::default() });
                 at
             }
         };
         self.rules.get_mut(at)
-    }
-
-    /// Misra and Gries's frequent items: a newcomer to a full list wears everyone down by one.
-    fn blame(
-        &mut self,
-        rule: &Rule,
-        limit: &Limit,
-        check: &Check,
-        name: &dyn Fn(&Rule, &Limit) -> Name,
-    ) {
-        let digest = check.digest;
-        if let Some(known) = self
-            .offenders
-            .iter_mut()
-            .find(|known| known.digest == digest && known.rule == *rule.name)
-        {
-            known.refused += 1;
-        } else if self.offenders.len() < OFFENDERS {
-            let Name { hash, label } = name(rule, limit);
-            let tier = rule.tiers.iter().position(|tier| Some(&tier.name) == limit.tier.as_ref());
-            self.offenders.push(Offender {
-                rule: rule.name.to_string(),
-                hash: hash.map(hex),
-                tier: Some(tier.map_or(0, |at| at + 1)).filter(|_| !check.has_own_limit()),
-                key: hex(digest),
-                label,
-                refused: 1,
-                digest,
-            });
-        } else {
-            self.offenders.retain_mut(|known| {
-                known.refused = known.refused.saturating_sub(1);
-                known.refused > 0
-            });
-        }
     }
 
     pub fn add(&mut self, other: &Self) {

@@ -1,0 +1,127 @@
+//! The buckets of `synced` and `exact` rates. A bucket that is full has no row.
+//!
+//! An index of when each will be full would double the rows written. So a row is filed under the time
+//! at which it is swept, rounded up so coarsely that a lookup can try every such time.
+
+use crate::calls::{Action, Call, Level, RateLimit, Stamp};
+use crate::object::Turn;
+use crate::receipts::{CallId, Recent};
+use crate::sql::{Hex, Sql, ToValue, values};
+use crate::{Error, HOUR};
+use rltbe_engine::{Bucket, Span, Time, Tokens};
+
+/// In hours. A sweep is at a multiple of the shortest step that is longer than the wait.
+const STEPS: [f64; 6] = [1.0, 8.0, 64.0, 512.0, 4096.0, 32_768.0];
+
+pub struct Stored {
+    pub sweep_at: Time,
+    pub bucket: Bucket,
+    /// The burst under which it was stored. Format 1 kept that apart, in what is now `past_bursts`.
+    pub burst: Option<Tokens>,
+    /// The version of the key's last reset at the time.
+    pub reset: u64,
+}
+
+fn next_multiple(step: Span, after: Time) -> Time {
+    Time::ZERO + step * ((after.as_millis() / step.as_millis()).floor() + 1.0)
+}
+
+pub fn sweep_time(full_at: Time, now: Time) -> Time {
+    let [.., longest] = STEPS;
+    let wait = full_at.since(now).min(HOUR * longest);
+    let hours = STEPS.into_iter().find(|hours| wait <= HOUR * *hours).unwrap_or(longest);
+    next_multiple(HOUR * hours, now + wait)
+}
+
+impl Stored {
+    fn read(turn: &Turn, digest: u64) -> Result<Option<Self>, Error> {
+        let query = "SELECT sweep_at, level, at, burst, reset FROM levels
+            WHERE key = ? AND sweep_at IN (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
+        let mut values = vec![Hex(digest).to_value()];
+        for step in STEPS.map(|hours| HOUR * hours) {
+            let next = next_multiple(step, turn.now);
+            values.extend([next.to_value(), (next + step).to_value()]);
+        }
+        turn.sql.row(query, &values, |row| {
+            let sweep_at = row.next()?;
+            let bucket = Bucket { level: row.next()?, at: row.next()? };
+            Ok(Self { sweep_at, bucket, burst: row.next()?, reset: row.next()? })
+        })
+    }
+
+    pub fn write(&self, sql: &dyn Sql, digest: u64) -> Result<(), Error> {
+        let Self { sweep_at, bucket, burst, reset } = *self;
+        let write = "INSERT INTO levels VALUES (?1, ?2, ?3, ?4, ?5, ?6)
+            ON CONFLICT DO UPDATE SET level = ?3, at = ?4, burst = ?5, reset = ?6";
+        sql.execute(write, values![sweep_at, Hex(digest), bucket.level, bucket.at, burst, reset])
+    }
+
+    /// What a key has used of an exact limit stays the same when the burst changes, so a larger burst
+    /// is there to spend at once. A smaller one leaves no debt.
+    fn bucket_under(&self, sql: &dyn Sql, limit: RateLimit) -> Result<Bucket, Error> {
+        let Bucket { level, at } = self.bucket;
+        let past = "SELECT burst FROM past_bursts WHERE bucket = ? AND since <= ? ORDER BY since DESC LIMIT 1";
+        let burst = match (limit.exact, self.burst) {
+            (None, _) => None,
+            (Some(_), Some(burst)) => Some(burst),
+            (Some(bucket), None) => sql.value(past, values![Hex(bucket), at])?,
+        };
+        let gained = limit.burst - burst.unwrap_or(limit.burst);
+        Ok(Bucket { level: (level + gained).max(level.min(0.0)), at })
+    }
+}
+
+pub fn answer(
+    turn: &mut Turn,
+    recent: &mut Recent,
+    id: CallId,
+    call: &Call,
+    limit: RateLimit,
+    reset: Stamp,
+) -> Result<Level, Error> {
+    let (allowance, now) = (limit.allowance(), turn.now);
+    let stored = Stored::read(turn, call.digest)?;
+    let is_void =
+        |stored: &Stored| Stamp { reset: stored.reset, at: stored.bucket.at }.is_before(reset);
+    let mut bucket = match &stored {
+        Some(stored) if !is_void(stored) => stored.bucket_under(turn.sql, limit)?,
+        _ => Bucket::full(allowance, now),
+    };
+    let found = bucket.level(allowance, now);
+
+    let charged = match (&call.action, recent.find(id)) {
+        (Action::Read, _) => return Ok(Level { found, charged: None, quota: None }),
+        (Action::Undo, receipt) => receipt.and_then(|it| it.charged).map(|cost| -cost),
+        (_, Some(receipt)) => {
+            let found = found + receipt.charged.unwrap_or(0.0);
+            return Ok(Level { found, charged: receipt.charged, quota: None });
+        }
+        (Action::Ask(question), None) => {
+            let is_allowed = question.need.is_none_or(|need| bucket.holds(allowance, need, now));
+            is_allowed.then_some(question.cost)
+        }
+        (Action::Report(report), None) => Some(report.cost()),
+    };
+    // If a question that has been undone comes later, it finds this and does nothing.
+    recent.keep(id, charged.filter(|_| call.action != Action::Undo));
+
+    if let Some(cost) = charged.filter(|cost| *cost != 0.0) {
+        bucket.charge(allowance, cost, now);
+        let full_at = now + bucket.wait(allowance, allowance.burst, now);
+        let filed_at = stored.map(|stored| stored.sweep_at);
+        let sweep_at = filed_at.filter(|at| *at >= full_at).unwrap_or(sweep_time(full_at, now));
+        if let Some(old) = filed_at.filter(|old| *old != sweep_at) {
+            let delete = "DELETE FROM levels WHERE sweep_at = ? AND key = ?";
+            turn.sql.execute(delete, values![old, Hex(call.digest)])?;
+        }
+        let row = Stored { sweep_at, bucket, burst: Some(limit.burst), reset: reset.reset };
+        row.write(turn.sql, call.digest)?;
+        turn.sweep_at(sweep_at);
+    }
+    Ok(Level { found, charged, quota: None })
+}
+
+pub fn sweep(turn: &mut Turn) -> Result<(), Error> {
+    turn.sweep_table("levels", "sweep_at")?;
+    turn.sql.execute("DELETE FROM past_bursts WHERE NOT EXISTS (SELECT 1 FROM levels)", &[])
+}

@@ -1,0 +1,221 @@
+//! All that one shard of the ledger has yet to confirm.
+//!
+//! A call stays here from the moment that it has a number until it has been answered. The runtime may
+//! drop the request or the job that carries it, so whoever takes one has it only on a lease.
+
+use super::Terms;
+use super::breaker::Breaker;
+use super::gathering::Gathering;
+use rltbe_engine::{Allowance, Span, Time, Tokens};
+use rltbe_ledger::calls::{Action, Call, Calls, Limit, RateLimit, Report};
+use std::collections::BTreeMap;
+
+/// Keys whose quotas or rates wait for a ledger that is down.
+const MOST_KEYS: usize = 512;
+const CALLS_AT_ONCE: usize = 128;
+const LEASE: Span = Span::secs(30.0);
+
+#[derive(Default)]
+pub(super) struct Outbox {
+    pub breaker: Breaker,
+    last_number: u64,
+    /// By number.
+    waiting: BTreeMap<u64, Entry>,
+    /// By number, each with the end of its lease.
+    under_way: BTreeMap<u64, (Entry, Time)>,
+    /// By digest and kind of period.
+    quotas: BTreeMap<(u64, u8), Gathering>,
+    /// When all of those go, unless they have gone sooner.
+    pub flush_at: Option<Time>,
+    /// What exact rates allowed while the ledger was down, by digest.
+    rates: BTreeMap<u64, Owed>,
+    /// When a job will come back for this outbox.
+    pub timer: Option<Time>,
+    /// Until when a message is under way only to learn the ledger's time.
+    asking_time_until: Time,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Entry {
+    pub call: Call,
+    /// For a synced rate: the isolate's own allowance, which is not the ledger's, and the time of the call.
+    pub synced: Option<(Allowance, Time)>,
+}
+
+struct Owed {
+    hash: u64,
+    limit: RateLimit,
+    cost: Tokens,
+    at: Time,
+}
+
+/// A message that no request waits for. Its answer goes to [`Limiter::delivered`](crate::Limiter::delivered).
+pub struct Delivery {
+    pub shard: usize,
+    pub message: Calls,
+}
+
+impl Outbox {
+    pub fn is_empty(&self) -> bool {
+        self.waiting.is_empty()
+            && self.under_way.is_empty()
+            && self.quotas.is_empty()
+            && self.rates.is_empty()
+    }
+
+    /// The lowest number that may still be sent or undone.
+    pub fn floor(&self) -> u64 {
+        let firsts = [self.waiting.keys().next(), self.under_way.keys().next()];
+        firsts.into_iter().flatten().min().copied().unwrap_or(self.last_number + 1)
+    }
+
+    fn number(&mut self, call: &mut Call) -> u64 {
+        self.last_number += 1;
+        call.number = self.last_number;
+        call.number
+    }
+
+    /// Numbers a question, which its request carries.
+    pub fn ask(&mut self, call: &mut Call, now: Time) {
+        let number = self.number(call);
+        self.under_way.insert(number, (Entry { call: call.clone(), synced: None }, now + LEASE));
+    }
+
+    pub fn post(&mut self, mut entry: Entry) {
+        let number = self.number(&mut entry.call);
+        self.waiting.insert(number, entry);
+    }
+
+    /// Takes an answered call out. `None` if its lease had run out, and it has been dealt with.
+    pub fn answered(&mut self, call: &Call) -> Option<Entry> {
+        let (entry, _) = self.under_way.get(&call.number)?;
+        let is_undo = |call: &Call| call.action == Action::Undo;
+        if is_undo(&entry.call) != is_undo(call) {
+            return None;
+        }
+        self.under_way.remove(&call.number).map(|(entry, _)| entry)
+    }
+
+    /// A call with no answer may have arrived. So a report goes again as it is, and a question is undone.
+    pub fn failed(&mut self, call: &Call) {
+        if let Some(entry) = self.answered(call) {
+            self.keep_failed(entry);
+        }
+    }
+
+    fn keep_failed(&mut self, mut entry: Entry) {
+        let still_counts = match &entry.call.action {
+            Action::Read => false,
+            Action::Report(report) if entry.synced.is_some() => report.cost() > 0.0,
+            Action::Report(_) | Action::Undo => true,
+            Action::Ask(_) => {
+                entry.call.action = Action::Undo;
+                true
+            }
+        };
+        if still_counts {
+            self.waiting.insert(entry.call.number, entry);
+        }
+    }
+
+    /// What a synced key spent before an outage must not land on it as debt afterwards.
+    pub fn forget_synced(&mut self) {
+        self.waiting.retain(|_, entry| entry.synced.is_none());
+    }
+
+    pub fn has_room_for(&self, digest: u64, terms: &Terms) -> bool {
+        self.quotas.len() < MOST_KEYS
+            || self.quotas.contains_key(&(digest, terms.limit.period as u8))
+    }
+
+    /// This always has room, since a request that has been served must be billed.
+    pub fn gathering(&mut self, digest: u64, terms: &Terms) -> &mut Gathering {
+        let key = (digest, terms.limit.period as u8);
+        self.quotas.entry(key).or_insert_with(|| Gathering::new(terms))
+    }
+
+    pub fn shift_gatherings(&mut self, offset: Span) {
+        self.quotas.values_mut().for_each(|gathering| gathering.shift(offset));
+    }
+
+    /// Notes what an exact rate has allowed or refunded while the ledger is down.
+    pub fn owe(&mut self, digest: u64, hash: u64, limit: RateLimit, cost: Tokens, now: Time) {
+        let earlier = self.rates.remove(&digest).map_or(0.0, |owed| {
+            // The rate pays off whatever is above a burst, so a long outage does not end in a long debt.
+            let paid_off = limit.allowance().rate.over(now.since(owed.at));
+            owed.cost.min((owed.cost - paid_off).max(limit.burst))
+        });
+        if self.rates.len() < MOST_KEYS {
+            self.rates.insert(digest, Owed { hash, limit, cost: earlier + cost, at: now });
+        }
+    }
+
+    /// When there is next something to send, which may be in the past.
+    pub fn due_at(&self, is_time_known: bool, now: Time) -> Option<Time> {
+        let is_gathered =
+            self.quotas.len() >= CALLS_AT_ONCE || self.quotas.values().any(|it| it.is_due);
+        let due = match self.flush_at.filter(|_| !self.quotas.is_empty()) {
+            _ if !self.waiting.is_empty() || !self.rates.is_empty() => now,
+            Some(_) if !is_time_known && now < self.asking_time_until => return None,
+            Some(_) if is_gathered => now,
+            flush_at => flush_at?,
+        };
+        Some(if self.breaker.may_call(due) { due } else { now + self.breaker.until_retry(now) })
+    }
+
+    pub fn end_leases(&mut self, now: Time) {
+        while let Some(first) = self.under_way.first_entry().filter(|it| it.get().1 < now) {
+            let (entry, _) = first.remove();
+            self.keep_failed(entry);
+        }
+    }
+
+    /// The next calls to send. With none, the message is only to learn the ledger's time, without
+    /// which no use of a quota can be dated.
+    pub fn take(&mut self, ledger_time: Option<Time>, now: Time) -> Vec<Call> {
+        if self.waiting.is_empty() {
+            self.number_rates(ledger_time.unwrap_or(now));
+            match ledger_time {
+                Some(made_at) => self.number_quotas(made_at, now),
+                None => self.asking_time_until = now + rltbe_ledger::TIMEOUT,
+            }
+        }
+        let mut calls = Vec::new();
+        while calls.len() < CALLS_AT_ONCE
+            && let Some((number, entry)) = self.waiting.pop_first()
+        {
+            calls.push(entry.call.clone());
+            self.under_way.insert(number, (entry, now + LEASE));
+        }
+        calls
+    }
+
+    /// A message with no calls has failed.
+    pub fn time_was_not_heard(&mut self) {
+        self.asking_time_until = Time::ZERO;
+    }
+
+    fn number_rates(&mut self, made_at: Time) {
+        for (digest, Owed { hash, limit, cost, .. }) in std::mem::take(&mut self.rates) {
+            let (limit, action) = (Limit::Rate(limit), Action::Report(Report::of(cost)));
+            let call = Call { number: 0, made_at, digest, hash, limit, action };
+            self.post(Entry { call, synced: None });
+        }
+    }
+
+    fn number_quotas(&mut self, made_at: Time, now: Time) {
+        let is_flush =
+            self.quotas.len() >= CALLS_AT_ONCE || self.flush_at.is_some_and(|at| at <= now);
+        let due: Vec<_> = self.quotas.extract_if(.., |_, it| is_flush || it.is_due).collect();
+        for ((digest, _), gathering) in due {
+            for (limit, report) in gathering.into_reports() {
+                let (limit, action) = (Limit::Quota(limit.into()), Action::Report(report));
+                let call = Call { number: 0, made_at, digest, hash: digest, limit, action };
+                self.post(Entry { call, synced: None });
+            }
+        }
+        if self.quotas.is_empty() {
+            self.flush_at = None;
+        }
+    }
+}

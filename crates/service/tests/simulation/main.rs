@@ -1,0 +1,163 @@
+//! Whole fleets under random rules, traffic, operators and faults, checked against what must always hold.
+//!
+//! A seed draws a `scenario`. `run` plays it on real services and real SQL, and keeps a `history`.
+//! `bill` and `pace` then hold that history against a plain `model`.
+//!
+//! `SEEDS` says how many seeds to run, `FIRST` where to start, and `MINUTES` when to stop early.
+#![allow(clippy::unwrap_used, clippy::indexing_slicing, clippy::panic)]
+
+mod bill;
+mod client;
+mod history;
+mod model;
+mod network;
+mod pace;
+mod run;
+mod scenario;
+
+use bill::Account;
+use history::Failure;
+use pace::GoodClients;
+use scenario::{GROUPS, Scenario};
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Mutex;
+use std::thread;
+use std::time::Instant;
+
+const FIXED_SEEDS: u64 = 1500;
+const MOST_FAILURES: u64 = 10;
+/// With fewer requests, a share of 0.01% says nothing.
+const ENOUGH_REQUESTS: u64 = 300_000;
+
+fn setting(name: &str) -> Option<u64> {
+    std::env::var(name).ok().map(|text| text.parse().unwrap())
+}
+
+fn check(scenario: &Scenario) -> (Vec<Failure>, GoodClients) {
+    let history = run::play(scenario);
+    let mut accounts = BTreeMap::new();
+    for request in &history.requests {
+        let new = || Account { scenario, requests: vec![], resets: vec![], usage: vec![] };
+        accounts.entry(request.customer).or_insert_with(new).requests.push(request);
+    }
+    for reset in &history.resets {
+        accounts.entry(reset.customer).and_modify(|account| account.resets.push(reset));
+    }
+    for row in &history.usage {
+        accounts.get_mut(&row.customer).unwrap().usage.push(row);
+    }
+    let (mut failures, mut good) = (history.failures.clone(), GoodClients::default());
+    for account in accounts.values() {
+        let results = [
+            account.is_billed_what_was_served(),
+            account.is_held_to_its_quota(),
+            account.is_not_refused_within_its_quota(),
+            account.is_shown_its_quota(&history),
+            account.is_held_to_its_rate(&history),
+            account.is_not_refused_within_its_rate(&history),
+            account.is_shown_its_rate(&history),
+            account.has_its_slots(),
+            account.is_refused_only_by_limits(),
+        ];
+        failures.extend(results.into_iter().filter_map(Result::err));
+        good += account.good_synced_clients();
+    }
+    (failures, good)
+}
+
+/// Every scenario that is one step, one feature or some requests smaller.
+fn smaller(scenario: &Scenario) -> Vec<Scenario> {
+    let mut all = Vec::new();
+    for at in (0..scenario.steps.len()).rev() {
+        let mut steps = scenario.steps.clone();
+        steps.remove(at);
+        all.push(Scenario { steps, ..scenario.clone() });
+    }
+    for feature in &scenario.features {
+        let mut features = scenario.features.clone();
+        features.remove(feature);
+        all.push(Scenario { features, ..scenario.clone() });
+    }
+    for at in 0..scenario.steps.len() {
+        let mut fewer = scenario.clone();
+        if let scenario::Step::Traffic { requests: requests @ 2.., .. } = &mut fewer.steps[at] {
+            *requests = *requests * 2 / 3;
+            all.push(fewer);
+        }
+    }
+    all
+}
+
+/// The seed, and the shortest script found that breaks the same invariant.
+fn short_history(mut scenario: Scenario, mut failure: Failure) -> String {
+    let mut tried = 0;
+    while let Some(candidate) = smaller(&scenario).into_iter().nth(tried) {
+        match check(&candidate).0.into_iter().find(|it| it.invariant == failure.invariant) {
+            Some(same) => (scenario, failure) = (candidate, same),
+            None => tried += 1,
+        }
+    }
+    let Scenario { seed, features, deployed, isolates, steps, .. } = &scenario;
+    let steps: String = steps.iter().map(|step| format!("\n  {step:?}")).collect();
+    format!(
+        "FIRST={seed} SEEDS=1 breaks \"{}\"\n  {isolates} isolates, {features:?}, {deployed:?}{steps}\n  {}\n",
+        failure.invariant, failure.message
+    )
+}
+
+#[derive(Debug, Default)]
+struct Summary {
+    seeds: u64,
+    broken: u64,
+    under_synced_rates: GoodClients,
+}
+
+fn run(seed: u64, summary: &Mutex<Summary>) {
+    let scenario = Scenario::draw(seed);
+    let (failures, good) = check(&scenario);
+    let story = failures.into_iter().next().map(|failure| short_history(scenario, failure));
+    let mut summary = summary.lock().unwrap();
+    summary.seeds += 1;
+    summary.under_synced_rates += good;
+    if let Some(story) = story {
+        println!("{story}");
+        summary.broken += 1;
+    }
+}
+
+#[test]
+fn what_must_always_hold_does() {
+    let first = setting("FIRST").unwrap_or(0);
+    let (began, minutes) = (Instant::now(), setting("MINUTES"));
+    let usual = if minutes.is_some() { u64::MAX - first } else { FIXED_SEEDS };
+    let seeds = Mutex::new(first..first + setting("SEEDS").unwrap_or(usual));
+    let summary = Mutex::new(Summary::default());
+    let next_seed = || {
+        let is_late = minutes.is_some_and(|minutes| began.elapsed().as_secs() >= 60 * minutes);
+        let has_shown_enough = summary.lock().unwrap().broken >= MOST_FAILURES;
+        if is_late || has_shown_enough { None } else { seeds.lock().unwrap().next() }
+    };
+    thread::scope(|scope| {
+        for _ in 0..thread::available_parallelism().unwrap().get() {
+            scope.spawn(|| std::iter::from_fn(next_seed).for_each(|seed| run(seed, &summary)));
+        }
+    });
+    let summary = summary.into_inner().unwrap();
+    println!("{summary:?} in {} s", began.elapsed().as_secs());
+    assert_eq!(summary.broken, 0);
+    let GoodClients { requests, refused } = summary.under_synced_rates;
+    assert!(refused * 10_000 < requests.max(ENOUGH_REQUESTS));
+}
+
+#[test]
+fn every_pair_of_features_comes_up_in_the_fixed_seeds() {
+    let mut seen = BTreeSet::new();
+    for features in (0..FIXED_SEEDS).map(|seed| Scenario::draw(seed).features) {
+        seen.extend(features.iter().flat_map(|a| features.iter().map(|b| (*a, *b))));
+    }
+    for (at, group) in GROUPS.iter().enumerate() {
+        for other in GROUPS[..at].concat() {
+            group.iter().for_each(|it| assert!(seen.contains(&(*it, other)), "{it:?}, {other:?}"));
+        }
+    }
+}

@@ -1,0 +1,160 @@
+//! What the manual says that a request costs and is allowed. It shares no code with the limiter.
+//!
+//! Where the manual leaves room, as while a change is spreading, the answer is a range.
+
+use crate::history::{Outcome, Request};
+use crate::scenario::Feature::*;
+use crate::scenario::{Effect, Rule, Scenario};
+use std::iter::Sum;
+
+/// A model's guess is the output that was asked for, and at most this much for the prompt.
+const PROMPT: f64 = 20.0;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Range {
+    pub least: f64,
+    pub most: f64,
+}
+
+impl Range {
+    pub const ZERO: Self = Self::exactly(0.0);
+
+    pub const fn exactly(value: f64) -> Self {
+        Self { least: value, most: value }
+    }
+
+    pub fn or(self, other: Self) -> Self {
+        Self { least: self.least.min(other.least), most: self.most.max(other.most) }
+    }
+
+    pub fn holds(self, value: f64) -> bool {
+        (self.least - 1e-6..=self.most + 1e-6).contains(&value)
+    }
+}
+
+impl Sum for Range {
+    fn sum<I: Iterator<Item = Self>>(ranges: I) -> Self {
+        ranges.fold(Self::ZERO, |a, b| Self { least: a.least + b.least, most: a.most + b.most })
+    }
+}
+
+/// Which of a client's buckets a rate draws on.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Bucket {
+    Usual,
+    /// A tier has a bucket under each rule, even if the rules share theirs.
+    Pro {
+        is_twin: bool,
+    },
+    /// A customer's own limit, in a rule that otherwise shares its bucket.
+    Own,
+    /// An override has one for each burst.
+    Override(f64),
+}
+
+/// One way in which a rule may have applied to a request.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Terms {
+    Blocked,
+    Exempt,
+    Limit(f64, Bucket),
+}
+
+/// Every way in which the rule may have applied.
+pub fn terms(scenario: &Scenario, request: &Request, rule: Rule) -> Vec<Terms> {
+    let settings = &request.settings;
+    let is_twin = rule == Rule::Pace && scenario.has(SharedBucket) && request.intent.is_big;
+    let overrides = match rule {
+        Rule::Bill => &settings.quota_overrides[..],
+        Rule::Pace if is_twin => &[None],
+        Rule::Pace => &settings.rate_overrides[..],
+    };
+    let mut possible = Vec::new();
+    // An isolate that has not heard from the ledger goes by its own clock, however wrong.
+    let is_adrift = request.clock_slack > 0.5 && overrides.len() > 1;
+    for given in overrides.iter().flatten().filter(|it| request.sent < it.ends.1 || is_adrift) {
+        possible.push(match given.effect {
+            Effect::Block => Terms::Blocked,
+            Effect::Exempt => Terms::Exempt,
+            Effect::Limit(limit) => Terms::Limit(limit, Bucket::Override(limit)),
+        });
+    }
+    if overrides.iter().all(|given| given.is_some_and(|it| request.decided < it.ends.0)) {
+        return possible;
+    }
+    for plan in &settings.plans {
+        for edition in &settings.editions {
+            let (own, usual, tier) = match rule {
+                Rule::Bill => (plan.quota, edition.quota, QuotaTier),
+                Rule::Pace => (plan.burst.filter(|_| !is_twin), edition.burst, RateTier),
+            };
+            possible.push(match own {
+                Some(own) if scenario.has(SharedBucket) => Terms::Limit(own, Bucket::Own),
+                Some(own) => Terms::Limit(own, Bucket::Usual),
+                None if plan.is_pro && scenario.has(tier) => {
+                    Terms::Limit(2.0 * usual, Bucket::Pro { is_twin })
+                }
+                None => Terms::Limit(usual, Bucket::Usual),
+            });
+        }
+    }
+    possible
+}
+
+/// The quota or the burst, which is 0 under a block and has no end under an exemption.
+pub fn limit(scenario: &Scenario, request: &Request, rule: Rule) -> Range {
+    let figure = |terms| match terms {
+        Terms::Blocked => 0.0,
+        Terms::Exempt => f64::INFINITY,
+        Terms::Limit(limit, _) => limit,
+    };
+    let figures = terms(scenario, request, rule).into_iter().map(figure);
+    figures.map(Range::exactly).reduce(Range::or).unwrap()
+}
+
+/// What the request is charged before it is forwarded.
+pub fn reserved(scenario: &Scenario, request: &Request, rule: Rule) -> Range {
+    let has = |of_quota, of_rate| scenario.has(if rule == Rule::Bill { of_quota } else { of_rate });
+    let intent = request.intent;
+    Range::exactly(match intent.check {
+        Some(cost) => cost,
+        None if rule == Rule::Bill && scenario.has(QuotaLlm) => {
+            return Range { least: 1.0, most: intent.declared + PROMPT };
+        }
+        None if has(QuotaDeclaredCost, RateDeclaredCost) => intent.declared,
+        None if has(QuotaFixedCost, RateFixedCost) || has(QuotaSettles, RateSettles) => {
+            scenario.unit()
+        }
+        None => 1.0,
+    })
+}
+
+/// What the request costs in the end.
+pub fn cost(scenario: &Scenario, request: &Request, rule: Rule) -> Range {
+    let has = |of_quota, of_rate| scenario.has(if rule == Rule::Bill { of_quota } else { of_rate });
+    let is_llm = rule == Rule::Bill && scenario.has(QuotaLlm);
+    let (intent, reserved) = (request.intent, reserved(scenario, request, rule));
+    let counts_failures = !has(QuotaCounts, RateCounts);
+    let cost = match request.outcome {
+        Outcome::Refused(_) | Outcome::Withdrawn | Outcome::Unfinished => Range::ZERO,
+        _ if intent.check.is_some() => reserved,
+        Outcome::Unreachable if rule == Rule::Pace && counts_failures => reserved,
+        Outcome::Unreachable => Range::ZERO,
+        Outcome::Abandoned if is_llm => Range { least: 0.0, most: PROMPT },
+        Outcome::Abandoned => reserved,
+        Outcome::Answered if intent.status >= 500 && !counts_failures => Range::ZERO,
+        Outcome::Answered if is_llm || has(QuotaSettles, RateSettles) => {
+            let is_capped = rule == Rule::Pace;
+            let most = if is_capped { 100.0 * limit(scenario, request, rule).least } else { 1e99 };
+            Range { least: intent.real.min(most), most: intent.real }
+        }
+        Outcome::Answered => reserved,
+    };
+    if request.is_lost { cost.or(reserved).or(Range::ZERO) } else { cost }
+}
+
+/// What the ledger may have held against the request at any moment from `time` on.
+pub fn charged(scenario: &Scenario, request: &Request, rule: Rule, time: f64) -> Range {
+    let cost = cost(scenario, request, rule);
+    if request.reported_by < time { cost } else { cost.or(reserved(scenario, request, rule)) }
+}

@@ -1,0 +1,436 @@
+//! Plays a scenario against real services, through admission and the routes alone.
+
+use crate::client::{self, ADMIN, route};
+use crate::history::{
+    Failure, History, Intent, Outcome, Override, Probe, Request, Reset, Settings, Usage,
+};
+use crate::network::{LATEST, Network, Node};
+use crate::scenario::{DAY, Edition, Effect, Feature, Plan, Rule, Scenario, Step, Weather};
+use rltbe_service::limiter::Span;
+use rltbe_service::memory::{Conditions, World};
+use rltbe_service::rules::Described;
+use rltbe_service::{self as service, Store};
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+use std::cell::RefCell;
+use std::rc::Rc;
+
+/// The tables that may hold rows for ever, of which there are only a few.
+const LASTING_TABLES: [&str; 2] = ["format", "facts"];
+
+struct Made {
+    id: String,
+    customer: usize,
+    rule: Rule,
+}
+
+/// What the requests in flight share with the script.
+#[derive(Default)]
+struct Shared {
+    history: History,
+    /// For each customer.
+    settings: Vec<Settings>,
+    /// A store has failed since the fleet last rested.
+    is_troubled: bool,
+}
+
+struct Run<'a> {
+    scenario: &'a Scenario,
+    network: Rc<Network>,
+    nodes: Vec<Rc<Node>>,
+    started: usize,
+    shared: Rc<RefCell<Shared>>,
+    edition: Edition,
+    overrides: Vec<Made>,
+    turn: usize,
+}
+
+pub fn play(scenario: &Scenario) -> History {
+    let world = World::new(scenario.seed);
+    for store in [Store::Cache, Store::Config, Store::Ledger] {
+        world.provide(store, Conditions { there: Span::millis(5.0), ..Conditions::default() });
+    }
+    let secrets = [("RLTBE_SECRET", "secret"), ("RLTBE_ADMIN_TOKEN", ADMIN)];
+    world.settings.borrow_mut().extend(secrets.map(|(name, value)| (name, value.to_owned())));
+    let mut run = Run {
+        scenario,
+        network: Network::new(world.clone(), scenario.seed),
+        nodes: Vec::new(),
+        started: 0,
+        shared: Rc::default(),
+        edition: scenario.deployed,
+        overrides: Vec::new(),
+        turn: 0,
+    };
+    run.nodes = (0..scenario.isolates).map(|_| run.start_node(0.0)).collect();
+    (0..scenario.customers).for_each(|_| _ = run.add_customer());
+    scenario.steps.iter().for_each(|step| run.step(step));
+    run.rest();
+    run.read_usage();
+    run.look_for_leftovers();
+    world.clock.stop();
+    run.shared.take().history
+}
+
+/// Seconds since 1970, from a time such as `2027-01-15T08:00:00Z`.
+fn seconds(time: &Value) -> f64 {
+    time.as_str().unwrap().parse::<jiff::Timestamp>().unwrap().as_second() as f64
+}
+
+impl Run<'_> {
+    fn step(&mut self, step: &Step) {
+        match *step {
+            Step::Traffic { customer, requests, gap, seed } => {
+                let mut random = fastrand::Rng::with_seed(seed);
+                let has_one_isolate = random.u32(..4) == 0;
+                for _ in 0..requests {
+                    let on = if has_one_isolate { 0 } else { random.usize(..self.nodes.len()) };
+                    self.send(on, customer, Intent::draw(&mut random, self.scenario.unit()));
+                    self.wait(gap);
+                }
+            }
+            Step::Crowd { customers } => {
+                for _ in 0..customers {
+                    let customer = self.add_customer();
+                    self.send(0, customer, Intent::plain(1.0));
+                    self.wait(0.01);
+                }
+            }
+            Step::Probe { customer } => self.probe(customer),
+            Step::Wait { secs } => self.wait(secs),
+            Step::Rest => self.rest(),
+            Step::Override { customer, rule, effect, secs } => {
+                self.make_override(customer, rule, effect, secs)
+            }
+            Step::Remove { nth_latest } => self.remove_override(nth_latest),
+            Step::Reset { customer, rule } => self.reset(customer, rule),
+            Step::ChangePlan { customer, plan } => self.enrol(customer, plan),
+            Step::ChangeRules(edition) => self.change_rules(edition),
+            Step::WrongSecret { customer } => self.use_wrong_secret(customer),
+            Step::Weather(weather) => self.change_weather(weather),
+            Step::RestartLedgers => {
+                self.network.restart();
+                let mut shared = self.shared.borrow_mut();
+                if shared.is_troubled {
+                    shared.history.rough_restarts.push(self.network.now());
+                }
+            }
+            Step::Replace { isolate, skew } => self.replace(isolate, skew),
+        }
+    }
+
+    fn fail(&self, invariant: &'static str, message: String) {
+        self.shared.borrow_mut().history.failures.push(Failure { invariant, message });
+    }
+
+    fn wait(&self, secs: f64) {
+        let network = self.network.clone();
+        self.network.world.finish(async move { network.sleep(secs).await });
+    }
+
+    fn start_node(&mut self, skew: f64) -> Rc<Node> {
+        let isolate = self.network.world.start(&self.scenario.rules(self.scenario.deployed));
+        isolate.host.clock_error.set(Span::secs(skew));
+        self.started += 1;
+        Rc::new(Node { isolate, network: self.network.clone(), number: self.started })
+    }
+
+    fn replace(&mut self, place: usize, skew: f64) {
+        let new = self.start_node(skew);
+        let old = std::mem::replace(&mut self.nodes[place], new);
+        old.isolate.host.is_alive.set(false);
+        let shared = &mut *self.shared.borrow_mut();
+        for request in &mut shared.history.requests {
+            request.is_lost |=
+                request.isolate == old.number && request.reported_by > self.network.now();
+        }
+        // A new isolate has yet to hear of the live rules and the overrides.
+        for settings in &mut shared.settings {
+            settings.editions.push(self.scenario.deployed);
+            settings.quota_overrides.push(None);
+            settings.rate_overrides.push(None);
+        }
+    }
+
+    fn change_weather(&self, weather: Weather) {
+        self.network.weather.set(weather);
+        if weather != Weather::Fair {
+            let shared = &mut *self.shared.borrow_mut();
+            shared.is_troubled = true;
+            let now = self.network.now();
+            for request in shared.history.requests.iter_mut().filter(|it| it.reported_by > now) {
+                request.reported_by = f64::INFINITY;
+            }
+        }
+    }
+
+    fn add_customer(&self) -> usize {
+        let settings = Settings {
+            editions: vec![self.scenario.deployed, self.edition],
+            plans: Vec::new(),
+            quota_overrides: vec![None],
+            rate_overrides: vec![None],
+        };
+        self.shared.borrow_mut().settings.push(settings);
+        let customer = self.shared.borrow().settings.len() - 1;
+        self.enrol(customer, Plan::default());
+        customer
+    }
+
+    fn enrol(&self, customer: usize, plan: Plan) {
+        let name = format!("{:x}", Sha256::digest(format!("key-{customer}")));
+        let object = self.scenario.customer(customer, plan).to_string();
+        self.network.world.entries.borrow_mut().insert(name, (object, None));
+        self.shared.borrow_mut().settings[customer].plans.push(plan);
+    }
+
+    /// Starts a request, and gives its place in the history.
+    fn send(&self, on: usize, customer: usize, intent: Intent) -> usize {
+        let (node, shared) = (self.nodes[on].clone(), self.shared.clone());
+        let is_skewed = node.isolate.host.clock_error.get() != Span::ZERO;
+        let request = Request {
+            customer,
+            isolate: node.number,
+            intent,
+            sent: self.network.now(),
+            decided: self.network.now() + LATEST,
+            ended: f64::INFINITY,
+            outcome: Outcome::Unfinished,
+            settings: shared.borrow().settings[customer].clone(),
+            stores_work: false,
+            reported_by: f64::INFINITY,
+            is_lost: false,
+            clock_slack: if is_skewed { 1.0 } else { 0.002 },
+        };
+        let place = shared.borrow().history.requests.len();
+        shared.borrow_mut().history.requests.push(request);
+        let gathers = self.scenario.has(Feature::SyncedQuota);
+        drop(self.network.world.clock.spawn(async move {
+            let verdict = client::ask(&node, customer, intent).await;
+            if !node.is_alive() {
+                return;
+            }
+            {
+                let Shared { history, settings, is_troubled } = &mut *shared.borrow_mut();
+                let request = &mut history.requests[place];
+                request.decided = node.network.now();
+                request.settings = settings[customer].clone();
+                request.stores_work = !*is_troubled;
+            }
+            let outcome = match verdict {
+                Ok(forward) => client::carry(&node, forward, intent).await,
+                Err(outcome) => outcome,
+            };
+            let Shared { history, is_troubled, .. } = &mut *shared.borrow_mut();
+            let request = &mut history.requests[place];
+            request.outcome = outcome;
+            request.ended = node.network.now();
+            if !*is_troubled {
+                request.reported_by = request.ended + if gathers { 11.0 } else { 0.5 };
+            }
+        }));
+        place
+    }
+
+    fn call(&self, on: usize, request: Described) -> (u16, Value) {
+        let node = self.nodes[on].clone();
+        let step = self.network.world.finish(async move { client::admit(&node, &request).await });
+        let Some(service::Step::Answer(reply)) = step else { panic!("a route did not answer") };
+        (reply.status, serde_json::from_str(&reply.body).unwrap())
+    }
+
+    /// Operators reach each isolate in turn.
+    fn admin(&mut self, method: &str, name: &str, body: &str) -> (u16, Value) {
+        self.turn += 1;
+        self.call(self.turn % self.nodes.len(), route(method, name, body))
+    }
+
+    fn order(&self, customer: usize, rule: Rule) -> Value {
+        let name = if rule == Rule::Bill { self.edition.name } else { "pace" };
+        json!({ "rule": name, "key": format!("c{customer}"), "note": format!("{customer} {rule:?}") })
+    }
+
+    fn make_override(&mut self, customer: usize, rule: Rule, effect: Effect, secs: Option<f64>) {
+        let mut order = self.order(customer, rule);
+        match (effect, rule) {
+            (Effect::Block, _) => order["block"] = true.into(),
+            (Effect::Exempt, _) => order["exempt"] = true.into(),
+            (Effect::Limit(count), Rule::Bill) => {
+                order["quota"] = self.scenario.quota(count).into()
+            }
+            (Effect::Limit(burst), Rule::Pace) => order["rate"] = self.scenario.rate(burst).into(),
+        }
+        if let Some(secs) = secs {
+            order["for"] = format!("{secs}s").into();
+        }
+        let end = self.network.now() + secs.unwrap_or(f64::INFINITY);
+        let possible = Override { effect, ends: (end - 1.0, end + LATEST + 1.0) };
+        self.shared.borrow_mut().settings[customer].overrides(rule).push(Some(possible));
+        if let (201, made) = self.admin("POST", "overrides", &order.to_string()) {
+            let id = made["id"].as_str().unwrap().to_owned();
+            self.overrides.push(Made { id, customer, rule });
+        }
+    }
+
+    fn remove_override(&mut self, nth_latest: usize) {
+        let Some(made) = self.overrides.iter().nth_back(nth_latest) else { return };
+        self.shared.borrow_mut().settings[made.customer].overrides(made.rule).push(None);
+        self.admin("DELETE", &format!("overrides/{}", made.id), "");
+    }
+
+    fn reset(&mut self, customer: usize, rule: Rule) {
+        let began = self.network.now();
+        let (status, _) = self.admin("POST", "reset", &self.order(customer, rule).to_string());
+        let is_certain = status == 200;
+        let ended = self.network.now() + if is_certain { 0.0 } else { LATEST };
+        if status != 400 {
+            let reset = Reset { customer, rule, began, ended, is_certain };
+            self.shared.borrow_mut().history.resets.push(reset);
+        }
+    }
+
+    fn change_rules(&mut self, edition: Edition) {
+        for settings in &mut self.shared.borrow_mut().settings {
+            settings.editions.push(edition);
+        }
+        if self.admin("PUT", "rules", &self.scenario.rules(edition)).0 == 200 {
+            self.edition = edition;
+        }
+    }
+
+    fn use_secret(&self, secret: &str) {
+        self.network.world.settings.borrow_mut().insert("RLTBE_SECRET", secret.to_owned());
+        self.nodes.iter().for_each(|node| node.on().configure());
+    }
+
+    fn use_wrong_secret(&mut self, customer: usize) {
+        // A shadow refuses nobody, so it goes on counting under the new secret.
+        if self.scenario.has(Feature::ShadowQuota) {
+            return;
+        }
+        self.send(0, customer, Intent::plain(1.0));
+        self.rest();
+        self.shared.borrow_mut().is_troubled = true;
+        self.use_secret("another");
+        for on in 0..self.nodes.len() {
+            self.send(on, customer, Intent::plain(1.0));
+            self.wait(0.5);
+        }
+        self.use_secret("secret");
+        self.rest();
+    }
+
+    /// Gives every isolate the chance to send what it owes, and to hear of every change.
+    fn rest(&mut self) {
+        self.network.weather.set(Weather::Fair);
+        for _ in 0..2 {
+            self.wait(41.0);
+            self.nodes.iter().for_each(|node| node.start_jobs(None));
+        }
+        self.wait(12.0);
+        let (_, listed) = self.admin("GET", "overrides", "");
+        let shared = &mut *self.shared.borrow_mut();
+        shared.is_troubled = false;
+        for request in &mut shared.history.requests {
+            request.reported_by = request.reported_by.min(self.network.now());
+        }
+        for (customer, settings) in shared.settings.iter_mut().enumerate() {
+            settings.editions = vec![self.edition];
+            settings.plans.drain(..settings.plans.len() - 1);
+            for rule in [Rule::Bill, Rule::Pace] {
+                let mut all = listed["overrides"].as_array().unwrap().iter();
+                let found = all.find(|it| it["note"] == format!("{customer} {rule:?}"));
+                *settings.overrides(rule) = vec![found.map(listed_override)];
+            }
+        }
+    }
+
+    fn probe(&mut self, customer: usize) {
+        self.rest();
+        let asking = Described::new("GET", "https://api.example.com/.rltbe/budget?path=/small")
+            .from("192.0.2.1")
+            .with("x-api-key", &format!("key-{customer}"));
+        let answers: Vec<_> =
+            (0..self.nodes.len()).map(|on| self.call(on, asking.clone())).collect();
+        let on = self.turn % self.nodes.len();
+        let request = self.send(on, customer, Intent::plain(self.scenario.unit()));
+        self.wait(0.3);
+        for (rule, name) in [(Rule::Bill, self.edition.name), (Rule::Pace, "pace")] {
+            let left = |(_, answer): &(u16, Value)| {
+                let budget = answer["budgets"].as_array()?.iter().find(|it| it["rule"] == name);
+                budget?["remaining"].as_f64()
+            };
+            let shown = answers.iter().filter_map(left).collect();
+            self.shared.borrow_mut().history.probes.push(Probe { rule, shown, request });
+        }
+    }
+
+    fn usage_rows(&mut self, query: &str) -> Vec<Value> {
+        let first = format!("usage?rule={}&{query}", self.edition.name);
+        let (mut rows, mut next) = (Vec::new(), Some(first.clone()));
+        while let Some(name) = next {
+            let (_, page) = self.admin("GET", &name, "");
+            rows.extend(page["usage"].as_array().into_iter().flatten().cloned());
+            next = page["next"].as_str().map(|cursor| format!("{first}&cursor={cursor}"));
+        }
+        rows
+    }
+
+    fn read_usage(&mut self) {
+        let mut rows = self.usage_rows("since=2027-01-01");
+        let previous = self.usage_rows("period=previous");
+        let missed: Vec<_> = previous.into_iter().filter(|row| !rows.contains(row)).collect();
+        if !missed.is_empty() {
+            self.fail("usage is whole", format!("`since` leaves out {}", missed[0]));
+        }
+        rows.extend(missed);
+        let mut own = rows.clone();
+        own.retain(|row| row["label"] == "c0");
+        let filtered = self.usage_rows("since=2027-01-01&label=c0");
+        if filtered != own {
+            self.fail("usage is whole", format!("label=c0 gives {}", Value::from(filtered)));
+        }
+        for row in rows {
+            let label = row["label"].as_str().and_then(|label| label.strip_prefix('c'));
+            let Some(customer) = label.and_then(|number| number.parse().ok()) else {
+                self.fail("a row names its client", row.to_string());
+                continue;
+            };
+            self.shared.borrow_mut().history.usage.push(Usage {
+                customer,
+                used: row["used"].as_f64().unwrap(),
+                forgiven: row["forgiven"].as_f64().unwrap_or(0.0),
+                start: seconds(&row["period_start"]),
+                end: seconds(&row["period_end"]),
+            });
+        }
+    }
+
+    fn look_for_leftovers(&mut self) {
+        let (_, listed) = self.admin("GET", "overrides", "");
+        for made in listed["overrides"].as_array().unwrap() {
+            self.admin("DELETE", &format!("overrides/{}", made["id"].as_str().unwrap()), "");
+        }
+        // A debt of a hundred bursts takes years to pay off.
+        self.wait(3000.0 * DAY);
+        let mut rows = self.network.rows();
+        rows.retain(|(_, table, _)| !LASTING_TABLES.contains(&table.as_str()));
+        if let Some(left) = rows.first() {
+            self.fail("nothing is left behind", format!("{left:?}"));
+        }
+        if let Some(error) = self.network.errors.borrow().first() {
+            self.fail("the ledger takes every message", error.clone());
+        }
+    }
+}
+
+fn listed_override(listed: &Value) -> Override {
+    let figure = listed["quota"].as_str().or(listed["rate"].as_str());
+    let effect = match figure.and_then(|text| text.split('/').next()) {
+        Some(count) => Effect::Limit(count.parse().unwrap()),
+        None if listed["block"] == true => Effect::Block,
+        None => Effect::Exempt,
+    };
+    let end = if listed["until"].is_null() { f64::INFINITY } else { seconds(&listed["until"]) };
+    Override { effect, ends: (end - 1.0, end + 2.0) }
+}

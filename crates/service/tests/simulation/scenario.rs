@@ -1,0 +1,451 @@
+//! What a seed draws: the rules, and a script of traffic, operators' actions and faults.
+
+use fastrand::Rng;
+use serde_json::{Value, json};
+use std::collections::BTreeSet;
+
+pub const HOUR: f64 = 3600.0;
+pub const DAY: f64 = 24.0 * HOUR;
+/// A script's jumps add up to less than the shortest time for which usage is kept.
+const LONGEST_RUN: f64 = 55.0 * DAY;
+pub const SLOTS: usize = 2;
+pub const LONGEST_DELAY: f64 = 4.0;
+
+/// The rules file has a quota named `bill`, a rate named `pace`, and perhaps a rule named `slots`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Feature {
+    SyncedQuota,
+    ShadowQuota,
+    DegradeQuota,
+    QuotaCounts,
+    QuotaTier,
+    QuotaFixedCost,
+    QuotaDeclaredCost,
+    QuotaSettles,
+    QuotaLlm,
+    Hourly,
+    Daily,
+    Weekly,
+    BillingDay,
+    Label,
+    RefusesInOutage,
+    AllowsInOutage,
+    ExactRate,
+    SyncedRate,
+    SlowRate,
+    RateCounts,
+    RateTier,
+    RateFixedCost,
+    RateDeclaredCost,
+    RateSettles,
+    Delay,
+    Backoff,
+    SharedBucket,
+    Concurrency,
+    Adaptive,
+    Hints,
+    LargeNumbers,
+    SkewedClocks,
+}
+
+use Feature::*;
+
+/// A seed draws at most one feature of each group. A new feature joins the simulation here.
+pub const GROUPS: &[&[Feature]] = &[
+    &[SyncedQuota],
+    &[ShadowQuota, DegradeQuota],
+    &[QuotaCounts],
+    &[QuotaTier],
+    &[QuotaFixedCost, QuotaDeclaredCost, QuotaSettles, QuotaLlm],
+    &[Hourly, Daily, Weekly, BillingDay],
+    &[Label],
+    &[RefusesInOutage, AllowsInOutage],
+    &[ExactRate, SyncedRate],
+    &[SlowRate],
+    &[RateCounts],
+    &[RateTier],
+    &[RateFixedCost, RateDeclaredCost, RateSettles],
+    &[Delay],
+    &[Backoff],
+    &[SharedBucket],
+    &[Concurrency],
+    &[Adaptive],
+    &[Hints],
+    &[LargeNumbers],
+    &[SkewedClocks],
+];
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Rule {
+    Bill,
+    Pace,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Effect {
+    Block,
+    Exempt,
+    /// A quota, or a burst.
+    Limit(f64),
+}
+
+/// A customer's object in KV.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Plan {
+    pub is_pro: bool,
+    pub billing_day: Option<u32>,
+    pub quota: Option<f64>,
+    pub burst: Option<f64>,
+}
+
+/// The figures of one revision of the rules.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Edition {
+    pub quota: f64,
+    pub burst: f64,
+    pub name: &'static str,
+    pub has_id: bool,
+}
+
+/// What becomes of calls to the ledger.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Weather {
+    Fair,
+    /// Some are lost, some late, some repeated, and some lose their answers.
+    Patchy,
+    /// All are answered after their deadline.
+    Slow,
+    Down,
+    Overloaded,
+    /// Only the objects that hold keys are down.
+    KeysDown,
+}
+
+#[derive(Clone, Debug)]
+pub enum Step {
+    /// The requests come `gap` seconds apart, and `seed` draws what becomes of each.
+    Traffic {
+        customer: usize,
+        requests: usize,
+        gap: f64,
+        seed: u64,
+    },
+    /// One request from each of many customers that are not seen again.
+    Crowd {
+        customers: usize,
+    },
+    /// A customer asks every isolate for its budget, and then makes a request.
+    Probe {
+        customer: usize,
+    },
+    Wait {
+        secs: f64,
+    },
+    /// The weather turns fair, and every stated delay passes.
+    Rest,
+    Override {
+        customer: usize,
+        rule: Rule,
+        effect: Effect,
+        secs: Option<f64>,
+    },
+    /// Deletes one of the overrides that were made, which may have ended.
+    Remove {
+        nth_latest: usize,
+    },
+    Reset {
+        customer: usize,
+        rule: Rule,
+    },
+    ChangePlan {
+        customer: usize,
+        plan: Plan,
+    },
+    ChangeRules(Edition),
+    /// A customer makes requests while `RLTBE_SECRET` is another by mistake.
+    WrongSecret {
+        customer: usize,
+    },
+    Weather(Weather),
+    RestartLedgers,
+    /// Kills an isolate, and starts another whose clock is wrong by `skew` seconds.
+    Replace {
+        isolate: usize,
+        skew: f64,
+    },
+}
+
+#[derive(Clone, Debug)]
+pub struct Scenario {
+    pub seed: u64,
+    pub features: BTreeSet<Feature>,
+    pub deployed: Edition,
+    pub isolates: usize,
+    pub customers: usize,
+    pub steps: Vec<Step>,
+}
+
+fn pick<T: Copy>(random: &mut Rng, choices: &[T]) -> T {
+    choices[random.usize(..choices.len())]
+}
+
+impl Scenario {
+    pub fn draw(seed: u64) -> Self {
+        let random = &mut Rng::with_seed(seed);
+        let mut features = BTreeSet::new();
+        for group in GROUPS {
+            // Most seeds should have a quota that refuses, and a rate that the ledger holds.
+            let chance = match group[0] {
+                ShadowQuota => 0.2,
+                _ if group.len() > 1 => 0.75,
+                _ => 0.35,
+            };
+            if random.f64() < chance {
+                features.insert(pick(random, group));
+            }
+        }
+        let mut scenario = Self {
+            seed,
+            features,
+            deployed: Edition { quota: 0.0, burst: 0.0, name: "bill", has_id: false },
+            isolates: random.usize(1..=4),
+            customers: random.usize(1..=3),
+            steps: Vec::new(),
+        };
+        scenario.deployed.quota = scenario.draw_quota(random);
+        scenario.deployed.burst = scenario.draw_burst(random);
+        scenario.draw_steps(random);
+        scenario
+    }
+
+    pub fn has(&self, feature: Feature) -> bool {
+        self.features.contains(&feature)
+    }
+
+    /// What an ordinary request costs, where it costs more than 1.
+    pub fn unit(&self) -> f64 {
+        if self.has(LargeNumbers) { 3000.0 } else { 3.0 }
+    }
+
+    fn draw_quota(&self, random: &mut Rng) -> f64 {
+        self.unit() * pick(random, &[3.0, 8.0, 20.0, 200.0, 100_000.0])
+    }
+
+    fn draw_burst(&self, random: &mut Rng) -> f64 {
+        self.unit() * pick(random, &[1.0, 3.0, 8.0, 500.0, 500.0])
+    }
+
+    /// The seconds in which `pace` gains one burst.
+    pub fn refill(&self) -> f64 {
+        if self.has(SlowRate) { 30.0 * DAY } else { 10.0 }
+    }
+
+    fn draw_steps(&mut self, random: &mut Rng) {
+        let has_faults = random.f64() < 0.6;
+        let mut length = 0.0;
+        for _ in 0..random.usize(6..30) {
+            let step = match random.u32(..100) {
+                0..35 => self.draw_traffic(random),
+                35..41 => Step::Probe { customer: random.usize(..self.customers) },
+                41..52 => {
+                    let waits = [0.5, 3.0, 20.0, HOUR, DAY, 3.0 * DAY, 5.0 * DAY, 35.0 * DAY];
+                    let secs = pick(random, &waits).min(LONGEST_RUN - length);
+                    length += secs;
+                    Step::Wait { secs }
+                }
+                52..56 => Step::Rest,
+                56..80 => self.draw_action(random),
+                80..84 => match self.steps.iter().rfind(|step| step.is_action()) {
+                    Some(action) => action.clone(),
+                    None => continue,
+                },
+                _ if has_faults => self.draw_fault(random),
+                _ => continue,
+            };
+            let rests = step.is_action() && random.f64() < 0.4;
+            self.steps.push(step);
+            if rests {
+                self.steps.push(Step::Rest);
+            }
+        }
+    }
+
+    fn draw_traffic(&self, random: &mut Rng) -> Step {
+        let (requests, gap) = match random.u32(..30) {
+            0 => (random.usize(280..400), 0.0),
+            1..10 => (random.usize(2..20), 0.0),
+            _ => (random.usize(1..20), pick(random, &[0.05, 0.3, 2.0])),
+        };
+        let customer = random.usize(..self.customers);
+        Step::Traffic { customer, requests, gap, seed: random.u64(..1000) }
+    }
+
+    fn draw_action(&self, random: &mut Rng) -> Step {
+        let customer = random.usize(..self.customers);
+        let rule = pick(random, &[Rule::Bill, Rule::Bill, Rule::Pace]);
+        match random.u32(..20) {
+            0..5 => {
+                let limit = match rule {
+                    Rule::Bill => self.draw_quota(random),
+                    Rule::Pace => self.draw_burst(random),
+                };
+                let effect = pick(random, &[Effect::Block, Effect::Exempt, Effect::Limit(limit)]);
+                let secs = pick(random, &[None, Some(1.0), Some(HOUR)]);
+                Step::Override { customer, rule, effect, secs }
+            }
+            5..8 => Step::Remove { nth_latest: random.usize(..2) },
+            8..12 => Step::Reset { customer, rule },
+            12..17 => {
+                let quotas = [None, None, Some(self.draw_quota(random)), Some(0.0)];
+                let bursts = [None, Some(self.draw_burst(random))];
+                let plan = Plan {
+                    is_pro: random.bool(),
+                    billing_day: Some(pick(random, &[1, 16, 17, 18, 20, 31])),
+                    quota: pick(random, &quotas),
+                    burst: pick(random, &bursts),
+                };
+                Step::ChangePlan { customer, plan }
+            }
+            17..19 => Step::ChangeRules(Edition {
+                quota: self.draw_quota(random),
+                burst: self.draw_burst(random),
+                name: pick(random, &["bill", "bill", "bill-renamed"]),
+                has_id: random.bool(),
+            }),
+            _ => Step::WrongSecret { customer },
+        }
+    }
+
+    fn draw_fault(&self, random: &mut Rng) -> Step {
+        use Weather::*;
+        match random.u32(..1000) {
+            0 => Step::Crowd { customers: 9000 },
+            1..550 => Step::Weather(pick(
+                random,
+                &[Fair, Fair, Patchy, Patchy, Slow, Down, Overloaded, KeysDown],
+            )),
+            550..750 => Step::RestartLedgers,
+            _ => {
+                let skews = [-3.0 * DAY, -40.0, -0.3, 0.3, 8.0, 2.0 * DAY];
+                let skew = if self.has(SkewedClocks) { pick(random, &skews) } else { 0.0 };
+                Step::Replace { isolate: random.usize(..self.isolates), skew }
+            }
+        }
+    }
+
+    pub fn period(&self) -> &'static str {
+        let periods = [(Hourly, "hour"), (Daily, "day"), (Weekly, "week")];
+        periods.iter().find(|(feature, _)| self.has(*feature)).map_or("month", |(_, name)| name)
+    }
+
+    pub fn quota(&self, count: f64) -> String {
+        format!("{count}/{}", self.period())
+    }
+
+    pub fn rate(&self, burst: f64) -> String {
+        format!("{burst}/{}s", self.refill())
+    }
+
+    pub fn customer(&self, id: usize, plan: Plan) -> Value {
+        let mut limits = json!({});
+        if let Some(count) = plan.quota {
+            for name in ["bill", "bill-renamed"] {
+                limits[name] = json!({ "quota": self.quota(count) });
+            }
+        }
+        if let Some(burst) = plan.burst {
+            limits["pace"] = json!({ "rate": self.rate(burst) });
+        }
+        let name = if plan.is_pro { "pro" } else { "free" };
+        json!({ "id": format!("c{id}"), "plan": name, "day": plan.billing_day, "limits": limits })
+    }
+
+    pub fn rules(&self, edition: Edition) -> String {
+        let rule = |name: &str| json!({ "name": name, "key": "customer:id" });
+        let mut bill = rule(edition.name);
+        let mut pace = rule("pace");
+        let mut slots = rule("slots");
+        let mut origin = rule("origin");
+        bill["quota"] = self.quota(edition.quota).into();
+        pace["rate"] = self.rate(edition.burst).into();
+        if edition.has_id {
+            bill["id"] = "bill".into();
+        }
+        let pro = json!({ "customer": { "plan": "pro" } });
+        let not_failures = json!({ "not_status": "5xx" });
+        let declared = json!({ "header": "x-declared" });
+        let settled = json!({ "reserve": self.unit(), "settle": "header:x-cost" });
+        for feature in &self.features {
+            match feature {
+                SyncedQuota => bill["mode"] = "synced".into(),
+                ShadowQuota => bill["action"] = "shadow".into(),
+                DegradeQuota => bill["action"] = "degrade".into(),
+                QuotaCounts => bill["count"] = not_failures.clone(),
+                QuotaTier => {
+                    let quota = self.quota(2.0 * edition.quota);
+                    bill["tiers"] = json!({ "name": "pro", "match": pro, "quota": quota });
+                }
+                QuotaFixedCost => bill["cost"] = self.unit().into(),
+                QuotaDeclaredCost => bill["cost"] = declared.clone(),
+                QuotaSettles => bill["cost"] = settled.clone(),
+                QuotaLlm => bill["cost"] = "llm".into(),
+                BillingDay => bill["resets_on"] = "customer:day".into(),
+                Label => bill["label"] = "customer:id".into(),
+                RefusesInOutage => bill["on_ledger_error"] = "refuse".into(),
+                AllowsInOutage => bill["on_ledger_error"] = "allow".into(),
+                ExactRate => pace["mode"] = "exact".into(),
+                SyncedRate => pace["mode"] = "synced".into(),
+                RateCounts => pace["count"] = not_failures.clone(),
+                RateTier => {
+                    let rate = self.rate(2.0 * edition.burst);
+                    pace["tiers"] = json!({ "name": "pro", "match": pro, "rate": rate });
+                }
+                RateFixedCost => pace["cost"] = self.unit().into(),
+                RateDeclaredCost => pace["cost"] = declared.clone(),
+                RateSettles => pace["cost"] = settled.clone(),
+                Delay => pace["delay"] = json!({ "max": format!("{LONGEST_DELAY}s") }),
+                Backoff => pace["backoff"] = json!({ "max": "20s" }),
+                SharedBucket => pace["bucket"] = "both".into(),
+                Concurrency => {
+                    slots["concurrency"] = SLOTS.into();
+                    slots["rate"] = "9999/s".into();
+                    slots["tiers"] =
+                        json!({ "name": "big", "match": { "path": "/big" }, "rate": "9999/s" });
+                }
+                Adaptive => {
+                    origin["rate"] = "99999/s".into();
+                    origin["adaptive"] = json!({});
+                }
+                Hourly | Daily | Weekly | SlowRate | Hints | LargeNumbers | SkewedClocks => {}
+            }
+        }
+        if pace.get("mode").is_some() && bill.get("on_ledger_error").is_some() {
+            pace["on_ledger_error"] = bill["on_ledger_error"].clone();
+        }
+        let mut rules = vec![bill];
+        if self.has(SharedBucket) {
+            // The same rule under two names, each for one path.
+            let mut twin = pace.clone();
+            twin["name"] = "twin".into();
+            twin["match"] = json!({ "path": "/big" });
+            pace["match"] = json!({ "path": "/small" });
+            rules.push(twin);
+        }
+        rules.push(pace);
+        rules.extend([slots, origin].into_iter().filter(|rule| rule.get("rate").is_some()));
+        let customers = json!({ "credential": "header:x-api-key", "kv": "CUSTOMERS" });
+        let fleet = json!({ "hints": self.has(Hints) });
+        json!({ "fleet": fleet, "max_keys": 2048, "customers": customers, "rules": rules })
+            .to_string()
+    }
+}
+
+impl Step {
+    fn is_action(&self) -> bool {
+        use Step::*;
+        matches!(
+            self,
+            Override { .. } | Remove { .. } | Reset { .. } | ChangePlan { .. } | ChangeRules(_)
+        )
+    }
+}
