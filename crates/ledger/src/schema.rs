@@ -28,7 +28,7 @@ const TABLES: &[&str] = &[
     ) WITHOUT ROWID",
     "CREATE INDEX periods_by_end ON periods (rule, kind, ends_at, key)",
     "CREATE INDEX periods_by_age ON periods (keep_until)",
-    "CREATE TABLE receipt_pages (id INTEGER PRIMARY KEY, json TEXT NOT NULL)",
+    "CREATE TABLE receipt_pages (id INTEGER PRIMARY KEY, keep_until REAL NOT NULL, json TEXT NOT NULL)",
     "CREATE TABLE copies (
         hash TEXT PRIMARY KEY, standing TEXT NOT NULL, reset REAL NOT NULL, reset_at REAL NOT NULL,
         keep_until REAL NOT NULL

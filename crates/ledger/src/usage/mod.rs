@@ -122,5 +122,5 @@ pub(crate) fn reset(
 
 pub(crate) fn sweep(turn: &mut Turn) -> Result<(), Error> {
     turn.sweep_table("periods", "keep_until")?;
-    turn.sweep_table("receipt_pages", "id")
+    receipts::sweep(turn)
 }

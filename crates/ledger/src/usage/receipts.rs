@@ -12,8 +12,10 @@ use rltbe_engine::Time;
 use serde::{Deserialize, Serialize};
 
 const MOST_IN_A_ROW: usize = 64;
-/// A call that is sent again after its page has gone is taken for a new one.
-const DAYS_KEPT: f64 = 2.0;
+/// A call that is sent again after its page has gone is taken for a new one. So pages outlast any
+/// outage, unless they would fill the object.
+const DAYS_KEPT: f64 = 62.0;
+const MOST_PAGES: u64 = 100_000;
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -26,7 +28,6 @@ pub struct StoredReceipts {
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 struct Page {
-    /// The time at which it is swept.
     id: u64,
     newest: Time,
 }
@@ -59,13 +60,36 @@ impl StoredReceipts {
         if self.own.len() <= MOST_IN_A_ROW {
             return Ok(());
         }
-        let last: Option<u64> = turn.sql.value("SELECT max(id) FROM receipt_pages", &[])?;
-        let sweep_at = turn.now + DAY * DAYS_KEPT;
-        let id = (sweep_at.as_millis() as u64).max(last.unwrap_or(0) + 1);
-        turn.sql.execute("INSERT INTO receipt_pages VALUES (?, ?)", values![id, Json(&*self)])?;
-        turn.sweep_at(sweep_at);
+        let id = store_page(turn, self)?;
         self.own = Receipts::default();
         self.earlier = Some(Page { id, newest: self.newest });
         Ok(())
     }
+}
+
+/// Ids count up from the time of the first, so a link to a page that has gone never leads to another.
+fn store_page(turn: &mut Turn, receipts: &StoredReceipts) -> Result<u64, Error> {
+    let last: Option<u64> = turn.sql.value("SELECT max(id) FROM receipt_pages", &[])?;
+    let id = last.map_or(turn.now.as_millis() as u64, |last| last + 1);
+    let keep_until = turn.now + DAY * DAYS_KEPT;
+    let page = values![id, keep_until, Json(receipts)];
+    turn.sql.execute("INSERT INTO receipt_pages VALUES (?, ?, ?)", page)?;
+    turn.sql.execute(
+        "DELETE FROM receipt_pages WHERE id = ?",
+        values![id.saturating_sub(MOST_PAGES)],
+    )?;
+    turn.sweep_at(keep_until);
+    Ok(id)
+}
+
+/// Pages end in the order of their ids, so this needs no index.
+pub fn sweep(turn: &mut Turn) -> Result<(), Error> {
+    let query = "SELECT id, keep_until FROM receipt_pages WHERE keep_until > ? ORDER BY id LIMIT 1";
+    let first_kept =
+        turn.sql.row(query, values![turn.now], |row| Ok((row.next::<u64>()?, row.next()?)))?;
+    let Some((id, keep_until)) = first_kept else {
+        return turn.sql.execute("DELETE FROM receipt_pages", &[]);
+    };
+    turn.sweep_at(keep_until);
+    turn.sql.execute("DELETE FROM receipt_pages WHERE id < ?", values![id])
 }

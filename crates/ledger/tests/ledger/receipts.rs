@@ -24,7 +24,10 @@ fn thousands_of_calls_in_flight_can_each_be_repeated_and_undone_after_a_restart(
             }
         }
         assert_eq!(object.usage(Periods::Current(at(0.0)))[0].used, 4000.0);
-        object.wait(3.0 * DAY);
+        object.wait(5.0 * DAY);
+        send(&mut object, undo(&calls[1]));
+        assert_eq!(object.usage(Periods::Current(at(0.0)))[0].used, 3998.0);
+        object.wait(58.0 * DAY);
         assert_eq!((object.rows("receipt_pages"), object.rows("periods")), (0, 1));
     }
 }
@@ -55,4 +58,20 @@ fn an_ordinary_call_writes_one_row_however_many_isolates_there_are() {
         object.wait(0.01);
     }
     assert_eq!(object.counted.sql.0.total_changes() - before, 6500 + 6500 / 65);
+}
+
+#[test]
+fn the_oldest_page_of_receipts_makes_room_for_a_new_one() {
+    let mut object = Object::new();
+    let fill = "WITH RECURSIVE ids(id) AS (SELECT 1 UNION ALL SELECT id + 1 FROM ids LIMIT 100000)
+        INSERT INTO receipt_pages SELECT id, 9e15, '{}' FROM ids";
+    object.counted.run(fill, &[]).unwrap();
+    for sender in 0..65 {
+        object.call(sender, 1, object.ask(1, 1, object.quota(1e6), 1.0));
+    }
+    let ends = "SELECT min(id), max(id) FROM receipt_pages";
+    assert_eq!(
+        object.counted.run(ends, &[]).unwrap(),
+        [[Value::Number(2.0), Value::Number(100_001.0)]]
+    );
 }

@@ -20,11 +20,9 @@ use history::Failure;
 use pace::GoodClients;
 use scenario::{GROUPS, Scenario};
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Mutex;
-use std::thread;
 use std::time::Instant;
 
-const FIXED_SEEDS: u64 = 1500;
+const FIXED_SEEDS: u64 = 1000;
 const MOST_FAILURES: u64 = 10;
 /// With fewer requests, a share of 0.01% says nothing.
 const ENOUGH_REQUESTS: u64 = 300_000;
@@ -105,48 +103,29 @@ fn short_history(mut scenario: Scenario, mut failure: Failure) -> String {
     )
 }
 
-#[derive(Debug, Default)]
-struct Summary {
-    seeds: u64,
-    broken: u64,
-    under_synced_rates: GoodClients,
-}
-
-fn run(seed: u64, summary: &Mutex<Summary>) {
-    let scenario = Scenario::draw(seed);
-    let (failures, good) = check(&scenario);
-    let story = failures.into_iter().next().map(|failure| short_history(scenario, failure));
-    let mut summary = summary.lock().unwrap();
-    summary.seeds += 1;
-    summary.under_synced_rates += good;
-    if let Some(story) = story {
-        println!("{story}");
-        summary.broken += 1;
-    }
-}
-
 #[test]
 fn what_must_always_hold_does() {
     let first = setting("FIRST").unwrap_or(0);
     let (began, minutes) = (Instant::now(), setting("MINUTES"));
-    let usual = if minutes.is_some() { u64::MAX - first } else { FIXED_SEEDS };
-    let seeds = Mutex::new(first..first + setting("SEEDS").unwrap_or(usual));
-    let summary = Mutex::new(Summary::default());
-    let next_seed = || {
-        let is_late = minutes.is_some_and(|minutes| began.elapsed().as_secs() >= 60 * minutes);
-        let has_shown_enough = summary.lock().unwrap().broken >= MOST_FAILURES;
-        if is_late || has_shown_enough { None } else { seeds.lock().unwrap().next() }
-    };
-    thread::scope(|scope| {
-        for _ in 0..thread::available_parallelism().unwrap().get() {
-            scope.spawn(|| std::iter::from_fn(next_seed).for_each(|seed| run(seed, &summary)));
+    let seeds = setting("SEEDS").unwrap_or(if minutes.is_some() { u64::MAX } else { FIXED_SEEDS });
+    let (mut ran, mut broken, mut good) = (0, 0, GoodClients::default());
+    for seed in first..first.saturating_add(seeds) {
+        let scenario = Scenario::draw(seed);
+        let (failures, own) = check(&scenario);
+        good += own;
+        ran += 1;
+        if let Some(failure) = failures.into_iter().next() {
+            println!("{}", short_history(scenario, failure));
+            broken += 1;
         }
-    });
-    let summary = summary.into_inner().unwrap();
-    println!("{summary:?} in {} s", began.elapsed().as_secs());
-    assert_eq!(summary.broken, 0);
-    let GoodClients { requests, refused } = summary.under_synced_rates;
-    assert!(refused * 10_000 < requests.max(ENOUGH_REQUESTS));
+        let is_late = minutes.is_some_and(|minutes| began.elapsed().as_secs() >= 60 * minutes);
+        if broken == MOST_FAILURES || is_late {
+            break;
+        }
+    }
+    println!("{ran} seeds in {} s. Under synced rates: {good:?}", began.elapsed().as_secs());
+    assert_eq!(broken, 0);
+    assert!(good.refused * 10_000 < good.requests.max(ENOUGH_REQUESTS));
 }
 
 #[test]

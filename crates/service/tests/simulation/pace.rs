@@ -70,9 +70,12 @@ impl Account<'_> {
             (largest_burst, later_burst) = (largest_burst.max(burst), burst);
             spent += model::charged(self.scenario, first, Rule::Pace, last.sent - 5.0).least;
             let queue = if self.scenario.has(Delay) { LONGEST_DELAY } else { 0.0 };
-            let gained =
-                largest_burst / self.scenario.refill() * (last.decided - began + queue + 0.01);
-            if spent > largest_burst + gained + 1e-6
+            let is_over = |since: f64| {
+                let secs = last.decided - since + queue + 0.01;
+                spent > largest_burst + largest_burst / self.scenario.refill() * secs + 1e-6
+            };
+            if is_over(began)
+                && is_over(self.first_reservation_open_at(began))
                 && self.has_one_burst_or_more(first, last, largest_burst)
             {
                 let message = format!("{spent} were served from {began} to {}", last.decided);
@@ -80,6 +83,13 @@ impl Account<'_> {
             }
         }
         Ok(())
+    }
+
+    /// A bucket goes on filling under a reservation, so a refund can hold what came before the stretch.
+    fn first_reservation_open_at(&self, time: f64) -> f64 {
+        let refunds = self.scenario.has(RateCounts) || self.scenario.has(RateSettles);
+        let is_open = |it: &&&Request| refunds && it.refusal().is_none() && it.ended + 0.5 > time;
+        self.requests.iter().filter(is_open).map(|it| it.sent).fold(time, f64::min)
     }
 
     /// A reset names one rule, so it reaches a shared bucket only with that rule's next request.
