@@ -34,8 +34,11 @@ impl Breaker {
         self.retry_at.since(now)
     }
 
+    /// A ledger that may well be back counts as up again, until one more call fails.
     pub fn calling(&mut self, now: Time) {
-        if self.is_down() {
+        if self.is_stale(now) {
+            self.failures = PATIENCE - 1;
+        } else if self.is_down() {
             (self.retry_at, self.probing) = (now + TIMEOUT, true);
         }
     }

@@ -90,7 +90,7 @@ fn a_change_to_the_rules_waits_for_a_store_that_takes_one_write_a_second() {
 }
 
 #[test]
-fn a_synced_rule_that_refuses_in_an_outage_does_not_refuse_the_next_client_long_after_it() {
+fn a_synced_rule_that_refuses_in_an_outage_does_not_refuse_the_next_clients_long_after_it() {
     let rule =
         json!({ "name": "api", "rate": "9/s", "mode": "synced", "on_ledger_error": "refuse" });
     let fleet = Fleet::new(1, rule);
@@ -98,5 +98,6 @@ fn a_synced_rule_that_refuses_in_an_outage_does_not_refuse_the_next_client_long_
     let after_a_while = |secs| (fleet.wait(secs), fleet.status(0, get("/"))).1;
     assert_eq!([0.1; 9].map(after_a_while).last(), Some(&503));
     fleet.mend(Store::Ledger);
-    assert_eq!(after_a_while(600.0), 200);
+    fleet.wait(600.0);
+    assert_eq!(fleet.at_once((0..3).map(|_| (0, get("/")))), [200; 3]);
 }
