@@ -59,16 +59,17 @@ pub async fn admit(node: &Rc<Node>, request: &Described) -> Step {
 /// What the limiter says to a request: to forward it, or else its outcome.
 pub async fn ask(node: &Rc<Node>, customer: usize, intent: Intent) -> Result<Forward, Outcome> {
     let key = format!("key-{customer}");
+    let address = format!("10.0.{}.{}", customer / 250, customer % 250);
     let request = match intent.check {
         Some(cost) => {
-            let headers = json!({ "x-api-key": key });
-            let question = json!({ "endpoint": intent.path(), "headers": headers, "cost": cost });
+            let headers = json!({ "x-api-key": key, "x-asked": "yes" });
+            let question = json!({ "endpoint": intent.path(), "ip": address, "headers": headers, "cost": cost });
             route("POST", "check", &question.to_string())
         }
         None => {
             let url = format!("https://api.example.com{}", intent.path());
             let request = Described::new("POST", &url)
-                .from(&format!("10.0.{}.{}", customer / 250, customer % 250))
+                .from(&address)
                 .with("x-api-key", &key)
                 .with("x-declared", &intent.declared.to_string())
                 .with("content-type", "application/json");

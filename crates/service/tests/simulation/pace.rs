@@ -230,7 +230,12 @@ impl Account<'_> {
                         |it: &&&Request| it.sent <= request.decided && it.ended >= request.sent;
                     self.scenario.has(QuotaLlm) && self.requests.iter().filter(is_open).count() > 50
                 }
-                Some(status) => status == 429,
+                Some(status) => {
+                    status == 429
+                        && request
+                            .refusal()
+                            .is_some_and(|it| !it.rules.contains(&"gate".to_owned()))
+                }
             };
             if !is_right {
                 return fail("only a limit or a block refuses", format!("{request:?}"));

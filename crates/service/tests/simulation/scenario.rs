@@ -11,7 +11,7 @@ const LONGEST_RUN: f64 = 55.0 * DAY;
 pub const SLOTS: usize = 2;
 pub const LONGEST_DELAY: f64 = 4.0;
 
-/// The rules file has a quota named `bill`, a rate named `pace`, and perhaps a rule named `slots`.
+/// The rules file has a quota named `bill`, a rate named `pace`, and perhaps rules that features add.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Feature {
     SyncedQuota,
@@ -42,6 +42,8 @@ pub enum Feature {
     Backoff,
     SharedBucket,
     Concurrency,
+    /// A rule by address, which is judged before the lookup, and which only `check` meets.
+    Gate,
     Adaptive,
     Hints,
     LargeNumbers,
@@ -69,6 +71,7 @@ pub const GROUPS: &[&[Feature]] = &[
     &[Backoff],
     &[SharedBucket],
     &[Concurrency],
+    &[Gate],
     &[Adaptive],
     &[Hints],
     &[LargeNumbers],
@@ -248,7 +251,7 @@ impl Scenario {
                 0..35 => self.draw_traffic(random),
                 35..41 => Step::Probe { customer: random.usize(..self.customers) },
                 41..52 => {
-                    let waits = [0.5, 3.0, 20.0, HOUR, DAY, 3.0 * DAY, 5.0 * DAY, 35.0 * DAY];
+                    let waits = [0.5, 3.0, 20.0, HOUR, DAY, 3.0 * DAY, 18.0 * DAY, 35.0 * DAY];
                     let secs = pick(random, &waits).min(LONGEST_RUN - length);
                     length += secs;
                     Step::Wait { secs }
@@ -263,6 +266,9 @@ impl Scenario {
                 _ => continue,
             };
             let rests = step.is_action() && random.f64() < 0.4;
+            if matches!(step, Step::Crowd { .. }) && random.bool() {
+                self.steps.push(Step::Weather(Weather::KeysDown));
+            }
             self.steps.push(step);
             if rests {
                 self.steps.push(Step::Rest);
@@ -366,6 +372,7 @@ impl Scenario {
         let mut pace = rule("pace");
         let mut slots = rule("slots");
         let mut origin = rule("origin");
+        let mut gate = json!({ "name": "gate", "match": { "header": { "x-asked": "yes" } } });
         bill["quota"] = self.quota(edition.quota).into();
         pace["rate"] = self.rate(edition.burst).into();
         if edition.has_id {
@@ -412,6 +419,11 @@ impl Scenario {
                     slots["tiers"] =
                         json!({ "name": "big", "match": { "path": "/big" }, "rate": "9999/s" });
                 }
+                // Each question gives a cost of 1 in place of this one, so all of them fit.
+                Gate => {
+                    gate["rate"] = "9999/30day".into();
+                    gate["cost"] = 9999.into();
+                }
                 Adaptive => {
                     origin["rate"] = "99999/s".into();
                     origin["adaptive"] = json!({});
@@ -432,7 +444,7 @@ impl Scenario {
             rules.push(twin);
         }
         rules.push(pace);
-        rules.extend([slots, origin].into_iter().filter(|rule| rule.get("rate").is_some()));
+        rules.extend([slots, origin, gate].into_iter().filter(|rule| rule.get("rate").is_some()));
         let customers = json!({ "credential": "header:x-api-key", "kv": "CUSTOMERS" });
         let fleet = json!({ "hints": self.has(Hints) });
         json!({ "fleet": fleet, "max_keys": 2048, "customers": customers, "rules": rules })
