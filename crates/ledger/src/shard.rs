@@ -42,7 +42,8 @@ impl Shard {
         }))
     }
 
-    /// Why a question cannot be answered as it was put.
+    /// Why a question cannot be answered as it was put. The secret comes first: overrides may change again
+    /// and again, but an isolate's last try goes without them.
     fn objection(
         &mut self,
         turn: &Turn,
@@ -50,15 +51,15 @@ impl Shard {
         question: &Question,
         copy: &Copied,
     ) -> Result<Option<Retry>, Error> {
-        let newer =
-            question.overrides.and_then(|known| copy.newer_than(known, call.hash, turn.now));
-        if let Some(standing) = newer {
-            return Ok(Some(Retry::Outdated(standing)));
-        }
         if let Some(claim) = question.secret
             && !self.accepts(turn, claim)?
         {
             return Ok(Some(Retry::UnknownSecret));
+        }
+        let newer =
+            question.overrides.and_then(|known| copy.newer_than(known, call.hash, turn.now));
+        if let Some(standing) = newer {
+            return Ok(Some(Retry::Outdated(standing)));
         }
         let is_untimely =
             matches!(&call.limit, Limit::Quota(it) if !usage::is_timely(it, turn.now));

@@ -11,7 +11,7 @@ use rltbe_limiter::rules::{Fault, OWN_ROUTES};
 use rltbe_limiter::{Decision, Limiter, Time, Tokens};
 use std::{cell::RefMut, rc::Rc};
 
-/// The ledger may send a question back for an override, and then for the secret or the time.
+/// The ledger may send a question back for the secret or the time, and then for an override.
 const TRIES: usize = 3;
 
 /// What the host is to do with a request.
