@@ -143,6 +143,8 @@ pub fn cost(scenario: &Scenario, request: &Request, rule: Rule) -> Range {
         Outcome::Abandoned if is_llm => Range { least: 0.0, most: PROMPT },
         Outcome::Abandoned => reserved,
         Outcome::Answered if intent.status >= 500 && !counts_failures => Range::ZERO,
+        // A model that reports no tokens at all has given no figure.
+        Outcome::Answered if is_llm && intent.real == 0.0 => Range { least: 0.0, most: 1.0 },
         Outcome::Answered if is_llm || has(QuotaSettles, RateSettles) => {
             let is_capped = rule == Rule::Pace;
             let most = if is_capped { 100.0 * limit(scenario, request, rule).least } else { 1e99 };
@@ -150,7 +152,9 @@ pub fn cost(scenario: &Scenario, request: &Request, rule: Rule) -> Range {
         }
         Outcome::Answered => reserved,
     };
-    if request.is_lost { cost.or(reserved).or(Range::ZERO) } else { cost }
+    // A shadow refuses nobody, even when a crowd has left no room to count them during an outage.
+    let is_uncounted = scenario.has(ShadowQuota) && !request.stores_work && scenario.has_crowd();
+    if request.is_lost || is_uncounted { cost.or(reserved).or(Range::ZERO) } else { cost }
 }
 
 /// What the ledger may have held against the request at any moment from `time` on.

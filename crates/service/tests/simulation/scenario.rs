@@ -225,6 +225,10 @@ impl Scenario {
         self.features.contains(&feature)
     }
 
+    pub fn has_crowd(&self) -> bool {
+        self.steps.iter().any(|step| matches!(step, Step::Crowd { .. }))
+    }
+
     /// What an ordinary request costs, where it costs more than 1.
     pub fn unit(&self) -> f64 {
         if self.has(LargeNumbers) { 3000.0 } else { 3.0 }
