@@ -51,7 +51,7 @@ for (const mode of ["exact", "synced"]) {
   test(`Node, ${mode}: a cost is in the ledger once \`settle\` resolves`, async (t) => {
     const code = `
       import { limiter } from "rltbe";
-      const decision = await limiter(rules).check({ path: "/", cost: 100 });
+      const decision = await limiter(rules).check({ endpoint: "/", cost: 100 });
       await decision.settle(300);
       process.exit();`;
     assert.equal(await billedAfter(t, monthly({ mode }), code), 300);
@@ -122,7 +122,7 @@ test("rltbe serve: a block is on the disk before it is confirmed, and counts fol
   const post = async (route, body) =>
     (await read(await open(port, `/.rltbe/${route}`, { method: "POST", headers: ADMIN, body: JSON.stringify(body) })))
       .status;
-  const charge = () => post("check", { path: "/", ip: "192.0.2.1" });
+  const charge = () => post("check", { endpoint: "/", ip: "192.0.2.1" });
   const block = (ip) => post("overrides", { rule: "monthly", key: [ip], block: true });
   // These make the tables, which is flushed in any case.
   assert.deepEqual([await charge(), await block("192.0.2.9")], [200, 201]);

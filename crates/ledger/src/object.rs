@@ -200,6 +200,9 @@ impl Memory {
         let totals = self.totals(turn)?;
         let (stored, undo) = totals.count(turn, message.counts)?;
         let is_secret_right = message.secret.map(|it| totals.check_secret(turn, it)).transpose()?;
+        if message.secret.is_none() {
+            totals.forget_other_secret(turn)?;
+        }
         let overrides = message.overrides.map(|it| overrides::changes(turn, it)).transpose()?;
         let mut unspread = Vec::new();
         if overrides.is_some() && turn.now >= self.next_spread {

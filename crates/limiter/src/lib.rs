@@ -128,7 +128,7 @@ impl Limiter {
     pub fn share_secret(&mut self, secret: Option<&str>) {
         let secret = secret.map(|secret| Secret::new(secret.as_bytes()));
         if std::mem::replace(&mut self.fleet_secret, secret) != secret {
-            self.link.is_secret_right = None;
+            self.link.forget_secret();
         }
     }
 

@@ -30,16 +30,18 @@ impl Customer {
         Ok(Self { fields, limits: limits.map_or(Vec::new(), sizes) })
     }
 
-    /// The customer's own size for `rule`, if it has one that the rule can take.
+    /// The customer's own size for `rule`, if it has one that the rule can take. A quota that has been
+    /// renamed still answers to its `id`.
     pub fn size_for(&self, rule: &Rule) -> Option<&Size> {
-        let (_, size) = self.limits.iter().find(|(name, _)| *name == *rule.name)?;
+        let named = |wanted: &str| self.limits.iter().find(|(name, _)| name == wanted);
+        let (_, size) = named(&rule.name).or_else(|| named(rule.id()))?;
         size.as_ref().ok().filter(|size| size.fits(rule))
     }
 
     /// Why some of its `limits` have no effect under these rules.
     pub fn mistake(&self, rules: &Rules) -> Option<String> {
         self.limits.iter().find_map(|(name, size)| {
-            let why = match rules.list.iter().find(|rule| *rule.name == **name) {
+            let why = match rules.find(name) {
                 _ if size.is_err() => size.as_ref().err()?.as_str(),
                 None => "there is no such rule",
                 Some(rule) if !rule.reads_customer() => "that rule does not read the customer",

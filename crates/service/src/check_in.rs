@@ -101,7 +101,7 @@ impl Hosted<'_> {
     fn hear_of_secret(self, check: CheckSecret, is_right: bool) {
         let limiter = &mut self.state().limiter;
         let is_current = limiter.secret_fingerprint() == Some(check.fingerprint);
-        if is_current && limiter.hear_of_secret(is_right) && !is_right {
+        if is_current && limiter.hear_of_secret(is_right, self.host.now()) && !is_right {
             self.host.error("secret_changed", NEW_SECRET);
         }
     }

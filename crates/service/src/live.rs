@@ -142,15 +142,19 @@ impl Hosted<'_> {
         for (key, record) in
             [(self.archive_key(archived.revision), &archived), (self.own(KEY), &next)]
         {
-            let text = &serde_json::to_string(record).unwrap_or_default();
-            self.write(&key, text).await?;
+            self.write(&key, record).await?;
         }
         let revision = next.revision;
         self.state().adopt(next, None, self.host);
         Ok(revision)
     }
 
-    async fn write(self, key: &str, text: &str) -> Result<(), String> {
+    pub(crate) async fn store_again(self, record: &Record) -> Result<(), String> {
+        self.write(&self.own(KEY), record).await
+    }
+
+    async fn write(self, key: &str, record: &Record) -> Result<(), String> {
+        let text = &serde_json::to_string(record).unwrap_or_default();
         for _ in 1..WRITE_TRIES {
             match self.host.start(Io::ConfigPut { key, text }).await {
                 Err(why) if !why.contains(TIMED_OUT) => self.host.sleep(WRITES_APART).await,

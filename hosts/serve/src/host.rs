@@ -14,7 +14,7 @@ use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 const USUAL_FOLDER: &str = "rltbe-data";
-pub const NO_FOLDER: &str = "With a quota, give --data. A server that is started in another folder would otherwise count every quota afresh. Without it, the data is in ./rltbe-data.";
+pub const NO_FOLDER: &str = "With a quota, give --data. A server that is started in another folder would otherwise count every quota afresh. To keep what an earlier run without it has counted, give --data rltbe-data.";
 const LARGEST_LEDGER_ANSWER: usize = 64 * 1024 * 1024;
 
 pub struct Machine {

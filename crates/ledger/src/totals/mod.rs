@@ -267,6 +267,14 @@ impl Totals {
         }
     }
 
+    /// No quota depends on the secret any more.
+    pub fn forget_other_secret(&mut self, turn: &mut Turn) -> Result<(), Error> {
+        match self.lasting.other_secret_since.take() {
+            Some(_) => self.write(turn),
+            None => Ok(()),
+        }
+    }
+
     pub fn check_secret(&mut self, turn: &mut Turn, check: CheckSecret) -> Result<bool, Error> {
         let Lasting { secret, other_secret_since, .. } = &mut self.lasting;
         let before = (*secret, *other_secret_since);

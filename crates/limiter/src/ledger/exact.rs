@@ -1,6 +1,6 @@
 //! Requests that wait for the ledger: reserve here, ask every shard at once, refund on a refusal.
 
-use super::link::exact_limit;
+use super::link::{SecretVerdict, exact_limit};
 use crate::decide::{judge_tokens, priority, refuses};
 use crate::decision::{Authority, Payment};
 use crate::{Check, Decision, Limiter};
@@ -96,7 +96,7 @@ impl Limiter {
     /// Limiters with different names may share the shards, and each has a secret of its own.
     fn secret_claim(&self) -> Option<SecretClaim> {
         let fingerprint = self.secret_fingerprint()? ^ self.rules.owner("");
-        Some(SecretClaim { fingerprint, is_accepted: self.link.is_secret_right == Some(true) })
+        Some(SecretClaim { fingerprint, is_accepted: self.link.secret == SecretVerdict::Right })
     }
 
     /// Takes the answers to [`Self::questions`]. False if nothing was charged because the request must

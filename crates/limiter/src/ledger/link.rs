@@ -13,6 +13,7 @@ use rltbe_ledger::calls::{self, Action, Call, Calls, RateLimit, Report};
 use rltbe_ledger::{SHARDS, TIMEOUT, shard};
 use rltbe_rules::Limit;
 use rltbe_rules::file::{Mode, OnLedgerError, Rule};
+use std::mem::{discriminant, replace};
 
 /// For how long after the ledger has refused a key its refusal is repeated without asking. Another
 /// isolate may have had a refund meanwhile, which is common only under rules that settle.
@@ -33,8 +34,15 @@ pub(crate) struct Link {
     pub(super) gathering_since: Option<Time>,
     /// This limiter sees every request, so it keeps quotas by itself.
     pub is_absent: bool,
-    /// Whether quotas are counted under this isolate's secret, once the ledger has said.
-    pub is_secret_right: Option<bool>,
+    pub(super) secret: SecretVerdict,
+}
+
+/// What the ledger has said of this isolate's secret: whether quotas are counted under it.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum SecretVerdict {
+    Unknown,
+    Right,
+    Wrong { heard_at: Time },
 }
 
 /// The ledger has refused this key of an exact rate.
@@ -69,7 +77,7 @@ impl Link {
             refusals: Table::new(keys),
             gathering_since: None,
             is_absent: false,
-            is_secret_right: None,
+            secret: SecretVerdict::Unknown,
         }
     }
 
@@ -84,6 +92,10 @@ impl Link {
         self.synced.resize(keys);
         self.meters.resize(keys);
         self.refusals.resize(keys);
+    }
+
+    pub fn forget_secret(&mut self) {
+        self.secret = SecretVerdict::Unknown;
     }
 
     pub fn meters_evicted(&self) -> u64 {
@@ -101,6 +113,13 @@ impl Link {
 
     pub fn is_down(&self, digest: u64) -> bool {
         self.breaker(digest).is_down()
+    }
+
+    /// An operator may have accepted the secret since the ledger said no, so in time it is asked again.
+    pub(super) fn is_secret_wrong(&self, digest: u64, now: Time) -> bool {
+        let SecretVerdict::Wrong { heard_at } = self.secret else { return false };
+        let breaker = self.breaker(digest);
+        now.since(heard_at) < TRUST || breaker.is_down() && !breaker.is_stale(now)
     }
 
     /// Notes whether a shard has answered. `jitter` is from 0 to 1.
@@ -230,8 +249,10 @@ impl Limiter {
     }
 
     /// Takes the ledger's word on this isolate's secret. True if that is news.
-    pub fn hear_of_secret(&mut self, is_right: bool) -> bool {
-        self.link.is_secret_right.replace(is_right) != Some(is_right)
+    pub fn hear_of_secret(&mut self, is_right: bool, now: Time) -> bool {
+        let verdict =
+            if is_right { SecretVerdict::Right } else { SecretVerdict::Wrong { heard_at: now } };
+        discriminant(&replace(&mut self.link.secret, verdict)) != discriminant(&verdict)
     }
 
     /// A shard has said that it is overloaded, so it is left alone as if it were down.

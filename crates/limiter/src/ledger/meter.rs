@@ -116,7 +116,7 @@ impl Limiter {
         let left = terms.quota() - used;
         check.judge_quota_at(left - unheard, held, rule, limit, now);
 
-        if self.link.is_secret_right == Some(false) && rule.action != Action::Shadow {
+        if self.link.is_secret_wrong(check.digest, now) && rule.action != Action::Shadow {
             check.over = Some(Reason::SecretChanged);
             check.wait = WAIT_FOR_SECRET;
         } else if !check.is_exempt() && !self.link.is_absent {

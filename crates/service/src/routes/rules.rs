@@ -52,11 +52,9 @@ fn restarted_quota(old: &Rules, new: &Rules) -> Option<String> {
             )
         }
         None => {
-            let (gone, Rule { name, .. }) = (gone.first()?, added.first()?);
+            let (id, Rule { name, .. }) = (gone.first()?.id(), added.first()?);
             format!(
-                "The quota \"{}\" would go, and \"{name}\" would start afresh. To rename a quota and keep its counts, give it `id`: \"{}\".",
-                gone.name,
-                gone.id()
+                "The quota \"{name}\" would start afresh, and the counts of \"{id}\" would be left behind. To keep them, give it `id`: \"{id}\"."
             )
         }
     };
@@ -101,17 +99,19 @@ pub async fn revisions(on: Hosted<'_>) -> Routed {
     Ok(Reply::json(&json!({ "revisions": listed })))
 }
 
+fn guard_length(text: String) -> Result<Span, Problem> {
+    let lengths = Span::secs(60.0)..=Span::secs(86_400.0);
+    let length = text.parse().ok().map(|Duration(span)| span).filter(|it| lengths.contains(it));
+    length.ok_or_else(|| Problem::new(400, "`guard` is a time from 1min to 1day, such as 10min."))
+}
+
 /// Has the ledger watch the revision that is about to be stored, if the request asks for that.
 async fn set_guard(
     on: Hosted<'_>,
-    length: &str,
+    length: Span,
     revision: u64,
     new: &Edition,
 ) -> Result<(), Problem> {
-    let lengths = Span::secs(60.0)..=Span::secs(86_400.0);
-    let length = length.parse().ok().filter(|Duration(span)| lengths.contains(span));
-    let Duration(length) = length
-        .ok_or_else(|| Problem::new(400, "`guard` is a time from 1min to 1day, such as 10min."))?;
     if !on.host.reaches_ledger() {
         return Err(Problem::new(409, "A guard needs the fleet's totals, in RLTBE_LEDGER."));
     }
@@ -133,7 +133,7 @@ pub async fn show(on: Hosted<'_>) -> Routed {
 
 pub async fn change(on: Hosted<'_>, request: &Arrival<'_>, change: Change) -> Routed {
     needs_store(on)?;
-    let guard = parameter(on, request, "guard");
+    let guard = parameter(on, request, "guard").map(guard_length).transpose()?;
     if guard.is_some() && change != Change::Put {
         return Err(Problem::new(400, "Only PUT rules takes a `guard`.").into());
     }
@@ -189,8 +189,9 @@ pub async fn change(on: Hosted<'_>, request: &Arrival<'_>, change: Change) -> Ro
     // A job that retries must not make the rules their own previous revision, or start their guard anew.
     let is_repeat = text.as_ref().is_some_and(|text| on.is_stored(&record, text));
     if is_repeat && matches!(change, Change::Put | Change::Deploy) {
-        if guard.is_none() && on.host.reaches_ledger() {
-            let _ = on.tell(EndGuard(u64::MAX)).await;
+        // It may instead undo a change that this location has not seen yet.
+        if guard.is_none() {
+            on.store_again(&record).await.map_err(|why| write_failed(on, why))?;
         }
         return shown(on);
     }
@@ -206,7 +207,7 @@ pub async fn change(on: Hosted<'_>, request: &Arrival<'_>, change: Change) -> Ro
             restarted_quota(&before.rules, &edition.rules)
                 .map_or(Ok(()), |why| Err(Problem::new(409, why)))?;
         }
-        if let Some(length) = &guard {
+        if let Some(length) = guard {
             set_guard(on, length, record.revision.saturating_add(1), &edition).await?;
         }
     }

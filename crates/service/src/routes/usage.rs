@@ -53,6 +53,7 @@ enum Wanted {
     Since(Time),
 }
 
+#[derive(Clone)]
 struct Question {
     name: Name,
     rule: u64,
@@ -86,7 +87,9 @@ impl Question {
             ([], None, Some(label), _) => Some(Client::Label(label)),
             (_, None, None, Some(rule)) => Some(Client::Hash(key_hash(on, rule, &key, request)?.0)),
             (_, None, None, None) => {
-                return Err(wrong("No rule of that name is in force, so give `hash` or `label`."));
+                return Err(wrong(
+                    "No rule of that name is in force. For one that has been removed, give `hash` or `label`.",
+                ));
             }
             _ => return Err(wrong("Give one of `key`, `hash` and `label`.")),
         };
@@ -109,6 +112,13 @@ impl Question {
             place: given("cursor").map(place).transpose()?,
             is_csv: accepted.contains("text/csv"),
         })
+    }
+
+    /// Whether the rule has any row at all, of any client and period.
+    async fn has_rows(&self, on: Hosted<'_>, at: Time) -> Result<bool, Problem> {
+        let periods = Wanted::Since(Time::ZERO);
+        let any = Self { periods, client: None, rows: Some(1), ..self.clone() };
+        Ok(!any.page(on, at, None).await?.0.is_empty())
     }
 
     /// The rows after `after`, and whether there are more.
@@ -196,7 +206,7 @@ async fn list(on: Hosted<'_>, request: &Arrival<'_>, question: &Question) -> Rou
         (rows, has_more) = question.page(on, at, None).await?;
     }
     // A rule that has been removed is listed for as long as its rows are kept.
-    if !question.is_quota && after.is_none() && rows.is_empty() && question.client.is_none() {
+    if !question.is_quota && rows.is_empty() && !question.has_rows(on, at).await? {
         let why = format!("No rule named \"{}\" has a quota.", question.name);
         return Err(Problem::new(404, why).into());
     }

@@ -1,9 +1,9 @@
 //! The bill is what was served, where two features or a fault meet. The clock starts on 15 January 2027.
 
-use crate::fleet::{Fleet, get, header, json_of, with_customers, with_key};
+use crate::fleet::{Fleet, get, header, json_of, respond, with_customers, with_key};
 use rltbe_service::limiter::{ResponseHead, Span};
 use rltbe_service::memory::{Conditions, Fault};
-use rltbe_service::{Io, Store, Ticket};
+use rltbe_service::{Io, Store};
 use serde_json::{Value, json};
 
 const DAY: f64 = 86_400.0;
@@ -49,14 +49,6 @@ fn bill(fleet: &Fleet) -> [f64; 2] {
         cursor = page["next"].as_str().map(|next| format!("&cursor={next}"));
     }
     sums
-}
-
-fn respond(fleet: &Fleet, mut ticket: Ticket, cost: f64) {
-    let isolate = &fleet.isolates[0];
-    let head = ResponseHead { status: 200, header: &|_| Some(cost.to_string()) };
-    isolate.on().responded(&mut ticket, &head);
-    isolate.on().ended(ticket, 0.0);
-    isolate.start_jobs(None);
 }
 
 #[test]
@@ -190,6 +182,23 @@ fn a_quota_is_not_started_afresh_by_a_slip_and_keeps_its_counts_under_an_id() {
     );
     assert_eq!(put("?force=1", json!({ "name": "monthly", "quota": "9/month" })).status, 200);
     assert_eq!((served(&fleet, 0, 20), bill(&fleet)), (9, [9.0, 0.0]));
+}
+
+#[test]
+fn a_renamed_quota_keeps_its_customers_limits_and_a_removed_one_its_rows() {
+    let fleet = fleet_with(json!({ "quota": "2/month" }));
+    fleet.enrol("k", json!({ "id": "acme", "limits": { "api": { "quota": "9/month" } } }));
+    let put =
+        |fields| fleet.admin(0, "PUT rules", &with_customers(rule(fields)).to_string()).status;
+    assert_eq!(served(&fleet, 0, 4), 4);
+    assert_eq!(put(json!({ "name": "calls", "id": "api", "quota": "2/month" })), 200);
+    assert_eq!((served(&fleet, 0, 9), fleet.logged("customer_invalid").len()), (5, 0));
+
+    assert_eq!(put(json!({ "name": "pace", "rate": "9/s" })), 200);
+    let status = |query| fleet.admin(0, &format!("GET usage?{query}"), "").status;
+    let removed = ["rule=api", "rule=api&period=previous", "rule=api&label=nobody"];
+    assert_eq!(removed.map(status), [200; 3]);
+    assert_eq!(["rule=ipa", "rule=ipa&label=acme", "rule=pace&key=acme"].map(status), [404; 3]);
 }
 
 #[test]

@@ -4,7 +4,7 @@ use rltbe_service::ledger::{Ledger, Sqlite};
 use rltbe_service::limiter::{ResponseHead, Span, Time};
 use rltbe_service::memory::{Conditions, EPOCH, Fault, Isolate, World};
 use rltbe_service::rules::Described;
-use rltbe_service::{Edit, Edits, Forward, Io, Reply, Step, Store};
+use rltbe_service::{Edit, Edits, Forward, Io, Reply, Step, Store, Ticket};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use std::cell::RefCell;
@@ -197,6 +197,15 @@ pub async fn serve(isolate: Rc<Isolate>, request: Described) -> u16 {
             200
         }
     }
+}
+
+/// The origin answers the first isolate with this cost in every header.
+pub fn respond(fleet: &Fleet, mut ticket: Ticket, cost: impl ToString) {
+    let isolate = &fleet.isolates[0];
+    let head = ResponseHead { status: 200, header: &|_| Some(cost.to_string()) };
+    isolate.on().responded(&mut ticket, &head);
+    isolate.on().ended(ticket, 0.0);
+    isolate.start_jobs(None);
 }
 
 pub fn get(path: &str) -> Described {

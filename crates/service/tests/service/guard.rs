@@ -45,10 +45,11 @@ fn a_guarded_change_that_refuses_too_much_is_undone_once_and_says_so() {
 }
 
 #[test]
-fn a_guarded_change_that_is_sent_twice_is_made_once_and_undone() {
+fn a_guarded_change_that_is_sent_again_is_made_once_and_undone() {
     let fleet = Fleet::new(4, rule("100/s"));
     traffic(&fleet, 60);
-    assert_eq!([0, 1].map(|_| put(&fleet, "?guard=10min", "1/min")), [200, 200]);
+    let queries = ["?guard=10min", "?guard=10min", "", "?guard=soon"];
+    assert_eq!(queries.map(|query| put(&fleet, query, "1/min")), [200, 200, 200, 400]);
     assert_eq!(revision(&fleet), "1");
     assert!(traffic(&fleet, 90) > 100);
     assert_eq!((traffic(&fleet, 600), revision(&fleet)), (0, "2".to_owned()));

@@ -90,6 +90,23 @@ fn a_change_to_the_rules_waits_for_a_store_that_takes_one_write_a_second() {
 }
 
 #[test]
+fn rules_that_seem_to_be_stored_undo_a_change_that_this_location_has_not_seen() {
+    let fleet = Fleet::new(1, json!({ "name": "api", "rate": "9/s" }));
+    let rules = r#"{ "rules": { "name": "api", "rate": "1/s" } }"#;
+    fleet.admin(0, "PUT rules", rules);
+    let stored = || fleet.world.entries.borrow()["rules"].0.clone();
+    let (first, world) = (stored(), fleet.world.clone());
+    // The other change shows in the store just after this one has read it.
+    drop(fleet.world.clock.spawn(async move {
+        world.clock.sleep(rltbe_service::limiter::Span::secs(0.015)).await;
+        world.entries.borrow_mut().insert("rules".to_owned(), ("another".to_owned(), None));
+    }));
+    assert_eq!(fleet.admin(0, "PUT rules", rules).status, 200);
+    fleet.wait(1.0);
+    assert_eq!(stored(), first);
+}
+
+#[test]
 fn a_synced_rule_that_refuses_in_an_outage_does_not_refuse_the_next_clients_long_after_it() {
     let rule =
         json!({ "name": "api", "rate": "9/s", "mode": "synced", "on_ledger_error": "refuse" });

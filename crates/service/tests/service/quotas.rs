@@ -1,9 +1,9 @@
 //! Quotas by the calendar. The clock starts on 15 January 2027, at 08:00.
 
-use crate::fleet::{Fleet, get, header, json_of, serve, with_customers, with_key};
-use rltbe_service::limiter::{ResponseHead, Span};
+use crate::fleet::{Fleet, get, header, json_of, respond, serve, with_customers, with_key};
+use rltbe_service::limiter::Span;
 use rltbe_service::memory::Fault;
-use rltbe_service::{Io, OVERLOADED, Store, TIMED_OUT, Ticket};
+use rltbe_service::{Io, OVERLOADED, Store, TIMED_OUT};
 use serde_json::{Value, json};
 use std::cell::Cell;
 use std::rc::Rc;
@@ -38,14 +38,6 @@ fn used(fleet: &Fleet, period: &str) -> f64 {
         fleet.wait(3.0);
     }
     fleet.usage("monthly", period).iter().map(|row| row["used"].as_f64().unwrap()).sum()
-}
-
-fn respond(fleet: &Fleet, mut ticket: Ticket, cost: u32) {
-    let isolate = &fleet.isolates[0];
-    let head = ResponseHead { status: 200, header: &|_| Some(cost.to_string()) };
-    isolate.on().responded(&mut ticket, &head);
-    isolate.on().ended(ticket, 0.0);
-    isolate.start_jobs(None);
 }
 
 #[test]
@@ -272,4 +264,15 @@ fn under_another_secret_quotas_stop_until_the_earlier_one_is_back_or_the_restart
     assert_eq!((admitted(&fleet, 2), fleet.admin(0, "POST usage/restart", "").status), (0, 200));
     assert_eq!((used(&fleet, "current"), admitted(&fleet, 60), changed(&fleet)), (100.0, 60, 0.0));
     assert_eq!(used(&fleet, "current"), 160.0);
+
+    deploy(&mut fleet, "a third");
+    assert_eq!(fleet.serve(1, with_key("k")), 503);
+    fleet.admin(0, "POST usage/restart", "");
+    fleet.wait(3600.0);
+    assert_eq!(fleet.serve(1, with_key("k")), 200, "on an isolate that has been idle since");
+
+    deploy(&mut fleet, "a fourth");
+    assert!(admitted(&fleet, 2) == 0 && changed(&fleet) > 0.0);
+    fleet.admin(0, "PUT rules", r#"{ "rules": { "name": "api", "rate": "9/s" } }"#);
+    assert_eq!(changed(&fleet), 0.0, "with no quota left to stop");
 }

@@ -75,7 +75,9 @@ impl Account<'_> {
                 spent > largest_burst + largest_burst / self.scenario.refill() * secs + 1e-6
             };
             if is_over(began)
-                && is_over(self.first_reservation_open_at(began))
+                && let opened = self.first_reservation_open_at(began)
+                && is_over(opened)
+                && !self.may_have_been_reset(opened, last.decided)
                 && self.has_one_burst_or_more(first, last, largest_burst)
             {
                 let message = format!("{spent} were served from {began} to {}", last.decided);

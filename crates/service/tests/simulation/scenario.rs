@@ -359,9 +359,7 @@ impl Scenario {
     pub fn customer(&self, id: usize, plan: Plan) -> Value {
         let mut limits = json!({});
         if let Some(count) = plan.quota {
-            for name in ["bill", "bill-renamed"] {
-                limits[name] = json!({ "quota": self.quota(count) });
-            }
+            limits["bill"] = json!({ "quota": self.quota(count) });
         }
         if let Some(burst) = plan.burst {
             limits["pace"] = json!({ "rate": self.rate(burst) });
