@@ -179,11 +179,11 @@ fn a_ledger_that_is_down_gets_one_call_after_each_longer_pause() {
                     .all(|(pause, most)| *pause > most / 2.0 && *pause < most + 0.02),
             "{pauses:?}"
         );
-        assert_eq!(isolate.ask("/", 300.0).has_questions(), mode == "exact");
-        assert!(!isolate.ask("/", 301.9).has_questions(), "a second call while the first is out");
+        assert_eq!(isolate.ask("/", 230.0).has_questions(), mode == "exact");
+        assert!(!isolate.ask("/", 231.9).has_questions(), "a second call while the first is out");
         ledger.down = false;
-        ledger.ask(&mut isolate, "/", 302.0);
-        assert!(ledger.ask(&mut isolate, "/", 303.0).allowed());
+        ledger.ask(&mut isolate, "/", 232.0);
+        assert!(ledger.ask(&mut isolate, "/", 233.0).allowed());
     }
 }
 
