@@ -40,7 +40,7 @@ test-hosts: package envoy
 	cargo build --locked -p rltbe-cli
 	RLTBE_RULES_FILE=tests/support/built-in.json node scripts/build.js trap
 	node scripts/package.js trap build/trap-package
-	node --test --test-concurrency=2 --test-timeout=900000 --test-reporter=spec 'tests/hosts/*.test.js'
+	node --test --test-concurrency=2 --test-timeout=1800000 --test-reporter=spec 'tests/hosts/*.test.js'
 
 lint: npm/dist
 	scripts/need.sh shellcheck

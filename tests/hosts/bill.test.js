@@ -7,6 +7,7 @@ import { readFileSync, writeFileSync } from "node:fs";
 import { connect, createServer } from "node:http2";
 import { buffer } from "node:stream/consumers";
 import { test } from "node:test";
+import { setTimeout as sleep } from "node:timers/promises";
 import { promisify } from "node:util";
 import { daemon, scratch } from "../support/daemon.js";
 import { ADMIN, RLTBE, TOKENS } from "../support/fleet.js";
@@ -76,7 +77,8 @@ test("Envoy: a client that leaves while the ledger is asked is not billed, nor i
   const ledger = await ledgerFor(t, monthly());
   let held;
   const relay = await serve(t, async ({ url, headers }, response, body) => {
-    const answer = await ledger.send(url, { method: "POST", headers, body });
+    // The ledger stops before Envoy does, as the test ends.
+    const answer = await ledger.send(url, { method: "POST", headers, body }).catch(() => ({ status: 502 }));
     const pass = () => response.writeHead(answer.status).end(answer.bytes);
     if (held) held.push(pass);
     else pass();
@@ -93,15 +95,16 @@ test("Envoy: a client that leaves while the ledger is asked is not billed, nor i
   await eventually(async () => (await ledger.used()) === 2 && held.length > 0);
   leave.abort();
   await left;
+  // Envoy must have seen the client go before it has the answer.
+  await sleep(500);
   for (const pass of held) pass();
   held = undefined;
   await eventually(async () => (await ledger.used()) === 1);
   assert.equal(origin.requests.length, 1);
 
   origin.close();
-  await eventually(async () => (await status()) === 503);
-  assert.deepEqual([await status(), await status()], [503, 503]);
-  await eventually(async () => (await ledger.used()) <= 2);
+  assert.deepEqual([await status(), await status(), await status()], [503, 503, 503]);
+  await eventually(async () => (await ledger.used()) === 1);
 });
 
 test("rltbe serve: a quota needs --data, since another folder would start it afresh", () => {
