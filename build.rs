@@ -27,21 +27,9 @@ fn embed_rules() -> Result<(), String> {
     println!("cargo::rerun-if-changed={}", path.display());
 
     let document = Document::open(&path)?;
-    let (rules, json) = document
-        .rules()
-        .and_then(|rules| Ok((rules, document.json()?)))
-        .map_err(|error| document.annotate(&error))?;
-    let config = std::fs::read_to_string("wrangler.toml").unwrap_or_default();
-    let binds_ledger = config
-        .lines()
-        .any(|line| line.contains("RLTBE_LEDGER") && !line.trim_start().starts_with('#'));
-    if let Some(rule) = rules.needs_ledger().filter(|_| !binds_ledger) {
-        println!("cargo::rerun-if-changed=wrangler.toml");
-        println!(
-            "cargo::warning=the rule `{}` needs RLTBE_LEDGER and RLTBE_SECRET: turn on the ledger block in wrangler.toml",
-            rule.name
-        );
-    }
+    let json = document.rules().and_then(|_| document.json());
+    let json = json.map_err(|error| document.annotate(&error))?;
+
     let out = std::env::var_os("OUT_DIR").ok_or("cargo did not set OUT_DIR")?;
     std::fs::write(Path::new(&out).join("rules.json"), json).map_err(|error| error.to_string())
 }

@@ -13,7 +13,10 @@ import { connection } from "./client.js";
 import { cpuOf, inWorkerd, printTable, spread } from "./measure.js";
 import { compareCpu, cpuRounds, main, ROUNDS, run, shuffled } from "./race.js";
 
-const SERVE = { command: `${ROOT}/target/release/rltbe`, env: { RLTBE_SERVICE_TOKEN: "service-token" } };
+const SERVE = {
+  command: `${ROOT}/target/release/rltbe`,
+  env: { RLTBE_SERVICE_TOKEN: "service-token-for-these-tests" },
+};
 const origin = await nginx(
   run,
   'server { include snippets/listen.conf; keepalive_requests 100000000; return 200 "ok"; }',

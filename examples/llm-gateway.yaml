@@ -10,6 +10,15 @@ refusal: openai
 rules:
   - { name: per-ip, label: ip, rate: 50/s }
 
+  # Batches, realtime sessions and the like spend tokens where the limiter cannot count them.
+  - name: unmetered
+    action: block
+    match:
+      not:
+        - { method: POST, path: [/v1/chat/completions, /v1/responses, /v1/embeddings, /v1/messages] }
+        - { method: POST, path: [/v1/messages/count_tokens, /v1/responses/input_tokens] }
+        - { method: GET, path: [/v1/models/**, "/v1/responses/:id"] }
+
   # Tokens a minute, for each customer and model.
   - name: openai-tokens
     match: { method: POST, path: [/v1/chat/completions, /v1/responses, /v1/embeddings] }
@@ -35,7 +44,7 @@ rules:
       - { name: pro-small, match: { customer: { plan: pro }, body: { model: "claude-haiku-*" } }, rate: 2000000/min }
       - { name: pro, match: { customer: { plan: pro } }, rate: 400000/min }
 
-  # The bill: all tokens, on any path. Both SDKs read this refusal, and neither retries it.
+  # The bill: all tokens. Both SDKs read this refusal, and neither retries it.
   - name: monthly
     match: { not: { path: [/v1/messages/count_tokens, /v1/responses/input_tokens] } }
     key: customer:id

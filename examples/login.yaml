@@ -1,8 +1,7 @@
 # yaml-language-server: $schema=../docs/rules.schema.json
-# Only failed logins count: five for an account from anywhere, twenty from an address for any
-# accounts. A good login clears the account's. An address that goes on guessing is banned for a
-# quarter of an hour, then longer.
-path_suffixes: [json]
+# A login that takes JSON, and answers 2xx to the right password. For a form on a page, see login-pages.yaml.
+# An account may fail five times, from anywhere, and a good login clears its failures. An address may fail
+# twenty times, for any accounts, and if it goes on guessing it is banned for a quarter of an hour, then longer.
 rules:
   - name: login-account
     match: &login { method: POST, path: /login }
@@ -10,14 +9,16 @@ rules:
     label: body:email
     missing: reject
     rate: 5/15min
-    count: { status: &failed [401, 403], reset: 2xx }
+    count: { reset: 2xx }
     mode: exact
-    on_ledger_error: refuse
   - name: login-address
-    label: ip
     match: *login
+    label: ip
     rate: 20/15min
-    count: { status: *failed }
+    count: { not_status: 2xx }
     backoff: { base: 15min, max: 1day }
     mode: exact
-    on_ledger_error: refuse
+
+  # No status refunds these, so guesses are held even if your origin answers a wrong password with a 200.
+  - { name: login-account-ceiling, match: *login, key: "body:email", missing: reject, rate: 20/h, mode: exact }
+  - { name: login-address-ceiling, match: *login, label: ip, rate: 100/h, mode: exact }

@@ -1,7 +1,7 @@
 // A viewer-request function for Lambda@Edge.
 
 import { setTimeout as sleep } from "node:timers/promises";
-import { Limiter, NO_BODY, NO_RESPONSE } from "../src/js/limiter.js";
+import { Limiter, NO_BODY, NO_RESPONSE, SHORT_LIVED } from "../src/js/limiter.js";
 import { edit } from "../src/js/relay.js";
 
 /** @import { EdgeHeaders, EdgeRequest } from "./lambda-edge.d.ts" */
@@ -42,6 +42,9 @@ function view({ method, uri, querystring, headers, clientIp, body }) {
     url: `https://${host}${uri}${querystring ? `?${querystring}` : ""}`,
     headers: editable(headers),
     rltbeAddress: clientIp,
+    get rltbeRawHeaders() {
+      return Object.entries(headers).flatMap(([name, values]) => values.flatMap(({ value }) => [name, value]));
+    },
     bytes: new Uint8Array(),
     async peek() {
       if (body?.inputTruncated) throw new Error("CloudFront shows the limiter only its first 40 KB");
@@ -62,15 +65,13 @@ async function finish(work) {
 
 /** @type {typeof import("./lambda-edge.d.ts").viewerRequest} */
 export function viewerRequest(rules, options) {
-  const limits = new Limiter(rules, /** @type {never} */ (options));
+  const limits = new Limiter(rules, /** @type {never} */ (options), NO_RESPONSE | SHORT_LIVED);
   return async (event) => {
     const { request } = event.Records[0].cf;
     /** @type {Promise<unknown>[]} */
     const work = [];
     const ctx = { freezes: true, waitUntil: (/** @type {Promise<unknown>} */ job) => void work.push(job) };
-    const step = await limits.admit(view(request), undefined, ctx, NO_RESPONSE | (request.body ? 0 : NO_BODY), [
-      request,
-    ]);
+    const step = await limits.admit(view(request), undefined, ctx, request.body ? 0 : NO_BODY, [request]);
     await Promise.all([finish(work), "delay" in step && step.delay && sleep(step.delay)]);
     if ("status" in step) {
       /** @type {EdgeHeaders} */

@@ -1,8 +1,21 @@
 // A request of node:http, as the Wasm reads it.
 
+import { isRepeated } from "../src/js/io.js";
+
 /** @import { IncomingMessage } from "node:http" */
 
 const NOTHING = new Uint8Array();
+
+/**
+ * The address that Express has found, if the app has told it which proxies to trust. One that trusts every
+ * hop lets clients choose their own.
+ * @param {IncomingMessage & { ip?: string, app?: { get?(setting: string): any } }} request
+ */
+function addressInExpress(request) {
+  const trusts = request.app?.get?.("trust proxy fn");
+  const trustsAll = trusts?.("198.51.100.1", Number.MAX_SAFE_INTEGER);
+  return trusts && !trustsAll ? request.ip : undefined;
+}
 
 /** @implements {View} */
 export class NodeRequest {
@@ -28,7 +41,11 @@ export class NodeRequest {
   }
 
   get rltbeAddress() {
-    return this.#request.socket.remoteAddress;
+    return addressInExpress(this.#request) ?? this.#request.socket.remoteAddress;
+  }
+
+  get rltbeRawHeaders() {
+    return this.#request.rawHeaders;
   }
 
   get rltbeConnection() {
@@ -43,6 +60,8 @@ export class NodeRequest {
   /** @param {string} name */
   get(name) {
     const value = this.#request.headers[name];
+    // Node joins most repeated headers, but of this one it keeps the first.
+    if (name === "authorization" && value && isRepeated(this, name)) return `${value},`;
     if (this.#request.readableDidRead && name.startsWith("content-")) {
       if (name === "content-encoding") return null;
       if (name === "content-type" && this.#isParsed) return "application/json";

@@ -27,28 +27,54 @@ function editRequest({ headers }, edits) {
 }
 
 /**
- * Shows the watch what the handler sends, and adds the limit headers once its status is known.
+ * Calls `listener` when the handler has set its headers, and just before they are sent.
  * @param {ServerResponse} response
- * @param {Watch} watch
- * @param {string} editsBefore
+ * @param {(status: number, headers: ReturnType<typeof headersOf>) => void} listener
  */
-function follow(response, watch, editsBefore) {
-  const { writeHead, write, end } = response;
-  /** @type {ReturnType<Watch["scanner"]>} */
-  let scanner;
+function onHead(response, listener) {
+  const { writeHead } = response;
   /** @param {any[]} args */
   response.writeHead = (status, ...args) => {
     const given = typeof args.at(-1) === "object" ? args.pop() : {};
     const pairs = Array.isArray(given) ? given.flat() : Object.entries(given ?? {}).flat();
     for (let at = 0; at < pairs.length; at += 2) response.removeHeader(pairs[at]);
     for (let at = 0; at < pairs.length; at += 2) response.appendHeader(pairs[at], pairs[at + 1]);
-    const headers = headersOf(response);
+    listener(status, headersOf(response));
+    return writeHead.call(response, status, ...args);
+  };
+}
+
+/** Sends the head of whatever the handler answers, and none of its body. @param {ServerResponse} response */
+function dropBody(response) {
+  onHead(response, (_, headers) => {
+    headers.set("content-length", "0");
+    for (const name of ["content-encoding", "transfer-encoding"]) headers.delete(name);
+  });
+  /** @type {(send: Function) => (...args: any[]) => any} */
+  const emptied =
+    (send) =>
+    (...args) =>
+      send.call(response, "", ...args.filter((arg) => typeof arg === "function"));
+  [response.write, response.end] = [emptied(response.write), emptied(response.end)];
+}
+
+/**
+ * Shows the watch what the handler sends, and adds the limit headers as they are by then.
+ * @param {ServerResponse} response
+ * @param {Watch} watch
+ * @param {string} editsBefore
+ */
+function follow(response, watch, editsBefore) {
+  const { write, end } = response;
+  /** @type {ReturnType<Watch["scanner"]>} */
+  let scanner;
+  onHead(response, (status, headers) => {
     const { edits, awaitsEnd } = watch.responded(status, headers);
     edit(headers, edits ?? editsBefore);
     if (awaitsEnd) scanner = watch.scanner(headers.get("content-encoding")?.toLowerCase() ?? "identity");
     else watch.end();
-    return writeHead.call(response, status, ...args);
-  };
+  });
+
   let isSending = false;
   /** @type {(send: Function, isLast: boolean) => (chunk?: any, ...args: any[]) => any} */
   const watched =
@@ -85,8 +111,9 @@ function follow(response, watch, editsBefore) {
  * @param {ServerResponse} response
  * @param {() => void} next
  */
-function forward({ delay, ticket, response: edits }, response, next) {
-  if (!ticket) edit(headersOf(response), edits);
+function forward({ delay, ticket, dropsBody, response: edits }, response, next) {
+  if (dropsBody) dropBody(response);
+  if (edits && !ticket) onHead(response, (_, headers) => edit(headers, edits));
   if (!ticket && !delay) return next();
   const left = new AbortController();
   response.once("close", () => response.writableEnded || left.abort());

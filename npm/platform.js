@@ -29,7 +29,11 @@ export function adopt(request, given, { address }) {
   if ("peek" in request) return;
   const socket = given?.incoming?.socket;
   const rltbeAddress = address?.(request, /** @type {never} */ (given)) ?? socket?.remoteAddress;
-  Object.assign(request, { rltbeAddress, rltbeConnection: `${socket?.remotePort}` });
+  Object.assign(request, {
+    rltbeAddress,
+    rltbeConnection: `${socket?.remotePort}`,
+    rltbeRawHeaders: given?.incoming?.rawHeaders,
+  });
 }
 
 /**

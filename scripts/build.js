@@ -2,6 +2,7 @@
 // The build named "trap" traps on request, and exists only for tests.
 
 import { existsSync, readFileSync } from "node:fs";
+import { checkEnvironments } from "./environments.js";
 import { bind, bundle, compile } from "./tools.js";
 
 const name = process.argv[2] ?? "worker";
@@ -18,12 +19,12 @@ if (!process.env.RLTBE_RULES_FILE) {
 
 const { wasm, written } = compile(`--features proxy${name === "trap" ? " -- --cfg trap_on_request" : ""}`);
 bind(wasm, build, "rltbe", "--experimental-reset-state-function");
+const rules = readFileSync(`${written}/rules.json`, "utf8");
+const prepared = await checkEnvironments(build, rules).catch((error) => {
+  console.error(`error: ${error.message}`);
+  process.exit(1);
+});
 await bundle(
   { entryPoints: ["src/js/worker.js"], outfile: `${build}/worker.js` },
-  {
-    build,
-    platform: "./src/js/workerd.js",
-    wasm: "./rltbe.wasm",
-    rules: readFileSync(`${written}/rules.json`, "utf8"),
-  },
+  { build, platform: "./src/js/workerd.js", wasm: "./rltbe.wasm", rules, prepared },
 );

@@ -75,17 +75,22 @@ export function bind(wasm, folder, name, flags = "") {
 /**
  * Bundles code that uses src/js.
  * @param {esbuild.BuildOptions} options
- * @param {{ build: string, platform: string, wasm: string, rules?: string }} parts The folder that `bind` wrote, the
- *   platform's module, the path by which the bundle imports the Wasm, and the built-in rules.
+ * @param {{ build: string, platform: string, wasm: string, rules?: string, prepared?: unknown }} parts The folder that
+ *   `bind` wrote, the platform's module, the path by which the bundle imports the Wasm, the built-in rules, and what the
+ *   fallback must know.
  */
-export function bundle(options, { build, platform, wasm, rules }) {
+export function bundle(options, { build, platform, wasm, rules, prepared }) {
   /** @param {esbuild.PluginBuild} plugin */
   const setup = (plugin) => {
     // wasm-bindgen's copies of these would have state of their own.
     plugin.onResolve({ filter: /\/snippets\/rltbe-/ }, ({ path }) => ({ path: resolve("src/js", basename(path)) }));
     plugin.onResolve({ filter: /^rltbe:module$/ }, () => ({ path: wasm, external: true }));
-    plugin.onResolve({ filter: /^rltbe:rules$/ }, () => ({ path: "rules", namespace: "rltbe" }));
-    plugin.onLoad({ filter: /./, namespace: "rltbe" }, () => ({ contents: rules, loader: "text" }));
+    plugin.onResolve({ filter: /^rltbe:(rules|prepared)$/ }, ({ path }) => ({ path, namespace: "rltbe" }));
+    plugin.onLoad({ filter: /rules/, namespace: "rltbe" }, () => ({ contents: rules, loader: "text" }));
+    plugin.onLoad({ filter: /prepared/, namespace: "rltbe" }, () => ({
+      contents: JSON.stringify(prepared),
+      loader: "json",
+    }));
   };
   return esbuild.build({
     bundle: true,

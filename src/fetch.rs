@@ -4,6 +4,7 @@ use crate::incoming::Fetched;
 use crate::platform::{self, Context};
 use crate::services::{Scope, respond};
 use crate::ticket::Ticket;
+use rltbe_service::rules::llm::Splice;
 use rltbe_service::{Forward, Step};
 use std::pin::Pin;
 use std::task::{self, Poll, Waker};
@@ -33,13 +34,24 @@ async fn admit(request: Fetched, scope: Scope) -> JsValue {
     scope.start_jobs(Some(&request));
     match step {
         Step::Answer(reply) => respond(reply),
-        Step::Forward(Forward { delay, request, response, ticket }) => platform::pass(
-            delay.as_millis().floor(),
-            Some(request.as_lines()).filter(|lines| !lines.is_empty()),
-            response.as_lines(),
-            ticket.map_or(JsValue::UNDEFINED, |ticket| Ticket::new(ticket, scope).into()),
-        ),
+        Step::Forward(forward) => pass(forward, scope),
     }
+}
+
+fn pass(forward: Forward, scope: Scope) -> JsValue {
+    let Forward { delay, request, response, unreached, drops_body, splice, ticket } = forward;
+    let pass = platform::pass(
+        delay.as_millis().floor(),
+        (!request.is_empty()).then(|| request.as_lines()),
+        response.as_lines(),
+        (!unreached.is_empty()).then(|| unreached.as_lines()),
+        drops_body,
+        ticket.map_or(JsValue::UNDEFINED, |ticket| Ticket::new(ticket, scope).into()),
+    );
+    if let Some(Splice { range, text }) = splice {
+        platform::add_splice(&pass, range.start, range.end, &text);
+    }
+    pass
 }
 
 /// For the tests of the fallback, in a build that is never shipped.

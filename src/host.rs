@@ -1,8 +1,10 @@
 //! Cloudflare's side of `Host`: bindings, the Cache API, KV, Durable Objects and WebCrypto.
 
+use crate::flags::SHORT_LIVED;
 use crate::platform::{self, Bindings, Context, Headers};
+use crate::services::Resident;
 use rltbe_service::limiter::Time;
-use rltbe_service::{Edits, Host, Io, Level, Pending, Store};
+use rltbe_service::{Edits, Host, Io, Level, Neighbours, Pending, Sight, Store};
 use wasm_bindgen::JsValue;
 use worker::js_sys::{Date, JSON, Promise, Reflect, global};
 use worker::web_sys::console;
@@ -13,7 +15,7 @@ pub struct Cloudflare {
     pub env: Bindings,
     pub ctx: Context,
     /// Which of the isolate's limiters it is for.
-    pub limiter: usize,
+    pub limiter: &'static Resident,
 }
 
 pub fn now() -> Time {
@@ -47,7 +49,8 @@ impl Host for Cloudflare {
         if name == "RLTBE_RULES" && value.is_object() {
             return JSON::stringify(&value).ok().map(String::from);
         }
-        value.as_string()
+        let is_plain = value.as_f64().is_some() || value.as_bool().is_some();
+        if is_plain { Some(platform::to_text(&value)) } else { value.as_string() }
     }
 
     fn log(&self, level: Level, line: &str) {
@@ -67,6 +70,21 @@ impl Host for Cloudflare {
 
     fn binds(&self, name: &str) -> bool {
         Reflect::get(&self.env, &name.into()).is_ok_and(|binding| binding.is_object())
+    }
+
+    fn sight(&self) -> Sight {
+        self.limiter.flags.sight()
+    }
+
+    fn is_short_lived(&self) -> bool {
+        self.limiter.flags.has(SHORT_LIVED)
+    }
+
+    fn neighbours(&self) -> Neighbours {
+        Neighbours {
+            names: self.limiter.names_of_others(),
+            is_open_ended: !cfg!(feature = "proxy"),
+        }
     }
 
     fn start(&self, io: Io) -> Pending {
@@ -101,9 +119,6 @@ impl Host for Cloudflare {
 
     #[cfg(feature = "proxy")]
     fn enforcing(&self, rules: &rltbe_service::rules::Rules) {
-        platform::set_fallback(
-            self.limiter,
-            &serde_json::to_string(&rules.fallback).unwrap_or_default(),
-        );
+        platform::set_fallback(self.limiter.number, &rules.for_fallback());
     }
 }

@@ -1,5 +1,6 @@
 //! A request as the service sees it. Each fact is fetched from JavaScript when first asked for.
 
+use crate::flags::{ELSEWHERE, Flags, OWN_LOOKUP};
 use crate::platform::{self, Headers, NativeRequest};
 use rltbe_service::limiter::Span;
 use rltbe_service::rules::{Fault, Geo, PeerHeaders, Request, Target, parse_address};
@@ -13,16 +14,10 @@ use worker::js_sys::{JsString, Reflect};
 const PEER: PeerHeaders =
     PeerHeaders { address: "cf-connecting-ip", real_ipv6: "cf-connecting-ipv6" };
 
-/// The flags of a request, as `js/limiter.js` has them. One on Cloudflare usually has none.
-const ELSEWHERE: u8 = 1;
-const NO_BODY: u8 = 2;
-const NO_RESPONSE: u8 = 4;
-const OWN_LOOKUP: u8 = 8;
-
 const LOOKUP_DEADLINE: Span = Span::secs(5.0);
 
 pub struct Fetched {
-    flags: u8,
+    flags: Flags,
     native: NativeRequest,
     native_headers: Headers,
     method: String,
@@ -41,7 +36,7 @@ impl Fetched {
     pub fn new(native: NativeRequest, method: String, url: String, flags: u8) -> Self {
         let (headers, geo, peer, connection) = Default::default();
         Self {
-            flags,
+            flags: Flags(flags),
             native_headers: native.headers(),
             native,
             method,
@@ -51,10 +46,6 @@ impl Fetched {
             peer,
             connection,
         }
-    }
-
-    fn is(&self, flag: u8) -> bool {
-        self.flags & flag != 0
     }
 
     fn read_geo(&self, part: Geo) -> Result<Option<String>, Fault> {
@@ -90,8 +81,12 @@ impl Request for Fetched {
         }
     }
 
+    fn repeats(&self, name: &str) -> bool {
+        platform::is_repeated(&self.native, name)
+    }
+
     fn peer(&self) -> Option<IpAddr> {
-        *self.peer.get_or_init(|| match self.is(ELSEWHERE) {
+        *self.peer.get_or_init(|| match self.flags.has(ELSEWHERE) {
             true => parse_address(&self.native.address()?),
             false => PEER.read(self),
         })
@@ -104,7 +99,7 @@ impl Request for Fetched {
     }
 
     fn connection(&self) -> &str {
-        let read = || match self.is(ELSEWHERE) {
+        let read = || match self.flags.has(ELSEWHERE) {
             true => self.native.connection(),
             false => self.native.cf()?.tls_client_random().as_string(),
         };
@@ -138,19 +133,15 @@ impl Incoming for Fetched {
     }
 
     fn peer_headers(&self) -> Option<PeerHeaders> {
-        (!self.is(ELSEWHERE)).then_some(PEER)
+        (!self.flags.has(ELSEWHERE)).then_some(PEER)
     }
 
     fn sight(&self) -> Sight {
-        Sight {
-            body: !self.is(NO_BODY),
-            place: !self.is(ELSEWHERE),
-            response: !self.is(NO_RESPONSE),
-        }
+        self.flags.sight()
     }
 
     fn has_own_lookup(&self) -> bool {
-        self.is(OWN_LOOKUP)
+        self.flags.has(OWN_LOOKUP)
     }
 
     fn own_lookup(&self) -> Pending {

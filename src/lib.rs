@@ -7,6 +7,7 @@
 //! hands it a request, `host` does its I/O, and `js/relay.js` carries what it allows.
 
 mod fetch;
+mod flags;
 mod host;
 mod incoming;
 mod ledger;
@@ -20,6 +21,7 @@ mod ticket;
 
 pub use ledger::Ledger;
 
+use flags::Flags;
 use incoming::Fetched;
 use rltbe_service::limiter::answer::Problem;
 use rltbe_service::{BuiltIn, Reply};
@@ -36,7 +38,7 @@ const MOST_SERVICES: usize = 8;
 /// `/.rltbe/` work as they do in the ready-made Worker.
 ///
 /// Each different text of `rules` gets a limiter with buckets of its own, up to eight. If the rules
-/// are invalid, or are a ninth text, the request gets a 500 that says why.
+/// are invalid the request gets a 503, and if they are a ninth text a 500. Each says why.
 pub async fn limit<F>(
     rules: &'static str,
     request: Request,
@@ -50,8 +52,9 @@ where
     let ctx: platform::Context = JsValue::from(ctx.as_ref()).unchecked_into();
     let incoming =
         Fetched::new(JsValue::from(&request).unchecked_into(), request.method(), request.url(), 0);
-    let new = || Resident::add(rules.into(), MOST_SERVICES, || BuiltIn::read(rules));
-    let step = match Resident::with(rules).or_else(new) {
+    let new =
+        || Resident::add(rules.into(), Flags::default(), MOST_SERVICES, || BuiltIn::read(rules));
+    let step = match Resident::with(rules, Flags::default()).or_else(new) {
         Some(resident) => {
             fetch::begin(incoming, resident.enter(env.clone().unchecked_into(), ctx.clone()))
         }

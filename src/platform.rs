@@ -50,7 +50,7 @@ extern "C" {
     pub fn freezes(this: &Context) -> Option<bool>;
 
     #[wasm_bindgen(js_name = String)]
-    fn to_text(value: &JsValue) -> String;
+    pub fn to_text(value: &JsValue) -> String;
 }
 
 // `ms` is the deadline of the call.
@@ -62,6 +62,8 @@ extern "C" {
     pub fn sleep(ms: f64) -> Result<Promise, JsValue>;
     #[wasm_bindgen(js_name = callFar)]
     pub fn call_far(ms: f64, url: &str, headers: &Headers, body: &str) -> Promise;
+    #[wasm_bindgen(js_name = isRepeated)]
+    pub fn is_repeated(request: &NativeRequest, name: &str) -> bool;
     #[wasm_bindgen(js_name = readBody)]
     pub fn read_body(ms: f64, request: &NativeRequest, most: usize) -> Promise;
     #[wasm_bindgen(js_name = copyBody)]
@@ -98,7 +100,16 @@ extern "C" {
     #[wasm_bindgen(catch, js_name = newHeaders)]
     pub fn new_headers(edits: &str) -> Result<Headers, JsValue>;
     pub fn draft(status: u16, edits: &str, body: &str) -> JsValue;
-    pub fn pass(delay: f64, request: Option<&str>, response: &str, ticket: JsValue) -> JsValue;
+    pub fn pass(
+        delay: f64,
+        request: Option<&str>,
+        response: &str,
+        unreached: Option<&str>,
+        drops_body: bool,
+        ticket: JsValue,
+    ) -> JsValue;
+    #[wasm_bindgen(js_name = addSplice)]
+    pub fn add_splice(pass: &JsValue, start: usize, end: usize, text: &str);
     pub fn guard(step: &JsValue, request: &JsValue, ctx: &Context, send: &JsValue) -> Promise;
 }
 

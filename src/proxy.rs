@@ -1,6 +1,8 @@
 //! What `js/limiter.js` calls, in the ready-made Worker and in the npm package.
 
 use crate::fetch;
+use crate::flags::Flags;
+use crate::host::Cloudflare;
 use crate::incoming::Fetched;
 use crate::platform::{Bindings, Context, NativeRequest};
 use crate::services::{Resident, Scope};
@@ -14,7 +16,7 @@ fn enter(limiter: usize, env: Bindings, ctx: Context) -> Option<Scope> {
 
 /// Returns the number of the limiter that has these rules, or an `Error`. There may be `most` in all.
 #[wasm_bindgen]
-pub fn open(json: String, most: usize) -> JsValue {
+pub fn open(json: String, flags: u8, most: usize) -> JsValue {
     let new = || {
         let built_in = BuiltIn::read(&json);
         built_in
@@ -22,12 +24,32 @@ pub fn open(json: String, most: usize) -> JsValue {
             .map_err(|why| why.replacen("built-in rules", "The rules are not valid", 1))?;
         let too_many =
             || format!("One program can have at most {most} limiters with different rules.");
-        Resident::add(json.clone().into(), most, || built_in).ok_or_else(too_many)
+        Resident::add(json.clone().into(), Flags(flags), most, || built_in).ok_or_else(too_many)
     };
-    match Resident::with(&json).map_or_else(new, Ok) {
+    match Resident::with(&json, Flags(flags)).map_or_else(new, Ok) {
         Ok(resident) => resident.number.into(),
         Err(why) => Error::new(&why).into(),
     }
+}
+
+/// Says why a limiter could not work with these settings, if it could not.
+#[wasm_bindgen]
+pub fn examine(limiter: usize, env: Bindings) -> Option<String> {
+    let limiter = Resident::numbered(limiter)?;
+    let host = Cloudflare { env, ctx: JsValue::UNDEFINED.unchecked_into(), limiter };
+    let why = rltbe_service::examine(&limiter.built_in, &host).err()?;
+    Some(why.replacen("built-in rules", "The rules do not suit this host", 1))
+}
+
+/// What the fallback must know of a limiter's own rules, as JSON.
+#[wasm_bindgen(js_name = forFallback)]
+pub fn for_fallback(limiter: usize) -> Option<String> {
+    Some(Resident::numbered(limiter)?.built_in.rules().ok()?.for_fallback())
+}
+
+#[wasm_bindgen(js_name = withoutUsageEvent)]
+pub fn without_usage_event(events: &[u8]) -> Vec<u8> {
+    rltbe_service::limiter::without_usage_event(events)
 }
 
 /// Has the code for a request compiled, and leaves no trace of `request`.

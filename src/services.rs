@@ -1,11 +1,12 @@
 //! The services of this isolate: one for each rules text.
 
+use crate::flags::Flags;
 use crate::host::Cloudflare;
 use crate::platform::{self, Bindings, Context};
 use rltbe_service::limiter::Span;
 use rltbe_service::{BuiltIn, Hosted, Incoming, Reply, Service};
 use std::borrow::Cow;
-use std::cell::{OnceCell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::rc::Rc;
 use wasm_bindgen::JsValue;
 use wasm_bindgen_futures::future_to_promise;
@@ -15,11 +16,14 @@ use worker::js_sys::Object;
 pub struct Resident {
     pub number: usize,
     text: Cow<'static, str>,
+    pub flags: Flags,
     pub built_in: BuiltIn,
     /// Random numbers are not to be had at global scope, so the first request makes it.
     service: OnceCell<Service>,
     /// The settings as last seen. A deploy can change them in a running isolate.
     settings: Object,
+    /// Another limiter has been made since, so `RLTBE_RULES` may now be for that one.
+    has_new_neighbour: Cell<bool>,
 }
 
 thread_local! {
@@ -40,34 +44,46 @@ impl Resident {
         RESIDENTS.with_borrow(|residents| residents.get(number).copied())
     }
 
-    pub fn with(text: &str) -> Option<&'static Self> {
-        let has_it = |known: &&Self| std::ptr::eq(&*known.text, text) || known.text == text;
+    pub fn with(text: &str, flags: Flags) -> Option<&'static Self> {
+        let has_it = |known: &&Self| {
+            known.flags == flags && (std::ptr::eq(&*known.text, text) || known.text == text)
+        };
         RESIDENTS.with_borrow(|residents| residents.iter().copied().find(has_it))
     }
 
     /// `None` if there is no room for another.
     pub fn add(
         text: Cow<'static, str>,
+        flags: Flags,
         most: usize,
         built_in: impl FnOnce() -> BuiltIn,
     ) -> Option<&'static Self> {
         RESIDENTS.with_borrow_mut(|residents| {
             let number = Some(residents.len()).filter(|&count| count < most)?;
             let (service, settings) = (OnceCell::new(), Object::new());
+            residents.iter().for_each(|other| other.has_new_neighbour.set(true));
             residents.push(Box::leak(Box::new(Self {
                 number,
                 text,
+                flags,
                 built_in: built_in(),
                 service,
                 settings,
+                has_new_neighbour: Cell::new(false),
             })));
             residents.last().copied()
         })
     }
 
+    pub fn names_of_others(&self) -> Vec<Option<String>> {
+        let name = |other: &&Self| Some(other.built_in.rules().ok()?.name.as_ref()?.to_string());
+        RESIDENTS
+            .with_borrow(|all| all.iter().filter(|it| it.number != self.number).map(name).collect())
+    }
+
     pub fn enter(&'static self, env: Bindings, ctx: Context) -> Scope {
-        let host = Cloudflare { env, ctx, limiter: self.number };
-        if platform::has_changed(&self.settings, &host.env) {
+        let host = Cloudflare { env, ctx, limiter: self };
+        if platform::has_changed(&self.settings, &host.env) | self.has_new_neighbour.take() {
             self.service.get().inspect(|service| service.on(&host).configure());
         }
         Scope {

@@ -80,10 +80,16 @@ test("customers that would take 60 MiB leave the Wasm within its budget", async 
 
 test("a 401 tells an expired token from a forged one", async (t) => {
   const rules = { jwt: { secret: "JWT_SECRET" }, rules: { ...plan, key: "claim:sub" } };
-  const fleet = await start(t, rules, { bindings: { JWT_SECRET: "secret", ...TOKENS } });
+  const fleet = await start(t, rules, {
+    bindings: { JWT_SECRET: "secret-of-thirty-two-bytes-or-more-than-that", ...TOKENS },
+  });
   const why = async (claims, key) => (await fleet.send("/", bearer(token(claims, key)))).json.detail;
   assert.deepEqual(
-    [await why({ sub: 1, exp: 1 }, "secret"), await why({ sub: 1 }, "forged"), await why({}, "secret")],
+    [
+      await why({ sub: 1, exp: 1 }, "secret-of-thirty-two-bytes-or-more-than-that"),
+      await why({ sub: 1 }, "forged-of-thirty-two-bytes-or-more-than-that"),
+      await why({}, "secret-of-thirty-two-bytes-or-more-than-that"),
+    ],
     ["The token has expired.", "The token's signature is wrong.", "This request needs token claim sub."],
   );
   assert.match((await fleet.send("/.rltbe/metrics", { headers: ADMIN })).text, /rltbe_denied_total{rule="plan".* 3/);

@@ -43,7 +43,7 @@ test("one client floods: it has a name, and can be opened, blocked, raised and r
   const { page, trouble, type, findings, order } = await visit(t, fleet, { viewport, colorScheme: "dark" });
   await type("wrong");
   await page.getByText("That is not the admin token.").waitFor();
-  await type("admin-token");
+  await type("admin-token-for-these-tests");
   await page.getByText("The whole fleet").waitFor();
 
   const names = await page.locator("article h3").allTextContents();

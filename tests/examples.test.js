@@ -17,7 +17,7 @@ test("the examples pass check, and the schema that editors get", () => {
   assert.deepEqual(schema, JSON.parse(rltbe("schema")), "run: rltbe schema > docs/rules.schema.json");
   const isValid = new Ajv({ strict: false, validateFormats: false }).compile(schema);
   const examples = readdirSync(`${ROOT}/examples`).filter((name) => name.endsWith(".yaml"));
-  assert.equal(examples.length, 7);
+  assert.equal(examples.length, 8);
   for (const file of ["tests/support/built-in.json", ...examples.map((name) => `examples/${name}`)]) {
     assert.deepEqual(JSON.parse(rltbe("check", "--json", file)).warnings, [], file);
     assert.ok(isValid(JSON.parse(rltbe("json", file))), `${file}: ${JSON.stringify(isValid.errors)}`);
@@ -28,8 +28,11 @@ test("the examples pass check, and the schema that editors get", () => {
 });
 
 test("saas", async (t) => {
-  const fleet = await example(t, "saas", { ledger: true, bindings: { JWT_SECRET: "secret" } });
-  const passed = async (claims, key = "secret") =>
+  const fleet = await example(t, "saas", {
+    ledger: true,
+    bindings: { JWT_SECRET: "secret-of-thirty-two-bytes-or-more-than-that" },
+  });
+  const passed = async (claims, key = "secret-of-thirty-two-bytes-or-more-than-that") =>
     count(
       await fleet.statuses(60, "/", { ...bearer(token({ aud: "api", ...claims }, key)), ip: `10.0.0.${claims.sub}` }),
     );
@@ -37,7 +40,7 @@ test("saas", async (t) => {
     [await passed({ sub: 1 }), await passed({ sub: 2, client: "assistive" }), await passed({ sub: 3, plan: "pro" })],
     [10, 50, 60],
   );
-  assert.equal(await passed({ sub: 4, plan: "pro" }, "forged"), 10);
+  assert.equal(await passed({ sub: 4, plan: "pro" }, "forged-of-thirty-two-bytes-or-more-than-that"), 10);
 });
 
 test("login", async (t) => {
@@ -63,7 +66,10 @@ test("login", async (t) => {
 
 test("paid-api: a free customer runs out, upgrades in mid-month, and is billed for what was served", async (t) => {
   const handler = (request, response) => response.writeHead(request.url === "/broken" ? 502 : 200).end();
-  const [bindings, worker] = [{ RLTBE_USAGE_TOKEN: "billing" }, { kvNamespaces: { CUSTOMERS: "customers" } }];
+  const [bindings, worker] = [
+    { RLTBE_USAGE_TOKEN: "the-token-of-the-billing-job" },
+    { kvNamespaces: { CUSTOMERS: "customers" } },
+  ];
   const fleet = await example(t, "paid-api", { ledger: true, isolates: 2, handler, bindings, worker });
   const kv = await fleet.miniflare.getKVNamespace("CUSTOMERS", "ledger");
   const enrol = (key, customer) => kv.put(hash("sha256", key), JSON.stringify(customer));
@@ -93,7 +99,7 @@ test("paid-api: a free customer runs out, upgrades in mid-month, and is billed f
   assert.match((await fleet.send("/", acme(0))).headers.ratelimit, /"monthly";r=998959;/);
 
   await fleet.at(17 * 86_400);
-  const headers = { authorization: "Bearer billing", accept: "text/csv" };
+  const headers = { authorization: "Bearer the-token-of-the-billing-job", accept: "text/csv" };
   const { text } = await fleet.send("/.rltbe/usage?rule=monthly&period=previous", { headers });
   const lines = text.trim().split("\r\n").slice(1);
   assert.deepEqual(lines.map((line) => line.slice(17)).sort(), [

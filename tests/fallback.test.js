@@ -2,7 +2,7 @@
 
 import assert from "node:assert/strict";
 import { test } from "node:test";
-import { count, start } from "./support/fleet.js";
+import { ADMIN, count, start, TOKENS } from "./support/fleet.js";
 import { holding } from "./support/held.js";
 
 const API = { name: "api", rate: "1000/s" };
@@ -64,11 +64,19 @@ for (const [fallback, admitted, last] of [
 
 test("the origin gets its secret and the client's address, with the Wasm and without", async (t) => {
   const fleet = await start(t, API, { build: "trap", bindings: { RLTBE_ORIGIN_SECRET: "s3" } });
-  const forged = { "rltbe-origin-secret": "guess", "rltbe-client-ip": "203.0.113.9" };
+  const forged = {
+    "rltbe-origin-secret": "guess",
+    "rltbe-client-ip": "203.0.113.9",
+    "x-forwarded-host": "evil.example",
+  };
   for (const headers of [forged, { ...forged, "x-trap": "now" }]) await fleet.send("/", { headers });
   assert.deepEqual(
-    fleet.origin.requests.map(({ headers }) => [headers["rltbe-origin-secret"], headers["rltbe-client-ip"]]),
-    Array(2).fill(["s3", "192.0.2.1"]),
+    fleet.origin.requests.map(({ headers }) => [
+      headers["rltbe-origin-secret"],
+      headers["rltbe-client-ip"],
+      headers["x-forwarded-host"],
+    ]),
+    Array(2).fill(["s3", "192.0.2.1", "api.example.com"]),
   );
 });
 
@@ -87,4 +95,99 @@ test("a response in flight outlives the instance that admitted it, and does not 
   held[0].end('{"used": 900}');
   assert.equal((await pending).text, '{"used": 900}');
   assert.equal((await fleet.send()).headers["x-ratelimit-remaining"], "998");
+});
+
+const LOGIN = { name: "login", match: { method: "POST", path: "/login" }, rate: "5/min", mode: "exact" };
+const STRICT = {
+  exempt: { path: "/v1/health" },
+  rules: [
+    API,
+    LOGIN,
+    { name: "bill", match: { path: ["/v1/**", "/users/:id/export", "~^/files/big/\\d+$"] }, quota: "9/day" },
+    {
+      name: "door",
+      match: { any: [{ method: "GET", path: "/me" }] },
+      key: "cookie:s",
+      missing: "unauthorized",
+      rate: "9/s",
+    },
+    { name: "closed", match: { path: "/admin/**" }, action: "block" },
+    { name: "trial", match: { path: "/trial" }, quota: "9/day", action: "shadow" },
+    { name: "slow", match: { path: "/slow" }, rate: "5/day" },
+  ],
+};
+const statusesOf = (fleet, lines) =>
+  Promise.all(lines.map(async (line) => (await fleet.send(line.split(" ")[1], { method: line.split(" ")[0] })).status));
+
+test("after a trap, whatever a strict rule could match is refused, and every other path stays up", async (t) => {
+  const fleet = await start(t, STRICT, { build: "trap", ledger: true });
+  await fleet.send("/", trap());
+  const logins = [
+    "/login",
+    "/Login/",
+    "/login.json",
+    "/%6Cogin",
+    "//login",
+    "/x/../login",
+    "/login;a",
+    "/x/..%2Flogin",
+  ];
+  const others = ["GET /v1", "PUT /v1/items?a", "GET /users/7/export", "GET /files/big/1", "HEAD /me", "GET /admin/x"];
+  const refused = [...logins.map((path) => `POST ${path}`), ...others, "GET /v1/health/", "GET /v1/health/../items"];
+  assert.deepEqual(await statusesOf(fleet, refused), Array(refused.length).fill(503));
+  const plain = ["/", "/login", "/v1/health", "/v10", "/users/7", "/files/a", "/trial", "/slow", "/caf%C3%A9?to=/v1"];
+  const served = [...plain.map((path) => `GET ${path}`), "POST /me", "POST /logins"];
+  assert.deepEqual(await statusesOf(fleet, served), Array(served.length).fill(200));
+});
+
+test("with nothing prepared, the fallback refuses all if the rules have a strict one or cannot be read", async (t) => {
+  const cases = [
+    ...STRICT.rules.slice(1, 4).map((rule) => [{ rules: [API, rule] }, 503]),
+    ["{ rules: ", 503],
+    [{ rule: API }, 503],
+    [{ rules: STRICT.rules.slice(5) }, 200],
+    [{ fallback: "open", rules: LOGIN }, 200],
+  ];
+  const fleet = await start(t, API, { wasmIsBroken: true });
+  for (const [RLTBE_RULES, status] of cases) {
+    await fleet.rig({ env: { RLTBE_RULES } });
+    assert.equal(strategy(await fleet.send()), `${status} fallback`, JSON.stringify(RLTBE_RULES));
+  }
+});
+
+test("an isolate whose Wasm cannot start still knows the strict paths of the live rules", async (t) => {
+  const fleet = await start(t, API, { build: "trap", ledger: true, kv: true, bindings: TOKENS });
+  const body = JSON.stringify({ rules: LOGIN });
+  assert.equal((await fleet.send("/.rltbe/rules", { method: "PUT", headers: ADMIN, body })).status, 200);
+  const record = await (await fleet.miniflare.getKVNamespace("RLTBE_CONFIG", "ledger")).get("rules");
+
+  const broken = await start(t, API, { wasmIsBroken: true, kv: true });
+  await (await broken.miniflare.getKVNamespace("RLTBE_CONFIG", "isolate-0")).put("rules", record);
+  assert.deepEqual(await statusesOf(broken, ["POST /login", "GET /"]), [503, 200]);
+
+  const cutOff = await start(t, API, { wasmIsBroken: true, kv: true });
+  await cutOff.rig({ broken: { wasm: true, kv: "hang" } });
+  assert.equal(strategy(await cutOff.send()), "200 fallback");
+});
+
+test("the fallback tells clients apart behind a trusted proxy, and the Workers of other zones", async (t) => {
+  const rules = { fallback: 1, trusted_proxies: ["203.0.113.0/24", "2001:db8::/32"], rules: API };
+  const fleet = await start(t, rules, { build: "trap" });
+  await fleet.send("/", trap());
+  const behind = (ip, hops) => ({ ip, headers: { "x-forwarded-for": hops } });
+  const zone = (name) => ({ ip: "2a06:98c0:3600::103", headers: { "cf-worker": name } });
+  const requests = [
+    [behind("203.0.113.1", "forged, 10.0.0.1"), 200],
+    [behind("203.0.113.2", "10.0.0.1, 10.0.0.2, 2001:db8::1"), 200],
+    [behind("2001:db8::2", "10.0.0.2"), 429],
+    [behind("192.0.2.1", "10.0.0.3"), 429],
+    [zone("a.example"), 200],
+    [zone("b.example"), 200],
+    [zone("a.example"), 429],
+  ];
+  assert.deepEqual(
+    await fleet.statuses(requests.length, "/", (turn) => requests[turn][0]),
+    requests.map(([, status]) => status),
+  );
+  assert.equal(fleet.origin.requests[1].headers["rltbe-client-ip"], "10.0.0.1");
 });

@@ -72,7 +72,7 @@ test("a refusal is a problem document with the longest wait, and waiting it is e
   ]);
   assert.deepEqual(json, {
     type: "https://iana.org/assignments/http-problem-types#quota-exceeded",
-    title: "Rate limit exceeded",
+    title: "Quota Exceeded",
     status: 503,
     detail: 'The limit "long" allows 1 at once, then 1 every 7 seconds. Retry in 7 seconds.',
     "violated-policies": ["short", "long"],

@@ -77,7 +77,7 @@ test("a token that fails counts as absent, and still reaches the origin", async 
 test("a changed secret voids the tokens that were verified with the old one", async (t) => {
   const fleet = await start(t, TIERED, { bindings: { JWT_SECRET: SECRET } });
   assert.equal(budget(await fleet.send("/", bearer(token(claims, SECRET)))), "899/900");
-  await fleet.rig({ env: { JWT_SECRET: "rotated" } });
+  await fleet.rig({ env: { JWT_SECRET: "rotated-of-thirty-two-bytes-or-more-than-that" } });
   assert.equal(budget(await fleet.send("/", bearer(token(claims, SECRET)))), "99/100");
 });
 

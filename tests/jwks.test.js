@@ -55,7 +55,7 @@ test("RS, PS and ES at each size and EdDSA are verified, among keys that can nev
     signed(rsa, "PS256", "RS256"),
     signed(pairs.ES256, "ES256", "ES384"),
   ];
-  misused.push(bearer(token({ sub: "ada" }, "secret", { kid: "oct" })));
+  misused.push(bearer(token({ sub: "ada" }, "secret-of-thirty-two-bytes-or-more-than-that", { kid: "oct" })));
   assert.deepEqual(await Promise.all(misused.map(status)), Array(5).fill(401));
 
   const keys = [useless[0], ...restricted, jwk(rsa, { kid: "ps", alg: "PS256" })];
@@ -149,7 +149,10 @@ test("a claim that is named by a URL may hold an object", async (t) => {
     jwt: { secret: "S" },
     rules: { name: "r", key: "claim:https://example.com/app.plan", missing: "reject", rate: "1/s" },
   };
-  const fleet = await start(t, rules, { bindings: { S: "secret" } });
+  const fleet = await start(t, rules, { bindings: { S: "secret-of-thirty-two-bytes-or-more-than-that" } });
   const claims = [{ "https://example.com/app": { plan: "pro" } }, { "https://example.com/app": {} }];
-  assert.deepEqual(await fleet.statuses(2, "/", (turn) => bearer(token(claims[turn], "secret"))), [200, 400]);
+  assert.deepEqual(
+    await fleet.statuses(2, "/", (turn) => bearer(token(claims[turn], "secret-of-thirty-two-bytes-or-more-than-that"))),
+    [200, 400],
+  );
 });

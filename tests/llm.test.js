@@ -52,14 +52,17 @@ test("the charge equals the usage that the SDK reports, streamed or not", async 
 });
 
 test("with no count, an error is free, and a stream pays for its prompt and the text that passed", async (t) => {
-  const { openai, anthropic, charges } = await gateway(t, { plan: "pro" });
+  const { fleet, openai, anthropic, charges } = await gateway(t, { plan: "pro" });
   for (const status of [400, 429, 500, 503, 529]) {
     const failed = openai.chat.completions.create({ model: `fails-${status}`, messages, max_tokens: 20_000 });
     await assert.rejects(failed, { status, message: /out of order/ });
   }
   await charges(0);
-  await openai.chat.completions.stream({ model: "gpt", messages }).finalChatCompletion();
+  await openai.chat.completions.stream({ model: "picky", messages }).finalChatCompletion();
   await charges(100 + 4);
+  assert.deepEqual(JSON.parse(fleet.origin.requests.at(-1).body), { model: "picky", messages, stream: true });
+  await assert.rejects(openai.chat.completions.create({ model: "fails-524", messages }), { status: 524 });
+  await charges(100);
   // No event is held back, so the last word arrives though the stream never ends.
   for await (const event of await anthropic.messages.create({
     model: "stalls",
@@ -69,6 +72,58 @@ test("with no count, an error is free, and a stream pays for its prompt and the 
   }))
     if (event.delta?.text === "wörld") break;
   await charges(401 + 4);
+});
+
+test("a chat stream is billed its hidden reasoning, and its client sees no event that it did not ask for", async (t) => {
+  const { openai, anthropic, charges } = await gateway(t, { plan: "pro" });
+  for (const [stream_options, content] of [
+    [undefined, "Hi"],
+    [{ include_usage: false }, "é".repeat(100_000)],
+  ]) {
+    const asked = { model: "reasons", messages: [{ role: "user", content }], stream: true, stream_options };
+    const chunks = await Array.fromAsync(await openai.chat.completions.create(asked));
+    assert.deepEqual(
+      chunks.map(({ choices }) => choices[0].delta.content),
+      ["Hello", ", ", "wörld", undefined],
+    );
+    await charges(9000);
+  }
+  // No event is held back, so a word arrives though the stream never ends.
+  for await (const chunk of await openai.chat.completions.create({ model: "stalls", messages, stream: true })) {
+    if (chunk.choices[0].delta.content === ", ") break;
+  }
+  await charges(100 + 2);
+
+  const asked = { model: "claude", max_tokens: 1024, messages };
+  await anthropic.beta.messages.create(asked);
+  await charges(21_000);
+  await anthropic.beta.messages.stream(asked).finalMessage();
+  await charges(21_000);
+});
+
+test("what cannot be metered never reaches the provider", async (t) => {
+  const { fleet, openai, anthropic } = await gateway(t, { plan: "pro" });
+  const blocked = [
+    () => openai.batches.create({ input_file_id: "f", endpoint: "/v1/responses", completion_window: "24h" }),
+    () => openai.realtime.clientSecrets.create({}),
+    () => openai.files.create({ file: new File(["{}"], "batch.jsonl"), purpose: "batch" }),
+    () => openai.chat.completions.update("c", { metadata: { a: "b" } }),
+    () => anthropic.messages.batches.create({ requests: [] }),
+  ];
+  for (const call of blocked) await assert.rejects(call, { status: 403, message: /unmetered/ });
+  await assert.rejects(openai.responses.create({ model: "gpt", input: "Hi", background: true }), {
+    status: 400,
+    message: /background/,
+  });
+  const headers = {
+    authorization: "Bearer sk-acme",
+    connection: "upgrade",
+    upgrade: "websocket",
+    "sec-websocket-version": 13,
+    "sec-websocket-key": "AAAAAAAAAAAAAAAAAAAAAA==",
+  };
+  assert.equal((await fleet.send("/v1/responses", { headers })).status, 403);
+  assert.deepEqual(fleet.origin.requests, []);
 });
 
 test("tokens a minute go by plan and model, and each SDK gets its own refusal", async (t) => {

@@ -118,7 +118,10 @@ async function fillKeys(fleet, keys) {
   let sent = 0;
   await times(8, async () => {
     while (sent < keys / 10) {
-      const request = { agent, ...bearer(token({ sub: `${sent++}` }, "jwt-secret")) };
+      const request = {
+        agent,
+        ...bearer(token({ sub: `${sent++}` }, "jwt-secret-of-thirty-two-bytes-or-more-than-that")),
+      };
       // A second try is refused, which fills the table of those who are shut out.
       await fleet.statuses(sent % 5 ? 1 : 2, "/keys", request);
     }
@@ -131,7 +134,7 @@ const options = (handler) => ({
   ledger: true,
   kv: true,
   shared: INSPECTED,
-  bindings: { ...TOKENS, JWT_SECRET: "jwt-secret" },
+  bindings: { ...TOKENS, JWT_SECRET: "jwt-secret-of-thirty-two-bytes-or-more-than-that" },
 });
 const put = async (fleet, rules) => {
   const { status, text } = await fleet.send("/.rltbe/rules", {

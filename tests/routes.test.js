@@ -6,7 +6,7 @@ import { ADMIN, count, start, TOKENS, times } from "./support/fleet.js";
 import { eventually } from "./support/http.js";
 
 const API = { name: "api", match: { path: "/v1/**" }, key: "header:x-api-key", rate: "1/min", burst: 5 };
-const SERVICE = { authorization: "bearer service-token" };
+const SERVICE = { authorization: "bearer service-token-for-these-tests" };
 const ADMIN_ROUTES = [
   "GET status",
   "POST lookup",
@@ -39,7 +39,7 @@ test("with no token set the routes do not exist, and none reaches the origin", a
 test("each token opens its own routes", async (t) => {
   const fleet = await start(t, API, { bindings: TOKENS });
   for (const route of [...ADMIN_ROUTES, ...SERVICE_ROUTES]) {
-    for (const authorization of ["", "admin-token", "Bearer admin-toke", "Bearer admin-token2"])
+    for (const authorization of ["", "admin-token-for-these-tests", "Bearer admin-toke", "Bearer admin-token2"])
       assert.equal(await status(fleet, route, { authorization }), 401, route);
     // With no body and no KV, a route that needs either says so.
     const opened = route.startsWith("GET") ? 200 : /check|lookup/.test(route) ? 400 : 409;

@@ -18,7 +18,7 @@ async function prometheus(t, ports) {
   const scrape = {
     job_name: "rltbe",
     metrics_path: "/.rltbe/metrics",
-    authorization: { credentials: "service-token" },
+    authorization: { credentials: "service-token-for-these-tests" },
   };
   const static_configs = [{ targets: ports.map((port) => `127.0.0.1:${port}`) }];
   writeFileSync(

@@ -15,7 +15,7 @@ export default {
       response = new Response(origin.body, origin);
     } else {
       const wait = Math.ceil((1 - bucket.level) / RATE);
-      response = new Response(`{"title":"Rate limit exceeded","status":429,"detail":"Retry in ${wait} seconds."}`, {
+      response = new Response(`{"title":"Quota Exceeded","status":429,"detail":"Retry in ${wait} seconds."}`, {
         status: 429,
         headers: { "Content-Type": "application/problem+json", "Cache-Control": "no-store", "Retry-After": wait },
       });

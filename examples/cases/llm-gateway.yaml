@@ -25,3 +25,8 @@
 - name: a stranger gets a 401
   steps:
     - { request: GET /v1/models, expect: 401 }
+
+- name: what cannot be counted is refused
+  steps:
+    - { request: POST /v1/batches, customer: *acme, body: { input_file_id: f }, expect: 403, by: unmetered }
+    - { request: POST /v1/responses, customer: *acme, body: { model: large, background: true }, expect: 400, by: monthly }

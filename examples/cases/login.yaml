@@ -15,3 +15,8 @@
 - name: a login without an account is turned away
   steps:
     - { request: POST /login, body: { password: x }, expect: 400, by: login-account }
+
+- name: guesses are held where every answer is a 200
+  steps:
+    - { request: POST /login, body: { email: a@example.com }, origin: 200, times: 20, expect: allowed }
+    - { request: POST /login, body: { email: a@example.com }, expect: refused, by: login-account-ceiling }

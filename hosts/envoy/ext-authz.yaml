@@ -24,7 +24,9 @@ static_resources:
                   - name: envoy.filters.http.ext_authz
                     typed_config:
                       "@type": type.googleapis.com/envoy.extensions.filters.http.ext_authz.v3.ExtAuthz
-                      failure_mode_allow: true
+                      # While the limiter is down, requests get a 503. `true` serves them instead, with no limit and no bill.
+                      failure_mode_allow: false
+                      status_on_error: { code: ServiceUnavailable }
                       allowed_headers: { patterns: [{ safe_regex: { regex: "[^:].*" } }] }
                       http_service:
                         server_uri: { uri: rltbe, cluster: rltbe, timeout: 5s }

@@ -20,10 +20,12 @@ static_resources:
                       "@type": type.googleapis.com/envoy.extensions.filters.http.wasm.v3.Wasm
                       config:
                         name: rltbe
+                        # After a crash, Envoy starts the filter again. Requests get a 503 until it has.
+                        failure_policy: FAIL_RELOAD
                         vm_config:
                           code: { local: { filename: build/rltbe-envoy.wasm } }
                           environment_variables:
-                            host_env_keys: [RLTBE_SECRET, RLTBE_LEDGER_URL, RLTBE_LEDGER_TOKEN]
+                            host_env_keys: [RLTBE_SECRET, RLTBE_LEDGER_URL, RLTBE_LEDGER_TOKEN, RLTBE_ALLOW_HTTP]
                         configuration:
                           "@type": type.googleapis.com/google.protobuf.StringValue
                           value: |

@@ -1,4 +1,5 @@
 # A path is /NAMESPACE/RESOURCE[.GROUP][/SUBRESOURCE], and a method is CREATE, UPDATE or DELETE.
+paths: strict # so that `pods` does not cover `pods.GROUP`
 rules:
   - name: pods
     match: { method: CREATE, path: "/:namespace/pods" }

@@ -1,15 +1,22 @@
-// A coarse limiter for while the Wasm cannot run: requests per address in each second.
+// A coarse limiter for while the Wasm cannot run. It refuses what a strict rule could match, and allows
+// each address so many other requests in each second.
 
+import { clientAddress, clientKey } from "./address.js";
 import { problem } from "./origin.js";
+import { isRefused, preparedFor, readRules } from "./prepared.js";
 import { namesStarting } from "./relay.js";
+
+/** @import { Prepared } from "./prepared.js" */
 
 const DEFAULT_PER_SECOND = 100;
 const MOST_ADDRESSES = 50_000;
+const [LONGEST_READ, READ_EVERY] = [1000, 10_000];
 const MARK = "set\nX-RateLimit-Strategy\nfallback\n";
 const RETRY = `${MARK}set\nRetry-After\n1\n`;
 
-/** The `fallback` of the rules last in force, by the number of the limiter. @type {unknown[]} */
+/** For the rules last in force, by the number of the limiter. @type {(Prepared | undefined)[]} */
 export const told = [];
+let limiters = 0;
 
 /**
  * @param {number} limiter
@@ -19,44 +26,45 @@ export function setFallback(limiter, json) {
   told[limiter] = JSON.parse(json);
 }
 
-/** @param {unknown} rules An object or JSON, which nothing has validated. */
-function read(rules) {
-  try {
-    return (typeof rules === "string" ? JSON.parse(rules) : rules) ?? undefined;
-  } catch {
-    return undefined;
-  }
-}
+const restarting = () =>
+  problem(503, "Service Unavailable", "The rate limiter is restarting. Retry in 1 second.", RETRY);
 
-/** An IPv6 client has a whole /64. @param {string} address */
-function client(address) {
-  if (address.includes(".")) return address.slice(address.lastIndexOf(":") + 1);
-  const [head, tail = []] = address.split("::").map((half) => half.split(":").filter(Boolean));
-  const zeros = Array(Math.max(0, 8 - head.length - tail.length)).fill("0");
-  return [...head, ...zeros, ...tail].slice(0, 4).join(":");
-}
+/** @param {string} url A whole URL, or one that starts at its path. */
+const pathOf = (url) => url.replace(/^\w+:\/\/[^/?#]*/, "").replace(/[?#].*/s, "") || "/";
 
 /**
  * Adds X-RateLimit-Strategy to the response. The origin trusts RLTBE-* headers, so a client's own are removed.
  * @param {Request | View} request
  * @param {string} address
+ * @param {boolean} isProxied Whether a trusted proxy has sent it.
  * @param {Env} env
  * @returns {import("./relay.js").Pass}
  */
-function pass(request, address, env) {
-  const forged = (namesStarting(request.headers, "rltbe") ?? "").split("\n").filter((name) => /^rltbe[-_]/.test(name));
-  const ours = {
-    "RLTBE-Origin-Secret": String(env.RLTBE_ORIGIN_SECRET ?? "").trim(),
-    "RLTBE-Client-IP": env.RLTBE_ORIGIN && address,
-  };
+function pass({ url, headers }, address, isProxied, env) {
+  const forged = (namesStarting(headers, "rltbe") ?? "").split("\n").filter((name) => /^rltbe[-_]/.test(name));
+  /** @type {Record<string, string | undefined>} */
+  const ours = { "RLTBE-Origin-Secret": String(env.RLTBE_ORIGIN_SECRET ?? "").trim() };
+  if (env.RLTBE_ORIGIN) {
+    const [, scheme, host] = url.match(/^(\w+):\/\/([^/]*)/) ?? [];
+    const proxys = (/** @type {string} */ name) => (isProxied ? headers.get(name) : null);
+    ours["RLTBE-Client-IP"] = address;
+    ours["X-Forwarded-Host"] = proxys("x-forwarded-host") ?? host;
+    ours["X-Forwarded-Proto"] = proxys("x-forwarded-proto") ?? scheme;
+    if (!isProxied) forged.push("forwarded");
+  }
   const sets = Object.entries(ours).map(([name, value]) => (value ? `set\n${name}\n${value}\n` : ""));
   const edits = [...forged.map((name) => `delete\n${name}\n\n`), ...sets].join("");
   return { delay: 0, request: edits, response: MARK };
 }
 
 export class Fallback {
-  /** "limit", "open", "closed" or a number. @type {unknown} */
-  setting;
+  /** For the limiter's own rules, if the Wasm has read them. @type {Prepared | undefined} */
+  own;
+  /** For the rules that it last had in force. @type {Prepared | undefined} */
+  inForce;
+  /** For the live rules, as KV last had them. @type {Prepared | undefined} */
+  #live;
+  #nextRead = 0;
   #rules;
   #second = 0;
   /** @type {Map<string, number>} */
@@ -65,44 +73,85 @@ export class Fallback {
   /** @param {string} rules */
   constructor(rules) {
     this.#rules = rules;
+    limiters += 1;
+  }
+
+  /** Any rules that may be in force, the likeliest first. @param {Env} env */
+  #known({ RLTBE_RULES: variable }) {
+    const live = this.#live ? [this.#live] : [];
+    if (this.inForce) return [this.inForce, ...live];
+    this.own ??= preparedFor(this.#rules);
+    if (!String(variable ?? "").trim()) return [...live, this.own];
+    return [...live, ...(limiters > 1 ? [this.own] : []), preparedFor(variable)];
   }
 
   /**
-   * Why a request from this address is refused, if it is.
-   * @param {string} address
+   * Gives the result of `judge`, once the live rules have been read if that is due.
+   * @template T
    * @param {Env} env
+   * @param {() => T} judge
+   * @returns {T | Promise<T>}
    */
-  refusal(address, env) {
-    this.setting ??= (read(env.RLTBE_RULES) ?? read(this.#rules))?.fallback ?? "limit";
-    if (this.setting === "closed") return restarting();
-    if (this.setting === "open") return undefined;
+  #withLiveRules({ RLTBE_CONFIG: kv, RLTBE_RULES: variable }, judge) {
+    if (!kv || Date.now() < this.#nextRead) return judge();
+    const name = (readRules(variable) ?? readRules(this.#rules))?.name;
+    const read = async () => {
+      const { rules, fallback } = JSON.parse((await kv.get(name ? `rules:${name}` : "rules")) ?? "{}");
+      this.#live = rules ? (readRules(fallback) ?? preparedFor(rules)) : undefined;
+    };
+    const late = new Promise((resolve) => setTimeout(resolve, LONGEST_READ));
+    return Promise.race([read().catch(() => {}), late]).then(() => {
+      this.#nextRead = Date.now() + READ_EVERY;
+      return judge();
+    });
+  }
 
-    const [now, counts, key] = [Math.floor(Date.now() / 1000), this.#counts, client(address.slice(0, 45))];
+  /**
+   * Why a request is refused, if it is.
+   * @param {Prepared[]} known
+   * @param {{ method: string, url: string }} request
+   * @param {string} client
+   */
+  #refusal(known, { method, url }, client) {
+    const [{ setting }] = known;
+    if (setting === "open") return undefined;
+    const isStrict = (/** @type {Prepared} */ rules) => isRefused(rules, method.toUpperCase(), pathOf(url));
+    if (setting === "closed" || known.some(isStrict)) return restarting();
+
+    const [now, counts] = [Math.floor(Date.now() / 1000), this.#counts];
     if (now !== this.#second) counts.clear();
     this.#second = now;
-    const count = (counts.get(key) ?? 0) + 1;
-    if (count > 1 || counts.size < MOST_ADDRESSES) counts.set(key, count);
-    const most = typeof this.setting === "number" ? this.setting : DEFAULT_PER_SECOND;
+    const count = (counts.get(client) ?? 0) + 1;
+    if (count > 1 || counts.size < MOST_ADDRESSES) counts.set(client, count);
+    const most = typeof setting === "number" ? setting : DEFAULT_PER_SECOND;
     if (count <= most) return undefined;
-    return problem(
-      429,
-      "Too Many Requests",
-      `At most ${most} requests a second are allowed. Retry in 1 second.`,
-      RETRY,
-    );
+    const detail = `At most ${most} requests a second are allowed. Retry in 1 second.`;
+    return problem(429, "Too Many Requests", detail, RETRY);
   }
 
   /**
    * @param {Request | View} request
-   * @param {string} address
+   * @param {string} peer
    * @param {Env} env
    */
-  step(request, address, env) {
+  step(request, peer, env) {
     // The limiter's own routes carry tokens that the origin must not see.
-    if (/^[^/]*\/\/[^/]*\/\.rltbe\//.test(request.url)) return restarting();
-    return this.refusal(address, env) ?? pass(request, address, env);
+    if (pathOf(request.url).startsWith("/.rltbe/")) return restarting();
+    return this.#withLiveRules(env, () => {
+      const known = this.#known(env);
+      const address = clientAddress(peer, request.headers, known[0].proxies);
+      const client = clientKey(address, request.headers.get("cf-worker"));
+      return this.#refusal(known, request, client) ?? pass(request, address, address !== peer, env);
+    });
+  }
+
+  /**
+   * Whether it allows what a program asks about.
+   * @param {import("../../npm/index.d.ts").Question} question
+   * @param {Env} env
+   */
+  allows({ endpoint, method = "GET", ip, user_id }, env) {
+    const [request, client] = [{ method, url: String(endpoint) }, clientKey(String(ip ?? user_id ?? ""), null)];
+    return this.#withLiveRules(env, () => !this.#refusal(this.#known(env), request, client));
   }
 }
-
-const restarting = () =>
-  problem(503, "Service Unavailable", "The rate limiter is restarting. Retry in 1 second.", RETRY);

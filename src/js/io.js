@@ -82,6 +82,15 @@ export function lookUp(millis, find) {
 }
 
 /**
+ * Whether a header came more than once. Cloudflare joins such headers first, so there nothing tells.
+ * @param {Pick<View, "rltbeRawHeaders">} request
+ * @param {string} name
+ */
+export function isRepeated({ rltbeRawHeaders: raw = [] }, name) {
+  return raw.filter((text, at) => at % 2 === 0 && text.toLowerCase() === name).length > 1;
+}
+
+/**
  * Reads the body, and stops once it has more than `most` bytes. What was read is left on the request,
  * for relay.js to send on. A clone would do that, but it keeps each chunk apart, however small.
  * @param {number} millis

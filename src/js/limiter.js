@@ -3,6 +3,7 @@
 
 import { adopt, FLAGS, fromYaml, MOST_LIMITERS, settings } from "rltbe:platform";
 import * as wasm from "rltbe:wasm";
+import { relayAskingForUsage } from "./chat.js";
 import { Fallback, told } from "./fallback.js";
 import { lookUp } from "./io.js";
 import { forward } from "./origin.js";
@@ -12,8 +13,8 @@ import { fail, instance, isReady, unlessTrapped } from "./wasm.js";
 /** @import { Decision, Options, Question, RulesFile } from "../../npm/index.d.ts" */
 /** @typedef {import("./relay.js").Draft | import("./relay.js").Pass} Step */
 
-/** With the platform's own, these are the flags that incoming.rs reads. */
-export const [NO_BODY, NO_RESPONSE, OWN_LOOKUP] = [2, 4, 8];
+/** With the platform's own, these are the flags that flags.rs reads. */
+export const [NO_BODY, NO_RESPONSE, OWN_LOOKUP, SHORT_LIVED] = [2, 4, 8, 16];
 /** For a host that goes on running after it has answered. @type {Background} */
 export const ALWAYS = { waitUntil() {} };
 
@@ -41,6 +42,7 @@ function rehearse(limiter) {
 export class Limiter {
   #json;
   #options;
+  #flags;
   #fallback;
   /** Its number in the Wasm, and the instance that gave it. */
   #number = 0;
@@ -48,35 +50,46 @@ export class Limiter {
   #settings;
 
   /**
-   * Throws if the rules are not valid. It needs no I/O and no random numbers, so it works at global scope.
+   * Throws if the rules are not valid, or do not suit the host. It needs no I/O and no random numbers, so it works at global scope.
    * @param {RulesFile} rules
    * @param {Options<never>} [options]
+   * @param {number} [flags] Those that hold for all its requests.
    */
-  constructor(rules, options = {}) {
+  constructor(rules, options = {}, flags = 0) {
+    this.#flags = FLAGS | flags;
     this.#json = toJson(rules);
     this.#options = options;
     this.#fallback = new Fallback(this.#json);
     this.#settings = settings(options.env);
-    const opened = isReady() ? wasm.open(this.#json, MOST_LIMITERS) : undefined;
-    if (opened instanceof Error) throw opened;
-    if (opened !== undefined) [this.#number, this.#instance] = [opened, instance];
-    if (opened === 0 && !FLAGS) rehearse(opened);
+    if (this.#isOpen()) {
+      this.#fallback.own = JSON.parse(wasm.forFallback(this.#number) ?? "null");
+      if (FLAGS) this.#examine();
+      else if (this.#number === 0) rehearse(this.#number);
+    }
     const { name } = JSON.parse(this.#json);
     if (!named.has(name)) named.set(name, this);
+  }
+
+  /** A Worker has no settings until its first request, but a process has them now. */
+  #examine() {
+    const env = settings(this.#options.env)(undefined);
+    // Which limiter that variable is for shows only once all are made.
+    const why = env.RLTBE_RULES ? undefined : wasm.examine(this.#number, env);
+    if (why) throw new Error(why);
   }
 
   #isOpen() {
     if (!isReady()) return false;
     if (this.#instance === instance) return true;
-    const opened = wasm.open(this.#json, MOST_LIMITERS);
+    const opened = wasm.open(this.#json, this.#flags, MOST_LIMITERS);
     if (opened instanceof Error) throw opened;
     [this.#number, this.#instance] = [opened, instance];
-    told[opened] = this.#fallback.setting;
+    told[opened] = this.#fallback.inForce;
     return true;
   }
 
   get #standIn() {
-    if (this.#instance === instance) this.#fallback.setting = told[this.#number] ?? this.#fallback.setting;
+    if (this.#instance === instance) this.#fallback.inForce = told[this.#number];
     return this.#fallback;
   }
 
@@ -100,7 +113,7 @@ export class Limiter {
     /** @type {Step | Promise<Step> | undefined} */
     let step;
     try {
-      flags |= FLAGS | (customer ? OWN_LOOKUP : 0);
+      flags |= this.#flags | (customer ? OWN_LOOKUP : 0);
       const { method, url } = request;
       if (this.#isOpen())
         step = wasm.admit(this.#number, flags, /** @type {Request} */ (request), method, url, env, ctx);
@@ -151,7 +164,7 @@ export class Limiter {
     const [json, env] = [JSON.stringify(question ?? null), this.#settings(given)];
     if (json.length > 32 * 1024) throw new RangeError("A question may be at most 32 KiB.");
     const answered = await this.#ask(json, undefined, 0, env, ctx);
-    const answer = answered ? JSON.parse(answered[0]) : this.#guess(question, env);
+    const answer = answered ? JSON.parse(answered[0]) : await this.#guess(question, env);
     let receipt = answer.allowed ? answered?.[1] : undefined;
     const settle = async (/** @type {number} */ cost) => {
       if (!(typeof cost === "number" && cost >= 0 && cost <= 1e14))
@@ -168,8 +181,8 @@ export class Limiter {
    * @param {Question} question
    * @param {Env} env
    */
-  #guess({ ip, user_id }, env) {
-    const allowed = !this.#standIn.refusal(String(ip ?? user_id ?? ""), env);
+  async #guess(question, env) {
+    const allowed = await this.#standIn.allows(question, env);
     const [reset_time, headers] = [new Date(Date.now() + 1000).toISOString(), { "X-RateLimit-Strategy": "fallback" }];
     return { allowed, remaining: null, reset_time, retry_after: allowed ? null : 1, violated: [], headers };
   }
@@ -195,7 +208,9 @@ export function limiter(rules, options) {
  */
 function act(step, request, env, ctx) {
   if ("status" in step) return reply(step);
-  return relay(step, request, ctx, (whole, edits, raw) => forward(env.RLTBE_ORIGIN, whole, edits, raw), !FLAGS);
+  /** @type {import("./relay.js").Send} */
+  const send = (whole, edits, raw) => forward(env.RLTBE_ORIGIN, whole, edits, raw);
+  return (step.splice ? relayAskingForUsage : relay)(step, request, ctx, send, !FLAGS);
 }
 
 /** @type {typeof import("../../npm/index.d.ts").proxy} */

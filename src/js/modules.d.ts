@@ -10,7 +10,13 @@ declare module "rltbe:rules" {
   export default json;
 }
 
+declare module "rltbe:prepared" {
+  const entries: [string, import("./prepared.js").Prepared][];
+  export default entries;
+}
+
 interface Env {
+  RLTBE_CONFIG?: KVNamespace;
   RLTBE_ORIGIN?: string | Fetcher;
   RLTBE_ORIGIN_SECRET?: unknown;
   RLTBE_RULES?: unknown;
@@ -35,6 +41,8 @@ interface View {
   rltbeAddress?: string;
   /** Tells the client's connections apart. */
   rltbeConnection?: string;
+  /** Each header as it came: a name, then its value. */
+  rltbeRawHeaders?: string[];
   /** Reads on until `bytes` is the whole body or is longer than `most`, and gives its length. */
   peek(most: number, signal: AbortSignal): Promise<number>;
   bytes: Uint8Array;

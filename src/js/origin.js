@@ -69,6 +69,25 @@ function fetchAt(url, onward, raw) {
 }
 
 /**
+ * An origin that builds a redirect from `Host` names itself, and the client must not go there.
+ * @param {Response} response
+ * @param {string} url The client's.
+ */
+function withPublicLocation(response, url) {
+  const location = response.status > 200 && response.status < 400 && response.headers.get("location");
+  // Any other relative one means the same to the client as to the origin.
+  if (!location || !known.base || !/^(https?:)?\//i.test(location)) return response;
+  const [base, target] = [new URL(known.base), URL.parse(location, known.base)];
+  const prefix = known.hasPath ? base.pathname : "";
+  if (target?.host !== base.host || !`${target.pathname}/`.startsWith(`${prefix}/`)) return response;
+  if (!prefix && /^\/(?!\/)/.test(location)) return response;
+  const copy = new Response(response.body, response);
+  const path = target.pathname.slice(prefix.length) || "/";
+  copy.headers.set("location", new URL(url).origin + path + target.search + target.hash);
+  return copy;
+}
+
+/**
  * @param {string | Fetcher | undefined} setting RLTBE_ORIGIN: a URL, or a service binding.
  * @param {Request} request
  * @param {string | undefined} edits
@@ -85,7 +104,9 @@ export async function forward(setting, request, edits, raw) {
     const response = await (setting && !service
       ? fetchAt(url, toOrigin(request, edits), raw)
       : (service ?? globalThis).fetch(withEdits(request, edits), raw ? RAW : undefined));
-    if (!UNREACHABLE.includes(response.status) || response.headers.get("server") !== "cloudflare") return response;
+    if (!UNREACHABLE.includes(response.status) || response.headers.get("server") !== "cloudflare") {
+      return setting && !service ? withPublicLocation(response, request.url) : response;
+    }
     await response.body?.cancel();
   } catch (error) {
     if (request.signal.aborted) throw error;

@@ -3,8 +3,18 @@
 // wasm-bindgen copies this file on its own, so it can import nothing.
 
 /**
- * What the service said to do with an allowed request. `request` and `response` are lists of edits.
- * @typedef {{ delay: number, request?: string, response: string, ticket?: Ticket }} Pass
+ * @typedef {object} Pass What the service said to do with an allowed request, as `Forward` has it.
+ * @property {number} delay
+ * @property {string} [request] A list of edits, as are the next two.
+ * @property {string} response
+ * @property {string} [unreached]
+ * @property {boolean} [dropsBody]
+ * @property {Splice} [splice]
+ * @property {Ticket} [ticket]
+ */
+
+/**
+ * @typedef {{ start: number, end: number, text: string }} Splice
  * @typedef {{ status: number, edits: string, body: string, init?: Response }} Draft What it said to answer.
  * @typedef {object} Begun A body that io.js has begun to read.
  * @property {Uint8Array} bytes
@@ -19,7 +29,7 @@
  *   Sends the request with these edits. With `raw`, it leaves the response's body encoded.
  */
 
-const BEGUN = Symbol.for("rltbe.body");
+export const BEGUN = Symbol.for("rltbe.body");
 /** Marks a response that stands in for an origin which could not be reached. */
 export const UNREACHED = Symbol.for("rltbe.unreached");
 const SMALL_BODY = 64 * 1024;
@@ -30,6 +40,13 @@ const STARTS_AS_TEXT = /^[\s{[:deir][\s -~]*$/;
 let unsent = 0;
 /** @type {Record<string, string>} */
 const DECODERS = { gzip: "gzip", "x-gzip": "gzip", deflate: "deflate", br: "brotli" };
+
+/** Whether a shared cache may give a response to another client without asking. @param {string | null} control */
+function isShared(control) {
+  if (!control || /(^|,)\s*(private|no-store|no-cache)\s*(,|$)/i.test(control)) return false;
+  const lifetime = control.match(/s-maxage=(\d+)/i) ?? control.match(/max-age=(\d+)/i);
+  return lifetime ? Number(lifetime[1]) > 0 : /\bpublic\b/i.test(control);
+}
 
 /**
  * @template {Pick<Headers, "get" | "set" | "append" | "delete">} Edited
@@ -50,9 +67,12 @@ export function edit(headers, edits) {
     }
     const name = edits.slice(nameAt, valueAt - 1);
     if (is("set")) headers.set(name, edits.slice(valueAt, end));
-    else if (is("append")) headers.append(name, edits.slice(valueAt, end));
+    else if (is("add-item") && !headers.get(name)?.startsWith('"')) headers.set(name, edits.slice(valueAt, end));
+    else if (is("add-item") || is("append")) headers.append(name, edits.slice(valueAt, end));
     else if (is("delete")) headers.delete(name);
-    else if (Number(headers.get(name) || Number.NaN) < Number(edits.slice(valueAt, end))) break;
+    else if (is("stop-if-shared")) {
+      if (isShared(headers.get(name))) break;
+    } else if (Number(headers.get(name) || Number.NaN) < Number(edits.slice(valueAt, end))) break;
   }
   return headers;
 }
@@ -109,11 +129,23 @@ export function reply(draft) {
  * @param {number} delay
  * @param {string | undefined} request
  * @param {string} response
+ * @param {string | undefined} unreached
+ * @param {boolean} dropsBody
  * @param {Ticket} [ticket]
  * @returns {Pass}
  */
-export function pass(delay, request, response, ticket) {
-  return { delay, request, response, ticket };
+export function pass(delay, request, response, unreached, dropsBody, ticket) {
+  return { delay, request, response, unreached, dropsBody, splice: undefined, ticket };
+}
+
+/**
+ * @param {Pass} pass
+ * @param {number} start
+ * @param {number} end
+ * @param {string} text
+ */
+export function addSplice(pass, start, end, text) {
+  pass.splice = { start, end, text };
 }
 
 /**
@@ -148,7 +180,7 @@ export function waitTurn(millis, signal) {
  * @param {Request} request
  */
 export function isPlain(pass, request) {
-  return !(pass.ticket || pass.delay || pass.request || BEGUN in request);
+  return !(pass.ticket || pass.delay || pass.request || pass.dropsBody || BEGUN in request);
 }
 
 /**
@@ -164,7 +196,9 @@ export async function relay(pass, request, ctx, send, sendsRaw) {
   try {
     if (pass.delay) await waitTurn(pass.delay, request.signal);
     watch?.forwarding();
-    const response = await send(restored(request, watch) ?? request, pass.request, watch?.raw ?? false);
+    let response = await send(restored(request, watch) ?? request, pass.request, watch?.raw ?? false);
+    if (pass.unreached && UNREACHED in response) edit(response.headers, pass.unreached);
+    if (pass.dropsBody && !(UNREACHED in response)) response = withoutBody(response);
     return watch ? watch.follow(response, pass.response) : edited(response, pass.response);
   } catch (error) {
     watch?.fail();
@@ -200,7 +234,7 @@ function restored(request, watch) {
 }
 
 /** A stream that keeps a Content-Length, which only workerd needs. @param {string | null} length */
-function passage(length) {
+export function passage(length) {
   if (typeof FixedLengthStream === "undefined") return new TransformStream();
   return length && /^\d{1,15}$/.test(length) ? new FixedLengthStream(Number(length)) : new IdentityTransformStream();
 }
@@ -208,6 +242,15 @@ function passage(length) {
 /** No script can make a response with a status such as 999, so that one goes back as it came. */
 const isForeign = (/** @type {Response} */ response) =>
   response.status > 599 || (response.status < 200 && !response.webSocket);
+
+/** @param {Response} response */
+function withoutBody(response) {
+  if (!response.body) return response;
+  response.body.cancel().catch(() => {});
+  const empty = new Response(null, { status: isForeign(response) ? 502 : response.status, headers: response.headers });
+  for (const name of ["content-length", "content-encoding"]) empty.headers.delete(name);
+  return empty;
+}
 
 /**
  * The response around the same body, with other headers.

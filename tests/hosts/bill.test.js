@@ -15,7 +15,7 @@ import { eventually, freePort, open, read, serve } from "../support/http.js";
 import { envoy, server } from "./programs.js";
 import { project } from "./project.js";
 
-const SECRETS = { RLTBE_SECRET: "shared", RLTBE_LEDGER_TOKEN: "ledger-token" };
+const SECRETS = { RLTBE_SECRET: "shared", RLTBE_LEDGER_TOKEN: "ledger-token-for-these-tests" };
 const monthly = (more) => ({ rules: { name: "monthly", key: [], quota: "100000/month", ...more } });
 const here = project();
 

@@ -15,10 +15,14 @@ async function filter(t, rules, handler, options) {
   return { ...running, origin, send: (path, request) => open(running.port, path, request).then(read) };
 }
 
-test("bad rules, and rules that read a body, fail the configuration with their place", () => {
+test("bad rules, and rules that need what it cannot see, fail the configuration with their place", () => {
   for (const [rule, words] of [
     ["{ name: api, rate: 5/s, brust: 1 }", /configuration.yaml:2:\d+: .*did you mean `burst`/],
-    ["{ name: api, rate: 5/s, key: 'body:email' }", /configuration.yaml:2:\d+: .*reads the request's body/],
+    ["{ name: api, rate: 5/s, key: 'body:email' }", /configuration.yaml:2:\d+: .*needs the request's body/],
+    [
+      "{ name: api, rate: 5/s, match: { not: { country: DE } } }",
+      /configuration.yaml:2:\d+: .*needs the client's country/,
+    ],
   ]) {
     const config = envoyConfig("filter", {}, `rules:\n  - ${rule}`);
     const { status, stderr } = spawnSync(`${HOSTS}/envoy`, [...envoyArgs(config, 1), "--mode", "validate"]);
@@ -33,7 +37,6 @@ test("it counts statuses, settles costs, holds slots, delays, and shows its coun
     { name: "used", match: { path: "/used" }, rate: "100/day", cost: { reserve: 1, settle: "json:used" } },
     { name: "slots", match: { path: "/held" }, concurrency: 1 },
     { name: "paced", match: { path: "/paced" }, rate: "2/s", burst: 1, delay: { max: "1s" } },
-    { name: "abroad", match: { not: { country: "DE" } }, rate: "1/day" },
   ];
   const { held, handler, arrived } = holding();
   const answer = (request, response) => {
@@ -41,7 +44,7 @@ test("it counts statuses, settles costs, holds slots, delays, and shows its coun
     response.writeHead(request.url === "/login/wrong" ? 401 : 200).write('{"us');
     setTimeout(() => response.end('ed":7}'), 5);
   };
-  const { send, stats, origin, child } = await filter(t, { rules }, answer);
+  const { send, stats, origin } = await filter(t, { rules }, answer);
   const seen = [];
   for (const end of ["right", "wrong", "right", "wrong", "right"]) seen.push((await send(`/login/${end}`)).status);
   assert.deepEqual(seen, [200, 401, 200, 401, 429]);
@@ -66,11 +69,13 @@ test("it counts statuses, settles costs, holds slots, delays, and shows its coun
   assert.equal((await send("/", { headers: { "user-agent": "\xff\xfe" } })).status, 200);
   await eventually(async () => /rltbe.denied.login: 1\n.*rltbe.denied.slots: 1\n/s.test(await stats()));
   assert.match(await stats(), /rltbe.delayed.paced: [12]\n/);
-  assert.match(child.output, /\\"abroad\\" needs the client's place/);
 });
 
 test("a quota holds over two proxies of two threads, with a customer from a URL and a token", async (t) => {
-  const secrets = { RLTBE_SECRET: "shared", RLTBE_LEDGER_TOKEN: "ledger-token" };
+  const secrets = {
+    RLTBE_SECRET: "a shared secret of thirty-two bytes",
+    RLTBE_LEDGER_TOKEN: "ledger-token-for-these-tests",
+  };
   const ledger = await server(t, { rules: [] }, { env: { ...TOKENS, ...secrets } });
   const accounts = await serve(t, (_, response) => response.end('{ "id": "acme" }'));
   const rules = {
@@ -93,7 +98,26 @@ test("a quota holds over two proxies of two threads, with a customer from a URL 
   const statuses = answers.map(({ status }) => status);
   assert.deepEqual([count(statuses), count(statuses, 429)], [25, 15]);
   const signedWith = async (key) => (await proxies[0].send("/me", bearer(token({ sub: "ada" }, key)))).status;
-  assert.deepEqual([await signedWith("shared"), await signedWith("other")], [200, 401]);
+  assert.deepEqual([await signedWith(secrets.RLTBE_SECRET), await signedWith("other")], [200, 401]);
+});
+
+test("a key sent twice, a preflight's body, a public response and an older draft", async (t) => {
+  const answer = (request, response) =>
+    response.writeHead(200, JSON.parse(request.headers["x-answer"] ?? "{}")).end("data");
+  const { send } = await filter(t, { rules: { name: "api", key: "header:x-key", rate: "9/min" } }, answer);
+  assert.equal((await send("/", { headers: ["host", "a", "x-key", "k", "x-key", "k"] })).status, 400);
+  const preflight = await send("/", {
+    method: "OPTIONS",
+    headers: { origin: "https://a.example", "access-control-request-method": "GET" },
+  });
+  assert.deepEqual([preflight.status, preflight.text], [200, ""]);
+  const budgets = async (headers) =>
+    (await send("/", { headers: { "x-answer": JSON.stringify(headers) } })).headers.ratelimit;
+  assert.equal(await budgets({ "cache-control": "public, s-maxage=600" }), undefined);
+  assert.match(
+    await budgets({ "cache-control": "private, max-age=9", ratelimit: "limit=100, remaining=2" }),
+    /^"api";r=7;t=\d+$/,
+  );
 });
 
 test("threads count each other through Envoy's shared data", async (t) => {

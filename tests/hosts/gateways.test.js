@@ -2,6 +2,7 @@
 // `rltbe serve` and with the Worker behind it.
 
 import assert from "node:assert/strict";
+import { once } from "node:events";
 import { test } from "node:test";
 import { remaining, start, TOKENS } from "../support/fleet.js";
 import { open, read, serve } from "../support/http.js";
@@ -39,11 +40,13 @@ const LIST = [
   [ADA, "POST /login", {}, 429, 0],
   [ADA, "POST /login", FORGED, 429, 0],
   [ADA, "POST /a/../Login/?next=/health", {}, 429, 0],
+  [ADA, "POST /login.json", {}, 429, 0],
   [ADA, "GET /login", {}, 200],
   [BOB, "POST /login", {}, 200, 1],
   [ADA, "GET /v1/items", { authorization: "Bearer k1" }, 200, 1],
   [BOB, "DELETE /v1/items/7", { authorization: "Bearer k1" }, 200, 0],
   [BOB, "GET /v1/items", { authorization: "Bearer k1" }, 429, 0],
+  [BOB, "GET /v1/items", { authorization: "bearer  k1" }, 429, 0],
   [BOB, "GET /v1/items", {}, 400],
   [ADA, "GET /?q=a%20b", search, 200, 0],
   [BOB, "GET /?x=1&q=a+b", { ...FORGED, ...search }, 429, 0],
@@ -94,6 +97,18 @@ for (const [gateway, run] of Object.entries(GATEWAYS)) {
       await converse(await run(t, origin.port, await startLimiter(t)), origin, { tellsOrigin: gateway === "Traefik" });
     });
   }
+}
+
+for (const [gateway, run] of Object.entries(GATEWAYS)) {
+  test(`${gateway} serves nothing while the limiter is down`, async (t) => {
+    const [origin, limiter] = [await serve(t), await server(t, RULES)];
+    const port = await run(t, origin.port, limiter.port);
+    limiter.child.kill("SIGKILL");
+    await once(limiter.child, "exit");
+    const before = origin.requests.length;
+    assert.ok((await read(await open(port, "/v1/items"))).status >= 500);
+    assert.equal(origin.requests.length, before);
+  });
 }
 
 test("nginx charges a request once, though an internal redirect serves it", async (t) => {

@@ -14,8 +14,8 @@ import { HOSTS } from "./programs.js";
 import { project } from "./project.js";
 
 const here = project(["express", "hono", "@hono/node-server"]);
-const { express, rateLimit, limiter } = await here.load(
-  'export { default as express } from "express"; export { rateLimit } from "rltbe/node"; export { limiter } from "rltbe";',
+const { express, rateLimit, limiter, viewerRequest } = await here.load(
+  'export { default as express } from "express"; export { rateLimit } from "rltbe/node"; export { limiter } from "rltbe"; export * from "rltbe/lambda-edge";',
 );
 
 mock.method(console, "log", () => {});
@@ -49,7 +49,7 @@ test("Express, under a path: a rule reads the body before or after express.json(
     );
     const body = { padding: "x".repeat(60_000), email };
     assert.deepEqual((await send("/api/login", json(body))).json, body);
-    assert.equal((await send("/api/login", json({ email }))).json.title, "Rate limit exceeded");
+    assert.equal((await send("/api/login", json({ email }))).json.title, "Quota Exceeded");
     assert.equal((await send("/api/other", json({ email }))).status, 200);
     assert.equal((await send("/api/login", json({ email: "c", padding: "x".repeat(70_000) }))).status, 413);
   }
@@ -145,6 +145,76 @@ test("bad rules throw at once, in JSON or YAML", () => {
   assert.throws(() => rateLimit(), /not valid/);
 });
 
+test("rules that a host could not apply whole throw at once, and say what to use", () => {
+  const one = (fields) => ({ rules: { name: "api", ...fields } });
+  const env = { RLTBE_LEDGER_URL: "https://api.example.com", RLTBE_SECRET: "s" };
+  const quota = one({ quota: "20/month" });
+  assert.throws(() => rateLimit(quota), /"api" uses the ledger.*RLTBE_LEDGER_URL/);
+  assert.throws(() => limiter(quota, { env: { ...env, RLTBE_SECRET: "" } }), /needs RLTBE_SECRET/);
+  assert.throws(
+    () => limiter(quota, { env: { ...env, RLTBE_LEDGER_URL: "http://api.example.com" } }),
+    /RLTBE_ALLOW_HTTP/,
+  );
+  assert.throws(() => rateLimit(one({ rate: "9/s", key: "country" })), /rules\[0\].*country.*Use `ip`/);
+  assert.throws(() => rateLimit({ exempt: { not: { country: "AQ" } }, rules: [] }), /exempt\[0\].*country/);
+  assert.throws(() => viewerRequest(one({ rate: "9/s", count: { status: 401 } }), { env }), /needs the response/);
+  assert.throws(() => viewerRequest(one({ rate: "9/s" })), /cannot stop a flood.*mode: estimated/);
+  assert.doesNotThrow(() => [rateLimit(quota, { env }), rateLimit(one({ rate: "9/s" }))]);
+});
+
+test("Express: the address is the framework's, if it knows which proxies to trust", async (t) => {
+  for (const [turn, [trusted, wanted]] of [
+    [false, 2],
+    [true, 2],
+    [1, 6],
+    ["loopback", 6],
+    ["10.0.0.0/8", 2],
+  ].entries()) {
+    const app = express().set("trust proxy", trusted);
+    const send = await listen(
+      t,
+      app.use(rateLimit({ rules: { name: `proxied-${turn}`, rate: "2/day" } }), (_, response) => response.end()),
+    );
+    const from = (forged, client) =>
+      send("/", { headers: { "x-forwarded-for": `198.51.100.${forged}, 192.0.2.${client}` } });
+    const answers = await times(12, (at) => from(at, at % 3));
+    assert.equal(count(answers.map(({ status }) => status)), wanted, `trust proxy: ${trusted}`);
+  }
+});
+
+test("Express: a key sent twice, a preflight's body and a public response", async (t) => {
+  const rules = ["authorization", "x-api-key"].map((name) => ({ name, key: `header:${name}`, rate: "9/s" }));
+  const app = express().use(rateLimit({ rules }), (request, response) =>
+    response.set("cache-control", request.query.control ?? "private").send("data"),
+  );
+  const send = await listen(t, app);
+  for (const { name } of rules) {
+    assert.equal((await send("/", { headers: ["host", "a", name, "k", name.toUpperCase(), "k"] })).status, 400);
+    assert.equal((await send("/", { headers: { [name]: "k, k" } })).status, 200);
+  }
+  const preflight = await send("/", {
+    method: "OPTIONS",
+    headers: { origin: "https://a.example", "access-control-request-method": "GET" },
+  });
+  assert.deepEqual([preflight.status, preflight.text, preflight.headers["cache-control"]], [200, "", "private"]);
+  assert.deepEqual([remaining(await send("/")), remaining(await send("/?control=public"))], [8, Number.NaN]);
+});
+
+test("RLTBE_RULES replaces the limiter of its name, and is an error unless that is one", () => {
+  here.write({
+    "two.js": `import { limiter } from "rltbe";
+      const all = ["a", "b", "c"].map((name) => limiter({ name, rules: { name: "api", key: "user", rate: "2/day" } }));
+      const left = (limits) => limits.check({ endpoint: "/", user_id: 1 }).then((it) => it.remaining, (error) => error.message);
+      console.log("seen:", JSON.stringify(await Promise.all(all.map(left))));`,
+  });
+  const seen = (name) => {
+    const rules = JSON.stringify({ name, rules: { name: "api", key: "user", rate: "8/day" } });
+    return JSON.parse(here.run("env", `RLTBE_RULES=${rules}`, "node", "two.js").match(/^seen: (.*)/m)[1]);
+  };
+  assert.deepEqual(seen("b"), [1, 7, 1]);
+  for (const answer of [...seen("d"), ...seen(undefined)]) assert.match(answer, /`name` must be that of exactly one/);
+});
+
 test("a trap ends no Node process", async (t) => {
   const { rateLimit } = await project().withTrap().load('export * from "rltbe/node";');
   const echo = async (request, response) => response.end(await buffer(request));
@@ -203,7 +273,11 @@ test("Lambda@Edge: answers are ones that CloudFront takes, and no key comes from
     body: "no",
     headers: { via: "1.1 x", "x-cache": "x", "x-own": "1" },
   };
-  const invoke = await lambda(t, { refusal, rules: { name: "email", key: "body:email", rate: "1/day" } }, {});
+  const invoke = await lambda(
+    t,
+    { refusal, rules: { name: "email", key: "body:email", rate: "1/day", mode: "estimated" } },
+    {},
+  );
   const body = (inputTruncated) => ({
     method: "POST",
     body: { data: btoa('{"email":"a"}'), encoding: "base64", inputTruncated },
@@ -218,17 +292,17 @@ test("Lambda@Edge: answers are ones that CloudFront takes, and no key comes from
     ["retry-after"],
   );
 
-  assert.equal((await invoke("/")).uri, "/");
+  assert.equal((await invoke("/")).status, "503");
   await eventually(() => /rule_unsupported.*\\"email\\" needs the request's body/.test(invoke.child.output));
 });
 
 test("one customer's quota holds across a Worker, Express and Lambda, and a host with another secret is told", async (t) => {
   const rules = { rules: { name: "monthly", key: "header:x-api-key", quota: "30/month", on_ledger_error: "refuse" } };
-  const bindings = { ...TOKENS, RLTBE_LEDGER_TOKEN: "ledger-token" };
+  const bindings = { ...TOKENS, RLTBE_LEDGER_TOKEN: "ledger-token-for-these-tests" };
   const fleet = await start(t, rules, { ledger: true, realTime: true, bindings });
   const env = {
     RLTBE_LEDGER_URL: `http://127.0.0.1:${fleet.ports[0]}/`,
-    RLTBE_LEDGER_TOKEN: "ledger-token",
+    RLTBE_LEDGER_TOKEN: "ledger-token-for-these-tests",
     RLTBE_SECRET: "fleet-secret",
   };
   const send = await listen(
@@ -247,7 +321,7 @@ test("one customer's quota holds across a Worker, Express and Lambda, and a host
   const stranger = await lambda(t, rules, { ...env, RLTBE_SECRET: "other" });
   assert.equal((await stranger("/", { "x-api-key": "k2" })).status, "503");
   await eventually(() => /RLTBE_SECRET differs/.test(stranger.child.output));
-  const asLedger = { headers: { authorization: "Bearer ledger-token" } };
+  const asLedger = { headers: { authorization: "Bearer ledger-token-for-these-tests" } };
   const others = await times(
     3,
     async (at) => (await fleet.send(`/.rltbe/${["status", "metrics", "usage"][at]}`, asLedger)).status,
@@ -255,16 +329,30 @@ test("one customer's quota holds across a Worker, Express and Lambda, and a host
   assert.deepEqual(others, [401, 401, 401]);
 });
 
+test("Lambda@Edge: a rule with no mode holds across instances, through the ledger", async (t) => {
+  const rules = { rules: { name: "edge", rate: "3/min" } };
+  const RLTBE_LEDGER_TOKEN = "ledger-token-for-these-tests";
+  const fleet = await start(t, rules, { ledger: true, realTime: true, bindings: { RLTBE_LEDGER_TOKEN } });
+  const env = {
+    RLTBE_LEDGER_URL: `http://127.0.0.1:${fleet.ports[0]}`,
+    RLTBE_LEDGER_TOKEN,
+    RLTBE_SECRET: "fleet-secret",
+  };
+  const [instances, statuses] = [[await lambda(t, rules, env), await lambda(t, rules, env)], []];
+  for (let turn = 0; turn < 5; turn++) statuses.push((await instances[turn % 2]("/")).status);
+  assert.deepEqual(statuses, [undefined, undefined, undefined, "429", "429"]);
+});
+
 test("Lambda@Edge has reported a synced charge by the time that it answers", async (t) => {
   const rules = { rules: { name: "monthly", quota: "100000/month", mode: "synced" } };
   const fleet = await start(t, rules, {
     ledger: true,
     realTime: true,
-    bindings: { ...TOKENS, RLTBE_LEDGER_TOKEN: "t" },
+    bindings: { ...TOKENS, RLTBE_LEDGER_TOKEN: "ledger-token-for-these-tests" },
   });
   const env = {
     RLTBE_LEDGER_URL: `http://127.0.0.1:${fleet.ports[0]}`,
-    RLTBE_LEDGER_TOKEN: "t",
+    RLTBE_LEDGER_TOKEN: "ledger-token-for-these-tests",
     RLTBE_SECRET: "fleet-secret",
   };
   const invoke = await lambda(t, rules, env);

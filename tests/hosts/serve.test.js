@@ -9,7 +9,7 @@ import { get } from "node:https";
 import { connect } from "node:net";
 import { test } from "node:test";
 import { scratch } from "../support/daemon.js";
-import { ADMIN, count, RLTBE, TOKENS, times } from "../support/fleet.js";
+import { ADMIN, count, RLTBE, ROOT, TOKENS, times } from "../support/fleet.js";
 import { eventually, read, serve } from "../support/http.js";
 import { token } from "../support/jwt.js";
 import { certificate, server } from "./programs.js";
@@ -117,6 +117,26 @@ test("it needs a token to listen wider, none on loopback, and a data folder of i
   }
 });
 
+test("rules that a gateway could not apply whole load only for a ledger, and a key may come only once", async (t) => {
+  const login = `${ROOT}/examples/login.yaml`;
+  const { status, stderr } = spawnSync(RLTBE, ["serve", login, "--listen", "127.0.0.1:0", "--data", scratch()], {
+    timeout: 20_000,
+  });
+  assert.equal(status, 2);
+  assert.match(`${stderr}`, /rules\[0\]: this needs the request's body.*--ledger-only/);
+  const ledger = await server(t, login, { flags: ["--ledger-only"] });
+  assert.deepEqual(
+    [(await ask(ledger, { "x-forwarded-method": "POST" }, "/login")).status, (await ask(ledger)).status],
+    [503, 200],
+  );
+
+  const running = await server(t, one("9/s", { key: "header:x-api-key" }));
+  const body = JSON.stringify(one("9/s", { count: { status: 401 } }));
+  const put = await running.send("/.rltbe/rules", { method: "PUT", headers: ADMIN, body });
+  assert.match(put.json.detail, /needs the response/);
+  assert.equal((await ask(running, { "x-api-key": ["k", "k"] })).status, 400);
+});
+
 test("it serves TLS, and takes a new certificate at SIGHUP", async (t) => {
   const folder = scratch();
   const { cert, flags } = certificate(folder);
@@ -146,7 +166,7 @@ test("slow and endless requests hold nothing up, and are closed", async (t) => {
   };
   const slow = [];
   while (slow.length < 700) slow.push(await begin("GET /.rltbe/health HTTP/1.1\r\nx: "));
-  const head = "POST /.rltbe/check HTTP/1.1\r\nhost: a\r\nauthorization: Bearer service-token\r\n";
+  const head = "POST /.rltbe/check HTTP/1.1\r\nhost: a\r\nauthorization: Bearer service-token-for-these-tests\r\n";
   await begin(`${head}content-length: 99\r\n\r\n{`);
   const endless = await begin(`${head}transfer-encoding: chunked\r\n\r\nffffff\r\n${"x".repeat(100_000)}`);
   assert.match(`${await once(endless, "data")}`, /^HTTP\/1.1 413/);
@@ -166,12 +186,12 @@ test("it verifies every algorithm that the Worker does", async (t) => {
   const keys = Object.values(made).map(({ publicKey }) => publicKey.export({ format: "jwk" }));
   const jwks = await serve(t, (_, response) => response.end(JSON.stringify({ keys })));
   const running = await server(t, {
-    jwt: { jwks_url: jwks.url },
+    jwt: { jwks_url: jwks.url, issuer: "id", audience: "*" },
     ...one("99/s", { key: "claim:sub", missing: "unauthorized" }),
   });
   for (const alg of "RS256 RS384 RS512 PS256 PS384 PS512 ES256 ES384 ES512 EdDSA".split(" ")) {
     const { privateKey } = made[alg] ?? made[alg === "EdDSA" ? "Ed" : "RS"];
-    const [good, other] = ["ada", "bob"].map((sub) => token({ sub }, privateKey, {}, alg).split("."));
+    const [good, other] = ["ada", "bob"].map((sub) => token({ sub, iss: "id" }, privateKey, {}, alg).split("."));
     const status = async (parts) => (await ask(running, { authorization: `Bearer ${parts.join(".")}` })).status;
     assert.deepEqual([await status(good), await status(good.with(1, other[1]))], [200, 401], alg);
   }

@@ -26,7 +26,7 @@ await inWorker.december();
 await fleet.at(JANUARY);
 await inWorker.january();
 await fleet.at(JANUARY + 60);
-await fleet.send("/.rltbe/status", { headers: { authorization: "Bearer admin-token" } });
+await fleet.send("/.rltbe/status", { headers: { authorization: "Bearer admin-token-for-these-tests" } });
 save(`stores-${commit}`, { ...(await dump(fleet)), seen: await inWorker.readBack() });
 
 // The server is killed each time, so that the folder has write-ahead logs too.

@@ -3,8 +3,7 @@
 import { execFileSync } from "node:child_process";
 import { chromium } from "playwright-core";
 
-/** `trouble` gathers the page's errors, and its requests to anywhere else. */
-export async function visit(t, fleet, options) {
+export async function launch(t) {
   const executablePath =
     process.env.CHROMIUM ?? `${execFileSync("sh", ["-c", "command -v chromium || command -v google-chrome"])}`.trim();
   const browser = await chromium.launch({
@@ -12,7 +11,12 @@ export async function visit(t, fleet, options) {
     args: ["--disable-quic", "--disable-background-networking", "--disable-component-update"],
   });
   t.after(() => browser.close());
-  const page = await browser.newPage({ timezoneId: "UTC", ...options });
+  return browser;
+}
+
+/** `trouble` gathers the page's errors, and its requests to anywhere else. */
+export async function visit(t, fleet, options) {
+  const page = await (await launch(t)).newPage({ timezoneId: "UTC", ...options });
   const [address, trouble] = [`http://127.0.0.1:${fleet.ports[0]}/.rltbe/`, []];
   page.on("request", (request) => request.url().startsWith(address) || trouble.push(request.url()));
   page.on("pageerror", (error) => trouble.push(error.message));
@@ -34,7 +38,7 @@ export async function visit(t, fleet, options) {
     type,
     findings,
     async signIn() {
-      await type("admin-token");
+      await type("admin-token-for-these-tests");
       await page.locator("#board").waitFor();
     },
     async search(text) {

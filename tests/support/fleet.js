@@ -9,8 +9,11 @@ export const ROOT = resolve(import.meta.dirname, "../..");
 export const RLTBE = `${process.env.CARGO_TARGET_DIR ?? `${ROOT}/target`}/debug/rltbe`;
 /** Where a stopped clock starts. */
 export const START = 1_800_000_000_000;
-export const ADMIN = { authorization: "Bearer admin-token" };
-export const TOKENS = { RLTBE_ADMIN_TOKEN: "admin-token", RLTBE_SERVICE_TOKEN: "service-token" };
+export const ADMIN = { authorization: "Bearer admin-token-for-these-tests" };
+export const TOKENS = {
+  RLTBE_ADMIN_TOKEN: "admin-token-for-these-tests",
+  RLTBE_SERVICE_TOKEN: "service-token-for-these-tests",
+};
 
 const config = readFileSync(`${ROOT}/wrangler.toml`, "utf8");
 const setting = (name) => JSON.parse(config.match(new RegExp(`^${name} = (.*)`, "m"))[1]);

@@ -29,12 +29,12 @@ const message = {
 
 /** For each path, its document and the events of its stream. */
 const FORMATS = {
-  "/v1/chat/completions": ({ stream_options }) => [
+  "/v1/chat/completions": ({ stream_options, model }) => [
     { id: "c", choices: [{ index: 0, message: { role: "assistant", content: text } }], usage: chatUsage },
     [
       ...WORDS.map((content) => chunk([{ index: 0, delta: { role: "assistant", content } }])),
       chunk([{ index: 0, delta: {}, finish_reason: "stop" }]),
-      ...(stream_options?.include_usage ? [chunk([], chatUsage)] : []),
+      ...(stream_options?.include_usage ? [chunk([], model === "reasons" ? { total_tokens: 9000 } : chatUsage)] : []),
     ],
   ],
   "/v1/responses": () => [
@@ -63,6 +63,18 @@ const FORMATS = {
   "/v1/embeddings": () => [
     { data: [{ index: 0, embedding: "AAAAAA==" }], usage: { prompt_tokens: 8, total_tokens: 8 } },
   ],
+  "/v1/messages?beta=true": () => {
+    const iterations = [
+      { type: "compaction", input_tokens: 18_000, output_tokens: 2000 },
+      { type: "message", input_tokens: 900, output_tokens: 100 },
+    ];
+    const compacted = { ...message, usage: { input_tokens: 900, output_tokens: 100, iterations } };
+    const start = {
+      type: "message_start",
+      message: { ...message, content: [], usage: { input_tokens: 900, output_tokens: 1 } },
+    };
+    return [compacted, [start, { type: "message_delta", delta: {}, usage: compacted.usage }, { type: "message_stop" }]];
+  },
   "/v1/messages": () => [
     message,
     [
@@ -78,10 +90,13 @@ const FORMATS = {
 
 export const asEvent = (event) => `${event.type ? `event: ${event.type}\n` : ""}data: ${JSON.stringify(event)}\n\n`;
 
-/** A model named `fails-STATUS` fails, and one named `stalls` sends pings in place of its last three events. */
+/**
+ * A model named `fails-STATUS` fails, and one named `stalls` sends pings in place of its last three events.
+ * `reasons` spends tokens that it does not show, and `picky` rejects `stream_options`.
+ */
 export function provider(request, reply, body) {
   const asked = JSON.parse(`${body}` || "{}");
-  const [, status] = asked.model?.match(/^fails-(\d+)/) ?? [];
+  const status = asked.model === "picky" && asked.stream_options ? 422 : asked.model?.match(/^fails-(\d+)/)?.[1];
   const [document, events] = FORMATS[request.url](asked);
   if (status || !asked.stream) {
     reply.writeHead(Number(status ?? 200), { "content-type": "application/json", "x-should-retry": "false" });

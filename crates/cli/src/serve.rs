@@ -17,6 +17,9 @@ pub struct Args {
     /// The folder for the ledger and the live rules. A quota needs it [default: rltbe-data]
     #[arg(long, value_name = "DIR")]
     data: Option<PathBuf>,
+    /// Hold the ledger for other hosts, whose rules may need a body, a place or a response
+    #[arg(long)]
+    ledger_only: bool,
     /// Serve TLS with this certificate chain, in PEM
     #[arg(long, value_name = "FILE", requires = "tls_key")]
     tls_cert: Option<PathBuf>,
@@ -25,12 +28,15 @@ pub struct Args {
     tls_key: Option<PathBuf>,
 }
 
-pub fn run(Args { file, listen, data, tls_cert, tls_key }: Args) -> anyhow::Result<Output> {
+pub fn run(
+    Args { file, listen, data, ledger_only, tls_cert, tls_key }: Args,
+) -> anyhow::Result<Output> {
     let read_rules = Box::new(move || Ok(open_rules(&file)?.0.json()?));
     rltbe_serve::run(rltbe_serve::Options {
         read_rules,
         listen,
         data,
+        is_ledger_only: ledger_only,
         tls: tls_cert.zip(tls_key),
     })?;
     Ok(Output::default())

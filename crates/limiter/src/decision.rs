@@ -4,6 +4,7 @@ use crate::answer::Problem;
 use crate::ledger::Terms;
 use rltbe_engine::{Allowance, Bucket, Connection, SLACK, Span, Time, Tokens};
 use rltbe_rules::file::{Action, Rule};
+use rltbe_rules::llm::Call;
 use rltbe_rules::{Geo, Limit, Rules};
 use std::rc::Rc;
 
@@ -18,11 +19,12 @@ pub struct Decision {
     pub(crate) own_limits: Vec<Limit>,
     /// Rules that were skipped, and what could not be read.
     pub(crate) skipped: Vec<(usize, Geo)>,
-    /// Why a rule that refuses could not read its key.
+    /// Why a rule that refuses could not judge the request, or blocks it.
     pub(crate) rejection: Option<Problem>,
     pub(crate) connection: Connection,
     /// The hash of the address, if an `adaptive` rule needs it.
     pub(crate) client: u64,
+    pub(crate) is_preflight: bool,
     pub(crate) refused: bool,
     /// The head of the origin's response has come.
     pub(crate) answered: bool,
@@ -57,6 +59,9 @@ pub struct Check {
     /// What a call to a language model costs besides its output, if the provider gives no count.
     /// `None` if that is what it reserved.
     pub(crate) prompt: Option<Tokens>,
+    pub(crate) call: Call,
+    /// A status under `count.reset` may refill the bucket.
+    pub(crate) may_reset: bool,
     /// Why the request is over this limit, if it is.
     pub over: Option<Reason>,
     /// If over, how long until the request would pass. Otherwise how long it is delayed.
@@ -110,6 +115,8 @@ pub enum Reason {
     TooCostly,
     /// The key is missing, or is given in a way that the origin might read differently.
     BadKey,
+    /// Something that the rule needs is down, or is not to be had on this host.
+    CannotJudge,
     /// The key has its share of the places for delayed requests.
     QueueFull,
     LedgerDown,
@@ -119,13 +126,18 @@ pub enum Reason {
     SecretChanged,
     /// What is left of a quota is held by calls that are still open, and may come back.
     Reserved,
-    /// An operator has blocked the key.
+    /// An operator has blocked the key, or a rule the request.
     Blocked,
 }
 
 impl Reason {
     pub(crate) fn waiting_helps(self) -> bool {
-        !matches!(self, Self::TooCostly | Self::BadKey | Self::Blocked)
+        !matches!(self, Self::TooCostly | Self::Blocked) && !self.has_no_bucket()
+    }
+
+    /// Whether the request never got as far as a bucket.
+    pub fn has_no_bucket(self) -> bool {
+        matches!(self, Self::BadKey | Self::CannotJudge)
     }
 
     /// Whether the limiter is at fault, and not the client.
@@ -140,6 +152,7 @@ impl Reason {
             Self::Busy => "concurrency",
             Self::TooCostly => "cost_above_burst",
             Self::BadKey => "bad_key",
+            Self::CannotJudge => "cannot_judge",
             Self::QueueFull => "queue_full",
             Self::LedgerDown | Self::CannotBill => "ledger_down",
             Self::SecretChanged => "secret_changed",
@@ -170,11 +183,12 @@ impl Check {
         self.terms.as_ref().is_some_and(|terms| terms.is_exempt)
     }
 
-    /// The rule's action, but that a quota does not serve what it cannot bill.
+    /// The rule's action, but that a block refuses, and a quota does not serve what it cannot bill.
     #[inline]
     pub(crate) fn action(&self, rule: &Rule) -> Action {
         match self.over {
             Some(Reason::CannotBill | Reason::SecretChanged) => Action::Refuse,
+            _ if rule.refuses() => Action::Refuse,
             _ => rule.action,
         }
     }
@@ -245,6 +259,11 @@ impl Decision {
     #[inline]
     pub fn allowed(&self) -> bool {
         !self.refused
+    }
+
+    /// Whether it was let past the rules as a browser's preflight.
+    pub fn is_preflight(&self) -> bool {
+        self.is_preflight
     }
 
     pub fn heap_bytes(&self) -> usize {

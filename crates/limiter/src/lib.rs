@@ -39,7 +39,7 @@ pub use rltbe_engine::{Allowance, Bucket, Connection, Rate, SLACK, Span, Time, T
 pub use rltbe_rules as rules;
 pub use settle::{Receipt, ResponseHead};
 pub use toll::Deposit;
-pub use usage::Usage;
+pub use usage::{Usage, without_usage_event};
 
 use rltbe_rules::file::Isolates;
 use rltbe_rules::{Rules, Secret};
@@ -67,6 +67,8 @@ pub struct Limiter {
     /// For each `adaptive` rule.
     health: HashMap<u64, adaptive::Health>,
     link: ledger::Link,
+    /// Why there is no ledger, if there is none, in a sentence.
+    pub ledger_lack: Option<String>,
     pub overrides: overrides::Overrides,
     pub head_count: HeadCount,
     pub hints: hints::Hints,
@@ -88,6 +90,7 @@ impl Limiter {
             queue: queue::Queue::default(),
             health: HashMap::new(),
             link: ledger::Link::new(side_keys, secret.hash(0, b"sender")),
+            ledger_lack: None,
             overrides: Default::default(),
             head_count: HeadCount::new(secret.hash(0, b"isolate")),
             hints: hints::Hints::new(secret.hash(0, b"isolate") as u32),

@@ -6,8 +6,9 @@ use crate::{Check, Decision, Limiter, Reason};
 use rltbe_engine::{Connection, Time, Tokens};
 use rltbe_ledger::overrides::Effect;
 use rltbe_rules::file::{Action, Isolates, Mode, Rule, Upfront};
-use rltbe_rules::llm::Prompt;
-use rltbe_rules::{Facts, Fault, Limit, Readings, Request, Secret, Size};
+use rltbe_rules::llm::{Call, Prompt};
+use rltbe_rules::value::CostSource;
+use rltbe_rules::{Facts, Fault, Limit, PREFLIGHT, Readings, Request, Secret, Size};
 use std::rc::Rc;
 
 impl Limiter {
@@ -36,11 +37,22 @@ impl Limiter {
         };
         let (mut adaptive, mut candidates) = (false, std::mem::take(&mut decision.candidates));
         self.rules.candidates(&facts, &mut candidates);
+        decision.is_preflight = facts.is_preflight();
         for &at in candidates.iter().filter(|&&at| wanted(self.rules.rule(at))) {
-            adaptive |= self.rules.rule(at).adaptive.is_some();
+            let rule = self.rules.rule(at);
+            if decision.is_preflight && &*rule.name != PREFLIGHT && !rule.applies_to_preflights() {
+                self.check_for_block(at, &facts, decision);
+                continue;
+            }
+            adaptive |= rule.adaptive.is_some();
+            facts.insist(rule.is_strict());
             match self.check(at, &facts, decision) {
                 Ok(()) => {}
                 Err(why @ Fault::Rejected(..)) => self.reject(at, why, &facts, decision),
+                Err(Fault::Unreadable(part)) if rule.is_strict() => {
+                    let why = format!("The request's cf.{} cannot be read.", part.name());
+                    self.reject(at, Fault::Rejected(503, why), &facts, decision);
+                }
                 Err(Fault::Unreadable(part)) => decision.skipped.push((at, part)),
                 // A body is read last, since what is fetched before may refuse the request.
                 Err(fault) if needs == Err(Fault::NeedsBody) => needs = Err(fault),
@@ -87,6 +99,7 @@ impl Limiter {
         decision.own_limits.clear();
         decision.skipped.clear();
         decision.rejection = None;
+        decision.is_preflight = false;
         (decision.refused, decision.answered, decision.failed) = (false, false, false);
         decision.at = Time::ZERO;
     }
@@ -103,14 +116,19 @@ impl Limiter {
         if !rule.when.holds(facts, Readings::Any)? {
             return Ok(());
         }
+        if rule.action == Action::Block {
+            self.block(at, facts, decision);
+            return Ok(());
+        }
         // A request with no key is turned away before its body is read to choose a tier.
         let without_key = |needs| rule.digest(facts, self.secret, 0).err().unwrap_or(needs);
         let place = self.rules.limit_for(at, facts).map_err(without_key)?;
         let Some(usual) = self.rules.limits().get(place) else { return Ok(()) };
-        let own = self.rules.own_limit(usual, facts.request)?;
+        let own = self.rules.own_limit(usual, facts)?;
         let Some(digest) = rule.digest(facts, self.digest_secret(), usual.bucket)? else {
             return Ok(());
         };
+        self.can_judge(rule, facts)?;
         let needs_hash = rule.mode() != Mode::Estimated
             || rule.concurrency.is_some()
             || own.is_some()
@@ -128,6 +146,51 @@ impl Limiter {
         rule.label.as_ref().map_or(Ok(()), |label| label.is_ready(facts))
     }
 
+    /// The key of a rule that blocks only names the client: in the log, and for an override that exempts it.
+    #[cold]
+    fn block(&self, at: usize, facts: &Facts<impl Request>, decision: &mut Decision) {
+        let (rule, place) = (self.rules.rule(at), self.rules.first_limit(at));
+        let hash = self.rules.limits().get(place).and_then(|limit| self.hash(rule, limit, facts));
+        if self.add_client(place, None, [hash.unwrap_or(0); 2], decision)
+            && let Some(check) = decision.checks.last_mut()
+        {
+            check.over = Some(Reason::Blocked);
+            decision.rejection = Some(Problem::blocked_by(rule));
+        }
+    }
+
+    /// Fails if the rule could only pretend to hold the request.
+    #[inline]
+    fn can_judge(&self, rule: &Rule, facts: &Facts<impl Request>) -> Result<(), Fault> {
+        if let Some(lack) = self.ledger_lack.as_ref().filter(|_| rule.insists_on_ledger()) {
+            let why = format!("The limit \"{}\" cannot be checked. {lack}", rule.name);
+            return Err(Fault::Rejected(503, why));
+        }
+        if rule.follows_response() && rule.refuses() {
+            facts.request.promises_response()?;
+        }
+        Ok(())
+    }
+
+    /// A rule that does not charge for a preflight still refuses that of an address which is blocked under it.
+    #[cold]
+    fn check_for_block(&self, at: usize, facts: &Facts<impl Request>, decision: &mut Decision) {
+        let (rule, place) = (self.rules.rule(at), self.rules.first_limit(at));
+        if self.overrides.is_empty() || !rule.is_by_address() {
+            return;
+        }
+        let applies =
+            matches!(rule.when.first_miss(facts, Readings::Any), Ok(None | Some("method")));
+        let is_blocked = |hash: &u64| {
+            let effect = self.overrides.get(*hash).and_then(|held| self.overrides.effect(held));
+            applies && rule.refuses() && matches!(effect, Some(Effect::Block))
+        };
+        let hash = self.rules.limits().get(place).and_then(|limit| self.hash(rule, limit, facts));
+        if let Some(hash) = hash.filter(is_blocked) {
+            self.add_client(place, None, [hash, hash], decision);
+        }
+    }
+
     /// Fills in the cost, and what else a check takes from the request.
     #[inline]
     fn price(
@@ -139,12 +202,19 @@ impl Limiter {
     ) -> Result<(), Fault> {
         let is_always_served =
             check.is_exempt() || limit.quota.is_some() && rule.action != Action::Refuse;
-        let Prompt { guess, own: prompt } = match rule.cost.upfront(facts, limit.burst) {
+        let Prompt { guess, own: prompt, call } = match rule.cost.upfront(facts, limit.burst) {
             // A body that cannot be read must not make the request free.
-            Err(Fault::Rejected(..)) if is_always_served => Prompt { guess: 1.0, own: None },
+            Err(Fault::Rejected(..)) if is_always_served => Prompt::of(1.0),
             priced => priced?,
         };
-        (check.cost, check.prompt) = (guess, prompt);
+        let is_metered = rule.cost.source() == Some(&CostSource::Llm) && !is_always_served;
+        if call == Call::Deferred && is_metered && rule.is_strict() {
+            let why = "The tokens of a call in the background, or over a WebSocket, cannot be counted. Make an ordinary call, or a stream.";
+            return Err(Fault::Rejected(400, why.to_owned()));
+        }
+        (check.cost, check.prompt, check.call) = (guess, prompt, call);
+        check.may_reset = rule.count.as_ref().is_some_and(|count| !count.reset.is_empty())
+            && rule.may_reset(facts);
         // The digest is then this isolate's own, so that the log gives nothing away.
         if self.fleet_secret.is_none() && self.rules.fleet.hints {
             check.hinted =
@@ -258,14 +328,16 @@ impl Limiter {
         }
     }
 
-    /// Notes that the client has made rule `at` impossible to apply.
+    /// Notes that rule `at` cannot be applied, through the client's fault or the limiter's.
     #[cold]
     fn reject(&self, at: usize, why: Fault, facts: &Facts<impl Request>, decision: &mut Decision) {
-        if self.rules.rule(at).action == Action::Refuse {
+        let is_ours = matches!(why, Fault::Rejected(503, _));
+        let reason = if is_ours { Reason::CannotJudge } else { Reason::BadKey };
+        if self.rules.rule(at).refuses() {
             decision.rejection.get_or_insert_with(|| why.into());
         }
         let limit = self.rules.limit_for(at, facts).unwrap_or(self.rules.first_limit(at));
-        decision.checks.push(Check { limit, over: Some(Reason::BadKey), ..Check::default() });
+        decision.checks.push(Check { limit, over: Some(reason), ..Check::default() });
     }
 
     /// A check is large, so it is filled in where it will stay.

@@ -3,11 +3,12 @@
 use crate::decide::{Key, priority};
 use crate::decision::Payment;
 use crate::ledger::{Billed, LEDGER_BURSTS};
+use crate::usage::is_stream;
 use crate::{Check, Decision, Limiter, Usage};
 use rltbe_engine::{Bucket, Connection, Span, Time, Tokens};
 use rltbe_rules::Limit;
 use rltbe_rules::file::{Mode, Rule};
-use rltbe_rules::llm::Reply;
+use rltbe_rules::llm::{Call, Reply};
 use rltbe_rules::value::{CostSource, number};
 use serde::{Deserialize, Serialize};
 
@@ -18,6 +19,9 @@ const MOST_BURSTS: f64 = 100.0;
 const MOST_MODEL_TOKENS: Tokens = 1e9;
 /// A quota is billed the whole figure, up to the largest that a quota can be.
 const MOST_BILLED: Tokens = 1e14;
+
+/// Cloudflare answers this when it has waited too long for an origin, which has been working meanwhile.
+const ORIGIN_TIMED_OUT: u16 = 524;
 
 /// What a decision was charged, for a caller that keeps this in place of the decision.
 #[derive(Default, Serialize, Deserialize)]
@@ -38,6 +42,12 @@ impl Receipt {
 pub struct ResponseHead<'a> {
     pub status: u16,
     pub header: &'a dyn Fn(&str) -> Option<String>,
+}
+
+impl ResponseHead<'_> {
+    fn is_stream(&self) -> bool {
+        (self.header)("content-type").is_some_and(|kind| is_stream(&kind))
+    }
 }
 
 impl Decision {
@@ -88,15 +98,21 @@ impl Limiter {
         let connection = decision.connection;
         for (rule, limit, check) in decision.each_mut() {
             let real = match (&rule.count, rule.cost.source()) {
-                (Some(count), _) if count.resets(head.status) => {
+                (Some(count), _) if count.resets(head.status) && check.may_reset => {
                     self.refill(rule, limit, check, now);
                     continue;
                 }
+                (Some(count), _) if count.resets(head.status) => check.cost,
                 (Some(count), _) if !count.counts(head.status) => 0.0,
                 (_, Some(CostSource::Header(name))) => {
                     believed((head.header)(name).and_then(|text| number(&text)), limit, check)
                 }
-                (_, Some(CostSource::Llm)) if check.cost == 0.0 => 0.0,
+                (_, Some(CostSource::Llm)) if check.call == Call::Stored && !head.is_stream() => {
+                    0.0
+                }
+                (_, Some(CostSource::Llm)) if head.status == ORIGIN_TIMED_OUT => {
+                    check.prompt.unwrap_or(check.cost)
+                }
                 (Some(_), None) => check.cost,
                 _ => continue,
             };
@@ -294,6 +310,7 @@ fn llm_cost(reply: &Reply, failed: bool, limit: &Limit, check: &mut Check) -> To
     let most = if limit.quota.is_some() { MOST_BILLED } else { MOST_MODEL_TOKENS };
     match reply.counted() {
         Some(counted) => (counted + reply.uncounted()).min(most),
+        None if check.call == Call::Promptless => 0.0,
         None if failed || reply.is_only_error() => 0.0,
         None => {
             check.lacks_figure |= check.is_reserved();

@@ -9,7 +9,9 @@ use rltbe_engine::Time;
 use rltbe_rules::file::Rule;
 
 fn takes_toll(rule: &Rule, check: &Check) -> bool {
-    rule.quota.is_none() && check.over != Some(Reason::BadKey) && !rule.needs_credential()
+    rule.quota.is_none()
+        && !check.over.is_some_and(Reason::has_no_bucket)
+        && !rule.needs_credential()
 }
 
 impl Decision {
@@ -26,7 +28,8 @@ impl Decision {
     /// already, there is none, and that becomes the refusal.
     pub fn toll(&mut self) -> Option<Self> {
         if self.checks().any(|(rule, _, check)| takes_toll(rule, check) && refuses(rule, check)) {
-            let block = self.rejection.take_if(|problem| problem.status == 403);
+            let is_blocked = self.checks.iter().any(|check| check.over == Some(Reason::Blocked));
+            let block = self.rejection.take_if(|_| is_blocked);
             self.keep_toll();
             self.rejection = block;
             return None;

@@ -115,6 +115,11 @@ impl Customers {
             };
             text.is_empty() || *found.get_or_insert_with(|| text.clone()) == text
         };
+        for part in self.credential.iter() {
+            if let KeyPart::Header(name) = part {
+                facts.single_header(name)?;
+            }
+        }
         let agree = self.credential.iter().all(|part| match part {
             KeyPart::Header(name) => facts.request.header(name).is_none_or(|it| offer(it.into())),
             KeyPart::Cookie(name) => facts.cookies(name).all(&mut offer),

@@ -14,7 +14,12 @@ pub(crate) struct Index {
 }
 
 fn hash(segment: &str) -> u32 {
-    segment.bytes().fold(0, |hash, byte| hash.wrapping_mul(31).wrapping_add(byte.into()))
+    segment.bytes().fold(0, mix)
+}
+
+#[inline]
+fn mix(hash: u32, byte: u8) -> u32 {
+    hash.wrapping_mul(31).wrapping_add(byte.into())
 }
 
 impl Index {
@@ -67,18 +72,32 @@ impl Index {
 
     fn descend(&self, path: &str, into: &mut Vec<usize>) {
         let mut node = self;
-        for segment in segments_of(path).map(hash) {
-            let at = node.below.binary_search_by_key(&segment, |(known, _)| *known);
-            let Some((_, next)) = at.ok().and_then(|at| node.below.get(at)) else { return };
-            for rule in &next.rules {
-                if let Err(at) = into.binary_search(rule) {
-                    into.insert(at, *rule);
+        for segment in segments_of(path) {
+            let mut hash = 0;
+            for byte in segment.bytes() {
+                // A rule for `/login` may match `/login.json` too.
+                if byte == b'.' {
+                    node.enter(hash, into);
                 }
+                hash = mix(hash, byte);
             }
-            if next.below.is_empty() {
-                return;
+            match node.enter(hash, into) {
+                Some(next) if !next.below.is_empty() => node = next,
+                _ => return,
             }
-            node = next;
         }
+    }
+
+    /// Finds the node below this one, and adds its rules.
+    #[inline]
+    fn enter(&self, segment: u32, into: &mut Vec<usize>) -> Option<&Self> {
+        let at = self.below.binary_search_by_key(&segment, |(known, _)| *known).ok()?;
+        let (_, next) = self.below.get(at)?;
+        for rule in &next.rules {
+            if let Err(at) = into.binary_search(rule) {
+                into.insert(at, *rule);
+            }
+        }
+        Some(next)
     }
 }

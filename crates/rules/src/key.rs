@@ -1,5 +1,6 @@
 //! Keys: what tells one client from another.
 
+use crate::authorization::usual_spelling;
 use crate::error::did_you_mean;
 use crate::file::{Missing, Rule};
 use crate::secret::{Secret, feed};
@@ -53,6 +54,22 @@ pub(crate) enum Value<'a> {
     Text(Cow<'a, str>),
     /// `None` is the one bucket for requests with no readable address.
     Network(Option<IpNet>),
+    /// In place of an address: the zone whose Worker sent the request.
+    Zone(Cow<'a, str>),
+}
+
+/// What a zone's name starts with where it is shown, or named in place of an address.
+pub(crate) const ZONE: &str = "worker:";
+
+impl<'a> Value<'a> {
+    /// The client's address, cut to so many bits.
+    #[inline]
+    pub(crate) fn address(facts: &Facts<'a, impl Request>, v4: u8, v6: u8) -> Self {
+        match facts.zone() {
+            Some(zone) => Self::Zone(zone.into()),
+            None => Self::Network(network(facts.address(), v4, v6)),
+        }
+    }
 }
 
 impl fmt::Display for Value<'_> {
@@ -64,6 +81,7 @@ impl fmt::Display for Value<'_> {
             }
             Self::Network(Some(block)) => block.fmt(f),
             Self::Network(None) => f.write_str("(no address)"),
+            Self::Zone(zone) => write!(f, "{ZONE}{zone}"),
         }
     }
 }
@@ -111,10 +129,8 @@ impl KeyPart {
     ) -> Result<Option<Value<'a>>, Fault> {
         let request = facts.request;
         let text = match self {
-            Self::Ip { v4, v6 } => {
-                return Ok(Some(Value::Network(network(facts.address(), *v4, *v6))));
-            }
-            Self::Header(name) => request.header(name).map(Cow::from),
+            Self::Ip { v4, v6 } => return Ok(Some(Value::address(facts, *v4, *v6))),
+            Self::Header(name) => facts.single_header(name)?.map(|it| usual_spelling(name, it)),
             // Browsers do send one name twice, the most specific first, and origins read that one.
             Self::Cookie(name) => facts.cookies(name).next(),
             Self::Query(name) => only(facts.query(name), name)?,
@@ -150,7 +166,8 @@ fn param<'a>(
 ) -> Result<Option<Cow<'a, str>>, Fault> {
     let value_in = |path: &'a str, form| {
         let at = rule.when.find_path(&|pattern| {
-            pattern.position_of(name, form).filter(|_| pattern.matches(path, form))
+            let has_ending = || facts.ignores_endings() && pattern.matches_with_ending(path, form);
+            pattern.position_of(name, form).filter(|_| pattern.matches(path, form) || has_ending())
         })?;
         path.split('/').nth(at + 1)
     };
@@ -198,22 +215,26 @@ impl Rule {
         mut each: impl FnMut(&KeyPart, Value),
     ) -> Result<bool, Fault> {
         for part in self.key.iter() {
-            each(
-                part,
-                match (part.read(self, facts)?, self.missing) {
-                    (Some(value), _) => value,
-                    (None, Missing::Ip) => Value::Network(network(facts.address(), 32, 64)),
-                    (None, Missing::Skip) => return Ok(false),
-                    // Beside a credential, a field that is absent does not make the caller a stranger.
-                    (None, _)
-                        if matches!(part, KeyPart::Body(_) | KeyPart::Param(_))
-                            && self.needs_credential() =>
-                    {
-                        return Err(part.lacking(Missing::Reject, facts.request));
-                    }
-                    (None, missing) => return Err(part.lacking(missing, facts.request)),
-                },
-            );
+            let value = match (part.read(self, facts)?, self.missing) {
+                (Some(value), _) => value,
+                (None, Missing::Ip) => Value::address(facts, 32, 64),
+                (None, Missing::Skip) => return Ok(false),
+                // Beside a credential, a field that is absent does not make the caller a stranger.
+                (None, _)
+                    if matches!(part, KeyPart::Body(_) | KeyPart::Param(_))
+                        && self.needs_credential() =>
+                {
+                    return Err(part.lacking(Missing::Reject, facts.request));
+                }
+                (None, missing) => return Err(part.lacking(missing, facts.request)),
+            };
+            // Otherwise all the questions that name no address would share one bucket.
+            if matches!(value, Value::Network(None)) && facts.request.is_question() {
+                let why =
+                    format!("The rule \"{}\" counts by address here, so give `ip`.", self.name);
+                return if self.is_strict() { Err(Fault::Rejected(400, why)) } else { Ok(false) };
+            }
+            each(part, value);
         }
         Ok(true)
     }
@@ -227,14 +248,13 @@ impl Rule {
         bucket: u64,
     ) -> Result<Option<u64>, Fault> {
         let mut hasher = secret.hasher(bucket);
-        // The commonest keys cannot fail, and are quicker to read here.
+        // The commonest keys are quicker to read here.
         let common = match *self.key {
-            [KeyPart::Ip { v4, v6 }] => Some(Value::Network(network(facts.address(), v4, v6))),
-            [KeyPart::Header(ref name)] => facts
-                .request
-                .header(name)
-                .filter(|text| !text.is_empty())
-                .map(|text| Value::Text(text.into())),
+            [KeyPart::Ip { v4, v6 }] => facts.address().map(|_| Value::address(facts, v4, v6)),
+            [KeyPart::Header(ref name)] => {
+                let text = facts.single_header(name)?.filter(|text| !text.is_empty());
+                text.map(|text| Value::Text(usual_spelling(name, text)))
+            }
             _ => None,
         };
         if let Some(value) = &common {

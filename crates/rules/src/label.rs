@@ -1,37 +1,53 @@
 //! What a rule reads about a client besides its key: a name to show, and the day its month starts.
 
+use crate::authorization::basic_user;
 use crate::file::Rule;
 use crate::value::number;
 use crate::{Facts, Fault, KeyPart, Request};
 
 const LONGEST_LABEL: usize = 128;
 /// A field whose name holds one of these is taken for a credential.
-const SECRET_WORDS: [&str; 8] =
-    ["key", "token", "secret", "pass", "pwd", "credential", "session", "otp"];
-
-pub(crate) fn shown(text: &str, is_secret: bool) -> String {
-    let length = text.chars().count();
-    let hidden = if is_secret { length - (length / 2).min(4) } else { 0 };
-    text.chars().skip(hidden).take(LONGEST_LABEL).collect()
-}
+const SECRET_WORDS: [&str; 6] = ["key", "token", "secret", "credential", "session", "otp"];
+/// People use a password in many places, so not even its end is shown.
+const PASSWORD_WORDS: [&str; 2] = ["pass", "pwd"];
 
 impl KeyPart {
+    /// Its value as a label. Of what may be a credential that is only the last four characters, and
+    /// never more than half. Of a password it is nothing.
+    pub(crate) fn shown(&self, text: &str, holds_credential: bool) -> Option<String> {
+        if self.has_word(&PASSWORD_WORDS) {
+            return None;
+        }
+        let user = basic_user(text).filter(|_| matches!(self, Self::Header(_)));
+        let text = user.as_deref().unwrap_or(text);
+        let length = text.chars().count();
+        let is_secret = holds_credential || self.may_hold_credential();
+        let hidden = if is_secret { length - (length / 2).min(4) } else { 0 };
+        let label: String = text.chars().skip(hidden).take(LONGEST_LABEL).collect();
+        (!label.is_empty()).then_some(label)
+    }
+
+    fn has_word(&self, words: &[&str]) -> bool {
+        let name: &str = match self {
+            Self::Header(name) => name,
+            Self::Cookie(name) | Self::Query(name) | Self::Param(name) => name,
+            Self::Customer(name) | Self::Claim(name) | Self::Body(name) => name,
+            _ => return false,
+        };
+        let name = name.to_ascii_lowercase();
+        words.iter().any(|word| name.contains(word))
+    }
+
     /// Whether it is a customer's field or a claim, which a client cannot choose.
     pub(crate) fn is_verified(&self) -> bool {
         matches!(self, Self::Customer(_) | Self::Claim(_))
     }
 
-    pub(crate) fn may_hold_credential(&self) -> bool {
-        match self {
-            Self::Header(_) | Self::Cookie(_) | Self::Query(_) | Self::Param(_) | Self::Path => {
-                true
-            }
-            Self::Customer(name) | Self::Claim(name) | Self::Body(name) => {
-                let name = name.to_ascii_lowercase();
-                SECRET_WORDS.iter().any(|word| name.contains(word))
-            }
-            _ => false,
-        }
+    fn may_hold_credential(&self) -> bool {
+        matches!(
+            self,
+            Self::Header(_) | Self::Cookie(_) | Self::Query(_) | Self::Param(_) | Self::Path
+        ) || self.has_word(&SECRET_WORDS)
     }
 
     /// Fails if the caller has yet to find the fact that this part reads.
@@ -47,15 +63,14 @@ impl KeyPart {
 }
 
 impl Rule {
-    /// The client's name for people to read. Of what may be a credential it is only the last four
-    /// characters, and never more than half.
+    /// The client's name for people to read.
     pub fn label_of(&self, facts: &Facts<impl Request>) -> Option<String> {
         let part = self.label.as_ref()?;
         let text = part.text(self, facts).ok()??;
         let customers = facts.rules().customers.as_ref();
         let credential = customers.and_then(|customers| customers.credential(facts).ok()?);
         let holds_credential = credential.is_some_and(|credential| text.contains(&*credential));
-        Some(shown(&text, part.may_hold_credential() || holds_credential))
+        part.shown(&text, holds_credential)
     }
 
     /// The day on which this client's month starts. `None` if what it has is no day of a month.

@@ -6,10 +6,13 @@
 //! # Ok::<(), rltbe_rules::Error>(())
 //! ```
 
+mod account;
+mod authorization;
 mod customer;
 #[cfg(feature = "files")]
 mod document;
 mod error;
+mod fallback;
 pub mod file;
 mod index;
 mod json;
@@ -20,17 +23,20 @@ pub mod llm;
 mod locate;
 mod matching;
 mod named;
+mod preflight;
 mod read;
 mod request;
 pub mod scan;
 mod secret;
 mod size;
+mod strict;
 mod token;
 mod validate;
 pub mod value;
 mod weight;
 mod words;
 
+pub use authorization::bearer;
 pub use customer::{Customer, MAX_CUSTOMER_BYTES};
 #[cfg(feature = "files")]
 pub use document::Document;
@@ -47,7 +53,8 @@ pub use request::{
 };
 pub use secret::Secret;
 pub use size::{Figures, Size};
-pub use token::{Token, bearer};
+pub use strict::LedgerUse;
+pub use token::Token;
 
 /// Paths that start with this are the limiter's own. No rule applies to them.
 pub const OWN_ROUTES: &str = "/.rltbe/";

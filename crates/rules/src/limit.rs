@@ -2,6 +2,7 @@
 
 use crate::file::{Action, File, Mode, Rule, Tier};
 use crate::index::Index;
+use crate::preflight::credential_headers;
 use crate::request::BodyUse;
 use crate::size::burst;
 use crate::value::{Frequency, Name};
@@ -28,6 +29,7 @@ pub struct Rules {
     limits_of: Vec<Range<usize>>,
     index: Index,
     pub(crate) body_use: BodyUse,
+    pub(crate) credential_headers: Vec<String>,
     /// About how many bytes these rules take.
     pub weight: usize,
     max_keys: usize,
@@ -46,6 +48,8 @@ pub struct Limit {
     pub bucket: u64,
     /// Names the rule in the same way.
     pub owner: u64,
+    /// Clients see its figures only when it refuses them.
+    pub hides_figures: bool,
     reads_customer: bool,
 }
 
@@ -63,13 +67,26 @@ impl Rules {
                 sharers.map(|other| burst(other.rate, other.burst)).fold(own.burst, f64::max);
             limits.push(own);
             limits.extend(rule.tiers.iter().map(|tier| Limit::new(&file, at, rule, Some(tier))));
+            let hides_figures = rule.hides_figures(&file);
+            limits.iter_mut().skip(first).for_each(|limit| limit.hides_figures = hides_figures);
             limits_of.push(first..limits.len());
         }
         let (index, body_use) = (Index::new(&file), BodyUse::of(&file));
         let large_body = body_use.most_bytes(&file).saturating_sub(USUAL_BODY_BYTES);
         let room = KEYS_AND_RULES_BYTES.saturating_sub(2 * (weight + large_body)) / KEY_BYTES;
         let max_keys = file.max_keys.map_or(DEFAULT_MAX_KEYS, |keys| keys as usize).min(room);
-        Self { index, body_use, file, preflight, limits, limits_of, weight, max_keys }
+        let credential_headers = credential_headers(&file);
+        Self {
+            index,
+            body_use,
+            credential_headers,
+            file,
+            preflight,
+            limits,
+            limits_of,
+            weight,
+            max_keys,
+        }
     }
 
     /// Rules that limit nothing but preflights.
@@ -121,12 +138,12 @@ impl Rules {
         self.list.iter().find(|rule| rule.mode() != Mode::Estimated || rule.requests)
     }
 
-    /// Replaces the contents of `into` with the rules that may match, in the file's order.
+    /// Replaces the contents of `into` with the rules that may match, in the file's order. A preflight
+    /// meets only [some of them](Rule::applies_to_preflights).
     #[inline]
     pub fn candidates(&self, facts: &Facts<impl Request>, into: &mut Vec<usize>) {
         self.index.candidates(facts, into);
         if facts.is_preflight() {
-            into.retain(|&at| self.rule(at).when.names_options());
             into.push(self.list.len());
         }
     }
@@ -135,7 +152,10 @@ impl Rules {
     #[inline]
     pub fn exempts(&self, facts: &Facts<impl Request>) -> Result<bool, Fault> {
         for exemption in self.exempt.iter() {
-            match holds(exemption, facts, Readings::All) {
+            facts.insist(true);
+            let result = holds(exemption, facts, Readings::All);
+            facts.insist(false);
+            match result {
                 Ok(false) | Err(Fault::Rejected(..)) => {}
                 decided => return decided,
             }
@@ -177,8 +197,12 @@ impl Rules {
 
     /// What takes the place of `limit`, if the request's customer has figures of its own for the rule.
     #[inline]
-    pub fn own_limit(&self, limit: &Limit, request: &impl Request) -> Result<Option<Limit>, Fault> {
-        let customer = if limit.reads_customer { request.customer()?.ok() } else { None };
+    pub fn own_limit(
+        &self,
+        limit: &Limit,
+        facts: &Facts<impl Request>,
+    ) -> Result<Option<Limit>, Fault> {
+        let customer = if limit.reads_customer { facts.customer()? } else { None };
         let size = customer.and_then(|customer| customer.size_for(self.rule(limit.rule)));
         Ok(size.map(|size| limit.resized(size)))
     }
@@ -248,7 +272,16 @@ impl Limit {
         };
         let (size, tier) = (rule.size(tier), tier.map(|tier| tier.name.clone()));
         let (allowance, reads_customer) = (size.allowance(), rule.reads_customer());
-        Self { rule: at, tier, size, allowance, bucket, owner, reads_customer }
+        Self {
+            rule: at,
+            tier,
+            size,
+            allowance,
+            bucket,
+            owner,
+            hides_figures: false,
+            reads_customer,
+        }
     }
 
     /// This limit at another size. A rate gets a bucket for each burst, so a new one starts full.

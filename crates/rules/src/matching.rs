@@ -1,5 +1,6 @@
 //! Which requests a rule, a tier or an exemption is about.
 
+use crate::authorization::usual_spelling;
 use crate::file::section;
 use crate::value::{
     Country, HeaderName, List, Method, Named, Networks, PathPattern, Pattern, given,
@@ -131,9 +132,13 @@ impl Match {
     fn is_on_path(&self, facts: &Facts<impl Request>, readings: Readings) -> bool {
         let Some(patterns) = &self.path else { return true };
         let matches = |(path, form)| patterns.iter().any(|pattern| pattern.matches(path, form));
+        let has_ending =
+            |(path, form)| patterns.iter().any(|it| it.matches_with_ending(path, form));
         match readings {
             Readings::Any => {
-                matches((facts.path(), facts.form())) || facts.paths(true).skip(1).any(matches)
+                matches((facts.path(), facts.form()))
+                    || facts.paths(true).skip(1).any(matches)
+                    || facts.ignores_endings() && facts.paths(false).any(has_ending)
             }
             // An exemption for `/*.png` is about the ending, so the stem need not match it too.
             Readings::All => facts.paths(false).all(matches),
@@ -150,6 +155,10 @@ impl Match {
         let is_method = |wanted: &Method| {
             matches!((&**wanted, request.method()), ("GET", "HEAD"))
                 || wanted.eq_ignore_ascii_case(request.method())
+        };
+        let has_header = |(name, wanted): &(HeaderName, List<Pattern>)| {
+            let fits = |value| fits(wanted, value) || fits(wanted, &usual_spelling(name, value));
+            request.header(name).is_some_and(fits)
         };
         let outside = |codes: &Option<List<Country>>, part| {
             let place = if codes.is_some() { request.geo(part)? } else { None };
@@ -168,12 +177,7 @@ impl Match {
             .is_some_and(|blocks| !facts.address().is_some_and(|ip| blocks.holds(ip)))
         {
             "ip"
-        } else if !self
-            .header
-            .0
-            .iter()
-            .all(|(name, wanted)| request.header(name).is_some_and(|value| fits(wanted, value)))
-        {
+        } else if !self.header.0.iter().all(has_header) {
             "header"
         } else if !self.cookie.0.iter().all(|(name, wanted)| {
             readings.accepts(facts.cookies(name).map(|value| fits(wanted, &value)))
@@ -259,6 +263,11 @@ impl Match {
         self.path.as_ref().zip(other.path.as_ref()).is_some_and(|(ours, theirs)| {
             ours.iter().all(|ours| theirs.iter().all(|theirs| ours.excludes(theirs)))
         })
+    }
+
+    /// Whether one of its own fields is about the client's country, continent or network.
+    pub fn names_place(&self) -> bool {
+        self.country.is_some() || self.continent.is_some() || self.asn.is_some()
     }
 
     /// Whether the condition asks for preflights.

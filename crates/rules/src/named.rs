@@ -1,7 +1,8 @@
 //! Keys that an operator names, in place of a request that carries them.
 
+use crate::authorization::usual_spelling;
 use crate::file::{Paths, Rule};
-use crate::key::{Value, network};
+use crate::key::{Value, ZONE, network};
 use crate::request::one_spelling;
 use crate::secret::feed;
 use crate::value::{Network, normalise};
@@ -28,6 +29,9 @@ impl Key {
             Ok(Value::Text(
                 match part {
                     KeyPart::Ip { v4, v6 } => {
+                        if let Some(zone) = text.strip_prefix(ZONE) {
+                            return Ok(Value::Zone(zone.to_owned().into()));
+                        }
                         let range = || text.parse().ok().map(|Network(block)| block);
 let block = parse_address(text).map(Into::into).or_else(range).ok_or("give an address")?;
                         let width = if block.addr().is_ipv4() { v4 } else { v6 };
@@ -37,6 +41,7 @@ let block = parse_address(text).map(Into::into).or_else(range).ok_or("give an ad
                         return Ok(Value::Network(network(Some(block.addr()), *v4, *v6)));
                     }
                     _ if text.is_empty() => return Err("a value is empty".to_owned()),
+                    KeyPart::Header(name) => usual_spelling(name, text).into_owned(),
                     KeyPart::Body(_) => one_spelling(spelling, text),
                     KeyPart::Path => normalise(text, rules.paths).into_owned(),
                     KeyPart::Param(_) if rules.paths == Paths::Loose => text.to_ascii_lowercase(),
@@ -66,6 +71,6 @@ let block = parse_address(text).map(Into::into).or_else(range).ok_or("give an ad
     pub fn label(&self, rule: &Rule) -> Option<String> {
         let label = rule.label.as_ref()?;
         let (_, value) = rule.key.iter().zip(&self.0).find(|(part, _)| *part == label)?;
-        Some(crate::label::shown(&value.to_string(), label.may_hold_credential()))
+        label.shown(&value.to_string(), false)
     }
 }

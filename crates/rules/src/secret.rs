@@ -1,6 +1,6 @@
 //! Keyed hashes of what tells one client from another.
 
-use crate::key::{Value, network};
+use crate::key::Value;
 use crate::{Facts, Request};
 use ipnet::IpNet;
 use siphasher::{sip::SipHasher13, sip128::SipHasher24};
@@ -31,7 +31,7 @@ impl Secret {
     #[inline]
     pub fn client(self, facts: &Facts<impl Request>) -> u64 {
         let mut hasher = self.hasher(0);
-        feed(&mut hasher, &Value::Network(network(facts.address(), 32, 64)));
+        feed(&mut hasher, &Value::address(facts, 32, 64));
         hasher.finish()
     }
 
@@ -53,6 +53,10 @@ pub(crate) fn feed(hasher: &mut SipHasher13, value: &Value) {
         Value::Text(text) => {
             hasher.write(text.as_bytes());
             hasher.write_u8(0xff);
+        }
+        Value::Zone(zone) => {
+            hasher.write(zone.as_bytes());
+            hasher.write_u8(0xfb);
         }
         Value::Network(None) => hasher.write_u8(0xfe),
         Value::Network(Some(IpNet::V4(block))) => {

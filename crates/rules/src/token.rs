@@ -1,8 +1,7 @@
 //! JSON Web Tokens: everything about one except its signature, which the host's crypto checks.
 
 use crate::file::{Jwk, Jwt};
-use crate::value::List;
-use crate::{Absent, Facts, Request};
+use crate::{Absent, Facts, Request, bearer};
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use rltbe_engine::{Span, Time};
 use serde_json::{Map, Value};
@@ -68,26 +67,22 @@ impl Jwt {
         let timely = |name, holds: &dyn Fn(f64) -> bool| {
             claims.get(name).is_none_or(|time| time.as_f64().is_some_and(holds))
         };
-        let names = |name, wanted: &Option<List<String>>| {
-            let given = claims.get(name).map_or(&[][..], |claim| {
-                claim.as_array().map_or(std::slice::from_ref(claim), Vec::as_slice)
-            });
-            wanted.as_ref().is_none_or(|wanted| {
-                wanted.iter().any(|one| given.iter().any(|claim| claim == one))
-            })
+        let is_from_issuer = self.issuer.as_ref().is_none_or(|issuers| {
+            claims.get("iss").is_some_and(|claim| issuers.iter().any(|issuer| claim == issuer))
+        });
+        let given = match claims.get("aud") {
+            Some(Value::Array(several)) => several.as_slice(),
+            one => one.map_or(&[][..], std::slice::from_ref),
         };
+        let is_for_audience = self.audience.as_ref().is_none_or(|audiences| {
+            audiences.iter().any(|one| one == "*" || given.iter().any(|claim| claim == one))
+        });
         let checks = [
-            (names("iss", &self.issuer), Absent::WrongIssuer),
-            (names("aud", &self.audience), Absent::WrongAudience),
+            (is_from_issuer, Absent::WrongIssuer),
+            (is_for_audience, Absent::WrongAudience),
             (timely("exp", &|expiry| now < expiry + leeway), Absent::Expired),
             (timely("nbf", &|start| start <= now + leeway), Absent::Early),
         ];
         checks.into_iter().try_for_each(|(holds, otherwise)| holds.then_some(()).ok_or(otherwise))
     }
-}
-
-/// The credential in `Authorization: Bearer …`.
-pub fn bearer(value: &str) -> Option<&str> {
-    let (scheme, token) = value.split_once(' ')?;
-    scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
 }

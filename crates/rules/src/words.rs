@@ -139,6 +139,9 @@ impl Display for Match {
 /// The limit itself: "200 at once, then 100 a second, per address".
 impl Display for Rule {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        if self.action == Action::Block {
+            return f.write_str("blocks every request that it matches");
+        }
         let rate = Some(self.size(None)).filter(Size::has_tokens).map(|size| size.to_string());
         let slots = self.concurrency.map(|slots| format!("at most {slots} in flight"));
         write!(f, "{}, ", joined(rate.into_iter().chain(slots), ", "))?;
@@ -197,7 +200,7 @@ impl Rule {
         let with = if is_shadow(self) { " with other shadow rules only" } else { "" };
         lines.extend(self.bucket.as_ref().map(|name| format!("Shares the bucket {name}{with}.")));
         lines.extend(match self.action {
-            Action::Refuse => None,
+            Action::Refuse | Action::Block => None,
             Action::Shadow => Some("Shadow: counts and reports, and never refuses.".to_owned()),
             Action::Degrade => {
                 Some("Over the limit, requests are forwarded with RLTBE-Degraded.".to_owned())
@@ -205,7 +208,10 @@ impl Rule {
         });
         lines.extend(self.refusal.as_ref().map(Refusal::to_string));
         lines.extend(match self.mode() {
-            Mode::Estimated => None,
+            Mode::Estimated => self.mode_for_slow_rate().map(|mode| {
+                let mode = if mode == Mode::Exact { "exact" } else { "synced" };
+                format!("It refills slowly, so where there is a ledger it is {mode}, at up to $2.60 for a million requests.")
+            }),
             Mode::Synced if self.quota.is_some() => Some(
                 "Synced worldwide: a request waits for the ledger only at first and near the end."
                     .to_owned(),
@@ -215,6 +221,9 @@ impl Rule {
             }
             Mode::Exact => Some("Exact worldwide: the ledger decides.".to_owned()),
         });
+        if self.is_strict() {
+            lines.push("Strict: a request that it cannot judge gets a 503.".to_owned());
+        }
         lines
     }
 }

@@ -1,7 +1,8 @@
 //! The way of a request: match, decide, then forward or refuse.
 
 use crate::arrival::{About, Arrival};
-use crate::forward::{request_edits, response_edits};
+use crate::forward::{request_edits, response_edits, usage_splice};
+use crate::reply::cors_grant;
 use crate::room::{Claim, NO_ROOM};
 use crate::{Awaits, Forward, Hosted, Incoming, Reply, Sight, routes};
 use rltbe_ledger::calls::{Answer, Retry};
@@ -36,12 +37,11 @@ impl<'a> Hosted<'a> {
     /// Most requests need nothing from outside, and for those this is ready when first polled.
     pub async fn admit(self, incoming: &dyn Incoming) -> Step {
         let start = self.host.now();
-        let problem = self.state().config.problem();
-        if let Some(problem) = problem {
-            return Step::Answer(Reply::from(problem).readable_by(incoming, &self.rules()).into());
-        }
+        self.await_live_rules().await;
         let path = incoming.target().path;
-        if let Some(route) = path.strip_prefix(OWN_ROUTES) {
+        // The routes can mend live rules, but only deployed ones say where those are.
+        let has_routes = || self.state().config.deployed.is_some();
+        if let Some(route) = path.strip_prefix(OWN_ROUTES).filter(|_| has_routes()) {
             return Step::Answer(Box::pin(routes::serve(self, route, incoming)).await.into());
         }
         if OWN_ROUTES.strip_suffix('/') == Some(path) {
@@ -54,6 +54,11 @@ impl<'a> Hosted<'a> {
 
     /// Judges a request that is for the origin, and came at `start`.
     pub(crate) async fn pass(self, request: Arrival<'_>, start: Time) -> Step {
+        let problem = self.state().config.problem();
+        if let Some(problem) = problem {
+            let reply = Reply::from(problem).readable_by(request.incoming, &self.rules());
+            return Step::Answer(reply.into());
+        }
         let mut decision = self.decide_on(&request, Purpose::Admit).await;
         let (state, incoming) = (&mut *self.state(), request.incoming);
         if request.sight != Sight::ALL {
@@ -82,11 +87,29 @@ impl<'a> Hosted<'a> {
             None => {
                 let delay = decision.delay();
                 let edits = request_edits(&request, &state.origin, &decision, traceparent, awaits);
-                let response = response_edits(&decision, decision.at() + delay);
+                let unreached = cors_grant(incoming, state.limiter.rules());
+                let is_readable = !unreached.is_empty();
+                let response = response_edits(&decision, is_readable, decision.at() + delay);
+                let (drops_body, splice) =
+                    (decision.is_preflight(), usage_splice(&request, &decision));
                 let ticket = awaits.zip(claim.flatten()).map(|(awaits, claim)| {
-                    state.tickets.issue(std::mem::take(&mut decision), awaits, claim, body_room)
+                    state.tickets.issue(
+                        std::mem::take(&mut decision),
+                        awaits,
+                        is_readable,
+                        claim,
+                        body_room,
+                    )
                 });
-                Step::Forward(Forward { delay, request: edits, response, ticket })
+                Step::Forward(Forward {
+                    delay,
+                    request: edits,
+                    response,
+                    unreached,
+                    drops_body,
+                    splice,
+                    ticket,
+                })
             }
         };
         if !request.sight.response {
@@ -100,8 +123,7 @@ impl<'a> Hosted<'a> {
     pub(crate) async fn select(self, request: &Arrival<'_>, purpose: Purpose<'_>) -> Decision {
         let mut decision = std::mem::take(&mut self.state().spare);
         let wanted = |rule: &Rule| match purpose {
-            Purpose::Admit => request.sight.lacks(rule).is_none(),
-            Purpose::Check(_) => true,
+            Purpose::Admit | Purpose::Check(_) => true,
             Purpose::Ask(wanted) => wanted(rule),
         };
         self.state().recall_customer(request, self.host);

@@ -2,6 +2,7 @@
 
 use crate::customers::Outcome;
 use crate::room::Claim;
+use crate::sight::Unseen;
 use crate::{Incoming, Sight};
 use rltbe_limiter::rules::{
     Absent, Body, Customer, Described, Fault, Found, Geo, Request, Rules, Target,
@@ -99,12 +100,17 @@ impl Request for Arrival<'_> {
         }
     }
 
+    /// HTTP/2 sends each cookie as a header of its own.
+    fn repeats(&self, name: &str) -> bool {
+        name != "cookie" && self.client().repeats(name)
+    }
+
     fn peer(&self) -> Option<IpAddr> {
         if let About::Forwarded(it) = &self.about { it.peer } else { self.client().peer() }
     }
 
     fn geo(&self, part: Geo) -> Result<Option<&str>, Fault> {
-        if self.sight.place { self.client().geo(part) } else { Ok(None) }
+        if self.sight.place { self.client().geo(part) } else { Err(Unseen::Place.fault()) }
     }
 
     fn user(&self) -> Option<&str> {
@@ -124,6 +130,14 @@ impl Request for Arrival<'_> {
         matches!(self.about, About::Another(_) | About::Forwarded(_))
     }
 
+    fn is_question(&self) -> bool {
+        matches!(self.about, About::Another(_))
+    }
+
+    fn promises_response(&self) -> Result<(), Fault> {
+        if self.sight.response { Ok(()) } else { Err(Unseen::Response.fault()) }
+    }
+
     fn claims(&self) -> Found<'_, Map<String, Value>> {
         Ok(self.claims.get().ok_or(Fault::NeedsClaims)?.as_ref().map_err(|why| *why))
     }
@@ -135,8 +149,8 @@ impl Request for Arrival<'_> {
 
     fn body(&self, rules: &Rules) -> Result<Rc<Body>, Fault> {
         match &self.about {
+            _ if !self.sight.body => Err(Unseen::Body.fault()),
             About::Another(described) => Ok(Body::read(&described.body, self, rules).into()),
-            _ if !self.sight.body => Ok(Body::read(&[], self, rules).into()),
             _ => self.body.get().ok_or(Fault::NeedsBody)?.clone(),
         }
     }

@@ -1,12 +1,18 @@
-//! Which rules are in force: the live ones from KV, else `RLTBE_RULES`, else the built-in ones.
-//! Rules that are refused change nothing.
+//! Which rules are in force. The *deployed* ones are `RLTBE_RULES`, or else those that are built in. *Live*
+//! ones from KV take their place, until other rules are deployed.
+//!
+//! Rules that are refused change nothing. Nothing stands in for them either, so an isolate that has
+//! never had good rules serves no request.
 
 use crate::forward::Origin;
-use crate::{Host, Hosted, Sight, State};
+use crate::needs::{misfit, missing_bindings};
+use crate::revisions::Record;
+use crate::{Host, Hosted, Neighbours, Sight, State, hurried, routes};
 use rltbe_limiter::answer::Problem;
+use rltbe_limiter::rules::file::Rule;
 use rltbe_limiter::rules::{Rules, Secret};
 use rltbe_limiter::telemetry::hex;
-use serde_json::{Map, Value};
+use serde_json::Value;
 use std::rc::Rc;
 
 /// Good rules, and where they came from.
@@ -24,10 +30,16 @@ pub struct BuiltIn(Result<Edition, String>);
 
 pub struct Config {
     built_in: BuiltIn,
-    /// `RLTBE_RULES` as last seen.
-    variable: Option<String>,
+    /// `RLTBE_RULES` as last seen, and the other limiters that it might have been for.
+    variable: Option<(String, Neighbours)>,
     pub deployed: Option<Edition>,
     pub live: Option<Edition>,
+    /// In force in place of live rules that are older than the deployed ones.
+    newer: Option<Edition>,
+    /// Why newer deployed rules are not in force.
+    pub masked: Option<String>,
+    /// The first live rules that this isolate met were refused, and may have had a strict rule.
+    pub lacks_live: bool,
     /// Why the rules last offered from each source were refused.
     pub deployed_refused: Option<String>,
     pub live_refused: Option<String>,
@@ -42,6 +54,20 @@ impl Edition {
 
     pub fn fingerprint(&self) -> String {
         hex(Secret::new(&[]).hash(0, self.text.as_bytes()))
+    }
+
+    /// As [`Self::fingerprint`], but the same however the JSON is laid out.
+    pub fn identity(&self) -> String {
+        let mut value: Value = serde_json::from_str(&self.text).unwrap_or_default();
+        value.sort_all_objects();
+        hex(Secret::new(&[]).hash(0, value.to_string().as_bytes()))
+    }
+
+    fn on(self, host: &dyn Host) -> Result<Self, String> {
+        match misfit(&self.rules, host) {
+            Some(error) => Err(format!("{}: {error}", self.source)),
+            None => Ok(self),
+        }
     }
 }
 
@@ -59,19 +85,59 @@ impl BuiltIn {
     pub fn rules(&self) -> Result<&Rules, &str> {
         self.0.as_ref().map(|edition| &*edition.rules).map_err(String::as_str)
     }
+
+    /// The deployed rules: these, unless `RLTBE_RULES` is meant for this limiter.
+    pub(crate) fn for_host(&self, host: &dyn Host) -> Result<Edition, String> {
+        let Some(text) = variable(host) else { return self.0.clone()?.on(host) };
+        let variable = Edition::new("RLTBE_RULES", &text)?;
+        let Neighbours { names, is_open_ended } = host.neighbours();
+        let wanted = variable.rules.name.as_deref();
+        let is_own = self.rules().is_ok_and(|own| own.name.as_deref() == wanted);
+        let others = names.iter().filter(|name| name.as_deref() == wanted).count();
+        match (is_own, others) {
+            (true, 0) => variable.on(host),
+            (false, 0) if is_open_ended => {
+                let message = "RLTBE_RULES has another `name` than these rules, so it does not replace them.";
+                host.info("rules_not_replaced", &[("message", message)]);
+                self.0.clone()?.on(host)
+            }
+            (false, 0) if names.is_empty() => variable.on(host),
+            (false, 1) => self.0.clone()?.on(host),
+            _ => Err("RLTBE_RULES: this program has several limiters, so `name` must be that of exactly one".to_owned()),
+        }
+    }
+}
+
+fn variable(host: &dyn Host) -> Option<String> {
+    host.setting("RLTBE_RULES").filter(|text| !text.trim().is_empty())
 }
 
 impl Config {
     pub fn new(built_in: BuiltIn) -> Self {
-        let (variable, deployed, live, deployed_refused, live_refused, in_force) =
-            Default::default();
-        Self { built_in, variable, deployed, live, deployed_refused, live_refused, in_force }
+        Self {
+            built_in,
+            variable: None,
+            deployed: None,
+            live: None,
+            newer: None,
+            masked: None,
+            lacks_live: false,
+            deployed_refused: None,
+            live_refused: None,
+            in_force: None,
+        }
     }
 
-    /// What every request is told if there have never been good rules.
+    /// What every request is told if there are no rules to judge it by.
+    #[inline]
     pub fn problem(&self) -> Option<Problem> {
-        let why = self.deployed_refused.as_ref().filter(|_| self.in_force.is_none())?;
-        Some(Problem::new(500, format!("The rate limiter has no valid rules. {why}")))
+        let why = match self.deployed {
+            None => self.deployed_refused.as_ref(),
+            Some(_) => {
+                self.live_refused.as_ref().filter(|_| self.lacks_live && self.newer.is_none())
+            }
+        };
+        Some(Problem::new(503, format!("The rate limiter has no valid rules. {}", why?)))
     }
 
     /// The limiter's `name`. It says where the live rules are kept, so they cannot change it.
@@ -79,8 +145,13 @@ impl Config {
         self.deployed.as_ref()?.rules.name.as_deref()
     }
 
-    pub fn live_edition(&self, source: &'static str, text: &str) -> Result<Edition, String> {
-        let edition = Edition::new(source, text)?;
+    pub fn live_edition(
+        &self,
+        source: &'static str,
+        text: &str,
+        host: &dyn Host,
+    ) -> Result<Edition, String> {
+        let edition = Edition::new(source, text)?.on(host)?;
         match self.name() {
             name if name == edition.rules.name.as_deref() => Ok(edition),
             Some(name) => {
@@ -90,63 +161,43 @@ impl Config {
         }
     }
 
-    fn deploy(&mut self, variable: Option<String>, host: &dyn Host) {
-        let own = || self.built_in.0.clone();
-        let offered = variable.as_ref().map_or_else(own, |text| Edition::new("RLTBE_RULES", text));
-        self.deployed_refused =
-            offered.as_ref().err().inspect(|why| host.error("rules_refused", why)).cloned();
-        let stand_in = || own_under_name(&own().ok()?.text, variable.as_ref()?);
-        self.deployed =
-            offered.ok().or(self.deployed.take()).or_else(stand_in).or_else(|| own().ok());
-        self.variable = variable;
-    }
-
     pub fn current(&self) -> Option<&Edition> {
-        self.live.as_ref().or(self.deployed.as_ref())
+        self.newer.as_ref().or(self.live.as_ref()).or(self.deployed.as_ref())
     }
-}
 
-/// The built-in rules under the `name` of those that were refused, so that a slip in a rule does not
-/// lead this limiter into another's live rules and ledger.
-fn own_under_name(built_in: &str, refused: &str) -> Option<Edition> {
-    let read = |text: &str| {
-        let file = serde_json::from_str::<Map<String, Value>>(text.trim_start_matches('\u{feff}'));
-        file.ok().filter(|file| file.contains_key("rules"))
-    };
-    let (name, mut own) = (read(refused)?.remove("name")?, read(built_in)?);
-    own.insert("name".to_owned(), name);
-    Edition::new("built-in rules", &format!("{:#}\n", Value::from(own))).ok()
-}
+    /// Whether the stored live rules have given way to deployed ones.
+    pub fn has_superseded_live(&self) -> bool {
+        self.newer.is_some()
+    }
 
-/// The bindings that `rules` need and the Worker lacks, in a sentence.
-pub fn missing_bindings(rules: &Rules, host: &dyn Host) -> Option<String> {
-    if let Some((rule, lacks)) = rules.needs_ledger().zip(crate::overrides::lacking(host)) {
-        let (name, lacks) = (&rule.name, lacks.replace(" and ", " and no "));
-        return Some(format!(
-            "The rule \"{name}\" uses the ledger, and the Worker has no {lacks}."
+    /// The deployed rules, with the record's hurried limit on top, if they have changed since it was stored.
+    fn deployed_since(&self, record: &Record) -> Option<Edition> {
+        let (deployed, then) = (self.deployed.as_ref()?, record.deployed.as_ref()?);
+        if record.rules.is_none() || *then == deployed.fingerprint() || *then == deployed.identity()
+        {
+            return None;
+        }
+        let with_limit = |rule| Edition::new(deployed.source, &hurried::add(&deployed.text, rule)?);
+        record.hurried_limit().map_or(Ok(deployed.clone()), with_limit).ok()
+    }
+
+    /// Decides between the deployed rules and the live ones, which came from this record.
+    fn choose(&mut self, record: &Record) {
+        self.newer = self.deployed_since(record);
+        let vanishing = self.newer.as_ref().zip(self.live.as_ref()).and_then(|(newer, live)| {
+            let is_kept = |rule: &&Rule| {
+                newer.rules.list.iter().any(|other| other.id() == rule.id() && other.is_strict())
+            };
+            live.rules.list.iter().filter(|rule| rule.is_strict()).find(|rule| !is_kept(rule))
+        });
+        self.masked = vanishing.map(|rule| format!(
+            "The deployed rules are not in force, since they lack the strict rule \"{}\" of the live rules. Deploy them with it, or DELETE /.rltbe/rules if it is meant to go.",
+            rule.name
         ));
+        if self.masked.is_some() {
+            self.newer = None;
+        }
     }
-    if let Some(lack) = host.lacks_for_quotas().filter(|_| rules.has_quota()) {
-        return Some(lack.to_owned());
-    }
-    let customers = rules.customers.as_ref();
-    let source = customers.and_then(|from| from.kv.as_ref().or(from.service.as_ref()));
-    if let Some(binding) = source.filter(|binding| !host.binds(binding)) {
-        return Some(format!("Customers come from {binding}, and the Worker has no such binding."));
-    }
-    let named = [
-        ("customers.headers", customers.and_then(|customers| customers.headers.as_ref())),
-        ("jwt.secret", rules.jwt.as_ref().and_then(|jwt| jwt.secret.as_ref())),
-        (
-            "telemetry.otlp.headers",
-            rules.telemetry.otlp.as_ref().and_then(|otlp| otlp.headers.as_ref()),
-        ),
-    ];
-    // The name is not repeated, in case someone wrote the secret itself there.
-    let (field, _) = named
-        .iter()
-        .find(|(_, binding)| binding.is_some_and(|binding| host.text(binding).is_none()))?;
-    Some(format!("The Worker has no secret of the name that {field} gives."))
 }
 
 impl Hosted<'_> {
@@ -159,7 +210,7 @@ impl Hosted<'_> {
     pub fn redeploy(self, built_in: BuiltIn) {
         let state = &mut *self.state();
         state.config.built_in = built_in;
-        state.deploy(state.config.variable.clone(), self.host);
+        state.deploy(self.host);
     }
 
     /// Reads the settings that every request needs again, for a host on which they can change.
@@ -167,26 +218,42 @@ impl Hosted<'_> {
         let state = &mut *self.state();
         state.limiter.share_secret(self.host.text("RLTBE_SECRET").as_deref());
         state.origin = Origin::of(self.host);
-        let variable = self.host.setting("RLTBE_RULES").filter(|text| !text.trim().is_empty());
+        state.limiter.ledger_lack = self.host.ledger_lack();
+        state.limiter.rules().use_ledger(self.host.ledger_use());
+        let variable = variable(self.host).map(|text| (text, self.host.neighbours()));
         if state.config.in_force.is_none() || variable != state.config.variable {
-            state.deploy(variable, self.host);
+            state.config.variable = variable;
+            state.deploy(self.host);
+        }
+        for complaint in routes::short_tokens(self.host) {
+            state.complain("token_too_short", &complaint, self.host);
         }
     }
 }
 
 impl State {
-    fn deploy(&mut self, variable: Option<String>, host: &dyn Host) {
-        let name = self.config.name().map(str::to_owned);
-        self.config.deploy(variable, host);
-        if name.as_deref() != self.config.name() {
-            (self.live, self.config.live, self.config.live_refused) = Default::default();
+    fn deploy(&mut self, host: &dyn Host) {
+        let config = &mut self.config;
+        let name = config.name().map(str::to_owned);
+        let offered = config.built_in.for_host(host);
+        config.deployed_refused =
+            offered.as_ref().err().inspect(|why| host.error("rules_refused", why)).cloned();
+        config.deployed = offered.ok().or(config.deployed.take());
+        if name.as_deref() != config.name() {
+            (self.live, config.live, config.live_refused) = Default::default();
         }
+        self.choose_rules(host);
+    }
+
+    /// Called when the deployed rules or the live ones have changed.
+    pub fn choose_rules(&mut self, host: &dyn Host) {
+        self.config.choose(&self.live.known);
         self.enforce(host);
-        self.masked().inspect(|why| host.error("deployed_rules_masked", why));
+        self.config.masked.as_ref().inspect(|why| host.error("deployed_rules_masked", why));
     }
 
     /// Hands the current rules to the limiter, if it does not have them.
-    pub fn enforce(&mut self, host: &dyn Host) {
+    fn enforce(&mut self, host: &dyn Host) {
         let Some(edition) = self
             .config
             .current()
@@ -203,6 +270,7 @@ impl State {
                 ("isolate", &self.telemetry.id),
             ],
         );
+        edition.rules.use_ledger(host.ledger_use());
         if let Some(lack) = missing_bindings(&edition.rules, host) {
             host.error("binding_missing", &lack);
         }

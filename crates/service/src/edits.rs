@@ -13,11 +13,16 @@ pub struct Edits(String);
 pub enum Edit {
     Set,
     Append,
+    /// Appends to a list of quoted names. A value of another form, which could not be parsed together
+    /// with this one, is replaced.
+    AddItem,
     Delete,
     /// Deletes the header if the response came from a cache, and so has an `Age` above zero.
     DeleteIfAged,
     /// Leaves out all later edits if the header already holds a number below the value.
     StopIfBelow,
+    /// Leaves out all later edits if the header, `Cache-Control`, lets a shared cache serve the response.
+    StopIfShared,
 }
 
 /// The headers of a request or a response.
@@ -29,16 +34,25 @@ pub trait Editable {
 }
 
 impl Edit {
-    const ALL: [Self; 5] =
-        [Self::Set, Self::Append, Self::Delete, Self::DeleteIfAged, Self::StopIfBelow];
+    const ALL: [Self; 7] = [
+        Self::Set,
+        Self::Append,
+        Self::AddItem,
+        Self::Delete,
+        Self::DeleteIfAged,
+        Self::StopIfBelow,
+        Self::StopIfShared,
+    ];
 
     fn word(self) -> &'static str {
         match self {
             Self::Set => "set",
             Self::Append => "append",
+            Self::AddItem => "add-item",
             Self::Delete => "delete",
             Self::DeleteIfAged => "delete-if-aged",
             Self::StopIfBelow => "stop-if-below",
+            Self::StopIfShared => "stop-if-shared",
         }
     }
 }
@@ -89,7 +103,15 @@ impl Edits {
         for (edit, name, value) in self.iter() {
             match edit {
                 Edit::Set => headers.set(name, Some(value)),
-                Edit::Append => headers.append(name, value),
+                Edit::AddItem if !headers.get(name).is_some_and(|list| list.starts_with('"')) => {
+                    headers.set(name, Some(value))
+                }
+                Edit::Append | Edit::AddItem => headers.append(name, value),
+                Edit::StopIfShared => {
+                    if headers.get(name).is_some_and(|control| is_shared(&control)) {
+                        return;
+                    }
+                }
                 Edit::DeleteIfAged
                     if *age.get_or_insert_with(|| figure(headers.get("age"))) <= Some(0.0) => {}
                 Edit::Delete | Edit::DeleteIfAged => headers.set(name, None),
@@ -102,7 +124,21 @@ impl Edits {
         }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub fn as_lines(&self) -> &str {
         &self.0
     }
+}
+
+/// Whether this `Cache-Control` lets a shared cache give a response to another client without asking.
+fn is_shared(control: &str) -> bool {
+    let control = control.to_ascii_lowercase();
+    let directives = || control.split(',').map(str::trim);
+    let has = |wanted: &str| directives().any(|directive| directive == wanted);
+    let secs = |start: &str| directives().find_map(|it| number(it.strip_prefix(start)?));
+    let is_fresh = secs("s-maxage=").or(secs("max-age=")).map_or(has("public"), |secs| secs > 0.0);
+    is_fresh && !["private", "no-store", "no-cache"].into_iter().any(has)
 }

@@ -2,8 +2,11 @@
 
 use crate::arrival::Arrival;
 use crate::{Awaits, Edit, Edits, Host, Incoming, Ticket};
-use rltbe_limiter::rules::Facts;
+use rltbe_limiter::answer::HEADER_NAMES;
 use rltbe_limiter::rules::file::Action;
+use rltbe_limiter::rules::llm::Splice;
+use rltbe_limiter::rules::value::CostSource;
+use rltbe_limiter::rules::{Facts, Request, Rules};
 use rltbe_limiter::{Decision, Span, Time};
 
 /// The encodings of a response that every host can decode.
@@ -14,6 +17,14 @@ pub struct Forward {
     pub delay: Span,
     pub request: Edits,
     pub response: Edits,
+    /// Further edits, for a response that the host makes because it cannot reach the origin.
+    pub unreached: Edits,
+    /// The response is to lose its body. An origin that ignores the method would answer a preflight with
+    /// data that no rule has charged for.
+    pub drops_body: bool,
+    /// A change to the request's body, for a host that can send it again unchanged if the origin
+    /// rejects it. That host must also keep [the count](rltbe_limiter::without_usage_event) from the client.
+    pub splice: Option<Splice>,
     pub ticket: Option<Ticket>,
 }
 
@@ -46,13 +57,16 @@ pub fn request_edits(
             edits.push(Edit::Delete, &name, "");
         }
     }
+    let rules = decision.rules().filter(|_| origin.is_named);
+    if let Some(rules) = rules.filter(|_| !request.is_relayed()) {
+        name_public_host(request, rules, &mut edits);
+    }
     let mut set = |name, value: &str| {
         if !value.is_empty() {
             edits.push(Edit::Set, name, value);
         }
     };
     set("RLTBE-Origin-Secret", origin.secret.as_deref().unwrap_or_default());
-    let rules = decision.rules().filter(|_| origin.is_named);
     if let Some(address) = rules.and_then(|rules| Facts::new(request, rules).address()) {
         set("RLTBE-Client-IP", &address.to_string());
     }
@@ -65,6 +79,29 @@ pub fn request_edits(
         set("accept-encoding", &readable_encodings(request.incoming).unwrap_or_default());
     }
     edits
+}
+
+/// A named origin is called by its own name, and has to be told by which the client knows it. Only a
+/// trusted proxy may have said so already.
+fn name_public_host(request: &Arrival, rules: &Rules, edits: &mut Edits) {
+    let is_proxied = request.peer().is_some_and(|peer| rules.trusted_proxies.holds(peer));
+    let target = request.target();
+    for (name, value) in
+        [("x-forwarded-host", target.authority), ("x-forwarded-proto", target.scheme)]
+    {
+        if !is_proxied || request.header(name).is_none() {
+            edits.push(Edit::Set, name, value);
+        }
+    }
+    if !is_proxied {
+        edits.push_own(Edit::Delete, "forwarded", "");
+    }
+}
+
+/// The change with which a model's stream has the count that a rule is waiting for.
+pub fn usage_splice(request: &Arrival, decision: &Decision) -> Option<Splice> {
+    let body = request.body.get()?.as_ref().ok()?;
+    body.usage_splice.clone().filter(|_| decision.sources().any(|it| *it == CostSource::Llm))
 }
 
 /// A client must not hide its usage by asking for an encoding that cannot be read here. Gives the
@@ -80,23 +117,33 @@ fn readable_encodings(request: &dyn Incoming) -> Option<String> {
         .then(|| if readable.is_empty() { "identity".to_owned() } else { readable })
 }
 
-/// Adds the limit headers. An origin may have limits of its own: its policies stay beside ours, and
-/// its `X-RateLimit-*` stay in place of ours if it has less left. What a cached response says
-/// is left is out of date, and is dropped.
-pub fn response_edits(decision: &Decision, now: Time) -> Edits {
-    let mut edits = Edits::with_capacity(640);
+/// Adds the limit headers, which a page can read if it `is_readable`.
+///
+/// An origin may have limits of its own: its policies stay beside ours, and its `X-RateLimit-*` stay in
+/// place of ours if it has less left. What a cached response says is left is out of date, and is dropped.
+pub fn response_edits(decision: &Decision, is_readable: bool, now: Time) -> Edits {
+    let mut edits = Edits::with_capacity(704);
+    let is_cacheable = decision.rules().is_some_and(|rules| rules.headers.cacheable);
     decision.write_headers(now, &mut |name, value| {
-        if matches!(name, "RateLimit" | "X-RateLimit-Remaining") {
-            edits.push_own(Edit::DeleteIfAged, name, "");
+        if edits.is_empty() {
+            edits.push_own(Edit::DeleteIfAged, "RateLimit", "");
+            edits.push_own(Edit::DeleteIfAged, "X-RateLimit-Remaining", "");
+            if !is_cacheable {
+                edits.push_own(Edit::StopIfShared, "cache-control", "");
+            }
+            if is_readable {
+                edits.push_own(
+                    Edit::Append,
+                    "Access-Control-Expose-Headers",
+                    &HEADER_NAMES.join(", "),
+                );
+            }
         }
         if name == "X-RateLimit-Remaining" {
             edits.push_own(Edit::StopIfBelow, name, value);
         }
-        edits.push_own(
-            if name.starts_with("RateLimit") { Edit::Append } else { Edit::Set },
-            name,
-            value,
-        );
+        let edit = if name.starts_with("RateLimit") { Edit::AddItem } else { Edit::Set };
+        edits.push_own(edit, name, value);
     });
     edits
 }

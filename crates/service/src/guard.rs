@@ -13,12 +13,15 @@ impl Hosted<'_> {
         }
         let in_force = self.state().config.current().map(|edition| edition.fingerprint());
         if record.revision == watch.revision && in_force == Some(watch.fingerprint) {
-            let previous = record.previous.clone();
-            if self.store(record, previous, "guard").await.is_err() {
+            let Ok(Some(earlier)) = self.revision(&record, record.revision.saturating_sub(1)).await
+            else {
+                return;
+            };
+            if self.store(record, earlier.restored(), "guard").await.is_err() {
                 return;
             }
             let message = format!(
-                "Revision {} has been undone by its guard: {:.0}% of requests were refused, against {:.0}% before it.",
+                "Revision {} has been undone by its guard: {:.0}% of clients were refused, against {:.0}% before it.",
                 watch.revision,
                 100.0 * since,
                 100.0 * before

@@ -58,8 +58,30 @@ pub trait Host {
         None
     }
 
+    /// The most that it ever sees of a request.
+    fn sight(&self) -> Sight {
+        Sight::ALL
+    }
+
+    /// Whether an instance takes one request at a time, so that a flood meets ever new ones.
+    fn is_short_lived(&self) -> bool {
+        false
+    }
+
+    fn neighbours(&self) -> Neighbours {
+        Neighbours::default()
+    }
+
     /// Called when other rules come into force.
     fn enforcing(&self, _rules: &Rules) {}
+}
+
+/// The other limiters in the same program, which have the same settings.
+#[derive(Clone, Default, PartialEq)]
+pub struct Neighbours {
+    pub names: Vec<Option<String>>,
+    /// The program makes each limiter when it first needs it, so there may be more.
+    pub is_open_ended: bool,
 }
 
 /// A request as a host receives it. Its body and its claims are the service's to work out.

@@ -59,7 +59,10 @@ impl Hosted<'_> {
             let url = head_count::entry_url(request.target().authority, state.limiter.rules());
             add(after, Work::Beat(url));
         }
-        if state.live.poll_is_due(now) && self.host.has(Store::Config) {
+        if state.config.deployed.is_some()
+            && state.live.poll_is_due(now)
+            && self.host.has(Store::Config)
+        {
             add(Span::ZERO, Work::Poll);
         }
         if let Some((after, planned)) = state.check_ins.plan(state.telemetry.has_news(), now)

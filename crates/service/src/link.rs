@@ -1,7 +1,7 @@
 //! Carries messages to the ledger, here or at another host, and sees the isolate's own calls through.
 
-use crate::{Edit, Edits, Host, Hosted, Io, OVERLOADED, Pending, State, Store};
-use rltbe_ledger::calls::Call;
+use crate::{Edit, Edits, Host, Hosted, Io, OVERLOADED, Pending, State, Store, TIMED_OUT};
+use rltbe_ledger::calls::{Answer, Call, Calls};
 use rltbe_ledger::hex;
 use rltbe_ledger::protocol::{self, Exchange, Message, PROTOCOL, Unread};
 use rltbe_limiter::ledger::{Asked, Delivery};
@@ -19,11 +19,17 @@ pub(crate) const NOTABLE_SKEW: Span = Span::secs(5.0);
 const LONGEST_JOB: Span = Span::secs(25.0);
 const MESSAGES_IN_A_JOB: usize = 6;
 const PAUSE_AFTER_FAILURE: Span = Span::millis(250.0);
+/// An object that restarts fails the calls that it has in hand, and takes the next.
+const PAUSES_BEFORE_REPEATS: [Span; 2] = [Span::millis(25.0), Span::millis(250.0)];
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Failure {
     #[error("The ledger needs the bindings RLTBE_LEDGER and RLTBE_SECRET.")]
     NotBound,
+    #[error("{0}.")]
+    Untrusted(String),
+    #[error("{0}")]
+    TimedOut(String),
     #[error("the ledger is overloaded")]
     Overloaded,
     #[error("{0}")]
@@ -75,6 +81,16 @@ impl State {
         self.link.has_told_of_skew = is_notable;
     }
 
+    /// Tells the limiter of the failures that are not an ordinary outage.
+    fn note_shard(&mut self, shard: usize, failure: Option<&Failure>, now: Time) {
+        let is_mismatch = matches!(failure, Some(Failure::OtherProtocol(_)));
+        let since = self.link.mismatch_since.filter(|_| is_mismatch);
+        self.limiter.upgrading(shard, since.map_or(Time::ZERO, |since| since + DEPLOY));
+        if let Some(Failure::Overloaded) = failure {
+            self.limiter.overloaded(shard, now);
+        }
+    }
+
     fn note_failure(&mut self, failure: &Failure, host: &dyn Host) {
         if let Failure::OtherProtocol(_) = failure {
             if self.link.mismatch_since.is_none() {
@@ -121,16 +137,16 @@ impl<'a> Hosted<'a> {
         self.send(&self.own(TOTALS), message)
     }
 
-    /// `None` if a binding is missing.
-    fn carry(self, object: &str, message: &Message) -> Option<Pending> {
+    fn carry(self, object: &str, message: &Message) -> Result<Pending, Failure> {
         if matches!(message, Message::Calls(_)) {
-            self.host.text("RLTBE_SECRET")?;
+            self.host.text("RLTBE_SECRET").ok_or(Failure::NotBound)?;
         }
         let message = &protocol::write_message(message);
         if self.host.has(Store::Ledger) {
-            return Some(self.host.start(Io::Ledger { object, message }));
+            return Ok(self.host.start(Io::Ledger { object, message }));
         }
-        let base = self.host.text("RLTBE_LEDGER_URL")?;
+        let base = self.host.text("RLTBE_LEDGER_URL").ok_or(Failure::NotBound)?;
+        self.host.trust_url("RLTBE_LEDGER_URL", &base).map_err(Failure::Untrusted)?;
         let mut headers = Edits::default();
         let token = self.host.text("RLTBE_LEDGER_TOKEN").unwrap_or_default();
         headers.push(Edit::Set, "authorization", &format!("Bearer {token}"));
@@ -138,7 +154,7 @@ impl<'a> Hosted<'a> {
         headers.push(Edit::Set, "rltbe-fingerprint", &self.fingerprint());
         let base = base.split(OWN_ROUTES).next().unwrap_or_default().trim_end_matches('/');
         let url = &format!("{base}{OWN_ROUTES}ledger");
-        Some(self.host.start(Io::FarLedger { url, headers: &headers, message }))
+        Ok(self.host.start(Io::FarLedger { url, headers: &headers, message }))
     }
 
     /// Hosts that share a ledger must hash keys alike, and this shows whether they do.
@@ -150,29 +166,41 @@ impl<'a> Hosted<'a> {
     pub(crate) async fn ask_ledger(self, calls: Vec<Call>) -> Vec<Asked> {
         let start = |call: Call| {
             let message = self.state().limiter.message(call.clone());
-            let pending = self.send(&shard_name(call.shard()), message);
+            let pending = self.send_calls(call.shard(), message);
             (call, pending)
         };
         let mut asked = Vec::new();
         for (call, pending) in calls.into_iter().map(start).collect::<Vec<_>>() {
-            let answer =
-                self.unless_failed(call.shard(), pending.await).and_then(|mut it| it.pop());
+            let answer = pending.await.and_then(|mut answers| answers.pop());
             asked.push(Asked { call, answer });
         }
         asked
     }
 
-    fn unless_failed<T>(self, shard: usize, result: Result<T, Failure>) -> Option<T> {
-        if let Err(Failure::Overloaded) = result {
-            self.state().limiter.overloaded(shard, self.host.now());
+    /// Starts at once, and repeats a message that fails quickly. The ledger counts each call only once.
+    fn send_calls(
+        self,
+        shard: usize,
+        message: Calls,
+    ) -> impl Future<Output = Option<Vec<Answer>>> + use<'a> {
+        let name = shard_name(shard);
+        let first = self.send(&name, message.clone());
+        async move {
+            let mut result = first.await;
+            for pause in PAUSES_BEFORE_REPEATS {
+                if let Err(Failure::Unreachable(_)) = result {
+                    self.host.sleep(pause).await;
+                    result = self.send(&name, message.clone()).await;
+                }
+            }
+            self.state().note_shard(shard, result.as_ref().err(), self.host.now());
+            result.ok()
         }
-        result.ok()
     }
 
     /// True if it was answered.
     async fn deliver(self, delivery: Delivery) -> bool {
-        let result = self.send(&shard_name(delivery.shard), delivery.message.clone()).await;
-        let answers = self.unless_failed(delivery.shard, result);
+        let answers = self.send_calls(delivery.shard, delivery.message.clone()).await;
         let is_answered = answers.is_some();
         self.state().limiter.delivered(delivery, answers, self.host.now());
         is_answered
@@ -218,10 +246,11 @@ pub(crate) fn last_timer(now: Time) -> Time {
     now + LONGEST_JOB
 }
 
-async fn reply_text(pending: Option<Pending>) -> Result<String, Failure> {
-    match pending.ok_or(Failure::NotBound)?.await {
+async fn reply_text(pending: Result<Pending, Failure>) -> Result<String, Failure> {
+    match pending?.await {
         Ok(text) => Ok(text.unwrap_or_default()),
         Err(why) if why.contains(OVERLOADED) => Err(Failure::Overloaded),
+        Err(why) if why.contains(TIMED_OUT) => Err(Failure::TimedOut(why)),
         Err(why) => Err(Failure::Unreachable(why)),
     }
 }

@@ -1,90 +1,41 @@
-//! Live rules: one KV entry, which every isolate looks at now and then, after a response.
+//! Live rules: one KV entry, which an isolate reads before its first request, and then now and again
+//! after a response.
 
-use crate::config::{Edition, missing_bindings};
-use crate::{Host, Hosted, Io, State, TIMED_OUT};
-use rltbe_limiter::rules::{Secret, from_json};
+use crate::host::Patience;
+use crate::needs::missing_bindings;
+use crate::revisions::{KEY, ReadError, Record};
+use crate::{Host, Hosted, Io, State, Store, routes};
+use rltbe_limiter::rules::{Rules, Secret};
 use rltbe_limiter::{Span, Time};
-use serde::{Deserialize, Serialize};
+use std::future::poll_fn;
+use std::pin::pin;
+use std::task::Poll;
 
-const KEY: &str = "rules";
-const FORMAT: u32 = 1;
-/// How many revisions are kept besides the current one, each under a key of its own.
-pub const REVISIONS: u64 = 10;
 const POLL: Span = Span::secs(10.0);
 /// How long KV may go on serving what an entry used to be.
 const STALE_READS: Span = Span::secs(90.0);
+/// For how long a new isolate holds its requests back. After that the deployed rules judge them.
+const LONGEST_FIRST_READ: Span = Span::SECOND;
 
-/// KV takes one write a second for each key, and refuses those that come sooner.
-const WRITES_APART: Span = Span::millis(1100.0);
-const WRITE_TRIES: usize = 3;
-
-/// What is stored. The texts are rules files as they were sent.
-#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Record {
-    format: u32,
-    pub revision: u64,
-    /// `None`: the deployed rules are in force.
-    pub rules: Option<String>,
-    pub previous: Option<String>,
-    /// The fingerprint of the rules that were deployed when this was stored.
-    deployed: Option<String>,
-    /// When it was stored, in milliseconds since 1970, and by what: `put`, `rollback`, `guard` and so on.
-    pub at: Option<f64>,
-    pub action: Option<String>,
+#[derive(Clone, Copy, Default, PartialEq)]
+enum FirstRead {
+    #[default]
+    Due,
+    UnderWay {
+        until: Time,
+    },
+    Over,
 }
 
 #[derive(Default)]
 pub struct Poller {
+    first_read: FirstRead,
     next_poll: Time,
     pub known: Record,
     learned_at: Time,
     /// The hash of the entry that `known` was read from, so that it is not parsed again.
     entry: Option<u64>,
     complaint: Option<String>,
-}
-
-pub enum ReadError {
-    Unreachable(String),
-    /// The entry is no record at all.
-    Damaged(String),
-    /// A later release wrote the entry.
-    Later(String),
-}
-
-impl Record {
-    fn read(key: &str, text: &str) -> Result<Self, ReadError> {
-        #[derive(Deserialize)]
-        struct Head {
-            format: u32,
-        }
-        let damaged = || {
-            ReadError::Damaged(format!(
-                "the entry `{key}` is not a record of format {FORMAT}; store rules with PUT /.rltbe/rules"
-            ))
-        };
-        match from_json(text) {
-            Ok(Head { format: FORMAT }) => from_json(text).map_err(|_| damaged()),
-            Ok(Head { format }) if format > FORMAT => Err(ReadError::Later(format!(
-                "the entry `{key}` has format {format}, from a later release of R-LTBE, and is left as it is"
-            ))),
-            _ => Err(damaged()),
-        }
-    }
-
-    /// The revision that its guard undid by storing this one.
-    pub fn undoes(&self) -> Option<u64> {
-        self.revision.checked_sub(1).filter(|_| self.action.as_deref() == Some("guard"))
-    }
-
-    fn followed_by(&self, rules: Option<String>) -> Self {
-        Self {
-            format: FORMAT,
-            revision: self.revision.saturating_add(1),
-            rules,
-            previous: self.rules.clone(),
-            ..Self::default()
-        }
-    }
 }
 
 impl Poller {
@@ -98,6 +49,45 @@ impl Poller {
 }
 
 impl Hosted<'_> {
+    #[inline]
+    pub(crate) async fn await_live_rules(self) {
+        if self.state().live.first_read != FirstRead::Over {
+            Box::pin(self.await_first_read()).await;
+        }
+    }
+
+    async fn await_first_read(self) {
+        let mut patience = Patience::default();
+        loop {
+            let (first_read, now) = (self.state().live.first_read, self.host.now());
+            match first_read {
+                FirstRead::Due
+                    if self.host.has(Store::Config) && self.state().config.deployed.is_some() =>
+                {
+                    let until = now + LONGEST_FIRST_READ;
+                    self.state().live.first_read = FirstRead::UnderWay { until };
+                    if self.poll_within(LONGEST_FIRST_READ).await {
+                        self.state().live.next_poll = now + POLL;
+                    }
+                    break;
+                }
+                FirstRead::UnderWay { until } if now < until => patience.pause(self.host).await,
+                _ => break,
+            }
+        }
+        self.state().live.first_read = FirstRead::Over;
+    }
+
+    /// Whether the store was read in that time.
+    async fn poll_within(self, span: Span) -> bool {
+        let (mut read, mut alarm) = (pin!(self.read_store()), pin!(self.host.sleep(span)));
+        poll_fn(|context| match read.as_mut().poll(context) {
+            Poll::Ready(outcome) => Poll::Ready(outcome.is_ok()),
+            Poll::Pending => alarm.as_mut().poll(context).map(|()| false),
+        })
+        .await
+    }
+
     /// Reads the store and puts what it holds in force, unless this isolate has seen something newer.
     pub(crate) async fn refresh(self) -> Result<Record, ReadError> {
         self.read_store().await?;
@@ -121,68 +111,8 @@ impl Hosted<'_> {
         } else {
             state.adopt(record, entry, self.host);
         }
+        state.live.first_read = FirstRead::Over;
         Ok(())
-    }
-
-    fn archive_key(self, revision: u64) -> String {
-        self.own(&format!("revision-{}", revision % REVISIONS))
-    }
-
-    /// Puts `last` in the archive, and a record of `rules` in its place.
-    pub(crate) async fn store(
-        self,
-        last: Record,
-        rules: Option<String>,
-        action: &str,
-    ) -> Result<u64, String> {
-        let deployed = self.state().config.deployed.as_ref().map(Edition::fingerprint);
-        let (at, action) = (Some(self.host.now().as_millis()), Some(action.to_owned()));
-        let next = Record { deployed, at, action, ..last.followed_by(rules) };
-        let archived = Record { format: FORMAT, previous: None, ..last };
-        for (key, record) in
-            [(self.archive_key(archived.revision), &archived), (self.own(KEY), &next)]
-        {
-            self.write(&key, record).await?;
-        }
-        let revision = next.revision;
-        self.state().adopt(next, None, self.host);
-        Ok(revision)
-    }
-
-    pub(crate) async fn store_again(self, record: &Record) -> Result<(), String> {
-        self.write(&self.own(KEY), record).await
-    }
-
-    async fn write(self, key: &str, record: &Record) -> Result<(), String> {
-        let text = &serde_json::to_string(record).unwrap_or_default();
-        for _ in 1..WRITE_TRIES {
-            match self.host.start(Io::ConfigPut { key, text }).await {
-                Err(why) if !why.contains(TIMED_OUT) => self.host.sleep(WRITES_APART).await,
-                outcome => return outcome.map(drop),
-            }
-        }
-        self.host.start(Io::ConfigPut { key, text }).await.map(drop)
-    }
-
-    /// Whether storing these rules would change nothing.
-    pub(crate) fn is_stored(self, last: &Record, rules: &str) -> bool {
-        let deployed = self.state().config.deployed.as_ref().map(Edition::fingerprint);
-        last.rules.as_deref() == Some(rules) && last.deployed == deployed
-    }
-
-    /// An earlier record, if it is still kept.
-    pub(crate) async fn revision(
-        self,
-        current: &Record,
-        wanted: u64,
-    ) -> Result<Option<Record>, String> {
-        if wanted == current.revision {
-            return Ok(Some(current.clone()));
-        }
-        let key = &self.archive_key(wanted);
-        let stored = self.host.start(Io::ConfigGet { key }).await?;
-        let record = stored.and_then(|text| Record::read(key, &text).ok());
-        Ok(record.filter(|record| record.revision == wanted && wanted < current.revision))
     }
 
     pub(crate) async fn poll(self) {
@@ -198,7 +128,7 @@ impl Hosted<'_> {
 }
 
 impl State {
-    fn adopt(&mut self, record: Record, entry: Option<u64>, host: &dyn Host) {
+    pub(crate) fn adopt(&mut self, record: Record, entry: Option<u64>, host: &dyn Host) {
         self.live.complaint = None;
         self.live.entry = entry;
         if record == self.live.known {
@@ -207,22 +137,16 @@ impl State {
         let offered = record
             .rules
             .as_ref()
-            .map(|text| self.config.live_edition("live rules", text))
+            .map(|text| self.config.live_edition("live rules", text, host))
             .transpose();
         self.config.live_refused =
             offered.as_ref().err().inspect(|why| host.error("rules_refused", why)).cloned();
+        let is_new = self.config.lacks_live || self.live.first_read != FirstRead::Over;
+        self.config.lacks_live =
+            is_new && offered.is_err() && record.rules.as_deref().is_some_and(Rules::may_be_strict);
         self.config.live = offered.unwrap_or(self.config.live.take());
         (self.live.known, self.live.learned_at) = (record, host.now());
-        self.enforce(host);
-        self.masked().inspect(|why| host.error("deployed_rules_masked", why));
-    }
-
-    /// Says so if other rules have been deployed since the live ones were stored.
-    pub fn masked(&self) -> Option<String> {
-        let (deployed, live) = (self.config.deployed.as_ref()?, self.config.live.as_ref()?);
-        let is_masked =
-            deployed.text != live.text && self.live.known.deployed != Some(deployed.fingerprint());
-        is_masked.then(|| "The deployed rules are not in force: live rules that were stored before this deploy mask them. DELETE /.rltbe/rules puts them in force.".to_owned())
+        self.choose_rules(host);
     }
 
     /// What an operator should know is wrong with the configuration.
@@ -238,9 +162,9 @@ impl State {
             &self.config.live_refused,
             &self.live.complaint,
             &lack,
-            &self.masked(),
+            &self.config.masked,
             &undone,
         ];
-        all.into_iter().flatten().cloned().collect()
+        all.into_iter().flatten().cloned().chain(routes::short_tokens(host)).collect()
     }
 }

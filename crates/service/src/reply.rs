@@ -55,22 +55,31 @@ impl Reply {
         if rules.cors.origins.is_empty() {
             return self;
         }
-        let reply = self.with("Vary", "Origin");
-        let Some(origin) = request.header("origin") else { return reply };
-        let granting = rules.cors.origins.iter().filter(|listed| listed.matches_lowered(origin));
-        let Some(listed) = granting.min_by_key(|listed| listed.as_str() == "*") else {
+        let grant = cors_grant(request, rules);
+        let reply = grant.iter().fold(self, |reply, (_, name, value)| reply.with(name, value));
+        let reply = reply.with("Vary", "Origin");
+        if grant.is_empty() {
             return reply;
-        };
-        let reply = reply
-            .with("Access-Control-Allow-Origin", origin)
-            .with("Access-Control-Expose-Headers", &HEADER_NAMES.join(", "));
+        }
+        reply.with("Access-Control-Expose-Headers", &HEADER_NAMES.join(", "))
+    }
+}
+
+/// The headers that let the request's page read a response. There are none unless `cors.origins` lists it.
+#[inline]
+pub fn cors_grant(request: &dyn Incoming, rules: &Rules) -> Edits {
+    let (mut grant, origins) = (Edits::default(), &rules.cors.origins);
+    let page = if origins.is_empty() { None } else { request.header("origin") };
+    let Some(page) = page else { return grant };
+    let granting = origins.iter().filter(|listed| listed.matches_lowered(page));
+    if let Some(listed) = granting.min_by_key(|listed| listed.as_str() == "*") {
+        grant.push(Edit::Set, "Access-Control-Allow-Origin", page);
         // With `*`, any site could otherwise read a visitor's budget by the visitor's cookies.
-        if listed.as_str() == "*" {
-            reply
-        } else {
-            reply.with("Access-Control-Allow-Credentials", "true")
+        if listed.as_str() != "*" {
+            grant.push(Edit::Set, "Access-Control-Allow-Credentials", "true");
         }
     }
+    grant
 }
 
 impl From<Problem> for Reply {

@@ -1,8 +1,9 @@
-//! What a host can see of a request, and what becomes of the rules that need more.
+//! What a host can see of a request. A rule that needs more is never half applied: it does not load,
+//! or else its requests get a 503.
 
-use crate::{Host, Hosted, State};
-use rltbe_limiter::rules::Rules;
+use crate::{Host, State};
 use rltbe_limiter::rules::file::Rule;
+use rltbe_limiter::rules::{Error, Fault, Match, Rules, steps};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Sight {
@@ -12,48 +13,96 @@ pub struct Sight {
     pub response: bool,
 }
 
+#[derive(Clone, Copy)]
+pub(crate) enum Unseen {
+    Body,
+    Place,
+    Response,
+}
+
+impl Unseen {
+    fn noun(self) -> &'static str {
+        match self {
+            Self::Body => "the request's body",
+            Self::Place => "the client's country, continent or network",
+            Self::Response => "the response",
+        }
+    }
+
+    fn remedy(self) -> &'static str {
+        match self {
+            Self::Body => {
+                "Use a header, the path or the address, or put the Worker or the Node middleware in front of the API"
+            }
+            Self::Place => {
+                "Use `ip`, or a header that your CDN sets, or put the Worker in front of the API"
+            }
+            Self::Response => {
+                "Leave out `count`, `settle`, `concurrency` and `adaptive`, and write `cost: llm` as `{ reserve: llm }`. Or use the Worker, the Node middleware or the Envoy filter"
+            }
+        }
+    }
+
+    pub fn fault(self) -> Fault {
+        let noun = self.noun();
+        Fault::Rejected(
+            503,
+            format!("A rate limit needs {noun}, which the limiter cannot see here."),
+        )
+    }
+}
+
 impl Sight {
     pub const ALL: Self = Self { body: true, place: true, response: true };
     /// That of a host which a gateway asks.
     pub const HEAD: Self = Self { body: false, place: false, response: false };
 
-    /// What a rule cannot do without, and is left out for the lack of.
-    #[inline]
-    pub fn lacks(self, rule: &Rule) -> Option<&'static str> {
-        let counts_some = || rule.count.as_ref().is_some_and(|count| count.status.is_some());
+    fn lacks(self, rule: &Rule) -> Option<Unseen> {
         if !self.body && rule.reads_body() {
-            Some("the request's body")
+            Some(Unseen::Body)
         } else if !self.place && rule.reads_place() {
-            Some("the client's place")
+            Some(Unseen::Place)
         } else {
-            (!self.response && counts_some()).then_some("the response")
+            (!self.response && rule.follows_response()).then_some(Unseen::Response)
         }
     }
 
-    /// A sentence for each rule that does not work in full.
+    fn lacks_for(self, exemption: &Match) -> Option<Unseen> {
+        if !self.body && exemption.mentions(&|it| !it.body.0.is_empty()) {
+            return Some(Unseen::Body);
+        }
+        (!self.place && exemption.mentions(&Match::names_place)).then_some(Unseen::Place)
+    }
+
+    /// The first rule or exemption that needs more than this.
+    pub fn misfit(self, rules: &Rules) -> Option<Error> {
+        let error = |list, at, unseen: Unseen| {
+            let (noun, remedy) = (unseen.noun(), unseen.remedy());
+            Error::new(
+                steps![list, at],
+                format!("this needs {noun}, which this host does not see. {remedy}"),
+            )
+        };
+        let mut listed = rules.list.iter().enumerate();
+        listed.find_map(|(at, rule)| Some(error("rules", at, self.lacks(rule)?))).or_else(|| {
+            let mut exempt = rules.exempt.iter().enumerate();
+            exempt.find_map(|(at, it)| Some(error("exempt", at, self.lacks_for(it)?)))
+        })
+    }
+
+    /// A sentence for each rule that needs more than this.
     pub fn warnings(self, rules: &Rules) -> Vec<String> {
         let warning = |rule: &Rule| {
-            let follows = rule.settles() || rule.concurrency.is_some() || rule.adaptive.is_some();
-            let (what, outcome) = match self.lacks(rule) {
-                Some(what) => (what, "it is left out"),
-                None if follows && !self.response => {
-                    ("the response", "each request pays what it reserves, and holds no slot")
-                }
-                None => return None,
-            };
+            let unseen = self.lacks(rule)?;
+            let outcome = if rule.refuses() { "they get a 503" } else { "it cannot judge them" };
             Some(format!(
-                "The rule \"{}\" needs {what}, which cannot be seen here, so {outcome}.",
-                rule.name
+                "The rule \"{}\" needs {}. Some requests come without that, as a gateway's do, and {outcome}. {}.",
+                rule.name,
+                unseen.noun(),
+                unseen.remedy()
             ))
         };
         rules.list.iter().filter_map(warning).collect()
-    }
-}
-
-impl Hosted<'_> {
-    /// For a host that knows from the start what it will see.
-    pub fn expect_sight(self, sight: Sight) {
-        self.state().note_sight(sight, self.host);
     }
 }
 

@@ -102,6 +102,13 @@ impl Telemetry {
             Name { hash: limiter.hash(rule, limit, &facts), label: rule.label_of(&facts) }
         };
         self.fresh.record(decision, &name);
+        if limiter.ledger_lack.is_none()
+            && let Some((.., first)) = decision.checks().next()
+        {
+            let facts = Facts::new(request, rules);
+            let address = facts.address().map(|_| limiter.digest_secret().client(&facts));
+            self.fresh.clients.note(address.unwrap_or(first.digest), !decision.allowed());
+        }
         let by_address =
             |rule: &Rule| rule.key.iter().any(|part| matches!(part, KeyPart::Ip { .. }));
         if asked.is_none()
@@ -135,7 +142,10 @@ impl Telemetry {
         let subject = |rule: &Rule, limit: &Limit| {
             let own = || Subject { request_id: request.incoming.id(), ..Subject::default() };
             let address = Facts::new(request, rules).address();
-            Subject { address, name: name(rule, limit), ..asked.unwrap_or_else(own) }
+            let mut name = name(rule, limit);
+            let is_address = matches!(rule.label, Some(KeyPart::Ip { .. }));
+            name.label.take_if(|_| is_address && !rules.telemetry.audit.addresses);
+            Subject { address, name, ..asked.unwrap_or_else(own) }
         };
         if let Some(line) =
             self.auditor.line(decision, &rules.telemetry.audit, &mut self.random, subject)
@@ -230,6 +240,9 @@ impl State {
         let Telemetry { id, started, tracer, .. } = &mut self.telemetry;
         let service = otlp.service.as_deref().unwrap_or("rltbe");
         let exporter = Exporter { service, isolate: id, started: *started };
+        if otlp.headers.is_some() && host.trust_url("", &otlp.endpoint).is_err() {
+            return Vec::new();
+        }
         let pairs = otlp.headers.as_ref().and_then(|binding| host.text(binding));
         let pairs = format!("content-type=application/json,{}", pairs.unwrap_or_default());
         let headers = &Edits::from_pairs(&pairs);

@@ -29,7 +29,7 @@ fn live_rules_that_have_not_changed_are_read_and_not_parsed() {
         world.finish(async move { later.clock.sleep(Span::secs(11.0)).await });
         matches!(step, Step::Answer(_))
     };
-    assert_eq!([(); 3].map(|()| is_refused_after_a_poll()), [false, false, true]);
+    assert_eq!([(); 3].map(|()| is_refused_after_a_poll()), [false, true, true]);
 
     let heap = Region::new(HEAP);
     assert!(is_refused_after_a_poll());

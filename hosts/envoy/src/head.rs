@@ -47,6 +47,10 @@ impl Request for Head {
         self.0.header(name)
     }
 
+    fn repeats(&self, name: &str) -> bool {
+        self.0.repeats(name)
+    }
+
     fn peer(&self) -> Option<IpAddr> {
         self.0.peer
     }

@@ -4,7 +4,7 @@ use crate::reactor::{Reactor, now_millis};
 use crate::wasi;
 use proxy_wasm::{hostcalls, types::LogLevel};
 use rltbe_service::limiter::Time;
-use rltbe_service::{Host, Io, Level, Pending, Store};
+use rltbe_service::{Host, Io, Level, Pending, Sight, Store};
 use std::{collections::HashMap, future::ready};
 
 pub struct Envoy {
@@ -61,6 +61,10 @@ impl Host for Envoy {
 
     fn binds(&self, _: &str) -> bool {
         false
+    }
+
+    fn sight(&self) -> Sight {
+        crate::SIGHT
     }
 
     fn start(&self, io: Io) -> Pending {

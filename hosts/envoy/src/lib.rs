@@ -15,7 +15,7 @@ use host::Envoy;
 use proxy_wasm::hostcalls;
 use proxy_wasm::traits::{Context, HttpContext, RootContext};
 use proxy_wasm::types::{ContextType, MetricType};
-use rltbe_rules::{Document, Error, steps};
+use rltbe_rules::Document;
 use rltbe_service::limiter::Span;
 use rltbe_service::{BuiltIn, Host, Hosted, Incoming, Level, Service, Sight};
 use std::{
@@ -24,6 +24,7 @@ use std::{
     rc::{Rc, Weak},
 };
 
+/// Envoy sends a request's head on before its body has come, unless it is told to hold every body.
 const SIGHT: Sight = Sight { body: false, place: false, response: true };
 
 proxy_wasm::main! {{
@@ -77,16 +78,16 @@ impl Filter {
     }
 }
 
-/// Envoy sends a request's head on before its body has come, unless it is told to hold every body.
-fn read_rules(text: Vec<u8>) -> Result<BuiltIn, String> {
+fn read_rules(text: Vec<u8>, envoy: &Envoy) -> Result<BuiltIn, String> {
     let document = Document::from_bytes("configuration.yaml", text)?;
     let annotate = |error| document.annotate(&document.locate(error));
     let rules = document.rules().map_err(annotate)?;
-    if let Some(at) = rules.list.iter().position(|rule| rule.reads_body()) {
-        let why = "this rule reads the request's body, which the Envoy filter does not";
-        return Err(annotate(Error::new(steps!["rules", at], why)));
+    if let Some(error) = SIGHT.misfit(&rules) {
+        return Err(annotate(error));
     }
-    Ok(BuiltIn::read(&document.json().map_err(annotate)?))
+    let built_in = BuiltIn::read(&document.json().map_err(annotate)?);
+    rltbe_service::examine(&built_in, envoy)?;
+    Ok(built_in)
 }
 
 struct Root(Option<(Rc<Filter>, HashMap<String, u64>)>);
@@ -102,7 +103,7 @@ impl Context for Root {
 impl RootContext for Root {
     fn on_configure(&mut self, _: usize) -> bool {
         let envoy = Envoy::new();
-        let read = read_rules(self.get_plugin_configuration().unwrap_or_default());
+        let read = read_rules(self.get_plugin_configuration().unwrap_or_default(), &envoy);
         let Ok(built_in) = read.inspect_err(|why| envoy.log(Level::Error, why)) else {
             return false;
         };
@@ -114,7 +115,6 @@ impl RootContext for Root {
             pool: pool.into(),
             ticketed: RefCell::default(),
         };
-        filter.on().expect_sight(SIGHT);
         filter.envoy.reactor.wake_in(Span::SECOND);
         self.0 = Some((filter.into(), HashMap::new()));
         true

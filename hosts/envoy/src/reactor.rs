@@ -63,7 +63,7 @@ impl Reactor {
 
     /// The call goes to the cluster that has the name of the URL's host.
     pub fn call(&self, io: Io, url: &str, given: &Edits, body: Option<&str>) -> Pending {
-        let Target { authority, path, query } = Target::of(url);
+        let Target { authority, path, query, .. } = Target::of(url);
         let target = if query.is_empty() { path.to_owned() } else { format!("{path}?{query}") };
         let own = [
             (":method", if body.is_some() { "POST" } else { "GET" }),

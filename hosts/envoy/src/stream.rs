@@ -26,6 +26,7 @@ pub struct Flow {
     filter: Rc<Filter>,
     stage: Cell<Stage>,
     is_forwarded: Cell<bool>,
+    drops_body: Cell<bool>,
     edits: RefCell<Edits>,
     ticket: RefCell<Option<Ticket>>,
     bytes: Cell<f64>,
@@ -33,9 +34,9 @@ pub struct Flow {
 
 impl Stream {
     pub fn new(id: u32, filter: Rc<Filter>) -> Self {
-        let (is_forwarded, edits, ticket, bytes) = Default::default();
+        let (is_forwarded, drops_body, edits, ticket, bytes) = Default::default();
         let stage = Stage::Arriving.into();
-        Self(Rc::new(Flow { id, filter, stage, is_forwarded, edits, ticket, bytes }))
+        Self(Rc::new(Flow { id, filter, stage, is_forwarded, drops_body, edits, ticket, bytes }))
     }
 }
 
@@ -81,7 +82,8 @@ impl Flow {
         }
     }
 
-    async fn forward(self: Rc<Self>, Forward { delay, request, response, ticket }: Forward) {
+    async fn forward(self: Rc<Self>, forward: Forward) {
+        let Forward { delay, request, response, drops_body, ticket, .. } = forward;
         let reads_content = ticket.as_ref().is_some_and(|ticket| ticket.awaits == Awaits::Content);
         self.filter.ticketed.borrow_mut().extend(ticket.as_ref().map(|_| Rc::downgrade(&self)));
         self.ticket.replace(ticket);
@@ -98,6 +100,7 @@ impl Flow {
             headers.set("accept-encoding", Some("identity"));
         }
         self.edits.replace(response);
+        self.drops_body.set(drops_body);
         self.is_forwarded.set(true);
         if self.stage.replace(Stage::Passed) == Stage::Paused {
             let _ = hostcalls::resume_http_request();
@@ -152,6 +155,10 @@ impl HttpContext for Stream {
             awaits = ticket.awaits;
         }
         edits.apply(&mut headers);
+        if flow.drops_body.get() && !is_last {
+            headers.set("content-length", Some("0"));
+            headers.set("content-encoding", None);
+        }
         if is_last || awaits == Awaits::Head {
             flow.end();
         }
@@ -167,6 +174,9 @@ impl HttpContext for Stream {
                 .filter
                 .on()
                 .read(ticket, &self.get_http_response_body(0, length).unwrap_or_default());
+        }
+        if self.0.drops_body.get() {
+            self.set_http_response_body(0, length, &[]);
         }
         if is_last {
             self.0.end();

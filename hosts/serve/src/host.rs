@@ -5,7 +5,7 @@ use anyhow::Context;
 use reqwest::{Client, RequestBuilder, redirect::Policy};
 use rltbe_service::limiter::answer::Timestamp;
 use rltbe_service::limiter::{Span, Time};
-use rltbe_service::{Edits, Host, Io, Level, Pending, Store, TIMED_OUT};
+use rltbe_service::{Edits, Host, Io, Level, Pending, Sight, Store, TIMED_OUT};
 use std::cell::OnceCell;
 use std::collections::HashMap;
 use std::future::ready;
@@ -24,6 +24,7 @@ pub struct Machine {
     client: OnceCell<Result<Client, String>>,
     is_private: bool,
     is_folder_given: bool,
+    sight: Sight,
 }
 
 pub fn variable(name: &str) -> Option<String> {
@@ -50,7 +51,7 @@ fn random_hex() -> anyhow::Result<String> {
 
 impl Machine {
     /// With no `RLTBE_SECRET`, one is made and kept with the data.
-    pub fn open(given: Option<&Path>, is_private: bool) -> anyhow::Result<Self> {
+    pub fn open(given: Option<&Path>, is_private: bool, sight: Sight) -> anyhow::Result<Self> {
         let folder = given.unwrap_or(Path::new(USUAL_FOLDER));
         let stores = Stores::open(folder).with_context(|| folder.display().to_string())?;
         let names = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
@@ -68,6 +69,7 @@ impl Machine {
             client: OnceCell::new(),
             is_private,
             is_folder_given: given.is_some(),
+            sight,
         })
     }
 
@@ -155,6 +157,10 @@ impl Host for Machine {
 
     fn is_private(&self) -> bool {
         self.is_private
+    }
+
+    fn sight(&self) -> Sight {
+        self.sight
     }
 
     fn lacks_for_quotas(&self) -> Option<&str> {

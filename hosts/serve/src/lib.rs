@@ -7,11 +7,11 @@ mod signals;
 mod store;
 mod tls;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
 use connections::Connections;
 use host::Machine;
 use rltbe_service::rules::Rules;
-use rltbe_service::{BuiltIn, Hosted, Incoming, Service};
+use rltbe_service::{BuiltIn, Hosted, Incoming, Service, Sight};
 use signals::Signals;
 use std::{net::SocketAddr, path::PathBuf, rc::Rc, time::Duration};
 use tokio::net::TcpListener;
@@ -29,6 +29,8 @@ pub struct Options {
     pub read_rules: Box<dyn Fn() -> anyhow::Result<String>>,
     pub listen: SocketAddr,
     pub data: Option<PathBuf>,
+    /// It is not for gateways, so the rules may need more than a gateway sends.
+    pub is_ledger_only: bool,
     /// The files of the certificate chain and of its key.
     pub tls: Option<(PathBuf, PathBuf)>,
 }
@@ -73,7 +75,9 @@ pub fn run(options: Options) -> anyhow::Result<()> {
     LocalSet::new().block_on(&runtime, serve(options))
 }
 
-async fn serve(Options { read_rules, listen, data, tls }: Options) -> anyhow::Result<()> {
+async fn serve(options: Options) -> anyhow::Result<()> {
+    let Options { read_rules, listen, data, is_ledger_only, tls } = options;
+    let sight = if is_ledger_only { Sight::ALL } else { Sight::HEAD };
     let is_private = listen.ip().is_loopback();
     let has_token = TOKENS.iter().any(|name| host::variable(name).is_some());
     ensure!(
@@ -85,10 +89,16 @@ async fn serve(Options { read_rules, listen, data, tls }: Options) -> anyhow::Re
     let read_built_in = || {
         let built_in = BuiltIn::read(&read_rules()?);
         ensure!(may_keep_quotas || !built_in.rules().is_ok_and(Rules::has_quota), host::NO_FOLDER);
+        if let Some(error) = built_in.rules().ok().and_then(|rules| sight.misfit(rules)) {
+            bail!(
+                "{error}. If this server only holds the ledger for other hosts, give --ledger-only"
+            );
+        }
         Ok(built_in)
     };
     let (built_in, mut acceptor) = (read_built_in()?, read_tls()?);
-    let machine = Machine::open(data.as_deref(), is_private)?;
+    let machine = Machine::open(data.as_deref(), is_private, sight)?;
+    rltbe_service::examine(&built_in, &machine).map_err(anyhow::Error::msg)?;
     let service = Service::new(built_in, &machine);
     let server = Rc::new(Server {
         service,

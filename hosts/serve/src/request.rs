@@ -48,7 +48,7 @@ impl Request for Received {
 
     fn target(&self) -> Target<'_> {
         let (uri, authority) = (&self.head.uri, self.header("host").unwrap_or_default());
-        Target { authority, path: uri.path(), query: uri.query().unwrap_or_default() }
+        Target { scheme: "", authority, path: uri.path(), query: uri.query().unwrap_or_default() }
     }
 
     fn header(&self, name: &str) -> Option<&str> {
@@ -58,6 +58,10 @@ impl Request for Received {
                 joined.iter().find(|(known, _)| known == name).map(|(_, value)| value.as_str())
             }
         }
+    }
+
+    fn repeats(&self, name: &str) -> bool {
+        self.head.headers.get_all(name).iter().nth(1).is_some()
     }
 
     fn peer(&self) -> Option<IpAddr> {

@@ -112,9 +112,9 @@ impl<'a> Stage<'a> {
 
 fn wrong_outcome(step: &Step, decision: &Decision, origin: &Origin) -> Option<String> {
     let refusal = decision.refusal();
-    let over = decision.checks().filter(|(rule, _, check)| {
-        check.over.is_some() && (decision.allowed() || rule.action == Default::default())
-    });
+    let over = decision
+        .checks()
+        .filter(|(rule, _, check)| check.over.is_some() && (decision.allowed() || rule.refuses()));
     let over: Vec<&str> = over.map(|(rule, ..)| &*rule.name).collect();
     let status = refusal.as_ref().map_or(origin.status, |problem| problem.status);
     let (wanted, holds) = match step.expect {

@@ -21,7 +21,7 @@ const LOGIN_WORDS: [&str; 10] =
 pub enum Code {
     /// A rule, a tier, an exemption or one entry of theirs that no request can reach
     NeverMatches,
-    /// A long period or a login in estimated mode
+    /// A long period or a login that stays in estimated mode even where there is a ledger
     NeedsLedger,
     /// A key that clients can make up, with no limit on their address
     InventedKey,
@@ -100,7 +100,8 @@ fn idle_tier(rule: &Rule, tier: &Tier, rules: &Rules) -> Option<String> {
 }
 
 fn needs_ledger<'a>(rule: &Rule, limits: impl Iterator<Item = &'a Limit>) -> Option<String> {
-    if rule.mode() != Mode::Estimated || rule.rate.is_none() {
+    if rule.mode() != Mode::Estimated || rule.rate.is_none() || rule.mode_for_slow_rate().is_some()
+    {
         return None;
     }
     let paths = rule.when.path.as_deref().unwrap_or_default().iter().map(ToString::to_string);

@@ -28,10 +28,7 @@ fn located(error: &Error, code: Option<Code>) -> Value {
 pub fn run(args: &Args, as_json: bool) -> anyhow::Result<Output> {
     let document = crate::system::open(&args.file)?;
     let (rules, error) = match document.rules() {
-        Ok(rules) => {
-            let error = slips::hopeless_figure(&rules).map(|error| document.locate(error));
-            (rules, error)
-        }
+        Ok(rules) => (rules, None),
         Err(error) => (rltbe_rules::Rules::none(), Some(error)),
     };
     let advice = advice::on(&rules).into_iter().filter(|(code, _)| !args.allow.contains(code));

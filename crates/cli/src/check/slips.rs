@@ -1,7 +1,7 @@
 //! Entries that are well formed, and that no real request or response will match.
 
-use rltbe_rules::value::{CostSource, List};
-use rltbe_rules::{Error, Match, OWN_ROUTES, Rules, steps};
+use rltbe_rules::value::List;
+use rltbe_rules::{Match, OWN_ROUTES};
 use std::fmt::Display;
 
 const CONTINENTS: [&str; 7] = ["AF", "AN", "AS", "EU", "NA", "OC", "SA"];
@@ -51,14 +51,4 @@ pub fn first(condition: &Match) -> Option<String> {
     ];
     let nested = || condition.not.iter().chain(condition.alternatives()).find_map(first);
     found.into_iter().flatten().next().or_else(nested)
-}
-
-/// A `json:` source that can never settle. The Worker runs such rules, and their reservations stand.
-pub fn hopeless_figure(rules: &Rules) -> Option<Error> {
-    rules.list.iter().enumerate().find_map(|(at, rule)| match rule.cost.source()? {
-        CostSource::Json(figure) => {
-            Some(Error::new(steps!["rules", at, "cost", "settle"], figure.flaw()?))
-        }
-        _ => None,
-    })
 }

@@ -45,7 +45,7 @@ impl Verdict {
             let near = Vec::from_iter(near::miss(&rule.when, Readings::Any, facts.request, rules));
             return Ok(Self { near, ..Self::new(rule, false, why) });
         }
-        if facts.is_preflight() && !rule.when.names_options() && &*rule.name != PREFLIGHT {
+        if facts.is_preflight() && !rule.applies_to_preflights() && &*rule.name != PREFLIGHT {
             let why = "this is a CORS preflight, and the rule does not name OPTIONS";
             return Ok(Self::new(rule, false, why));
         }
@@ -55,7 +55,7 @@ impl Verdict {
             return Ok(Self { near, ..Self::new(rule, false, why) });
         };
         let usual = rules.limits().get(rules.limit_for(at, facts)?);
-        let own = usual.map(|usual| rules.own_limit(usual, facts.request)).transpose()?.flatten();
+        let own = usual.map(|usual| rules.own_limit(usual, facts)).transpose()?.flatten();
         let limit = match (&own, usual) {
             (Some(own), _) => format!("{}, which is the customer's own", own.size),
             (None, Some(usual)) if usual.tier.is_some() => usual.size.to_string(),

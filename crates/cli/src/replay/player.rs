@@ -8,7 +8,6 @@ use super::suggest::{Demand, Suggestion};
 use crate::lone;
 use rltbe_limiter::telemetry::Outcome;
 use rltbe_limiter::{Decision, Limiter, Reason, ResponseHead, Time, Usage};
-use rltbe_rules::file::Action;
 use rltbe_rules::value::CostSource;
 use serde::Serialize;
 use std::path::Path;
@@ -131,7 +130,7 @@ impl<'a> Player<'a> {
             tally.over += u64::from(check.over.is_some());
             tally.delayed +=
                 u64::from(Outcome::of(&self.decision, rule, check) == Some(Outcome::Delayed));
-            if check.over == Some(Reason::BadKey) {
+            if check.over.is_some_and(Reason::has_no_bucket) {
                 continue;
             }
             let real = match (&rule.count, rule.cost.source(), stamp.bytes) {
@@ -181,7 +180,7 @@ impl<'a> Player<'a> {
             rule: title(at),
             matched: tally.matched,
             refused: tally.over,
-            enforced: rules.rule(limit.rule).action == Action::Refuse,
+            enforced: rules.rule(limit.rule).refuses(),
             is_quota: limit.quota.is_some(),
             delayed: tally.delayed,
             clients_refused: tally.clients_over,

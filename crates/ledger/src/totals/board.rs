@@ -1,6 +1,6 @@
 //! The totals of one isolate or of the fleet, and their recent past.
 
-use super::Tally;
+use super::{Clients, Tally};
 use crate::HOUR;
 use rltbe_engine::{Span, Time};
 use serde::{Deserialize, Serialize};
@@ -92,6 +92,11 @@ impl History {
         self.0.retain(|bin| bin.at >= Bin::start(time));
     }
 
+    /// Only a guard has a use for them.
+    pub fn forget_clients(&mut self) {
+        self.0.iter_mut().for_each(|bin| bin.tally.clients = Clients::default());
+    }
+
     /// Under very many rules, the oldest bins are joined.
     pub fn fit_in_a_row(&mut self) {
         let size = |bins: &[Bin]| bins.iter().map(|bin| bin.tally.rules.len()).sum::<usize>();
@@ -112,6 +117,7 @@ impl Counters {
     pub fn add(&mut self, tally: &Tally, now: Time) {
         self.total.add(tally);
         self.total.offenders.clear();
+        self.total.clients = Clients::default();
         for counts in &tally.rules {
             match self.in_force_at.get_mut(&counts.rule) {
                 Some(at) => *at = now,

@@ -1,10 +1,12 @@
 //! The guard of a change to the rules. It lives with the fleet's totals, so one place decides.
+//!
+//! It goes by the share of clients that are refused. A share of requests would let one flood undo a change.
 
-use super::{Bin, History};
+use super::{Bin, Clients, History};
 use rltbe_engine::{Span, Time};
 use serde::{Deserialize, Serialize};
 
-/// How far the refused share may rise.
+/// How far the share may rise.
 const MARGIN: f64 = 0.05;
 /// What the share was is taken over this long before the change.
 const BEFORE: Span = Span::secs(300.0);
@@ -24,7 +26,7 @@ pub struct Watch {
     pub until: Time,
 }
 
-/// An order to one isolate, with the refused share before the change and since.
+/// An order to one isolate, with the share of clients that were refused before the change and since.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Undo {
     pub watch: Watch,
@@ -35,27 +37,43 @@ pub struct Undo {
 pub struct Guard {
     undo: Undo,
     began: Time,
-    /// When the stretch began, and its requests: those refused, and all.
-    stretch: (Time, u64, u64),
+    #[serde(default)]
+    current: Stretch,
     too_high: u32,
     next_turn: Time,
 }
 
-fn requests<'a>(bins: impl Iterator<Item = &'a Bin>) -> (u64, u64) {
-    let tallies = bins.map(|bin| (bin.tally.refused, bin.tally.allowed));
-    tallies.fold((0, 0), |(refused, all), (more, allowed)| (refused + more, all + more + allowed))
+#[derive(Default, Serialize, Deserialize)]
+struct Stretch {
+    began: Time,
+    requests: u64,
+    clients: Clients,
 }
 
-fn share((refused, all): (u64, u64)) -> f64 {
+fn share((refused, all): (usize, usize)) -> f64 {
     refused as f64 / all.max(1) as f64
+}
+
+impl Stretch {
+    /// One client is never enough, since that may be a flood. Nor is what a sample can show by chance.
+    fn is_worse_than(&self, before: f64) -> bool {
+        let (refused, all) = self.clients.counts();
+        let chance = match self.clients.is_partial() {
+            true => 2.0 * (before * (1.0 - before) / all as f64).sqrt(),
+            false => 0.0,
+        };
+        share((refused.saturating_sub(1), all)) > before + MARGIN + chance
+    }
 }
 
 impl Guard {
     pub fn new(watch: Watch, history: &History, now: Time) -> Self {
         let recent = history.bins().iter().filter(|bin| now.since(bin.at) <= BEFORE);
-        let undo = Undo { watch, shares: (share(requests(recent)), 0.0) };
-        let (began, stretch) = (Bin::start(now), (now, 0, 0));
-        Self { undo, began, stretch, too_high: 0, next_turn: Time::ZERO }
+        let counts = recent.map(|bin| bin.tally.clients.counts());
+        let in_all = counts.fold((0, 0), |sum, counts| (sum.0 + counts.0, sum.1 + counts.1));
+        let undo = Undo { watch, shares: (share(in_all), 0.0) };
+        let current = Stretch { began: now, ..Stretch::default() };
+        Self { undo, began: Bin::start(now), current, too_high: 0, next_turn: Time::ZERO }
     }
 
     pub fn watch(&self) -> Watch {
@@ -74,14 +92,15 @@ impl Guard {
     /// Takes a batch of counts. Gives an order if its isolate is to undo the change.
     pub fn count(&mut self, batch: &History, now: Time) -> Option<Undo> {
         if !self.has_tripped() {
-            let (refused, all) = requests(batch.bins().iter().filter(|bin| bin.at >= self.began));
-            let (start, refused, all) =
-                (self.stretch.0, self.stretch.1 + refused, self.stretch.2 + all);
-            self.stretch = (start, refused, all);
-            if all >= LEAST_REQUESTS && now - start >= Bin::LENGTH {
-                let (before, since) = (self.undo.shares.0, share((refused, all)));
-                self.too_high = if since > before + MARGIN { self.too_high + 1 } else { 0 };
-                (self.undo.shares.1, self.stretch) = (since, (now, 0, 0));
+            for Bin { tally, .. } in batch.bins().iter().filter(|bin| bin.at >= self.began) {
+                self.current.requests += tally.allowed + tally.refused;
+                self.current.clients.add(&tally.clients);
+            }
+            if self.current.requests >= LEAST_REQUESTS && now - self.current.began >= Bin::LENGTH {
+                let is_worse = self.current.is_worse_than(self.undo.shares.0);
+                self.too_high = if is_worse { self.too_high + 1 } else { 0 };
+                self.undo.shares.1 = share(self.current.clients.counts());
+                self.current = Stretch { began: now, ..Stretch::default() };
             }
         }
         let is_turn = self.has_tripped() && now >= self.next_turn;

@@ -6,10 +6,12 @@
 //! that it is stored, and nothing is shown before it is.
 
 mod board;
+mod clients;
 mod guard;
 mod tally;
 
 pub use board::{BINS, Bin, Board, Counters, Gauges, History};
+pub use clients::Clients;
 pub(crate) use guard::Guard;
 pub use guard::{Undo, Watch};
 pub use tally::{OFFENDERS, Offender, RuleCounts, Tally};

@@ -1,5 +1,6 @@
 //! Counts that can be added up, across time and across isolates.
 
+use super::Clients;
 use serde::{Deserialize, Serialize};
 
 /// How many of the most refused keys are followed.
@@ -28,6 +29,8 @@ pub struct Tally {
     /// In order of name.
     pub rules: Vec<RuleCounts>,
     pub offenders: Vec<Offender>,
+    #[serde(skip_serializing_if = "Clients::is_empty")]
+    pub clients: Clients,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -79,6 +82,7 @@ impl Tally {
     pub fn add(&mut self, other: &Self) {
         self.allowed += other.allowed;
         self.refused += other.refused;
+        self.clients.add(&other.clients);
         self.evictions += other.evictions;
         self.ledger_errors += other.ledger_errors;
         self.lookups += other.lookups;

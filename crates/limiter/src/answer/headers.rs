@@ -5,6 +5,7 @@ use crate::{Budget, Check, Decision, Reason};
 use rltbe_engine::Time;
 use rltbe_rules::Limit;
 use rltbe_rules::file::{Action, Reset, Rule};
+use rltbe_rules::value::CostSource;
 
 /// `RateLimit` lists this many limits, the tightest first. It lists more only if more refuse.
 const USUAL_ITEMS: usize = 8;
@@ -35,21 +36,34 @@ impl Check {
 }
 
 impl Decision {
-    /// The limits that a client may know about.
-    fn visible(&self) -> impl Iterator<Item = (&Rule, &Limit, &Check)> {
+    /// The limits that have a budget for the client.
+    fn binding(&self) -> impl Iterator<Item = (&Rule, &Limit, &Check)> {
         self.checks().filter(|(rule, _, check)| {
             rule.action != Action::Shadow
                 && !check.is_exempt()
-                && !matches!(check.over, Some(Reason::BadKey | Reason::Blocked))
+                && !check.over.is_some_and(|why| why == Reason::Blocked || why.has_no_bucket())
         })
+    }
+
+    /// Those of them that the client may know about.
+    fn visible(&self) -> impl Iterator<Item = (&Rule, &Limit, &Check)> {
+        self.binding().filter(|(_, limit, check)| !limit.hides_figures || check.over.is_some())
     }
 
     /// The budget that refused the request, or else the one with the fewest such requests left.
     pub fn tightest(&self, now: Time) -> Option<Budget> {
+        self.tightest_of(self.binding(), now)
+    }
+
+    fn tightest_of<'a>(
+        &self,
+        limits: impl Iterator<Item = (&'a Rule, &'a Limit, &'a Check)>,
+        now: Time,
+    ) -> Option<Budget> {
         if let Some((rule, limit, check)) = self.worst() {
             return self.rejection.is_none().then(|| check.budget(rule, limit, now));
         }
-        let ranked = self.visible().map(|(rule, limit, check)| {
+        let ranked = limits.map(|(rule, limit, check)| {
             let budget = check.budget(rule, limit, now);
             let requests = (budget.whole_tokens() as f64 / check.cost).floor();
             ((!limit.has_tokens(), requests, -budget.until_full.as_millis()), budget)
@@ -62,7 +76,10 @@ impl Decision {
     /// Calls `emit` with the name and value of each limit header. `X-RateLimit-Remaining` and the two
     /// that go with it come last, so that a caller can leave all three out.
     pub fn write_headers(&self, now: Time, emit: &mut dyn FnMut(&'static str, &str)) {
-        let (Some(rules), Some(budget)) = (self.rules(), self.tightest(now)) else { return };
+        let (Some(rules), Some(budget)) = (self.rules(), self.tightest_of(self.visible(), now))
+        else {
+            return;
+        };
         let [limit, remaining, reset, strategy, policy, budgets, retry_after] = HEADER_NAMES;
         let mut value = String::with_capacity(128);
         if rules.headers.ietf {
@@ -123,6 +140,9 @@ impl Decision {
                     push_number(policies, (terms.window.end - terms.window.start).whole_secs());
                 }
                 None => policies.push_str(&limit.policy),
+            }
+            if let Some(CostSource::Bytes) = rule.cost.source() {
+                policies.push_str(";qu=\"content-bytes\"");
             }
             let budget = check.budget(rule, limit, now);
             let until =

@@ -2,12 +2,17 @@
 
 use super::Timestamp;
 use crate::{Decision, Reason};
-use rltbe_rules::{Fault, file::Action};
+use rltbe_rules::Fault;
+use rltbe_rules::file::{Action, Rule};
 use serde::Serialize;
 
-const QUOTA_EXCEEDED: &str = "https://iana.org/assignments/http-problem-types#quota-exceeded";
-const REDUCED_CAPACITY: &str =
-    "https://iana.org/assignments/http-problem-types#temporary-reduced-capacity";
+/// Each type has the one title under which it is registered.
+const QUOTA_EXCEEDED: (&str, &str) =
+    ("https://iana.org/assignments/http-problem-types#quota-exceeded", "Quota Exceeded");
+const REDUCED_CAPACITY: (&str, &str) = (
+    "https://iana.org/assignments/http-problem-types#temporary-reduced-capacity",
+    "Temporary Reduced Capacity",
+);
 
 /// Every route passes one on at each `?`, so it is kept to the size of a pointer.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -38,15 +43,18 @@ impl Problem {
         let title = match status {
             400 => "Bad Request",
             401 => "Unauthorized",
+            402 => "Payment Required",
             403 => "Forbidden",
             404 => "Not Found",
             405 => "Method Not Allowed",
             408 => "Request Timeout",
             409 => "Conflict",
+            410 => "Gone",
             412 => "Precondition Failed",
             413 => "Content Too Large",
             415 => "Unsupported Media Type",
             429 => "Too Many Requests",
+            451 => "Unavailable For Legal Reasons",
             500 => "Internal Server Error",
             503 => "Service Unavailable",
             _ => "Error",
@@ -58,6 +66,14 @@ impl Problem {
             detail: detail.into(),
             violated: Vec::new(),
         }))
+    }
+
+    /// The refusal of a rule that blocks.
+    pub(crate) fn blocked_by(rule: &Rule) -> Self {
+        let detail = format!("This request is blocked by the rule \"{}\".", rule.name);
+        let mut problem = Self::new(rule.status.unwrap_or(403), detail);
+        problem.0.violated.push(rule.name.to_string());
+        problem
     }
 
     /// For a request that was rejected: the limiter itself was busy, and a second later may not be.
@@ -127,14 +143,11 @@ impl Decision {
             None if burst == 0.0 => "Waiting will not help.".to_owned(),
             None => "Waiting will not help: send a smaller request.".to_owned(),
         };
-        let (kind, title, status) = match check.over {
-            Some(why) if why.is_outage() => (REDUCED_CAPACITY, "Rate limit unavailable", 503),
+        let ((kind, title), status) = match check.over {
+            Some(why) if why.is_outage() => (REDUCED_CAPACITY, 503),
             // Whatever status says that a quota is used up, this is one that clients retry.
-            Some(Reason::Reserved) => (QUOTA_EXCEEDED, "Rate limit exceeded", 429),
-            _ if limit.quota.is_some() => {
-                (QUOTA_EXCEEDED, "Quota exceeded", rule.status.unwrap_or(429))
-            }
-            _ => (QUOTA_EXCEEDED, "Rate limit exceeded", rule.status.unwrap_or(429)),
+            Some(Reason::Reserved) => (QUOTA_EXCEEDED, 429),
+            _ => (QUOTA_EXCEEDED, rule.status.unwrap_or(429)),
         };
         let violated = self.over(Action::Refuse).map(|(rule, ..)| rule.name.to_string()).collect();
         Some(Problem(Box::new(Members {

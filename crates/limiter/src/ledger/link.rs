@@ -171,7 +171,12 @@ impl Link {
     }
 
     pub(super) fn without_ledger(&self, rule: &Rule, check: &mut Check, now: Time) {
-        match rule.on_ledger_error {
+        let outbox = self.outboxes.get(shard(check.digest));
+        let choice = match outbox.is_some_and(|outbox| now < outbox.upgrading_until) {
+            true => rule.written_on_ledger_error.unwrap_or(OnLedgerError::Estimate),
+            false => rule.on_ledger_error(),
+        };
+        match choice {
             _ if check.over == Some(Reason::TooCostly) => {}
             OnLedgerError::Estimate => {}
             // What a quota lets through is still counted, for the bill.
@@ -253,6 +258,13 @@ impl Limiter {
         let verdict =
             if is_right { SecretVerdict::Right } else { SecretVerdict::Wrong { heard_at: now } };
         discriminant(&replace(&mut self.link.secret, verdict)) != discriminant(&verdict)
+    }
+
+    /// While a shard is of another release, only rules that say so refuse, so that a deploy refuses nobody.
+    pub fn upgrading(&mut self, shard: usize, until: Time) {
+        if let Some(outbox) = self.link.outboxes.get_mut(shard) {
+            outbox.upgrading_until = until;
+        }
     }
 
     /// A shard has said that it is overloaded, so it is left alone as if it were down.

@@ -128,7 +128,7 @@ impl Limiter {
                 }
                 Some(_) if rule.mode() == Mode::Synced => {
                     // With nothing admitted there are no reports to show that the ledger is back.
-                    let must_probe = rule.on_ledger_error == OnLedgerError::Refuse
+                    let must_probe = rule.on_ledger_error() == OnLedgerError::Refuse
                         && self.link.is_down(check.digest);
                     must_probe || refuses && check.cost + unheard > left * UNASKED
                 }

@@ -18,6 +18,8 @@ const LEASE: Span = Span::secs(30.0);
 #[derive(Default)]
 pub(super) struct Outbox {
     pub breaker: Breaker,
+    /// Until when its failures are put down to a deploy that is still spreading.
+    pub upgrading_until: Time,
     last_number: u64,
     /// By number.
     waiting: BTreeMap<u64, Entry>,

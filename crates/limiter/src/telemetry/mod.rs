@@ -44,7 +44,7 @@ impl Outcome {
     #[inline]
     pub fn of(decision: &Decision, rule: &Rule, check: &Check) -> Option<Self> {
         Some(match (check.over, check.action(rule)) {
-            (Some(_), Action::Refuse) => Self::Refused,
+            (Some(_), Action::Refuse | Action::Block) => Self::Refused,
             (Some(_), Action::Shadow) => Self::Shadowed,
             _ if !decision.allowed() => return None,
             (Some(_), Action::Degrade) => Self::Degraded,

@@ -5,7 +5,7 @@ mod framing;
 use crate::Decision;
 use framing::{Framing, Piece};
 use rltbe_engine::Tokens;
-use rltbe_rules::llm::Reply;
+use rltbe_rules::llm::{Reply, is_only_usage};
 use rltbe_rules::scan::{Places, Scanner, Sighting, Want};
 use rltbe_rules::value::{CostSource, Figure};
 
@@ -97,4 +97,22 @@ impl Fields {
             }
         });
     }
+}
+
+pub(crate) fn is_stream(content_type: &str) -> bool {
+    !matches!(Framing::of(content_type), Framing::None)
+}
+
+/// Whole server-sent events, without the one that holds nothing but a chat stream's count.
+pub fn without_usage_event(events: &[u8]) -> Vec<u8> {
+    let mut kept = Vec::with_capacity(events.len());
+    let mut is_dropping = false;
+    for line in events.split_inclusive(|byte| *byte == b'\n') {
+        is_dropping |= line.strip_prefix(b"data:").is_some_and(is_only_usage);
+        if !is_dropping {
+            kept.extend_from_slice(line);
+        }
+        is_dropping &= !line.trim_ascii().is_empty();
+    }
+    kept
 }

@@ -286,7 +286,8 @@ fn a_debt_or_a_refund_is_sent_again_until_the_ledger_is_down_and_once_more_when_
 
 #[test]
 fn only_so_many_calls_wait_for_a_ledger_that_is_down() {
-    let mut isolate = member("{name: a, key: path, rate: 5/h, mode: exact}", 1);
+    let mut isolate =
+        member("{name: a, key: path, rate: 5/h, mode: exact, on_ledger_error: estimate}", 1);
     let mut ledger = Ledger { down: true, ..Ledger::default() };
     (0..20_000).for_each(|key| drop(ledger.ask(&mut isolate, &format!("/{key}"), 0.0)));
     ledger.down = false;

@@ -1,6 +1,6 @@
 //! What a request costs, and which responses count.
 
-use crate::llm::Prompt;
+use crate::llm::{Prompt, call_of};
 use crate::value::{Amount, CostSource, HeaderName, List, Status, from_text, number};
 use crate::{Facts, Fault, Request};
 use rltbe_engine::Tokens;
@@ -58,9 +58,12 @@ impl Cost {
     /// What is charged before the request is forwarded, under a limit of this burst.
     #[inline]
     pub fn upfront(&self, facts: &Facts<impl Request>, burst: Tokens) -> Result<Prompt, Fault> {
+        if self.is_llm()
+            && let Some(call) = call_of(facts, self.upfront == Upfront::Llm)?
+        {
+            return Ok(Prompt { call, ..Prompt::default() });
+        }
         let cost = match &self.upfront {
-            // Fetching a model's finished response shows its usage again.
-            _ if self.is_llm() && matches!(facts.request.method(), "GET" | "HEAD") => 0.0,
             Upfront::Fixed(amount) => amount.0,
             Upfront::Declared(header) => {
                 // A repeated header arrives joined by commas, and the origin may read any of its values.
@@ -69,11 +72,11 @@ impl Cost {
             }
             Upfront::Batch => facts.body()?.items()? as Tokens,
             Upfront::Llm => {
-                let Prompt { guess, own } = facts.body()?.prompt;
-                return Ok(Prompt { guess: guess.min(burst.max(1.0)), own });
+                let prompt = facts.body()?.prompt;
+                return Ok(Prompt { guess: prompt.guess.min(burst.max(1.0)), ..prompt });
             }
         };
-        Ok(Prompt { guess: cost, own: None })
+        Ok(Prompt::of(cost))
     }
 
     fn is_llm(&self) -> bool {

@@ -5,17 +5,17 @@ use crate::value::{Duration, HeaderName, List, Name};
 section! {
     /// How tokens are verified for `claim` keys and matches. A token that fails counts as absent.
     pub struct Jwt {
-        /// The name of the secret binding that holds the HS256 secret. Never the secret itself.
+        /// The name of the secret binding that holds the HS256 secret, of 32 bytes or more. Never the secret itself.
         pub secret: Option<Name>,
         /// Where the issuer publishes its public keys. They are fetched, kept and refreshed.
         pub jwks_url: Option<String>,
         /// Public keys, as in the `keys` of a JWKS document.
         #[serde(default)]
         pub keys: List<Jwk>,
-        /// If given, `iss` must be one of these.
+        /// `iss` must be one of these. Required with `jwks_url`.
         #[serde(default, deserialize_with = "crate::value::given")]
         pub issuer: Option<List<String>>,
-        /// If given, `aud` must include one of these.
+        /// `aud` must include one of these. Required with `jwks_url`. "*" takes any audience, or none.
         #[serde(default, deserialize_with = "crate::value::given")]
         pub audience: Option<List<String>>,
         /// The header that holds the token, with or without `Bearer`. Default: authorization.
@@ -51,6 +51,11 @@ pub struct Jwk {
     pub d: Option<String>,
 }
 
+/// RFC 7518 asks for 2,048 bits. In base64 a character is six bits, and `A` is six zeros.
+fn is_long_modulus(modulus: &str) -> bool {
+    modulus.trim_start_matches('A').trim_end_matches('=').len() >= 2048 / 6
+}
+
 impl Jwk {
     /// The algorithms that this key verifies, so that a token cannot choose another for it.
     pub fn algorithms(&self) -> impl Iterator<Item = &'static str> {
@@ -60,7 +65,7 @@ impl Jwk {
             _ if self.key_ops.as_ref().is_some_and(|ops| ops.iter().all(|op| op != "verify")) => {
                 &[]
             }
-            ("RSA", _) if self.n.is_some() && self.e.is_some() => {
+            ("RSA", _) if self.n.as_deref().is_some_and(is_long_modulus) && self.e.is_some() => {
                 &["RS256", "RS384", "RS512", "PS256", "PS384", "PS512"]
             }
             ("EC", Some("P-256")) if is_point => &["ES256"],

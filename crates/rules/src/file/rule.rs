@@ -3,6 +3,7 @@
 use super::{Cost, Count, Refusal};
 use crate::value::{Amount, Duration, Fraction, Frequency, Keep, List, Name, Quota};
 use crate::{KeyPart, Match};
+use std::cell::Cell;
 
 section! {
     #[serde(expecting = "a rule, such as { \"name\": \"api\", \"rate\": \"100/s\" }")]
@@ -47,15 +48,21 @@ section! {
         pub adaptive: Option<Adaptive>,
         #[serde(default)]
         pub action: Action,
-        /// The status of a refusal. Default: 429.
+        /// The status of a refusal. Default: 429, or 403 for a block.
         pub status: Option<u16>,
         pub refusal: Option<Refusal>,
         /// Rules that name the same bucket share the tokens used.
         pub bucket: Option<Name>,
-        /// Default: estimated, or exact for a quota.
-        mode: Option<Mode>,
-        #[serde(default)]
-        pub on_ledger_error: OnLedgerError,
+        /// Default: exact for a quota, and otherwise estimated. Where there is a ledger, a limit that takes over five minutes to refill uses it.
+        #[serde(rename = "mode")]
+        pub written_mode: Option<Mode>,
+        /// Default: refuse for a strict rule in exact mode, and otherwise estimate.
+        #[serde(rename = "on_ledger_error")]
+        pub written_on_ledger_error: Option<OnLedgerError>,
+        /// What stands in for a mode that is not written. It depends on the host, which rules do not know
+        /// when they are read.
+        #[serde(skip)]
+        pub(crate) default_mode: Cell<Mode>,
     }
 
     #[serde(expecting = "a tier, with a name, a match and a rate")]
@@ -93,12 +100,15 @@ section! {
         Shadow,
         /// It is forwarded with the header RLTBE-Degraded.
         Degrade,
+        /// Every request that the rule matches gets a 403. Such a rule has no rate.
+        Block,
     }
 
     /// How the limit holds across isolates.
-    #[derive(Copy)]
+    #[derive(Copy, Default)]
     pub enum Mode {
         /// Each isolate estimates what the key uses elsewhere. Nothing is shared.
+        #[default]
         Estimated,
         /// Isolates report samples to the ledger, after the response.
         Synced,
@@ -107,10 +117,9 @@ section! {
     }
 
     /// What a synced or exact rule does while the ledger does not answer.
-    #[derive(Copy, Default)]
+    #[derive(Copy)]
     pub enum OnLedgerError {
         /// It acts as an estimated rule.
-        #[default]
         Estimate,
         Allow,
         /// It refuses with a 503.
@@ -177,8 +186,9 @@ impl Rule {
             status: None,
             refusal: None,
             bucket: None,
-            mode: None,
-            on_ledger_error: OnLedgerError::default(),
+            written_mode: None,
+            written_on_ledger_error: None,
+            default_mode: Cell::default(),
         }
     }
 
@@ -198,9 +208,10 @@ impl Rule {
         }
     }
 
+    /// Whether it answers a request that is over it, in place of the origin.
     #[inline]
-    pub fn mode(&self) -> Mode {
-        self.mode.unwrap_or(if self.quota.is_some() { Mode::Exact } else { Mode::Estimated })
+    pub fn refuses(&self) -> bool {
+        matches!(self.action, Action::Refuse | Action::Block)
     }
 
     /// Whether its key, its day or any of its conditions needs the customer.
@@ -222,9 +233,7 @@ impl Rule {
 
     /// Whether it needs the client's country, continent or network.
     pub fn reads_place(&self) -> bool {
-        let names_place =
-            |it: &Match| it.country.is_some() || it.continent.is_some() || it.asn.is_some();
-        self.reads(|part| matches!(part, KeyPart::Geo(_)), names_place)
+        self.reads(|part| matches!(part, KeyPart::Geo(_)), Match::names_place)
     }
 
     fn reads(&self, in_part: fn(&KeyPart) -> bool, in_condition: fn(&Match) -> bool) -> bool {
@@ -241,6 +250,11 @@ impl Rule {
     #[inline]
     pub fn settles(&self) -> bool {
         self.count.is_some() || self.cost.settle.is_some()
+    }
+
+    /// Whether it needs to hear what becomes of a request that it has allowed.
+    pub fn follows_response(&self) -> bool {
+        self.settles() || self.concurrency.is_some() || self.adaptive.is_some()
     }
 
     /// Whether one stranger can spend the tokens of another, who need share no secret or address.

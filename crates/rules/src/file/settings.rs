@@ -21,10 +21,10 @@ section! {
     /// Which differences between paths matter.
     #[derive(Copy, Default)]
     pub enum Paths {
-        /// Letter case, a trailing slash and `;parameters` do not.
+        /// Letter case, a trailing slash and `;parameters` do not. Nor does an ending such as .json, but for GET and HEAD.
         #[default]
         Loose,
-        /// Letter case, a trailing slash and `;parameters` do.
+        /// All of those do.
         Strict,
     }
 
@@ -38,6 +38,8 @@ section! {
         pub ietf: bool,
         /// The IETF draft that RateLimit follows: 10, with `r` and `t`, or 12, with `a` and `w`.
         pub draft: u32,
+        /// Send them on responses that a shared cache may keep, too.
+        pub cacheable: bool,
     }
 
     /// The form of X-RateLimit-Reset.
@@ -52,7 +54,7 @@ section! {
 
     #[derive(Default)]
     pub struct Cors {
-        /// The origins whose pages may read a refusal, such as https://*.example.com.
+        /// The origins whose pages may read a refusal and the limit headers, such as https://*.example.com.
         #[serde(default)]
         pub origins: List<Pattern>,
         /// The limit on preflights, per address. Default: 100/s.
@@ -104,7 +106,7 @@ section! {
         pub refused: Option<Fraction>,
         /// The most lines that one isolate writes. Default: 60/min.
         pub max: Option<Frequency>,
-        /// Also log the client's address.
+        /// Log the client's address, also as a label.
         #[serde(default)]
         pub addresses: bool,
     }
@@ -112,7 +114,7 @@ section! {
 
 impl Default for Headers {
     fn default() -> Self {
-        Self { reset: Reset::Iso8601, legacy: true, ietf: true, draft: 10 }
+        Self { reset: Reset::Iso8601, legacy: true, ietf: true, draft: 10, cacheable: false }
     }
 }
 
@@ -165,5 +167,5 @@ impl FromStr for Fallback {
 
 from_text!(Isolates, "how many isolates share the traffic of one location: a number, or auto (default) to count them",
     "anyOf": [{ "const": "auto" }, { "type": "integer", "minimum": 1, "maximum": MOST_ISOLATES }]);
-from_text!(Fallback, "while the Wasm cannot run: limit (default: 100 a second per address), another number a second, open or closed",
+from_text!(Fallback, "while the Wasm cannot run: limit (default: refuse what a strict rule could match, and allow 100 a second per address elsewhere), another number a second, open or closed",
     "anyOf": [{ "enum": ["limit", "open", "closed"] }, { "type": "number", "minimum": 1 }]);

@@ -2,7 +2,10 @@
 
 use super::Request;
 use crate::value::Networks;
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
+
+/// The Workers of all other zones arrive from this one address, and Cloudflare names each in `CF-Worker`.
+pub(super) const OTHER_ZONES: Ipv6Addr = Ipv6Addr::new(0x2a06, 0x98c0, 0x3600, 0, 0, 0, 0, 0x103);
 
 /// Reads an address with or without a port or brackets. IPv4 inside IPv6 comes out as IPv4.
 pub fn parse_address(text: &str) -> Option<IpAddr> {

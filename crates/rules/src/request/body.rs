@@ -2,9 +2,10 @@
 
 use super::fields::{self, Field};
 use super::{Fault, Request};
-use crate::file::{File, Upfront};
-use crate::llm::{PROMPT_BYTES, Prompt};
+use crate::file::{File, Paths, Upfront};
+use crate::llm::{PROMPT_BYTES, Prompt, Splice, ask_for_usage};
 use crate::scan::{Places, Scanner};
+use crate::value::{Named, normalise};
 use crate::{KeyPart, Match, Rules};
 use serde::de::IgnoredAny;
 use std::borrow::Cow;
@@ -65,6 +66,10 @@ pub struct Body {
     fields: Vec<(String, Result<Field, Flaw>)>,
     items: Result<usize, Flaw>,
     pub(crate) prompt: Prompt,
+    /// It has the field `metadata`, and no other.
+    pub(crate) is_only_metadata: bool,
+    /// The change with which a chat stream would have its count.
+    pub usage_splice: Option<Splice>,
 }
 
 impl Body {
@@ -92,7 +97,14 @@ impl Body {
         let values =
             |name: &String| fields::values(text.map_err(Flaw::clone)?, &kind, name, request);
         let length = request.header("content-length").and_then(|length| length.parse().ok());
+        let is_chat =
+            || normalise(request.target().path, Paths::Loose).ends_with("/chat/completions");
+        let is_whole = bytes.len() <= rules.body_bytes();
         Self {
+            is_only_metadata: wanted.prompt && is_only_metadata(bytes),
+            usage_splice: (wanted.prompt && is_whole && is_chat())
+                .then(|| ask_for_usage(bytes, request))
+                .flatten(),
             fields: wanted.fields.iter().map(|name| (name.clone(), values(name))).collect(),
             items: text.map_err(Flaw::clone).and_then(|text| items(text, wanted.batch)),
             prompt: match length.unwrap_or(0).max(bytes.len()) {
@@ -114,6 +126,12 @@ impl Body {
     pub(crate) fn items(&self) -> Result<usize, Fault> {
         self.items.as_ref().copied().map_err(|flaw| rejection("the size of a batch", flaw))
     }
+}
+
+fn is_only_metadata(json: &[u8]) -> bool {
+    let is_it =
+        |Named::<String, IgnoredAny>(fields)| matches!(&*fields, [(name, _)] if name == "metadata");
+    json.len() <= USUAL_BODY_BYTES && serde_json::from_slice(json).is_ok_and(is_it)
 }
 
 fn is_too_deep(json: &[u8]) -> bool {

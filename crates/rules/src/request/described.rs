@@ -10,6 +10,8 @@ pub struct Described {
     pub method: String,
     pub url: String,
     pub headers: Vec<(String, String)>,
+    /// The names of the headers that were given more than once.
+    pub repeated: Vec<String>,
     pub peer: Option<IpAddr>,
     pub geo: Vec<(Geo, String)>,
     pub connection: String,
@@ -28,7 +30,10 @@ impl Described {
     pub fn with(mut self, name: &str, value: &str) -> Self {
         let (name, value) = (name.trim().to_ascii_lowercase(), value.trim());
         match self.headers.iter_mut().find(|(known, _)| *known == name) {
-            Some((_, values)) => values.extend([if name == "cookie" { "; " } else { ", " }, value]),
+            Some((_, values)) => {
+                values.extend([if name == "cookie" { "; " } else { ", " }, value]);
+                self.repeated.push(name);
+            }
             None => self.headers.push((name, value.to_owned())),
         }
         self
@@ -60,6 +65,10 @@ impl Request for Described {
 
     fn header(&self, name: &str) -> Option<&str> {
         self.headers.iter().find(|(known, _)| known == name).map(|(_, value)| value.as_str())
+    }
+
+    fn repeats(&self, name: &str) -> bool {
+        self.repeated.iter().any(|known| known == name)
     }
 
     fn peer(&self) -> Option<IpAddr> {

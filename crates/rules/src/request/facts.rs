@@ -1,11 +1,14 @@
 //! Facts derived from a request, each worked out at most once.
 
-use super::{Body, Fault, Request, Target, address};
-use crate::Rules;
+use super::address::OTHER_ZONES;
+use super::{Absent, Body, Fault, Found, Request, Target, address};
+use crate::file::Paths;
 use crate::value::{PathForm, normalise, normalise_without_parameters};
+use crate::{Customer, Rules};
 use percent_encoding::percent_decode_str;
 use serde_json::{Map, Value};
-use std::{borrow::Cow, cell::OnceCell, iter::FilterMap, net::IpAddr, rc::Rc, slice};
+use std::cell::{Cell, OnceCell};
+use std::{borrow::Cow, iter::FilterMap, net::IpAddr, rc::Rc, slice};
 
 pub struct Facts<'a, R> {
     pub request: &'a R,
@@ -16,13 +19,14 @@ pub struct Facts<'a, R> {
     host: OnceCell<String>,
     address: OnceCell<Option<IpAddr>>,
     body: OnceCell<Result<Rc<Body>, Fault>>,
+    insists: Cell<bool>,
 }
 
 impl<'a, R: Request> Facts<'a, R> {
     #[inline]
     pub fn new(request: &'a R, rules: &'a Rules) -> Self {
-        let (target, paths, host, address, body) = Default::default();
-        Self { request, rules, target, paths, host, address, body }
+        let (target, paths, host, address, body, insists) = Default::default();
+        Self { request, rules, target, paths, host, address, body, insists }
     }
 
     pub(crate) fn rules(&self) -> &'a Rules {
@@ -33,15 +37,41 @@ impl<'a, R: Request> Facts<'a, R> {
         *self.address.get_or_init(|| address::client(self.request, &self.rules.trusted_proxies))
     }
 
-    /// A browser asking whether it may send a request. Anyone can claim so, but not with a body.
+    /// Says whether what is read from here on must be known. If so, a customer or a token that cannot be
+    /// checked is a fault, where it would otherwise count as absent.
     #[inline]
-    pub fn is_preflight(&self) -> bool {
-        let header = |name| self.request.header(name);
-        self.request.method() == "OPTIONS"
-            && header("origin").is_some()
-            && header("access-control-request-method").is_some()
-            && header("transfer-encoding").is_none()
-            && header("content-length").is_none_or(|length| length == "0")
+    pub fn insist(&self, insists: bool) {
+        self.insists.set(insists);
+    }
+
+    fn known<T>(&self, found: Found<'a, T>) -> Result<Option<&'a T>, Fault> {
+        match found? {
+            Err(why @ Absent::Unavailable) if self.insists.get() => {
+                Err(Fault::Rejected(503, why.sentence().to_owned()))
+            }
+            found => Ok(found.ok()),
+        }
+    }
+
+    pub(crate) fn customer(&self) -> Result<Option<&'a Customer>, Fault> {
+        self.known(self.request.customer())
+    }
+
+    /// A header that says who the client is. Origins differ on which of two they read.
+    #[inline]
+    pub(crate) fn single_header(&self, name: &str) -> Result<Option<&'a str>, Fault> {
+        let value = self.request.header(name);
+        if value.is_some_and(|value| value.contains(',')) && self.request.repeats(name) {
+            return Err(Fault::Rejected(400, format!("The header {name} is sent more than once.")));
+        }
+        Ok(value)
+    }
+
+    /// The zone of the Worker that sent the request, if another zone's Worker did.
+    #[inline]
+    pub(crate) fn zone(&self) -> Option<&'a str> {
+        self.address().filter(|address| *address == OTHER_ZONES)?;
+        self.request.header("cf-worker")
     }
 
     fn target(&self) -> &Target<'a> {
@@ -97,6 +127,13 @@ impl<'a, R: Request> Facts<'a, R> {
         PathForm::Normal(self.rules.paths)
     }
 
+    /// Whether a path such as `/login.json` may stand for `/login`, though `path_suffixes` does not say
+    /// so. What is only fetched may well be a file of that name.
+    #[inline]
+    pub(crate) fn ignores_endings(&self) -> bool {
+        self.rules.paths == Paths::Loose && !matches!(self.request.method(), "GET" | "HEAD")
+    }
+
     pub(crate) fn raw_path(&self) -> &str {
         self.target().path
     }
@@ -135,11 +172,11 @@ impl<'a, R: Request> Facts<'a, R> {
     }
 
     pub(crate) fn claim(&self, name: &str) -> Result<Texts<'a>, Fault> {
-        Ok(field(self.request.claims()?.ok(), name))
+        Ok(field(self.known(self.request.claims())?, name))
     }
 
     pub(crate) fn customer_field(&self, name: &str) -> Result<Texts<'a>, Fault> {
-        Ok(field(self.request.customer()?.ok().map(|customer| &customer.fields), name))
+        Ok(field(self.customer()?.map(|customer| &customer.fields), name))
     }
 
     /// What the request has under a name, for a field of `match` that takes names.

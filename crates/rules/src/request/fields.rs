@@ -18,25 +18,31 @@ const NOT_JSON: Flaw = (
 /// However large a body may be, what is kept of one field is not.
 const MOST_VALUES: usize = 64;
 
-/// The different values that have been found. `None` once there are too many, or they are too long.
-struct Found(Option<Vec<String>>);
+struct Found {
+    /// The different values. `None` once there are too many, or they are too long.
+    values: Option<Vec<String>>,
+    /// How often the field has come, with whatever value.
+    times: usize,
+}
 
 impl Found {
     /// The text, unless it is too long to be worth decoding, which spoils the field.
     fn if_short<'a>(&mut self, text: &'a str) -> Option<&'a str> {
-        self.0.take_if(|_| text.len() > USUAL_BODY_BYTES);
-        self.0.as_ref().map(|_| text)
+        self.values.take_if(|_| text.len() > USUAL_BODY_BYTES);
+        self.values.as_ref().map(|_| text)
     }
 
     fn push(&mut self, value: &str) {
-        let Some(values) = self.0.as_mut().filter(|values| values.iter().all(|it| it != value))
+        self.times += 1;
+        let Some(values) =
+            self.values.as_mut().filter(|values| values.iter().all(|it| it != value))
         else {
             return;
         };
         let bytes = value.len() + values.iter().map(String::len).sum::<usize>();
         match values.len() < MOST_VALUES && bytes <= USUAL_BODY_BYTES {
             true => values.push(value.to_owned()),
-            false => self.0 = None,
+            false => self.values = None,
         }
     }
 }
@@ -45,6 +51,8 @@ impl Found {
 pub(crate) struct Field {
     values: Vec<String>,
     pub is_only_in_query: bool,
+    /// It comes once, in a body that is not a batch.
+    pub is_alone: bool,
 }
 
 impl Field {
@@ -60,7 +68,7 @@ pub(super) fn values(
     name: &str,
     request: &impl Request,
 ) -> Result<Field, Flaw> {
-    let mut found = Found(Some(Vec::new()));
+    let mut found = Found { values: Some(Vec::new()), times: 0 };
     let is_list = body.starts_with('[') && serde_json::from_str::<&RawValue>(body).is_ok();
     if is_list || body.starts_with('{') || content_type.contains("json") && !body.is_empty() {
         in_json(body, name, &mut found).ok_or(NOT_JSON)?;
@@ -68,14 +76,15 @@ pub(super) fn values(
     if !body.starts_with('{') || content_type.contains("urlencoded") {
         in_form(body, name, &mut found);
     }
-    let is_only_in_query = found.0.as_ref().is_some_and(Vec::is_empty);
+    let is_only_in_query = found.times == 0;
     // Many frameworks merge the query into the body's fields.
     in_form(request.target().query, name, &mut found);
+    let is_alone = found.times == 1 && !is_list && !is_only_in_query;
     let values = found
-        .0
+        .values
         .ok_or((400, "may give it 64 values, and have no name or such value over 64 KiB".into()))?;
     let values = values.iter().map(|value| one_spelling(request, value)).collect();
-    Ok(Field { values, is_only_in_query })
+    Ok(Field { values, is_only_in_query, is_alone })
 }
 
 /// Lower case can leave a letter beside an accent that belongs in it, and has two forms of sigma.

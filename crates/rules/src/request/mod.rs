@@ -29,6 +29,11 @@ pub trait Request {
     /// `name` is in lower case. The values of a repeated header are joined.
     fn header(&self, name: &str) -> Option<&str>;
 
+    /// Whether a header came more than once, if the host can tell.
+    fn repeats(&self, _name: &str) -> bool {
+        false
+    }
+
     /// The address that connected: the client's, or that of a proxy in front.
     fn peer(&self) -> Option<IpAddr>;
 
@@ -44,6 +49,16 @@ pub trait Request {
     /// Whether someone else is asking about this request, so that its address is not the connection's.
     fn is_relayed(&self) -> bool {
         false
+    }
+
+    /// Whether it is a program's question, which need not be about any address.
+    fn is_question(&self) -> bool {
+        false
+    }
+
+    /// Fails if nobody will say what becomes of it, though a rule needs to know.
+    fn promises_response(&self) -> Result<(), Fault> {
+        Ok(())
     }
 
     /// The claims of the request's token, once it is verified.
@@ -84,6 +99,8 @@ pub type Found<'a, T> = Result<Result<&'a T, Absent>, Fault>;
 /// The parts of a URL, as they were sent.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Target<'a> {
+    /// Empty if it is not known.
+    pub scheme: &'a str,
     pub authority: &'a str,
     pub path: &'a str,
     pub query: &'a str,
@@ -94,14 +111,15 @@ impl<'a> Target<'a> {
     pub fn of(url: &'a str) -> Self {
         let (url, _) = cut(url, b'#');
         let (url, query) = cut(url, b'?');
-        let url = match url.bytes().position(|byte| matches!(byte, b':' | b'/')) {
-            Some(at) => url.get(at..).and_then(|rest| rest.strip_prefix("://")).unwrap_or(url),
-            None => url,
-        };
+        let mark = url.bytes().position(|byte| matches!(byte, b':' | b'/'));
+        let after_scheme =
+            |(scheme, rest): (&'a str, &'a str)| Some((scheme, rest.strip_prefix("://")?));
+        let (scheme, url) =
+            mark.and_then(|at| after_scheme(url.split_at_checked(at)?)).unwrap_or(("", url));
         let start = url.bytes().position(|byte| byte == b'/');
         let (authority, path) = start.and_then(|at| url.split_at_checked(at)).unwrap_or((url, "/"));
         let query = query.unwrap_or_default();
-        Self { authority, path, query }
+        Self { scheme, authority, path, query }
     }
 }
 
@@ -147,7 +165,7 @@ impl Geo {
 /// Why a rule could not be evaluated.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Fault {
-    /// The client is at fault, and gets this status and explanation.
+    /// The request gets this status and explanation. With a 503, the limiter is at fault and not the client.
     Rejected(u16, String),
     /// The platform gave a value that makes no sense. The rule is skipped.
     Unreadable(Geo),

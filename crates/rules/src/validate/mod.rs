@@ -156,6 +156,15 @@ fn jwt(jwt: &Jwt) -> Result<(), Error> {
     let has_others = jwt.secret.is_some() || jwt.jwks_url.is_some();
     refuse_if!(!has_others && jwt.keys.is_empty(), [], "give `jwks_url`, `secret` or `keys`");
     under(steps!["jwks_url"], jwt.jwks_url.as_deref().map_or(Ok(()), url))?;
+    if jwt.jwks_url.is_some() {
+        let why = "a provider signs other people's tokens with the same keys";
+        refuse_if!(jwt.issuer.is_none(), ["jwks_url"], "{why}, so give `issuer` too");
+        refuse_if!(
+            jwt.audience.is_none(),
+            ["jwks_url"],
+            "{why}, so give `audience` too; if your tokens have none, write \"*\""
+        );
+    }
     refuse_if!(
         !jwt.secret.as_deref().is_none_or(is_binding),
         ["secret"],
@@ -172,7 +181,7 @@ fn jwt(jwt: &Jwt) -> Result<(), Error> {
     refuse_if!(
         !jwt.keys.is_empty() && !jwt.keys.iter().any(Jwk::is_usable),
         ["keys", 0],
-        "no key here verifies signatures; give an RSA key with `n` and `e`, an EC key on P-256, P-384 or P-521, or an Ed25519 key"
+        "no key here verifies signatures; give an RSA key of 2,048 bits or more with `n` and `e`, an EC key on P-256, P-384 or P-521, or an Ed25519 key"
     );
     Ok(())
 }

@@ -3,7 +3,7 @@
 use super::{condition, refusal, under};
 use crate::file::{Action, Cost, File, Mode, OnLedgerError, Rule, Tier};
 use crate::limit::share_a_bucket;
-use crate::value::{Frequency, PathForm, Period};
+use crate::value::{CostSource, Frequency, PathForm, Period};
 use crate::{Error, KeyPart, PREFLIGHT, steps};
 use rltbe_engine::Span;
 
@@ -49,7 +49,14 @@ pub fn alone(rule: &Rule, file: &File) -> Result<(), Error> {
             like_its_rule(tier, rule).and_then(|()| affordable(rule, Some(tier))),
         )?;
     }
-    if rule.quota.is_some() {
+    if let Some(CostSource::Json(figure)) = rule.cost.source()
+        && let Some(flaw) = figure.flaw()
+    {
+        return Err(Error::new(steps!["cost", "settle"], flaw));
+    }
+    if rule.action == Action::Block {
+        block(rule)?;
+    } else if rule.quota.is_some() {
         with_quota(rule)?;
     } else if rule.rate.is_none() {
         without_rate(rule)?;
@@ -145,9 +152,30 @@ fn with_quota(rule: &Rule) -> Result<(), Error> {
     Ok(())
 }
 
+fn block(rule: &Rule) -> Result<(), Error> {
+    let about_limits = [
+        ("rate", rule.rate.is_some()),
+        ("quota", rule.quota.is_some()),
+        ("concurrency", rule.concurrency.is_some()),
+        ("mode", rule.written_mode.is_some()),
+    ];
+    for (field, given) in about_limits.into_iter().chain(about_tokens(rule)) {
+        refuse_if!(given, [field], "a block refuses all that it matches, so it has no `{field}`");
+    }
+    Ok(())
+}
+
 fn without_rate(rule: &Rule) -> Result<(), Error> {
     refuse_if!(rule.concurrency.is_none(), [], "missing field `rate`, such as \"100/s\"");
-    let about_tokens = [
+    for (field, given) in about_tokens(rule) {
+        refuse_if!(given, [field], "`{field}` needs a `rate`");
+    }
+    Ok(())
+}
+
+/// The fields that make sense only beside a rate, each with whether it is given.
+fn about_tokens(rule: &Rule) -> [(&'static str, bool); 9] {
+    [
         ("burst", rule.burst.is_some()),
         ("tiers", !rule.tiers.is_empty()),
         ("cost", rule.cost != Cost::default()),
@@ -157,11 +185,7 @@ fn without_rate(rule: &Rule) -> Result<(), Error> {
         ("adaptive", rule.adaptive.is_some()),
         ("bucket", rule.bucket.is_some()),
         ("requests", rule.requests),
-    ];
-    for (field, given) in about_tokens {
-        refuse_if!(given, [field], "`{field}` needs a `rate`");
-    }
-    Ok(())
+    ]
 }
 
 fn affordable(rule: &Rule, tier: Option<&Tier>) -> Result<(), Error> {
@@ -178,7 +202,7 @@ fn affordable(rule: &Rule, tier: Option<&Tier>) -> Result<(), Error> {
 fn behaviour(rule: &Rule) -> Result<(), Error> {
     if rule.mode() == Mode::Estimated {
         refuse_if!(
-            rule.on_ledger_error != OnLedgerError::Estimate,
+            rule.on_ledger_error() != OnLedgerError::Estimate,
             ["on_ledger_error"],
             "an estimated rule never calls the ledger; set `mode` to `synced` or `exact`"
         );

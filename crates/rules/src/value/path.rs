@@ -87,6 +87,36 @@ enum Segment {
     Rest,
 }
 
+impl Segment {
+    fn outline(&self) -> &str {
+        match self {
+            Self::Literal(text) if text.is_ascii() => text,
+            Self::Rest => "**",
+            _ => "*",
+        }
+    }
+}
+
+/// The whole segments with which a regex such as `~^/v1/items/\d+` starts.
+fn literal_start(regex: &str) -> Vec<&str> {
+    let Some(path) = regex.strip_prefix("~^/").filter(|path| !path.contains('|')) else {
+        return Vec::new();
+    };
+    let is_literal = |text: &str| {
+        !text.is_empty()
+            && text.bytes().all(|b| matches!(b, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'_'))
+    };
+    let segments: Vec<&str> = path.split('/').collect();
+    // What follows a slash can make that slash optional.
+    let whole = segments.windows(2).map_while(|pair| match pair {
+        [segment, next] if is_literal(segment) && !next.starts_with(['?', '*', '{']) => {
+            Some(*segment)
+        }
+        _ => None,
+    });
+    whole.collect()
+}
+
 fn segments(path: &str) -> Vec<Segment> {
     let segment = |text: &str| match text.strip_prefix(':') {
         Some(name) => Segment::Param(name.to_ascii_lowercase()),
@@ -130,6 +160,33 @@ impl PathPattern {
                 given.next().is_none()
             }
         }
+    }
+
+    /// Whether the pattern ends in a literal segment, and the path is the same with an ending such as `.json`.
+    pub(crate) fn matches_with_ending(&self, path: &str, form: PathForm) -> bool {
+        let Some(Segment::Literal(name)) = self.segments(form).last() else { return false };
+        let last = path.rsplit('/').next().unwrap_or_default();
+        let ending = last.strip_prefix(name.as_str()).filter(|ending| ending.starts_with('.'));
+        let stem = ending.and_then(|ending| path.strip_suffix(ending));
+        !name.is_empty() && stem.is_some_and(|stem| self.matches(stem, form))
+    }
+
+    /// Segments that every matching path has once it is loosely normalised. `*` stands for any one,
+    /// and `**` for the rest.
+    pub(crate) fn outline(&self) -> Vec<&str> {
+        if let Kind::Regex(_) = self.kind {
+            return literal_start(&self.text).into_iter().chain(["**"]).collect();
+        }
+        let segments = self.segments(PathForm::Normal(Paths::Loose));
+        segments.iter().map(Segment::outline).filter(|text| !text.is_empty()).collect()
+    }
+
+    /// The same for a path as it is sent, unless that would match more than the pattern does.
+    pub(crate) fn exact_outline(&self) -> Option<Vec<&str>> {
+        let segments = self.segments(PathForm::Raw);
+        let is_exact = |segment: &Segment| !matches!(segment, Segment::Glob(glob) if glob != "*");
+        let is_exact = !segments.is_empty() && segments.iter().all(is_exact);
+        is_exact.then(|| segments.iter().map(Segment::outline).collect())
     }
 
     /// Which segment `:name` stands for.

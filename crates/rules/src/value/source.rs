@@ -28,7 +28,7 @@ impl Figure {
     }
 
     /// Why one of its paths will never be found.
-    pub fn flaw(&self) -> Option<String> {
+    pub(crate) fn flaw(&self) -> Option<String> {
         self.paths().find_map(|path| {
             let is_position = |name: &str| name.bytes().all(|byte| byte.is_ascii_digit());
             let why = if path.contains('[') || path.split('.').any(is_position) {

@@ -125,6 +125,9 @@ impl Hosted<'_> {
             return self.host.start(Io::KvGet { binding, key: &name, most });
         }
         let url = customers.url.as_deref().unwrap_or("https://customers/");
+        if let Err(why) = self.host.trust_url("customers.url", url) {
+            return Box::pin(std::future::ready(Err(why)));
+        }
         let url = url.split_once('#').map_or(url, |(url, _)| url);
         let joint = if url.contains('?') { '&' } else { '?' };
         let pairs = customers.headers.as_ref().and_then(|binding| self.host.text(binding));

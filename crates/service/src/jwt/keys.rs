@@ -94,11 +94,11 @@ impl Hosted<'_> {
     /// Makes a fetch that has been booked.
     pub(crate) async fn fetch_keys(self, url: &str) {
         let io = Io::Get { url, service: None, headers: &Edits::default(), most: LARGEST_DOCUMENT };
-        let keys = self
-            .host
-            .start(io)
-            .await
-            .and_then(|document| read(&document.ok_or("the source answered 404")?));
+        let document = match self.host.trust_url("it", url) {
+            Ok(()) => self.host.start(io).await,
+            Err(why) => Err(why),
+        };
+        let keys = document.and_then(|document| read(&document.ok_or("the source answered 404")?));
         let (state, now) = (&mut *self.state(), self.host.now());
         let current = state.limiter.rules().jwt.as_ref().and_then(|jwt| jwt.jwks_url.as_deref());
         if current != Some(url) {

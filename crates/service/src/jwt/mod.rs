@@ -87,8 +87,8 @@ impl Hosted<'_> {
         let token = Token::parse(text).ok_or(Absent::Malformed)?;
         jwt.accept(&token.claims, self.host.now())?;
         if token.algorithm() == Some("HS256") {
-            let secret = jwt.secret.as_ref().and_then(|binding| self.host.text(binding));
-            let secret = secret.ok_or(Absent::UnknownKey)?;
+            let binding = jwt.secret.as_ref().ok_or(Absent::UnknownKey)?;
+            let secret = self.host.jwt_secret(binding).ok_or(Absent::Unavailable)?;
             self.check_signature(text, &token, &secret, &mut [secret.clone()].into_iter()).await?;
             return Ok(token.claims);
         }

@@ -5,7 +5,7 @@ mod clock;
 
 pub use clock::Clock;
 
-use crate::{BuiltIn, Host, Hosted, Incoming, Io, Level, Pending, Service, Step, Store};
+use crate::{BuiltIn, Host, Hosted, Incoming, Io, Level, Pending, Service, Step, Store, TIMED_OUT};
 use rltbe_limiter::rules::{Described, PeerHeaders, Request};
 use rltbe_limiter::{Span, Time};
 use std::cell::{Cell, RefCell};
@@ -82,6 +82,10 @@ impl World {
         self.stores.borrow_mut().insert(store as u8, conditions);
     }
 
+    pub fn remove(&self, store: Store) {
+        self.stores.borrow_mut().remove(&(store as u8));
+    }
+
     fn conditions(&self, store: Store) -> Conditions {
         self.stores.borrow().get(&(store as u8)).copied().unwrap_or_default()
     }
@@ -123,7 +127,11 @@ impl World {
             if back > Span::ZERO {
                 world.clock.sleep(back).await;
             }
-            fault.map_or(outcome, |_| Err("out of order".to_owned()))
+            match fault {
+                None => outcome,
+                Some(Fault::Hangs) => Err(format!("out of order: {TIMED_OUT} its deadline")),
+                Some(_) => Err("out of order".to_owned()),
+            }
         })
     }
 

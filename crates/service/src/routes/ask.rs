@@ -1,9 +1,9 @@
 //! Questions about a request that is not being proxied: `budget` and `check`.
 
-use super::{LARGEST_QUESTION, Routed, as_text, body_text, object, parameter, requests};
+use super::{LARGEST_QUESTION, Routed, as_text, body_text, gate, object, parameter, requests};
 use crate::admit::Purpose;
 use crate::arrival::{About, Arrival};
-use crate::{Hosted, Incoming, Reply, State};
+use crate::{Hosted, Incoming, Reply, Sight, State};
 use rltbe_ledger::requests::ListRequests;
 use rltbe_limiter::answer::{Problem, Timestamp};
 use rltbe_limiter::rules::file::{Action, Rule};
@@ -60,7 +60,11 @@ pub fn pose<'a>(
     if let Some(platform) = request.incoming.peer_headers() {
         about = about.behind(platform);
     }
-    let about = Arrival::new(request.incoming, About::Another(about.into()));
+    // A question is the whole of its request, on any host.
+    let about = Arrival {
+        sight: Sight::ALL,
+        ..Arrival::new(request.incoming, About::Another(about.into()))
+    };
     if let Some(given) = &question.customer {
         let customer = Customer::from_json(&given.to_string())
             .map_err(|why| Problem::new(400, format!("`customer` is not valid: {why}.")))?;
@@ -83,6 +87,7 @@ impl Hosted<'_> {
     /// Answers a question as the route `check` does. With the answer comes a receipt for
     /// [`Self::settle`], so that nothing is kept for a caller who never settles.
     pub async fn check(self, asker: &dyn Incoming, json: &str) -> Result<(Reply, String), Problem> {
+        self.await_live_rules().await;
         answer(self, &Arrival::new(asker, About::Itself), json).await
     }
 
@@ -117,10 +122,13 @@ async fn answer(
     request: &Arrival<'_>,
     json: &str,
 ) -> Result<(Reply, String), Problem> {
+    on.state().config.problem().map_or(Ok(()), Err)?;
     let (start, (question, about)) = (on.host.now(), read(request, json)?);
     let mut decision = on.decide_on(&about, Purpose::Check(question.cost.map(|cost| cost.0))).await;
     // A key that cannot be read is the caller's mistake. A 401 or 403 would read as if its token were wrong.
-    if let Some(problem) = decision.rejection().filter(|it| ![401, 403].contains(&it.status)) {
+    let is_blocked =
+        decision.checks().any(|(rule, _, it)| rule.refuses() && it.over == Some(Reason::Blocked));
+    if let Some(problem) = decision.rejection().filter(|it| it.status != 401 && !is_blocked) {
         return Err(problem.clone());
     }
     let (request_id, timestamp, now) = (
@@ -161,6 +169,10 @@ async fn answer(
 }
 
 pub async fn budget(on: Hosted<'_>, request: &Arrival<'_>) -> Routed {
+    let headers = &on.rules().headers;
+    if !headers.ietf && !headers.legacy {
+        return Err(gate::not_found().into());
+    }
     let given = |name, default: &str| parameter(on, request, name).unwrap_or(default.to_owned());
     let url = locate(&given("path", "/"), request)?;
     let method = given("method", "GET").parse::<Method>().map_err(|why| Problem::new(400, why))?;

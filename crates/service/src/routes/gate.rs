@@ -1,7 +1,7 @@
 //! Who may use a route, and how often.
 
 use crate::arrival::Arrival;
-use crate::{Hosted, Reply, State};
+use crate::{Host, Hosted, Reply, State};
 use rltbe_limiter::answer::Problem;
 use rltbe_limiter::rules::{Facts, Request, Rules, Secret, bearer};
 use rltbe_limiter::{Connection, Decision, Limiter, ResponseHead, Span, Time};
@@ -16,6 +16,10 @@ const BUDGET: usize = 0;
 const GUESSES: usize = 1;
 /// A token this long cannot be found by guessing at any pace, so the right one never waits.
 const UNGUESSABLE: usize = 32;
+/// A shorter one could be guessed from many addresses, so it opens nothing.
+const SHORTEST: usize = 24;
+const TOKENS: [&str; 4] =
+    ["RLTBE_ADMIN_TOKEN", "RLTBE_SERVICE_TOKEN", "RLTBE_USAGE_TOKEN", "RLTBE_LEDGER_TOKEN"];
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Access {
@@ -74,23 +78,37 @@ impl State {
     }
 }
 
+fn complaint_about(name: &str, host: &dyn Host) -> Option<String> {
+    host.text(name).filter(|token| token.len() < SHORTEST)?;
+    Some(format!(
+        "{name} has fewer than {SHORTEST} characters, so it opens nothing. Make one with: openssl rand -hex 32"
+    ))
+}
+
+/// A sentence for each token that is too short.
+pub fn short_tokens(host: &dyn Host) -> impl Iterator<Item = String> {
+    TOKENS.into_iter().filter_map(move |name| complaint_about(name, host))
+}
+
 pub fn not_found() -> Problem {
     Problem::new(404, "There is no such route.")
 }
 
 pub async fn enter(on: Hosted<'_>, access: Access, request: &Arrival<'_>) -> Result<(), Reply> {
     let narrower = match access {
-        Access::Service | Access::Gateway => on.host.text("RLTBE_SERVICE_TOKEN"),
-        Access::Usage => on.host.text("RLTBE_USAGE_TOKEN"),
-        Access::Ledger => on.host.text("RLTBE_LEDGER_TOKEN"),
+        Access::Service | Access::Gateway => Some("RLTBE_SERVICE_TOKEN"),
+        Access::Usage => Some("RLTBE_USAGE_TOKEN"),
+        Access::Ledger => Some("RLTBE_LEDGER_TOKEN"),
         _ => None,
     };
-    let tokens: Vec<String> =
-        on.host.text("RLTBE_ADMIN_TOKEN").into_iter().chain(narrower).collect();
+    let names = || ["RLTBE_ADMIN_TOKEN"].into_iter().chain(narrower);
+    let tokens: Vec<String> = names().filter_map(|name| on.host.text(name)).collect();
     let unauthorized = || {
         let header =
             if access == Access::Gateway { "RLTBE-Token:" } else { "Authorization: Bearer" };
-        Problem::new(401, format!("This route needs a valid token, as {header} TOKEN."))
+        let needs = format!("This route needs a valid token, as {header} TOKEN.");
+        let too_short = names().filter_map(|name| complaint_about(name, on.host));
+        Problem::new(401, too_short.fold(needs, |detail, more| format!("{detail} {more}")))
     };
     let offered = match access {
         Access::Anyone if request.method() == "OPTIONS" => return Ok(()),
@@ -108,8 +126,8 @@ pub async fn enter(on: Hosted<'_>, access: Access, request: &Arrival<'_>) -> Res
         }
     };
 
-    let is_right =
-        tokens.iter().fold(false, |found, token| found | on.state().gate.same(offered, token));
+    let usable = tokens.iter().filter(|token| token.len() >= SHORTEST);
+    let is_right = usable.fold(false, |found, token| found | on.state().gate.same(offered, token));
     if is_right && offered.len() >= UNGUESSABLE {
         return Ok(());
     }

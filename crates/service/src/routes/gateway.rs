@@ -20,7 +20,7 @@ async fn judge(on: Hosted<'_>, request: &Arrival<'_>, about: About) -> Reply {
         Step::Forward(forward) => {
             on.host.sleep(forward.delay).await;
             let edits = forward.response.iter().chain(forward.request.iter());
-            let given = edits.filter(|(edit, ..)| matches!(edit, Edit::Set | Edit::Append));
+            let given = edits.filter(|(edit, ..)| matches!(edit, Edit::Set | Edit::AddItem));
             let mut reply = Reply::new(200, "text/plain", "");
             given.for_each(|(_, name, value)| reply.headers.push_own(Edit::Set, name, value));
             reply

@@ -11,7 +11,7 @@ use crate::arrival::{About, Arrival};
 use crate::{Hosted, Reply, overrides};
 use rltbe_ledger::overrides::ListOverrides;
 use rltbe_limiter::answer::Problem;
-use rltbe_limiter::rules::file::{Missing, Rule};
+use rltbe_limiter::rules::file::{Action, Missing, Rule};
 use rltbe_limiter::rules::value::{Amount, Country};
 use rltbe_limiter::rules::{
     Described, Facts, Geo, Key, KeyPart, PREFLIGHT, Readings, Request, Rules, parse_address,
@@ -91,7 +91,9 @@ pub async fn lookup(on: Hosted<'_>, request: &Arrival<'_>) -> Routed {
             ("is_own", json!(check.has_own_limit())),
             ("cost", json!(check.cost)),
         ];
-        if check.over != Some(Reason::BadKey) && !check.is_exempt() {
+        let has_bucket =
+            rule.action != Action::Block && !check.over.is_some_and(Reason::has_no_bucket);
+        if has_bucket && !check.is_exempt() {
             budgets.push(object(budget_fields(rule, limit, check, sight.budget, now).chain(more)));
         }
     }

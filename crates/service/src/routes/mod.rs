@@ -11,7 +11,7 @@ mod requests;
 mod rules;
 mod usage;
 
-pub use gate::Gate;
+pub use gate::{Gate, short_tokens};
 
 use crate::arrival::{About, Arrival};
 use crate::room::{NO_ROOM, Use};

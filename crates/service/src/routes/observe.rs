@@ -9,7 +9,6 @@ use crate::telemetry::NO_ADDRESS;
 use crate::{Hosted, Store, overrides};
 use rltbe_ledger::totals::{BINS, Bin, Overview, ReadTotals, Tally, Watch};
 use rltbe_limiter::answer::Problem;
-use rltbe_limiter::rules::file::Action;
 use rltbe_limiter::rules::{Facts, OWN_ROUTES};
 use rltbe_limiter::telemetry::prometheus;
 use serde::Serialize;
@@ -81,11 +80,12 @@ pub async fn status(on: Hosted<'_>, request: &Arrival<'_>) -> Routed {
     let fleet = if has_ledger { fleet_totals(on, true).await } else { None };
     let (state, is_fleet) = (&mut *on.state(), fleet.is_some());
     let now = if is_fleet { state.limiter.ledger_time(on.host.now()) } else { on.host.now() };
-    let Overview { board, history, guard } = fleet.unwrap_or_else(|| Overview {
+    let Overview { board, mut history, guard } = fleet.unwrap_or_else(|| Overview {
         board: state.own_board(now),
         history: state.telemetry.history.clone(),
         guard: None,
     });
+    history.forget_clients();
     let mut warnings = state.warnings(on.host);
     warnings.extend(state.sight.warnings(state.limiter.rules()));
     warnings.extend(
@@ -125,7 +125,7 @@ pub async fn status(on: Hosted<'_>, request: &Arrival<'_>) -> Routed {
         name: &rule.name,
         limit: rule.to_string(),
         details: rule.details(),
-        refuses: rule.action == Action::Refuse,
+        refuses: rule.refuses(),
         raised_by: rule.rate.map(|_| "rate").or(rule.quota.map(|_| "quota")),
     });
     let status = Status {

@@ -2,17 +2,18 @@
 
 use super::{Routed, body_text, parameter};
 use crate::arrival::Arrival;
-use crate::config::{Edition, missing_bindings};
-use crate::live::{REVISIONS, ReadError, Record};
+use crate::config::Edition;
+use crate::needs::missing_bindings;
 use crate::reply::{JSON, Reply};
-use crate::{Hosted, Store};
+use crate::revisions::{REVISIONS, ReadError, Record};
+use crate::{Hosted, Store, hurried};
 use rltbe_ledger::totals::{EndGuard, Watch};
 use rltbe_limiter::Span;
 use rltbe_limiter::answer::Problem;
 use rltbe_limiter::rules::file::Rule;
-use rltbe_limiter::rules::value::{Amount, Duration};
+use rltbe_limiter::rules::value::Duration;
 use rltbe_limiter::rules::{MAX_FILE_BYTES, Request, Rules};
-use serde_json::{Map, Value, json};
+use serde_json::json;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Change {
@@ -112,8 +113,8 @@ async fn set_guard(
     revision: u64,
     new: &Edition,
 ) -> Result<(), Problem> {
-    if !on.host.reaches_ledger() {
-        return Err(Problem::new(409, "A guard needs the fleet's totals, in RLTBE_LEDGER."));
+    if let Some(lack) = on.host.ledger_lack() {
+        return Err(Problem::new(409, format!("A guard needs the fleet's totals. {lack}")));
     }
     on.check_in().await;
     let until = on.state().limiter.ledger_time(on.host.now()) + length;
@@ -167,27 +168,21 @@ pub async fn change(on: Hosted<'_>, request: &Arrival<'_>, change: Change) -> Ro
 
     let to = parameter(on, request, "to");
     let to = to.or_else(|| Some(body.trim().strip_prefix("to=")?.to_owned()));
-    let (action, text) = match change {
-        Change::Put => ("put", Some(body)),
-        Change::Delete => ("delete", None),
-        Change::Rollback if to.is_some() => {
-            ("rollback", earlier(on, &record, &to.unwrap_or_default()).await?.rules)
+    let (action, mut next) = match change {
+        Change::Put => ("put", record.changed_to(Some(body))),
+        Change::Delete => ("delete", record.changed_to(None)),
+        Change::Rollback => ("rollback", rollback(on, &record, to).await?),
+        Change::Deploy => {
+            let text = hurried::parse(&body).and_then(|rule| hurried::add(&before.text, rule));
+            ("deploy", record.changed_to(Some(text.map_err(|why| Problem::new(400, why))?)))
         }
-        Change::Rollback if record.revision == 0 => {
-            return Err(Problem::new(
-                409,
-                "No live change has been made, so there is none to roll back.",
-            )
-            .into());
-        }
-        Change::Rollback => ("rollback", record.previous.clone()),
-        Change::Deploy => (
-            "deploy",
-            Some(with_default_rule(&before.text, &body).map_err(|why| Problem::new(400, why))?),
-        ),
     };
     // A job that retries must not make the rules their own previous revision, or start their guard anew.
-    let is_repeat = text.as_ref().is_some_and(|text| on.is_stored(&record, text));
+    let is_in_force = {
+        let config = &on.state().config;
+        !config.has_superseded_live() && config.masked.is_none()
+    };
+    let is_repeat = is_in_force && next.rules == record.rules;
     if is_repeat && matches!(change, Change::Put | Change::Deploy) {
         // It may instead undo a change that this location has not seen yet.
         if guard.is_none() {
@@ -195,11 +190,11 @@ pub async fn change(on: Hosted<'_>, request: &Arrival<'_>, change: Change) -> Ro
         }
         return shown(on);
     }
-    if let Some(text) = &text {
+    if let Some(text) = &next.rules {
         let edition = on
             .state()
             .config
-            .live_edition("The rules are refused", text)
+            .live_edition("The rules are refused", text, on.host)
             .map_err(|why| Problem::new(400, why))?;
         missing_bindings(&edition.rules, on.host)
             .map_or(Ok(()), |lack| Err(Problem::new(400, lack)))?;
@@ -207,6 +202,7 @@ pub async fn change(on: Hosted<'_>, request: &Arrival<'_>, change: Change) -> Ro
             restarted_quota(&before.rules, &edition.rules)
                 .map_or(Ok(()), |why| Err(Problem::new(409, why)))?;
         }
+        next.fallback = Some(edition.rules.for_fallback());
         if let Some(length) = guard {
             set_guard(on, length, record.revision.saturating_add(1), &edition).await?;
         }
@@ -214,7 +210,7 @@ pub async fn change(on: Hosted<'_>, request: &Arrival<'_>, change: Change) -> Ro
     // This location may not have seen the guarded revision yet, so without a guard of its own it ends any.
     let last = if guard.is_some() { record.revision } else { u64::MAX };
     let revision =
-        on.store(record, text, action).await.map_err(|why| write_failed(on, why))?.to_string();
+        on.store(record, next, action).await.map_err(|why| write_failed(on, why))?.to_string();
     // An isolate that is told to undo might not see this change in KV yet.
     if on.host.reaches_ledger() {
         let _ = on.tell(EndGuard(last)).await;
@@ -233,9 +229,20 @@ pub async fn change(on: Hosted<'_>, request: &Arrival<'_>, change: Change) -> Ro
     shown(on)
 }
 
-async fn earlier(on: Hosted<'_>, current: &Record, to: &str) -> Result<Record, Problem> {
+/// A revision that is named is put in force. One step back leaves rules in force that were deployed since.
+async fn rollback(on: Hosted<'_>, current: &Record, to: Option<String>) -> Result<Record, Problem> {
+    let Some(to) = to else {
+        let none = || Problem::new(409, "There is no live change left to roll back.");
+        return Ok(earlier(on, current, current.step_back().ok_or_else(none)?).await?.restored());
+    };
     let wanted =
         to.parse().map_err(|_| Problem::new(400, "`to` must be the number of a revision."))?;
+    let mut record = earlier(on, current, wanted).await?.restored();
+    record.deployed = None;
+    Ok(record)
+}
+
+async fn earlier(on: Hosted<'_>, current: &Record, wanted: u64) -> Result<Record, Problem> {
     let failed = |why| {
         Problem::new(503, format!("RLTBE_CONFIG failed, and the rules are unchanged: {why}."))
     };
@@ -244,36 +251,4 @@ async fn earlier(on: Hosted<'_>, current: &Record, to: &str) -> Result<Record, P
         let kept = "The ten before it are kept, and one that another location stored can take a minute to show";
         Problem::new(409, format!("Revision {wanted} is not there. The current one is {now}. {kept}."))
     })
-}
-
-/// `rules` with the rule `default` added or replaced, as the shorthand says.
-fn with_default_rule(rules: &str, shorthand: &str) -> Result<String, String> {
-    const USAGE: &str = "Send limit=100;burst=20: requests a second for each address, and how many may come at once.";
-    let mut rule = Map::new();
-    rule.insert("name".to_owned(), json!("default"));
-    for setting in shorthand.split([';', '&']).map(str::trim).filter(|setting| !setting.is_empty())
-    {
-        let (name, value) = setting.split_once('=').ok_or(USAGE)?;
-        let Amount(amount) = value.parse().map_err(|why| format!("{why}. {USAGE}"))?;
-        match name.trim() {
-            "limit" => rule.insert("rate".to_owned(), json!(format!("{amount}/s"))),
-            "burst" => rule.insert(
-                "burst".to_owned(),
-                serde_json::from_str(&amount.to_string()).unwrap_or_default(),
-            ),
-            _ => return Err(USAGE.to_owned()),
-        };
-    }
-    rule.get("rate").ok_or(USAGE)?;
-
-    let mut file: Map<String, Value> =
-        serde_json::from_str(rules).map_err(|error| error.to_string())?;
-    let mut list = match file.remove("rules") {
-        Some(Value::Array(list)) => list,
-        lone => lone.into_iter().collect(),
-    };
-    list.retain(|other| other.get("name") != rule.get("name"));
-    list.push(rule.into());
-    file.insert("rules".to_owned(), list.into());
-    Ok(format!("{:#}\n", Value::from(file)))
 }

@@ -177,6 +177,10 @@ fn merge(mut parts: Vec<Part>, wanted: usize) -> (Vec<Usage>, bool) {
 
 pub async fn show(on: Hosted<'_>, request: &Arrival<'_>) -> Routed {
     let question = Question::read(on, request)?;
+    // An empty list would read as if nobody had used anything.
+    if let Some(lack) = on.host.ledger_lack() {
+        return Err(Problem::new(503, lack).into());
+    }
     if question.client.is_some() {
         return list(on, request, &question).await;
     }

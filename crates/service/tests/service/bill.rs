@@ -108,7 +108,7 @@ fn a_short_period_has_its_share_of_the_quota() {
 #[test]
 fn what_cannot_be_queued_for_the_bill_is_not_served() {
     for action in ["refuse", "degrade"] {
-        let rule = json!({ "name": "api", "key": "header:x-api-key", "quota": "9/month", "action": action });
+        let rule = json!({ "name": "api", "key": "header:x-api-key", "quota": "9/month", "action": action, "on_ledger_error": "estimate" });
         let fleet = Fleet::new(1, rule);
         fleet.spoil(Store::Ledger, Fault::Fails);
         let statuses = (0..10_000).map(|key| fleet.serve(0, with_key(&key.to_string())));
@@ -271,10 +271,12 @@ fn a_ledger_of_another_protocol_refuses_nobody_and_is_an_outage_only_after_ten_m
     let minutes = |count| (0..count).all(|_| (fleet.serve(0, get("/")), fleet.wait(60.0)).0 == 200);
     assert!(minutes(9) && fleet.logged("ledger_error").is_empty());
     assert_eq!(fleet.logged("ledger_upgrading").len(), 1);
-    assert!(minutes(3));
+    assert!(minutes(1));
+    fleet.wait(60.0);
+    assert_eq!(fleet.serve(0, get("/")), 503);
     assert!(
         fleet.logged("ledger_error")[0]["message"].as_str().unwrap().contains("upgrade together")
     );
     drop(fleet.world.remote.replace(ledger));
-    assert_eq!(bill(&fleet), [12.0, 0.0]);
+    assert_eq!(bill(&fleet), [10.0, 0.0]);
 }

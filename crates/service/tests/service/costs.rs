@@ -15,8 +15,20 @@ fn post(body: &impl ToString) -> Described {
     request.with("content-type", JSON)
 }
 
+fn at_path(path: &str, request: Described) -> Described {
+    Described { url: get(path).url, ..request }
+}
+
+fn upload(path: &str) -> Described {
+    let request = Described { method: "POST".into(), body: "--a".into(), ..get(path) };
+    request.with("content-type", "multipart/form-data; boundary=a")
+}
+
 fn costing(cost: Value) -> Fleet {
-    Fleet::new(1, json!({ "name": "r", "rate": "1/week", "burst": FULL, "cost": cost }))
+    Fleet::new(
+        1,
+        json!({ "name": "r", "rate": "1/week", "burst": FULL, "cost": cost, "mode": "estimated" }),
+    )
 }
 
 fn reserved(fleet: &Fleet, request: Described) -> u64 {
@@ -179,8 +191,21 @@ fn what_has_no_count_or_no_prompt_is_charged_fairly() {
     let only_settles = json!({ "reserve": 200, "settle": "llm" });
     let deferred = post(&json!({ "background": true, "max_output_tokens": 700 }));
     let cases = [
-        (json!("llm"), get("/"), 200, counted, 0),
-        (only_settles.clone(), get("/"), 200, counted, 0),
+        (json!("llm"), get("/v1/responses/r"), 200, counted, 0),
+        (only_settles.clone(), get("/v1/responses/r"), 200, counted, 0),
+        (json!("llm"), get("/ask?q=why"), 200, counted, 530),
+        (json!("llm"), get("/v1/models"), 200, &[br#"{"response":"text"}"#], 0),
+        (
+            json!("llm"),
+            at_path("/v1/chat/completions/c", post(&json!({ "metadata": {} }))),
+            200,
+            counted,
+            0,
+        ),
+        (json!("llm"), at_path("/v1/chat/completions/c", prompt()), 200, counted, 530),
+        (json!("llm"), upload("/v1/files"), 200, &[], 0),
+        (json!("llm"), upload("/v1/audio/transcriptions"), 200, &[], 1000),
+        (json!("llm"), prompt(), 524, &[b"error code: 524"], 10),
         (json!("llm"), post(&""), 200, counted, 0),
         (json!("llm"), prompt(), 529, &[], 0),
         (json!("llm"), prompt(), 500, counted, 530),
@@ -265,4 +290,85 @@ fn a_body_cannot_be_spelled_or_hidden_to_escape_a_stricter_tier() {
         Described { body: many.into(), ..get("/") },
     ];
     assert_eq!(hidden.map(|request| fleet.status(0, request)), [413, 415, 400]);
+}
+
+#[test]
+fn counts_that_are_kept_apart_from_the_usual_ones_are_billed() {
+    let step = |input, output| json!({ "input_tokens": input, "output_tokens": output });
+    let mut usage = step(900, 100);
+    usage["iterations"] = json!([step(18_000, 2000), step(900, 100)]);
+    let totals = json!({ "total_input_tokens": 3, "total_thought_tokens": 8897, "total_output_tokens": 100 });
+    let text = json!({ "event_type": "step.delta", "delta": { "text": "Hello" } });
+    let streams = [
+        (
+            prompt(),
+            vec![text.clone(), json!({ "interaction": { "usage": { "total_tokens": 9000 } } })],
+            9000,
+        ),
+        (prompt(), vec![text, json!({ "interaction": { "usage": totals } })], 9000),
+        (
+            prompt(),
+            vec![json!({ "message": { "usage": usage } }), json!({ "usage": usage })],
+            21_000,
+        ),
+        (
+            get("/v1/responses/r?stream=true"),
+            vec![json!({ "response": { "usage": { "total_tokens": 9000 } } })],
+            9000,
+        ),
+    ];
+    for (request, stream, wanted) in streams {
+        assert_eq!(charge("llm".into(), request, 200, EVENTS, &[&events(&stream)]), wanted);
+    }
+    let whole = json!({ "usage": usage }).to_string();
+    assert_eq!(charge("llm".into(), prompt(), 200, JSON, &[whole.as_bytes()]), 21_000);
+}
+
+#[test]
+fn a_strict_rule_refuses_a_call_that_it_cannot_meter() {
+    let background = || post(&json!({ "background": true, "stream": true }));
+    let socket = || get("/v1/responses").with("upgrade", "WebSocket");
+    for (action, status) in [("refuse", 400), ("shadow", 200)] {
+        let fleet = Fleet::new(
+            1,
+            json!({ "name": "r", "quota": "9999/day", "cost": "llm", "action": action }),
+        );
+        assert_eq!(
+            [background(), socket(), prompt()].map(|it| fleet.serve(0, it)),
+            [status, status, 200]
+        );
+    }
+}
+
+#[test]
+fn a_chat_stream_is_made_to_ask_for_its_count_unless_it_does_or_is_signed() {
+    let fleet = costing("llm".into());
+    let chat = |body: &str| at_path("/v1/chat/completions", post(&body));
+    let sent = |request: Described| {
+        let mut body = request.body.clone();
+        let splice = fleet.forward(0, request).splice?;
+        body.splice(splice.range, splice.text.bytes());
+        Some(serde_json::from_slice::<Value>(&body).unwrap()["stream_options"].clone())
+    };
+    let asking = json!({ "include_usage": true });
+    for body in [
+        r#" {"stream": true}"#,
+        r#"{"str\u0065am": 1, "stream_options": null}"#,
+        r#"{"stream_options": {"include_usage": true}, "stream": true, "stream_options": {"include_usage": false}}"#,
+    ] {
+        assert_eq!(sent(chat(body)).as_ref(), Some(&asking), "{body}");
+    }
+    let others = sent(chat(r#"{"stream": true, "stream_options": {"other": 1}}"#));
+    assert_eq!(others, Some(json!({ "include_usage": true, "other": 1 })));
+
+    let stream = r#"{"stream": true}"#;
+    let left_alone = [
+        chat(r#"{"stream": false}"#),
+        chat(r#"{"stream": true, "stream_options": {"include_usage": true}}"#),
+        chat(r#"{"stream": true"#),
+        chat(stream).with("authorization", "AWS4-HMAC-SHA256 Credential=x"),
+        chat(stream).with("content-digest", "sha-256=:x:"),
+        at_path("/v1/messages", post(&stream)),
+    ];
+    assert_eq!(left_alone.map(sent), [const { None }; 6]);
 }

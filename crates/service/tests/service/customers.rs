@@ -267,7 +267,7 @@ fn a_label_names_the_client_and_never_shows_a_credential() {
         ("query:pin", Some("34")),
         ("path", Some("cret")),
         ("body:email", Some("a@example.com")),
-        ("body:password", Some("er2")),
+        ("body:password", None),
         ("ip", Some("192.0.2.1")),
         ("customer:none", None),
     ];
@@ -286,7 +286,8 @@ fn a_label_names_the_client_and_never_shows_a_credential() {
         let status = json_of(&fleet.admin(0, "GET status", ""));
         let offender =
             &status["history"].as_array().unwrap().last().unwrap()["tally"]["offenders"][0];
-        assert_eq!([&line, row, offender].map(|it| it["label"].as_str()), [shown; 3], "{label}");
+        assert_eq!([row, offender].map(|it| it["label"].as_str()), [shown; 2], "{label}");
+        assert_eq!(line["label"].as_str(), shown.filter(|_| label != "ip"), "{label}");
         assert_eq!(line["hash"], row["hash"]);
         assert!(!fleet.world.log.borrow().concat().contains("sk-1"));
     }

@@ -62,6 +62,25 @@ impl Fleet {
         fleet
     }
 
+    /// The same with no config store, so that no isolate's first request waits for live rules.
+    pub fn without_live_rules(size: usize, rules: Value) -> Self {
+        let fleet = Self::new(size, rules);
+        fleet.world.remove(Store::Config);
+        fleet
+    }
+
+    /// Starts one more isolate, with these rules built in, and gives its number.
+    pub fn add(&mut self, rules: &Value) -> usize {
+        self.isolates.push(self.world.start(&rules.to_string()));
+        self.isolates.len() - 1
+    }
+
+    /// Changes a setting in every isolate. An empty one counts as unset.
+    pub fn set(&self, name: &'static str, value: &str) {
+        self.world.settings.borrow_mut().insert(name, value.to_owned());
+        self.isolates.iter().for_each(|isolate| isolate.on().configure());
+    }
+
     pub fn conditions(fault: Option<Fault>) -> Conditions {
         Conditions { there: LATENCY, fault, ..Conditions::default() }
     }
@@ -239,6 +258,6 @@ pub fn with_customers(rules: Value) -> Value {
 }
 
 pub fn header<'a>(edits: &'a Edits, wanted: &str) -> Option<&'a str> {
-    let mut written = edits.iter().filter(|(edit, ..)| matches!(edit, Edit::Set | Edit::Append));
+    let mut written = edits.iter().filter(|(edit, ..)| matches!(edit, Edit::Set | Edit::AddItem));
     written.find(|(_, name, _)| *name == wanted).map(|(.., value)| value)
 }

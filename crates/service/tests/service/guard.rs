@@ -14,12 +14,13 @@ fn put(fleet: &Fleet, query: &str, rate: &str) -> u16 {
     fleet.admin(0, &format!("PUT rules{query}"), &rules).status
 }
 
-/// Each isolate gets two requests a second. Gives how many were refused.
+/// Each isolate gets two requests a second, from as many clients as there are isolates. Gives how many were refused.
 fn traffic(fleet: &Fleet, secs: usize) -> usize {
     let second = |_| {
         fleet.wait(1.0);
         let size = fleet.isolates.len();
-        (0..2 * size).filter(|turn| fleet.status(turn % size, get("/")) != 200).count()
+        let request = |turn: usize| get("/").from(&format!("10.0.0.{}", turn / 2));
+        (0..2 * size).filter(|turn| fleet.status(turn % size, request(*turn)) != 200).count()
     };
     (0..secs).map(second).sum()
 }
@@ -74,12 +75,46 @@ fn a_guard_leaves_a_harmless_change_a_later_change_and_what_happens_after_its_ti
     let flood_afterwards = |fleet: &Fleet| {
         assert_eq!((put(fleet, "?guard=1min", "50/s"), traffic(fleet, 70)), (200, 0));
         for _ in 0..60 {
-            assert!((0..200).filter(|_| fleet.status(0, get("/")) == 429).count() > 100);
+            let from = |turn: &usize| get("/").from(&format!("10.0.0.{}", turn % 2));
+            assert!((0..400).filter(|turn| fleet.status(0, from(turn)) == 429).count() > 200);
             fleet.wait(1.0);
         }
     };
     stands(&flood_afterwards, "1");
     stands(&|fleet| assert_eq!(put(fleet, "?guard=soon", "1/min"), 400), "0");
+}
+
+#[test]
+fn one_address_that_floods_every_isolate_undoes_nothing_among_few_clients_or_many() {
+    for others in [0, 500] {
+        let fleet = Fleet::new(4, rule("100/s"));
+        traffic(&fleet, 30);
+        assert_eq!(put(&fleet, "?guard=10min", "5/s"), 200);
+        for _ in 0..90 {
+            assert_eq!(traffic(&fleet, 1), 0);
+            (0..others).for_each(|at| {
+                _ = fleet.forward(at % 4, get("/").from(&format!("2001:db8:{at}::")))
+            });
+            (0..200).for_each(|turn| _ = fleet.status(turn % 4, get("/")));
+        }
+        assert!(fleet.metric(0, "rltbe_denied_total{rule=\"api\"}") > 10_000.0);
+        assert_eq!(revision(&fleet), "1");
+    }
+}
+
+#[test]
+fn a_change_that_refuses_one_client_in_five_of_thousands_is_undone() {
+    let fleet = Fleet::new(4, rule("100/s"));
+    assert_eq!(put(&fleet, "?guard=10min", "1/s"), 200);
+    for _ in 0..20 {
+        for at in 0..2000 {
+            let times = if at % 5 == 0 { 2 } else { 1 };
+            (0..times)
+                .for_each(|_| _ = fleet.status(at % 4, get("/").from(&format!("2001:db8:{at}::"))));
+        }
+        fleet.wait(5.0);
+    }
+    assert_eq!((&*revision(&fleet), fleet.logged("rules_undone").len()), ("2", 1));
 }
 
 #[test]

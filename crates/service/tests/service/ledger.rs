@@ -18,16 +18,15 @@ fn parallel_requests_on_many_isolates_get_exactly_the_limit() {
 #[test]
 fn several_ledgers_are_asked_at_once() {
     let rule = |name| json!({ "name": name, "rate": "5/day", "mode": "exact" });
-    let fleet = Fleet::new(1, json!([rule("a"), rule("b"), rule("c")]));
+    let fleet = Fleet::without_live_rules(1, json!([rule("a"), rule("b"), rule("c")]));
     fleet.forward(0, get("/"));
     assert_eq!(fleet.secs(), 0.01);
 }
 
 #[test]
 fn a_ledger_that_hangs_is_given_up_on_left_alone_and_tried_again() {
-    let rule =
-        json!({ "name": "api", "rate": "9/day", "mode": "exact", "on_ledger_error": "refuse" });
-    let fleet = Fleet::new(1, rule);
+    let rule = json!({ "name": "api", "rate": "9/day", "mode": "exact" });
+    let fleet = Fleet::without_live_rules(1, rule);
     fleet.spoil(Store::Ledger, Fault::Hangs);
     let timed = |_| (fleet.status(0, get("/")), fleet.secs());
     assert_eq!([0; 4].map(timed), [(503, 2.0), (503, 4.0), (503, 6.0), (503, 6.0)]);
@@ -39,7 +38,8 @@ fn a_ledger_that_hangs_is_given_up_on_left_alone_and_tried_again() {
 
 #[test]
 fn synced_spending_is_reported_with_no_request_waiting() {
-    let fleet = Fleet::new(10, json!({ "name": "api", "rate": "20/day", "mode": "synced" }));
+    let fleet =
+        Fleet::without_live_rules(10, json!({ "name": "api", "rate": "20/day", "mode": "synced" }));
     let is_allowed = |turn: &usize| {
         fleet.wait(0.1);
         let before = fleet.secs();

@@ -2,8 +2,10 @@
 
 use crate::fleet::{Fleet, get, header};
 use rltbe_service::Store;
+use rltbe_service::limiter::Span;
+use rltbe_service::memory::Conditions;
 use rltbe_service::memory::Fault;
-use serde_json::json;
+use serde_json::{Value, json};
 
 const LIVE: &str = r#"{ "rules": { "name": "live", "rate": "1000/s" } }"#;
 
@@ -87,4 +89,119 @@ fn a_revision_can_be_named_in_the_body() {
     }
     assert_eq!(fleet.admin(0, "POST rollback", "to=1").status, 200);
     assert_eq!(rule_in_force(&fleet, 0), "r1");
+}
+
+/// The names of the rules that a new isolate, with these built in, judges its first request by.
+fn after_deploying(fleet: &mut Fleet, rules: Value) -> Vec<String> {
+    let new = fleet.add(&json!({ "rules": rules }));
+    let response = fleet.forward(new, get("/")).response;
+    let items = header(&response, "RateLimit").unwrap().split('"').skip(1).step_by(2);
+    items.map(str::to_owned).collect()
+}
+
+fn plain(name: &str) -> Value {
+    json!({ "name": name, "rate": "1000/s" })
+}
+
+fn strict(name: &str) -> Value {
+    json!({ "name": name, "rate": "1000/s", "mode": "exact" })
+}
+
+#[test]
+fn a_new_isolate_waits_for_the_live_rules_but_no_longer_than_a_second() {
+    for (takes, waits, status) in [(0.4, 0.4, 403), (3.0, 1.0, 200)] {
+        let fleet = fleet();
+        fleet.admin(0, "PUT rules", r#"{ "rules": { "name": "closed", "action": "block" } }"#);
+        fleet.world.provide(
+            Store::Config,
+            Conditions { there: Span::secs(takes), ..Conditions::default() },
+        );
+        let began = fleet.secs();
+        assert_eq!(fleet.at_once((0..5).map(|_| (1, get("/")))), [status; 5]);
+        assert!(
+            (waits..waits + 0.11).contains(&(fleet.secs() - began + 1e-9)),
+            "{}",
+            fleet.secs() - began
+        );
+        fleet.wait(takes + 0.1);
+        assert_eq!(fleet.status(1, get("/")), 403);
+    }
+}
+
+#[test]
+fn a_later_deploy_wins_with_the_hurried_limit_on_top_and_the_live_rules_stay_a_revision() {
+    let mut fleet = fleet();
+    fleet.admin(0, "POST deploy", "limit=100");
+    let edited = fleet.admin(0, "GET rules", "").body.replace("deployed", "edited");
+    fleet.admin(0, "PUT rules", &edited);
+    assert_eq!(after_deploying(&mut fleet, plain("deployed")), ["edited", "default"]);
+    assert_eq!(after_deploying(&mut fleet, plain("login")), ["login", "default"]);
+
+    let new = fleet.isolates.len() - 1;
+    fleet.admin(new, "PUT rules", LIVE);
+    assert_eq!(after_deploying(&mut fleet, plain("login")), ["live"]);
+    fleet.admin(new, "POST rollback", "");
+    assert_eq!(after_deploying(&mut fleet, plain("login")), ["login", "default"]);
+    fleet.admin(new, "POST rollback?to=2", "");
+    assert_eq!(after_deploying(&mut fleet, plain("login")), ["edited", "default"]);
+}
+
+#[test]
+fn a_rule_of_ones_own_named_default_and_a_new_layout_change_nothing() {
+    let mut fleet = fleet();
+    fleet.admin(0, "PUT rules", &LIVE.replace("live", "default"));
+    fleet.set("RLTBE_RULES", r#"{ "rules": { "rate": "1000/s",   "name": "deployed" } }"#);
+    assert_eq!(rule_in_force(&fleet, 0), "default");
+    fleet.set("RLTBE_RULES", "");
+    assert_eq!(after_deploying(&mut fleet, plain("other")), ["other"]);
+}
+
+#[test]
+fn a_deploy_that_would_drop_a_strict_rule_waits_for_the_operator() {
+    let mut fleet = fleet();
+    fleet.admin(0, "PUT rules", &json!({ "rules": strict("login") }).to_string());
+    assert_eq!(
+        after_deploying(&mut fleet, json!([strict("login"), plain("new")])),
+        ["login", "new"]
+    );
+    assert!(fleet.logged("deployed_rules_masked").is_empty());
+    assert_eq!(after_deploying(&mut fleet, json!([plain("login"), plain("new")])), ["login"]);
+
+    let new = fleet.isolates.len() - 1;
+    assert!(fleet.admin(new, "GET status", "").body.contains("lack the strict rule"));
+    assert_eq!(fleet.logged("deployed_rules_masked").len(), 1);
+    fleet.admin(new, "DELETE rules", "");
+    assert!(!fleet.admin(new, "GET status", "").body.contains("lack the strict rule"));
+    assert!(fleet.admin(new, "GET rules", "").body.contains("new"));
+}
+
+#[test]
+fn each_rollback_goes_further_back() {
+    let fleet = fleet();
+    let put = |name| fleet.admin(0, "PUT rules", &LIVE.replace("live", name));
+    let back = || (fleet.admin(1, "POST rollback", "").status, rule_in_force(&fleet, 1));
+    for name in ["a", "b", "bad"] {
+        put(name);
+    }
+    assert_eq!(back(), (200, "b".to_owned()));
+    put("c");
+    let wanted = [(200, "b"), (200, "a"), (200, "deployed"), (409, "deployed")];
+    assert_eq!([(); 4].map(|()| back()), wanted.map(|(status, name)| (status, name.to_owned())));
+}
+
+#[test]
+fn stored_rules_that_no_longer_load_stop_a_new_isolate_only_if_one_is_strict() {
+    for (rule, status) in [(strict("live"), 503), (plain("live"), 200)] {
+        let fleet = fleet();
+        assert_eq!(rule_in_force(&fleet, 0), "deployed");
+        let rules = json!({ "jwt": { "jwks_url": "https://id.example.com" }, "rules": rule });
+        let entry = json!({ "format": 1, "revision": 1, "rules": rules.to_string() });
+        fleet.world.entries.borrow_mut().insert("rules".to_owned(), (entry.to_string(), None));
+        for _ in 0..2 {
+            fleet.wait(11.0);
+            assert_eq!([0, 1].map(|on| fleet.status(on, get("/"))), [200, status]);
+        }
+        assert_eq!(fleet.admin(1, "DELETE rules", "").status, 200);
+        assert_eq!(fleet.status(1, get("/")), 200);
+    }
 }

@@ -3,6 +3,7 @@
 
 mod bill;
 mod bystanders;
+mod clients;
 mod costs;
 mod customers;
 mod fleet;
@@ -12,6 +13,7 @@ mod jobs;
 mod ledger;
 mod live;
 mod load;
+mod logins;
 mod meetings;
 mod names;
 mod outages;
@@ -20,6 +22,7 @@ mod quotas;
 mod refusals;
 mod requests;
 mod spellings;
+mod strict;
 mod tickets;
 mod usage;
 mod warnings;

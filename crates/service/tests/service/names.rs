@@ -43,14 +43,19 @@ fn live_rules_are_kept_apart_and_cannot_change_the_name() {
 }
 
 #[test]
-fn a_slip_in_the_deployed_rules_does_not_lose_the_name() {
+fn a_slip_in_the_deployed_rules_does_not_lead_into_the_live_rules_of_another_name() {
     let mut fleet = Fleet::new(1, json!({ "name": "built-in", "rate": "1/s" }));
     let slip = named("staging", "5/fortnight").to_string();
     assert_eq!(fleet.admin(0, "POST deploy", "limit=7").status, 200);
     fleet.world.settings.borrow_mut().insert("RLTBE_RULES", slip);
-    fleet.isolates.push(fleet.world.start(r#"{ "rules": { "name": "built-in", "rate": "1/s" } }"#));
-    assert!(!fleet.admin(1, "GET rules", "").body.contains("7/s"));
-    assert_eq!(fleet.admin(1, "PUT rules", &named("staging", "5/day").to_string()).status, 200);
+    let new = fleet.add(&json!({ "rules": { "name": "built-in", "rate": "1/s" } }));
+    for _ in 0..2 {
+        assert_eq!(
+            (fleet.status(new, get("/")), fleet.admin(new, "DELETE rules", "").status),
+            (503, 503)
+        );
+        fleet.wait(20.0);
+    }
     assert!(fleet.admin(0, "GET rules", "").body.contains("7/s"));
 }
 

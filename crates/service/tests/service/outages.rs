@@ -118,7 +118,10 @@ fn a_cost_that_settles_while_the_ledger_is_down_is_sent_when_it_is_back() {
 
 #[test]
 fn through_an_outage_an_isolate_goes_on_from_the_last_level_and_reports_afterwards() {
-    let fleet = Fleet::new(4, json!({ "name": "api", "rate": "200/week", "mode": "exact" }));
+    let fleet = Fleet::new(
+        4,
+        json!({ "name": "api", "rate": "200/week", "mode": "exact", "on_ledger_error": "estimate" }),
+    );
     let admit =
         |turns: usize| (0..turns).filter(|turn| fleet.status(turn % 4, get("/")) == 200).count();
     assert_eq!(admit(160), 160);

@@ -102,7 +102,7 @@ fn a_block_by_hash_holds_in_another_tier_through_a_restart_and_an_outage_until_i
         assert_eq!(retry(&fleet, 30), [0, 0], "{mode}");
         let in_tier = || with_key("k").with("x-plan", "pro");
         assert_eq!([0, 1].map(|on| fleet.status(on, in_tier())), [403, 403], "{mode}");
-        assert_eq!(fleet.status(1, with_key("another")), 200);
+        assert_eq!(fleet.status(1, with_key("another")), if mode == "exact" { 503 } else { 200 });
 
         fleet.mend(Store::Ledger);
         let remove = format!("DELETE overrides/{}", id.as_str().unwrap());
@@ -204,6 +204,7 @@ fn ten_thousand_blocks_from_two_operators_are_all_kept_and_polled_for_once_witho
         Ok(answer)
     });
     let rules = json!({ "rules": { "name": "api", "key": "header:x-api-key", "rate": "1000/s" } });
+    fleet.world.remove(Store::Config);
     fleet.isolates = vec![fleet.world.start(&rules.to_string())];
     let began = fleet.secs();
     assert_eq!((fleet.status(0, with_key("k")), fleet.secs()), (200, began));

@@ -184,7 +184,7 @@ fn usage_equals_what_was_admitted_however_often_the_ledger_dies_in_mid_call() {
 
 #[test]
 fn through_an_outage_each_isolate_admits_what_it_last_knew_was_left_and_reports_it_afterwards() {
-    let fleet = fleet_of(4, json!({}));
+    let fleet = fleet_of(4, json!({ "on_ledger_error": "estimate" }));
     assert_eq!(admitted(&fleet, 80), 80);
     fleet.spoil(Store::Ledger, Fault::Fails);
     assert_eq!(admitted(&fleet, 400), 23 + 22 + 21 + 20);

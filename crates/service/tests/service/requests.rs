@@ -9,15 +9,16 @@ use std::task::{Context, Poll, Waker};
 
 #[test]
 fn two_services_keep_separate_buckets() {
-    let mut fleet = Fleet::new(1, json!({ "name": "api", "rate": "1/h" }));
-    fleet.isolates.push(fleet.world.start(r#"{ "rules": { "name": "api", "rate": "2/h" } }"#));
+    let mut fleet = Fleet::new(1, json!({ "name": "api", "rate": "1/min" }));
+    fleet.isolates.push(fleet.world.start(r#"{ "rules": { "name": "api", "rate": "2/min" } }"#));
     assert_eq!([0, 0, 1, 1, 1].map(|on| fleet.status(on, get("/"))), [200, 429, 200, 200, 429]);
 }
 
 #[test]
 fn a_request_that_needs_nothing_from_outside_is_decided_at_the_first_poll() {
     for (mode, is_ready) in [("estimated", true), ("synced", true), ("exact", false)] {
-        let fleet = Fleet::new(1, json!({ "name": "api", "rate": "1/h", "mode": mode }));
+        let fleet =
+            Fleet::without_live_rules(1, json!({ "name": "api", "rate": "1/h", "mode": mode }));
         let (request, mut context) = (get("/"), Context::from_waker(Waker::noop()));
         let polled = std::pin::pin!(fleet.isolates[0].on().admit(&request)).poll(&mut context);
         assert_eq!(matches!(polled, Poll::Ready(Step::Forward(_))), is_ready, "{mode}");
@@ -41,7 +42,8 @@ fn forged_headers_are_removed_before_ours_are_set() {
 
 #[test]
 fn only_the_three_numbers_give_way_to_a_tighter_origin() {
-    let fleet = Fleet::new(1, json!({ "name": "api", "rate": "5/h" }));
+    let fleet =
+        Fleet::without_live_rules(1, json!({ "name": "api", "rate": "5/h", "mode": "estimated" }));
     let response = fleet.forward(0, get("/")).response;
     let tail = response.iter().skip_while(|(edit, ..)| *edit != Edit::StopIfBelow);
     assert_eq!(
@@ -97,7 +99,7 @@ fn a_body_is_read_for_a_rule_that_needs_it() {
 fn with_no_valid_rules_every_request_is_told_why_until_some_come() {
     let fleet = Fleet::new(1, json!({ "name": "api", "rat": "1/h" }));
     let reply = fleet.answer(0, get("/"));
-    assert!(reply.status == 500 && reply.body.contains("did you mean `rate`"), "{reply:?}");
+    assert!(reply.status == 503 && reply.body.contains("did you mean `rate`"), "{reply:?}");
     let rules = json!({ "rules": { "name": "api", "rate": "1/h" } }).to_string();
     fleet.world.settings.borrow_mut().insert("RLTBE_RULES", rules);
     fleet.isolates[0].on().configure();

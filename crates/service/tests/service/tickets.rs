@@ -38,7 +38,7 @@ fn a_cost_settles_from_a_body_that_the_client_cannot_hide() {
 
 #[test]
 fn a_request_that_fails_counts_as_a_500() {
-    let rule = json!({ "name": "api", "rate": "1/day", "count": { "not_status": "5xx" } });
+    let rule = json!({ "name": "api", "rate": "1/min", "count": { "not_status": "5xx" } });
     let fleet = Fleet::new(1, rule);
     let mut ticket = fleet.forward(0, get("/")).ticket.unwrap();
     assert_eq!(fleet.status(0, get("/")), 429);

@@ -84,9 +84,17 @@ fn a_label_stays_text_in_a_spreadsheet() {
 #[test]
 fn the_usage_token_opens_nothing_else_and_mistakes_are_named() {
     let fleet = fleet_with_users(1);
-    fleet.world.settings.borrow_mut().insert("RLTBE_USAGE_TOKEN", "billing".to_owned());
+    fleet
+        .world
+        .settings
+        .borrow_mut()
+        .insert("RLTBE_USAGE_TOKEN", "the-token-of-the-billing-job".to_owned());
     let ask = |route: &str| {
-        fleet.status(0, get(&format!("/.rltbe/{route}")).with("authorization", "Bearer billing"))
+        fleet.status(
+            0,
+            get(&format!("/.rltbe/{route}"))
+                .with("authorization", "Bearer the-token-of-the-billing-job"),
+        )
     };
     assert_eq!(["usage?rule=daily", "metrics", "rules", "status"].map(ask), [200, 401, 401, 401]);
     let wrong =

@@ -5,11 +5,6 @@ use rltbe_service::limiter::ResponseHead;
 use rltbe_service::rules::Described;
 use serde_json::json;
 
-fn deploy(fleet: &Fleet, rules: &str) {
-    fleet.world.settings.borrow_mut().insert("RLTBE_RULES", rules.to_owned());
-    fleet.isolates[0].on().configure();
-}
-
 fn warns(fleet: &Fleet, about: &str) -> bool {
     fleet.admin(0, "GET status", "").body.contains(about)
 }
@@ -29,7 +24,7 @@ fn requests_with_no_address_are_counted_logged_once_and_shown() {
 fn invalid_rules_show_in_a_metric_until_they_are_mended() {
     let fleet = Fleet::new(1, json!({ "name": "api", "rate": "9/h" }));
     for (rate, invalid) in [("9/fortnight", 1.0), ("9/week", 0.0)] {
-        deploy(&fleet, &json!({ "rules": { "name": "api", "rate": rate } }).to_string());
+        fleet.set("RLTBE_RULES", &json!({ "rules": { "name": "api", "rate": rate } }).to_string());
         assert_eq!(fleet.metric(0, "rltbe_rules_invalid"), invalid);
     }
 }
@@ -45,15 +40,4 @@ fn successes_that_give_no_cost_are_counted_by_rule() {
         on.ended(ticket, 0.0);
     }
     assert_eq!(fleet.metric(0, "rltbe_unsettled_total{rule=\"llm\"}"), 1.0);
-}
-
-#[test]
-fn a_deploy_that_live_rules_mask_says_so() {
-    let fleet = Fleet::new(1, json!({ "name": "first", "rate": "9/h" }));
-    fleet.admin(0, "PUT rules", r#"{ "rules": { "name": "live", "rate": "9/h" } }"#);
-    assert!(!warns(&fleet, "mask") && fleet.logged("deployed_rules_masked").is_empty());
-    deploy(&fleet, r#"{ "rules": { "name": "second", "rate": "9/h" } }"#);
-    assert!(warns(&fleet, "mask") && fleet.logged("deployed_rules_masked").len() == 1);
-    fleet.admin(0, "DELETE rules", "");
-    assert!(!warns(&fleet, "mask"));
 }

@@ -126,17 +126,15 @@ impl Account<'_> {
         self.usage.iter().copied().find(|row| is_within(request, row) == Holds::Yes)
     }
 
-    fn refuses(&self) -> bool {
-        !self.scenario.has(ShadowQuota) && !self.scenario.has(DegradeQuota)
-    }
-
     pub fn is_held_to_its_quota(&self) -> Result<(), Failure> {
         let is_synced = self.scenario.has(SyncedQuota);
-        // The other rules are strict too, once their default in an outage is to refuse.
-        let is_strict = !is_synced && self.scenario.has(RefusesInOutage);
+        let is_strict = !is_synced && !self.scenario.rides_out_outages();
         let served: Vec<&Request> =
             self.requests.iter().copied().filter(|it| it.is_served()).collect();
-        for request in served.iter().filter(|it| self.refuses() && (it.stores_work || is_strict)) {
+        for request in served
+            .iter()
+            .filter(|it| self.scenario.quota_refuses() && (it.stores_work || is_strict))
+        {
             let Some(row) = self.row_of(request) else { continue };
             let (mut used, mut limit) = (0.0, 0.0_f64);
             for other in served.iter().filter(|other| other.decided <= request.decided) {
@@ -252,7 +250,9 @@ impl Account<'_> {
             let agrees = match &request.outcome {
                 Outcome::Refused(refusal) => !refusal.is_by(Rule::Bill) || shown < needs,
                 Outcome::Answered => {
-                    shown >= needs || !self.refuses() || self.scenario.has(SyncedQuota)
+                    shown >= needs
+                        || !self.scenario.quota_refuses()
+                        || self.scenario.has(SyncedQuota)
                 }
                 _ => true,
             };

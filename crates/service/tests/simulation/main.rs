@@ -1,7 +1,8 @@
 //! Whole fleets under random rules, traffic, operators and faults, checked against what must always hold.
 //!
 //! A seed draws a `scenario`. `run` plays it on real services and real SQL, and keeps a `history`.
-//! `bill` and `pace` then hold that history against a plain `model`.
+//! `bill` and `pace` then hold that history against a plain `model`, and `strict` tries what a
+//! failure lets through.
 //!
 //! `SEEDS` says how many seeds to run, `FIRST` where to start, and `MINUTES` when to stop early.
 #![allow(clippy::unwrap_used, clippy::indexing_slicing, clippy::panic)]
@@ -14,6 +15,7 @@ mod network;
 mod pace;
 mod run;
 mod scenario;
+mod strict;
 
 use bill::Account;
 use history::Failure;

@@ -34,7 +34,7 @@ impl Account<'_> {
         if !self.scenario.has(ExactRate) {
             return Ok(());
         }
-        let is_strict = self.scenario.has(RefusesInOutage) && history.rough_restarts.is_empty();
+        let is_strict = !self.scenario.rides_out_outages() && history.rough_restarts.is_empty();
         let mut by_bucket: Vec<(Bucket, Vec<(&Request, f64)>)> = Vec::new();
         for request in &self.requests {
             let is_held = request.is_served() && (request.stores_work || is_strict);

@@ -6,8 +6,9 @@ use crate::history::{
 };
 use crate::network::{LATEST, Network, Node};
 use crate::scenario::{DAY, Edition, Effect, Feature, Plan, Rule, Scenario, Step, Weather};
+use crate::strict;
 use rltbe_service::limiter::Span;
-use rltbe_service::memory::{Conditions, World};
+use rltbe_service::memory::{Conditions, Fault, World};
 use rltbe_service::rules::Described;
 use rltbe_service::{self as service, Store};
 use serde_json::{Value, json};
@@ -47,9 +48,7 @@ struct Run<'a> {
 
 pub fn play(scenario: &Scenario) -> History {
     let world = World::new(scenario.seed);
-    for store in [Store::Cache, Store::Config, Store::Ledger] {
-        world.provide(store, Conditions { there: Span::millis(5.0), ..Conditions::default() });
-    }
+    provide_stores(&world, Weather::Fair);
     let secrets = [("RLTBE_SECRET", "secret"), ("RLTBE_ADMIN_TOKEN", ADMIN)];
     world.settings.borrow_mut().extend(secrets.map(|(name, value)| (name, value.to_owned())));
     let mut run = Run {
@@ -70,6 +69,22 @@ pub fn play(scenario: &Scenario) -> History {
     run.look_for_leftovers();
     world.clock.stop();
     run.shared.take().history
+}
+
+/// The ledger's weather is the network's to make.
+fn provide_stores(world: &World, weather: Weather) {
+    for store in [Store::Cache, Store::Config, Store::Ledger] {
+        let is_down = matches!(
+            (store, weather),
+            (Store::Config, Weather::KvDown) | (Store::Cache, Weather::CacheDown)
+        );
+        let fault = is_down
+            .then(|| if world.random.borrow_mut().bool() { Fault::Fails } else { Fault::Hangs });
+        world.provide(
+            store,
+            Conditions { there: Span::millis(5.0), fault, ..Conditions::default() },
+        );
+    }
 }
 
 /// Seconds since 1970, from a time such as `2027-01-15T08:00:00Z`.
@@ -97,6 +112,19 @@ impl Run<'_> {
                 }
             }
             Step::Probe { customer } => self.probe(customer),
+            Step::Visit => {
+                self.turn += 1;
+                let node = self.nodes[self.turn % self.nodes.len()].clone();
+                let is_locked =
+                    self.scenario.has(Feature::Unauthorized) && self.scenario.quota_refuses();
+                let failure = self.network.world.finish(strict::visit(node, is_locked, self.turn));
+                self.shared.borrow_mut().history.failures.extend(failure.unwrap());
+            }
+            Step::Trap { isolate } => {
+                let failure = strict::trap(&self.nodes[isolate], self.scenario);
+                self.shared.borrow_mut().history.failures.extend(failure);
+                self.replace(isolate, 0.0);
+            }
             Step::Wait { secs } => self.wait(secs),
             Step::Rest => self.rest(),
             Step::Override { customer, rule, effect, secs } => {
@@ -153,7 +181,12 @@ impl Run<'_> {
     }
 
     fn change_weather(&self, weather: Weather) {
+        // A quota that refuses nobody then counts by address, which the model does not follow.
+        if weather == Weather::KvDown && !self.scenario.quota_refuses() {
+            return;
+        }
         self.network.weather.set(weather);
+        provide_stores(&self.network.world, weather);
         if weather != Weather::Fair {
             let shared = &mut *self.shared.borrow_mut();
             shared.is_troubled = true;
@@ -322,7 +355,7 @@ impl Run<'_> {
 
     /// Gives every isolate the chance to send what it owes, and to hear of every change.
     fn rest(&mut self) {
-        self.network.weather.set(Weather::Fair);
+        self.change_weather(Weather::Fair);
         for _ in 0..2 {
             self.wait(41.0);
             self.nodes.iter().for_each(|node| node.start_jobs(None));

@@ -30,6 +30,9 @@ pub enum Feature {
     Label,
     RefusesInOutage,
     AllowsInOutage,
+    EstimatesInOutage,
+    /// The quota turns strangers away.
+    Unauthorized,
     ExactRate,
     SyncedRate,
     SlowRate,
@@ -61,7 +64,8 @@ pub const GROUPS: &[&[Feature]] = &[
     &[QuotaFixedCost, QuotaDeclaredCost, QuotaSettles, QuotaLlm],
     &[Hourly, Daily, Weekly, BillingDay],
     &[Label],
-    &[RefusesInOutage, AllowsInOutage],
+    &[RefusesInOutage, AllowsInOutage, EstimatesInOutage],
+    &[Unauthorized],
     &[ExactRate, SyncedRate],
     &[SlowRate],
     &[RateCounts],
@@ -110,7 +114,7 @@ pub struct Edition {
     pub has_id: bool,
 }
 
-/// What becomes of calls to the ledger.
+/// What becomes of calls to the ledger, or to another store.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Weather {
     Fair,
@@ -122,6 +126,9 @@ pub enum Weather {
     Overloaded,
     /// Only the objects that hold keys are down.
     KeysDown,
+    /// It holds the customers and the live rules.
+    KvDown,
+    CacheDown,
 }
 
 #[derive(Clone, Debug)]
@@ -140,6 +147,12 @@ pub enum Step {
     /// A customer asks every isolate for its budget, and then makes a request.
     Probe {
         customer: usize,
+    },
+    /// A stranger tries the quota's path, and a path that has only a plain limit.
+    Visit,
+    /// An isolate's Wasm traps. The fallback stands in, and then the Wasm starts afresh.
+    Trap {
+        isolate: usize,
     },
     Wait {
         secs: f64,
@@ -225,6 +238,15 @@ impl Scenario {
         self.features.contains(&feature)
     }
 
+    pub fn quota_refuses(&self) -> bool {
+        !self.has(ShadowQuota) && !self.has(DegradeQuota)
+    }
+
+    /// Whether the rules say to go on without the ledger.
+    pub fn rides_out_outages(&self) -> bool {
+        self.has(AllowsInOutage) || self.has(EstimatesInOutage)
+    }
+
     pub fn has_crowd(&self) -> bool {
         self.steps.iter().any(|step| matches!(step, Step::Crowd { .. }))
     }
@@ -252,7 +274,8 @@ impl Scenario {
         let mut length = 0.0;
         for _ in 0..random.usize(6..30) {
             let step = match random.u32(..100) {
-                0..35 => self.draw_traffic(random),
+                0..5 => Step::Visit,
+                5..35 => self.draw_traffic(random),
                 35..41 => Step::Probe { customer: random.usize(..self.customers) },
                 41..52 => {
                     let waits = [0.5, 3.0, 20.0, HOUR, DAY, 3.0 * DAY, 18.0 * DAY, 35.0 * DAY];
@@ -332,9 +355,13 @@ impl Scenario {
             0 => Step::Crowd { customers: 9000 },
             1..550 => Step::Weather(pick(
                 random,
-                &[Fair, Fair, Patchy, Patchy, Slow, Down, Overloaded, KeysDown],
+                &[
+                    Fair, Fair, Patchy, Patchy, Slow, Down, Overloaded, KeysDown, KvDown, KvDown,
+                    CacheDown,
+                ],
             )),
-            550..750 => Step::RestartLedgers,
+            550..720 => Step::RestartLedgers,
+            720..800 => Step::Trap { isolate: random.usize(..self.isolates) },
             _ => {
                 let skews = [-3.0 * DAY, -40.0, -0.3, 0.3, 8.0, 2.0 * DAY];
                 let skew = if self.has(SkewedClocks) { pick(random, &skews) } else { 0.0 };
@@ -369,7 +396,7 @@ impl Scenario {
     }
 
     pub fn rules(&self, edition: Edition) -> String {
-        let rule = |name: &str| json!({ "name": name, "key": "customer:id" });
+        let rule = |name: &str| json!({ "name": name, "match": { "path": ["/big", "/small"] }, "key": "customer:id" });
         let mut bill = rule(edition.name);
         let mut pace = rule("pace");
         let mut slots = rule("slots");
@@ -402,6 +429,8 @@ impl Scenario {
                 Label => bill["label"] = "customer:id".into(),
                 RefusesInOutage => bill["on_ledger_error"] = "refuse".into(),
                 AllowsInOutage => bill["on_ledger_error"] = "allow".into(),
+                EstimatesInOutage => bill["on_ledger_error"] = "estimate".into(),
+                Unauthorized => bill["missing"] = "unauthorized".into(),
                 ExactRate => pace["mode"] = "exact".into(),
                 SyncedRate => pace["mode"] = "synced".into(),
                 RateCounts => pace["count"] = not_failures.clone(),
@@ -446,6 +475,7 @@ impl Scenario {
             rules.push(twin);
         }
         rules.push(pace);
+        rules.push(json!({ "name": "plain", "match": { "path": "/plain" }, "key": "customer:id", "rate": "99/h" }));
         rules.extend([slots, origin, gate].into_iter().filter(|rule| rule.get("rate").is_some()));
         let customers = json!({ "credential": "header:x-api-key", "kv": "CUSTOMERS" });
         let fleet = json!({ "hints": self.has(Hints) });

@@ -1,5 +1,13 @@
 //! The providers of language models, as data: where each keeps its counts, its text and its maxima.
 
+mod call;
+mod chat;
+
+pub use call::Call;
+pub(crate) use call::call_of;
+pub(crate) use chat::ask_for_usage;
+pub use chat::{Splice, is_only_usage};
+
 use crate::scan::{Places, ROOT, Scanner, Sighting, Want};
 use rltbe_engine::Tokens;
 use std::sync::LazyLock;
@@ -15,28 +23,36 @@ const OTHER: usize = 1;
 const USUAL_OUTPUT: Tokens = 1000.0;
 
 /// The objects that hold a response's counts.
-const USAGE: [&str; 6] = [
+const USAGE: [&str; 7] = [
     "usage",
-    "response.usage", // OpenAI Responses, streamed
-    "message.usage",  // Anthropic, streamed
-    "result.usage",   // Workers AI
-    "x_groq.usage",   // Groq, streamed
-    "usageMetadata",  // Gemini
+    "response.usage",    // OpenAI Responses, streamed
+    "message.usage",     // Anthropic, streamed
+    "interaction.usage", // Gemini Interactions, streamed
+    "result.usage",      // Workers AI
+    "x_groq.usage",      // Groq, streamed
+    "usageMetadata",     // Gemini
 ];
 
 /// The ways to add those counts up. The first of which any is present is used. Each count is a
 /// running total, and the last of a sum is the one that covers the output.
-const SUMS: [&[&str]; 5] = [
+const SUMS: [&[&str]; 6] = [
     // OpenAI and its imitators, and Workers AI. Cached and reasoning tokens are within these.
     &["total_tokens"],
     &["prompt_tokens", "completion_tokens"],
-    // Anthropic, which counts cached tokens apart.
-    &["input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens", "output_tokens"],
+    ANTHROPIC,
     // Bedrock Converse, likewise.
     &["inputTokens", "cacheReadInputTokens", "cacheWriteInputTokens", "outputTokens"],
     // Gemini, whose prompt includes what is cached.
     &["promptTokenCount", "toolUsePromptTokenCount", "thoughtsTokenCount", "candidatesTokenCount"],
+    // Gemini Interactions.
+    &["total_input_tokens", "total_tool_use_tokens", "total_thought_tokens", "total_output_tokens"],
 ];
+
+/// Anthropic counts cached tokens apart.
+const ANTHROPIC: &[&str] =
+    &["input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens", "output_tokens"];
+/// Anthropic lists each step of a call here, and its totals leave some steps out.
+const STEPS: &str = "usage.iterations message.usage.iterations";
 
 /// Where a response has its text, for when it has no count. Lists on the way are passed through.
 const OUTPUT: [&str; 6] = [
@@ -77,6 +93,7 @@ pub struct Prompt {
     /// What it costs, besides the text of its answer, if the provider gives no count. `None` if that
     /// is whatever was reserved.
     pub own: Option<Tokens>,
+    pub call: Call,
 }
 
 static REQUEST: LazyLock<Places> = LazyLock::new(|| {
@@ -94,10 +111,15 @@ static REQUEST: LazyLock<Places> = LazyLock::new(|| {
 });
 
 impl Prompt {
+    /// For a request of which nothing is known but what it reserves.
+    pub fn of(guess: Tokens) -> Self {
+        Self { guess, ..Self::default() }
+    }
+
     /// `start` is the start of a JSON body of `length` bytes, or all of it.
     pub(crate) fn read(start: &[u8], length: usize) -> Self {
         if start.is_empty() {
-            return Self::default();
+            return Self { call: Call::Stored, ..Self::default() };
         }
         let (mut text, mut media, mut last, mut maxima) = (0, 0, TEXT, [0.0; 3]);
         Scanner::default().read(&REQUEST, start, &mut |sighting| match sighting {
@@ -114,12 +136,16 @@ impl Prompt {
         let own = tokens_in(text.max(least) as f64 + unread as f64);
         let [output, answers, is_deferred] = maxima;
         let output = if output > 0.0 { output } else { USUAL_OUTPUT } * answers.max(1.0);
-        Self { guess: own + output.ceil(), own: (is_deferred <= 0.0).then_some(own) }
+        let guess = own + output.ceil();
+        match is_deferred > 0.0 {
+            true => Self { guess, own: None, call: Call::Deferred },
+            false => Self { guess, own: Some(own), call: Call::Ordinary },
+        }
     }
 
     /// For a body that cannot be read as JSON, and holds at least this many bytes of text.
     pub(crate) fn unreadable(text: usize) -> Self {
-        Self { guess: USUAL_OUTPUT + tokens_in(text as f64), own: None }
+        Self::of(USUAL_OUTPUT + tokens_in(text as f64))
     }
 }
 
@@ -128,6 +154,8 @@ fn keep_largest(values: &mut [f64], at: usize, value: f64) {
 }
 
 const LONGEST_SUM: usize = 4;
+/// The tag of every count under [`STEPS`].
+const STEP: usize = SUMS.len() * LONGEST_SUM;
 
 static RESPONSE: LazyLock<Places> = LazyLock::new(|| {
     let mut places = Places::new(true);
@@ -135,6 +163,11 @@ static RESPONSE: LazyLock<Places> = LazyLock::new(|| {
         for (term, name) in sum.iter().rev().enumerate() {
             let want = Want::Number(row * LONGEST_SUM + term);
             USAGE.iter().for_each(|usage| _ = places.want(&format!("{usage}.{name}"), want));
+        }
+    }
+    for steps in STEPS.split_whitespace() {
+        for name in ANTHROPIC {
+            places.want(&format!("{steps}.{name}"), Want::Number(STEP));
         }
     }
     let texts = OUTPUT.iter().flat_map(|paths| paths.split_whitespace());
@@ -148,6 +181,9 @@ static RESPONSE: LazyLock<Places> = LazyLock::new(|| {
 pub struct Reply {
     pub scanner: Scanner,
     counts: [Tokens; SUMS.len() * LONGEST_SUM],
+    /// What the steps add up to: in the document that is being read, and at most in any.
+    steps: Tokens,
+    most_steps: Tokens,
     /// The bytes of text since the last document that counted the output.
     uncounted: usize,
     counts_output: bool,
@@ -156,22 +192,32 @@ pub struct Reply {
 
 impl Reply {
     pub fn read(&mut self, json: &[u8]) {
-        let Self { scanner, counts, uncounted, counts_output, has_error } = self;
+        let Self { scanner, counts, steps, most_steps, uncounted, counts_output, has_error } = self;
         scanner.read(&RESPONSE, json, &mut |sighting| match sighting {
             Sighting::Text(TEXT, bytes) => *uncounted = uncounted.saturating_add(bytes),
             Sighting::Text(..) => *has_error = true,
+            Sighting::Number(STEP, value) => {
+                *steps += value.max(0.0);
+                *most_steps = most_steps.max(*steps);
+            }
             Sighting::Number(tag, value) => {
                 keep_largest(counts, tag, value);
                 *counts_output |= tag % LONGEST_SUM == 0 && value > 0.0;
             }
-            Sighting::End if std::mem::take(counts_output) => *uncounted = 0,
-            Sighting::End => {}
+            Sighting::End => {
+                *steps = 0.0;
+                if std::mem::take(counts_output) {
+                    *uncounted = 0;
+                }
+            }
         });
     }
 
     /// `None` if there is no count. Some providers write zeros when they have none.
     pub fn counted(&self) -> Option<Tokens> {
-        self.counts.chunks(LONGEST_SUM).map(|terms| terms.iter().sum()).find(|sum| *sum > 0.0)
+        let mut sums = self.counts.chunks(LONGEST_SUM).map(|terms| terms.iter().sum::<Tokens>());
+        let total = sums.find(|sum| *sum > 0.0).unwrap_or(0.0).max(self.most_steps);
+        (total > 0.0).then_some(total)
     }
 
     /// Whether it holds an error, and no text.

@@ -1,0 +1,61 @@
+//! OpenAI's chat streams have no count unless the request asks for one, and its SDKs do not ask. Without
+//! it, reasoning that the model does not show would be free.
+
+use crate::Request;
+use crate::value::Named;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::value::RawValue;
+use serde_json::{Map, Value};
+use std::ops::Range;
+
+/// With any of these, or with Amazon's scheme in `Authorization`, a changed body would be refused.
+const SIGNATURES: [&str; 6] =
+    ["signature", "content-digest", "repr-digest", "digest", "content-md5", "x-amz-content-sha256"];
+
+/// Text to put in place of these bytes of a body.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Splice {
+    pub range: Range<usize>,
+    pub text: String,
+}
+
+fn is_signed(request: &impl Request) -> bool {
+    request.header("authorization").is_some_and(|value| value.starts_with("AWS4-"))
+        || SIGNATURES.iter().any(|name| request.header(name).is_some())
+}
+
+/// The change that makes a chat stream ask for its count, if it does not ask and may be changed.
+pub(crate) fn ask_for_usage(body: &[u8], request: &impl Request) -> Option<Splice> {
+    let body = str::from_utf8(body).ok().filter(|_| !is_signed(request))?;
+    let Named::<String, &RawValue>(fields) =
+        serde_json::from_str(body.trim_start_matches('\u{feff}')).ok()?;
+    // Of two fields with one name, parsers take the last.
+    let field = |wanted| fields.iter().rfind(|(name, _)| name == wanted).map(|(_, it)| it.get());
+    field("stream").filter(|stream| !["false", "null"].contains(stream))?;
+
+    let Some(given) = field("stream_options") else {
+        let start = body.find('{')? + 1;
+        let text = r#""stream_options":{"include_usage":true},"#.to_owned();
+        return Some(Splice { range: start..start, text });
+    };
+    let mut options: Map<String, Value> = serde_json::from_str(given).unwrap_or_default();
+    if options.insert("include_usage".to_owned(), true.into()) == Some(true.into()) {
+        return None;
+    }
+    let start = given.as_ptr().addr() - body.as_ptr().addr();
+    Some(Splice { range: start..start + given.len(), text: Value::from(options).to_string() })
+}
+
+/// Whether the JSON of an event is the one that [`ask_for_usage`] adds to a stream.
+pub fn is_only_usage(json: &[u8]) -> bool {
+    #[derive(Deserialize)]
+    struct Event {
+        choices: Option<Vec<IgnoredAny>>,
+        usage: Option<IgnoredAny>,
+    }
+    memchr::memmem::find(json, b"_tokens").is_some()
+        && serde_json::from_slice(json).is_ok_and(|Event { choices, usage }| {
+            usage.is_some() && choices.is_none_or(|choices| choices.is_empty())
+        })
+}

@@ -1,0 +1,128 @@
+//! What rules need of their host, and what to say when it lacks that.
+
+use crate::config::Edition;
+use crate::{BuiltIn, Host, Store};
+use rltbe_limiter::rules::file::Rule;
+use rltbe_limiter::rules::{Error, LedgerUse, Rules, Target, parse_address, steps};
+
+/// RFC 7518 asks for a secret that is as long as the hash.
+const SHORTEST_JWT_SECRET: usize = 32;
+
+impl dyn Host + '_ {
+    /// Fails if what is sent to this URL, or comes back, could be read or changed on the way.
+    pub(crate) fn trust_url(&self, setting: &str, url: &str) -> Result<(), String> {
+        let Target { scheme, authority, .. } = Target::of(url);
+        let is_allowed =
+            || self.text("RLTBE_ALLOW_HTTP").is_some_and(|it| it != "false" && it != "0");
+        if scheme.eq_ignore_ascii_case("https") || is_loopback(authority) || is_allowed() {
+            return Ok(());
+        }
+        Err(format!(
+            "{setting} does not start with https://, so it is not called. On a network that you trust, set RLTBE_ALLOW_HTTP=1"
+        ))
+    }
+
+    /// Why the ledger cannot be used at all, in a sentence.
+    pub(crate) fn ledger_lack(&self) -> Option<String> {
+        let sentence = match (self.reaches_ledger(), self.text("RLTBE_SECRET").is_some()) {
+            (false, false) => {
+                "There is no ledger: bind RLTBE_LEDGER or set RLTBE_LEDGER_URL, and set RLTBE_SECRET."
+            }
+            (false, true) => "There is no ledger: bind RLTBE_LEDGER, or set RLTBE_LEDGER_URL.",
+            (true, false) => "The ledger needs RLTBE_SECRET, which is not set.",
+            (true, true) => {
+                let url = self.text("RLTBE_LEDGER_URL").filter(|_| !self.has(Store::Ledger))?;
+                return self.trust_url("RLTBE_LEDGER_URL", &url).err().map(|why| why + ".");
+            }
+        };
+        Some(sentence.to_owned())
+    }
+
+    pub(crate) fn ledger_use(&self) -> LedgerUse {
+        match (self.ledger_lack(), self.is_short_lived()) {
+            (Some(_), _) => LedgerUse::None,
+            (None, false) => LedgerUse::ForSlowRates,
+            (None, true) => LedgerUse::ForEveryRate,
+        }
+    }
+
+    /// The secret of this name, if it is fit to verify tokens.
+    pub(crate) fn jwt_secret(&self, binding: &str) -> Option<String> {
+        self.text(binding).filter(|secret| secret.len() >= SHORTEST_JWT_SECRET)
+    }
+}
+
+fn is_loopback(authority: &str) -> bool {
+    let has_port = |(_, port): &(&str, &str)| port.bytes().all(|byte| byte.is_ascii_digit());
+    let name = authority.rsplit_once(':').filter(has_port).map_or(authority, |(name, _)| name);
+    name.eq_ignore_ascii_case("localhost")
+        || parse_address(authority).is_some_and(|address| address.is_loopback())
+}
+
+/// The first thing in the rules that this host could not apply whole. Such rules do not load.
+pub fn misfit(rules: &Rules, host: &dyn Host) -> Option<Error> {
+    let holds_nothing = || {
+        let lack = host.is_short_lived().then(|| host.ledger_lack()).flatten()?;
+        let at = rules.list.iter().position(Rule::leaves_mode_open)?;
+        let why = format!(
+            "each instance of this host starts with full buckets, so this rule cannot stop a flood without a ledger. {lack} To go without, write `mode: estimated`"
+        );
+        Some(Error::new(steps!["rules", at], why))
+    };
+    host.sight().misfit(rules).or_else(holds_nothing)
+}
+
+/// For a host that can fail as it starts. Fails if it would refuse requests under these rules for as
+/// long as it runs.
+pub fn examine(built_in: &BuiltIn, host: &dyn Host) -> Result<(), String> {
+    let Edition { rules, .. } = built_in.for_host(host)?;
+    let insisting = rules.list.iter().find(|rule| rule.insists_on_ledger());
+    match insisting.zip(host.ledger_lack()) {
+        Some((rule, lack)) => Err(uses_ledger(rule, &lack)),
+        None => Ok(()),
+    }
+}
+
+fn uses_ledger(rule: &Rule, lack: &str) -> String {
+    format!("The rule \"{}\" uses the ledger. {lack}", rule.name)
+}
+
+/// The first setting or binding that `rules` need and the host lacks, in a sentence.
+pub fn missing_bindings(rules: &Rules, host: &dyn Host) -> Option<String> {
+    if let Some((rule, lack)) = rules.needs_ledger().zip(host.ledger_lack()) {
+        return Some(uses_ledger(rule, &lack));
+    }
+    if let Some(lack) = host.lacks_for_quotas().filter(|_| rules.has_quota()) {
+        return Some(lack.to_owned());
+    }
+    let (customers, jwt) = (rules.customers.as_ref(), rules.jwt.as_ref());
+    let otlp = rules.telemetry.otlp.as_ref();
+    let source = customers.and_then(|from| from.kv.as_ref().or(from.service.as_ref()));
+    if let Some(binding) = source.filter(|binding| !host.binds(binding)) {
+        return Some(format!("Customers come from {binding}, and the Worker has no such binding."));
+    }
+
+    let secrets = [
+        ("customers.headers", customers.and_then(|customers| customers.headers.as_ref())),
+        ("jwt.secret", jwt.and_then(|jwt| jwt.secret.as_ref())),
+        ("telemetry.otlp.headers", otlp.and_then(|otlp| otlp.headers.as_ref())),
+    ];
+    // The name is not repeated, in case someone wrote the secret itself there.
+    for (field, binding) in secrets {
+        if binding.is_some_and(|binding| host.text(binding).is_none()) {
+            return Some(format!("The Worker has no secret of the name that {field} gives."));
+        }
+    }
+    if jwt.and_then(|jwt| jwt.secret.as_ref()).is_some_and(|name| host.jwt_secret(name).is_none()) {
+        return Some(format!(
+            "The secret that jwt.secret names is under {SHORTEST_JWT_SECRET} bytes. It could be guessed from any token, so it verifies none."
+        ));
+    }
+
+    let urls = [
+        ("customers.url", customers.and_then(|customers| customers.url.as_ref())),
+        ("jwt.jwks_url", jwt.and_then(|jwt| jwt.jwks_url.as_ref())),
+        ("telemetry.otlp.endpoint", otlp.filter(|it| it.headers.is_some()).map(|it| &it.endpoint)),
+    ];
+    urls.into_iter().find_map(|(field, url)| Some(host.trust_url(field, url?).err()? + "."))
+}

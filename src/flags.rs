@@ -1,0 +1,26 @@
+//! How a host or a request differs from one on Cloudflare, as `js/limiter.js` says it.
+
+use rltbe_service::Sight;
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Flags(pub u8);
+
+pub const ELSEWHERE: u8 = 1;
+const NO_BODY: u8 = 2;
+const NO_RESPONSE: u8 = 4;
+pub const OWN_LOOKUP: u8 = 8;
+pub const SHORT_LIVED: u8 = 16;
+
+impl Flags {
+    pub fn has(self, flag: u8) -> bool {
+        self.0 & flag != 0
+    }
+
+    pub fn sight(self) -> Sight {
+        Sight {
+            body: !self.has(NO_BODY),
+            place: !self.has(ELSEWHERE),
+            response: !self.has(NO_RESPONSE),
+        }
+    }
+}

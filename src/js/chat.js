@@ -1,0 +1,95 @@
+// Asks a model's provider for the count of a chat stream, and keeps that count from a client that did not ask.
+
+import * as wasm from "rltbe:wasm";
+import { BEGUN, passage, relay } from "./relay.js";
+
+/** How providers reject a field that they do not know. */
+const REJECTIONS = [400, 422];
+/** The event with the count is far smaller, so the start of a larger one is not held back. */
+const MOST_HELD = 64 * 1024;
+const [LINE_FEED, RETURN] = [10, 13];
+
+/**
+ * @param {Request} request
+ * @param {Uint8Array[]} parts
+ */
+function withBody(request, parts) {
+  const length = `${parts.reduce((sum, part) => sum + part.length, 0)}`;
+  const { readable, writable } = passage(length);
+  const writer = writable.getWriter();
+  Promise.allSettled([...parts.map((part) => writer.write(part)), writer.close()]);
+  const copy = new Request(request, /** @type {RequestInit} */ ({ body: readable, duplex: "half" }));
+  copy.headers.set("content-length", length);
+  return copy;
+}
+
+/** Where the last whole event ends. @param {Uint8Array} bytes */
+function endOfEvents(bytes) {
+  const endsEmptyLine = (/** @type {number} */ byte, /** @type {number} */ at) =>
+    byte === LINE_FEED && bytes[bytes[at - 1] === RETURN ? at - 2 : at - 1] === LINE_FEED;
+  return bytes.findLastIndex(endsEmptyLine) + 1;
+}
+
+/** A stream must outlive a trap of the Wasm. @param {Uint8Array} events */
+function keptOf(events) {
+  try {
+    return wasm.withoutUsageEvent(events);
+  } catch (error) {
+    reportError(error);
+    return events;
+  }
+}
+
+/** @param {Response} response */
+function withoutUsage(response) {
+  const { body, headers } = response;
+  const isReadable = headers.get("content-type")?.includes("event-stream") && !headers.has("content-encoding");
+  if (!body || !isReadable) return response;
+
+  let held = new Uint8Array();
+  /** @type {Transformer<Uint8Array, Uint8Array>} */
+  const filter = {
+    transform(chunk, client) {
+      const bytes = new Uint8Array(held.length + chunk.length);
+      bytes.set(held);
+      bytes.set(chunk, held.length);
+      const whole = endOfEvents(bytes);
+      const end = bytes.length - whole > MOST_HELD ? bytes.length : whole;
+      held = bytes.subarray(end);
+      const kept = keptOf(bytes.subarray(0, end));
+      if (kept.length) client.enqueue(kept);
+    },
+    flush(client) {
+      if (held.length) client.enqueue(held);
+    },
+  };
+  const copy = new Response(body.pipeThrough(new TransformStream(filter)), response);
+  copy.headers.delete("content-length");
+  return copy;
+}
+
+/**
+ * As `relay`, for a pass that has a splice. The body has been read whole.
+ * @type {typeof relay}
+ */
+export async function relayAskingForUsage(pass, request, ctx, send, sendsRaw) {
+  const { start, end, text } = /** @type {import("./relay.js").Splice} */ (pass.splice);
+  /** @type {Uint8Array[]} */
+  const unsent = [Reflect.get(request, BEGUN).bytes];
+  Reflect.deleteProperty(request, BEGUN);
+  let wasTaken = true;
+
+  /** @type {import("./relay.js").Send} */
+  const ask = async (_, edits, raw) => {
+    // Nothing else holds the body, so its memory is free once the origin has answered.
+    const [body] = unsent.splice(0);
+    const asking = withBody(request, [body.subarray(0, start), new TextEncoder().encode(text), body.subarray(end)]);
+    const response = await send(asking, `${edits ?? ""}set\naccept-encoding\nidentity\n`, raw);
+    if (!REJECTIONS.includes(response.status)) return response;
+    wasTaken = false;
+    await response.body?.cancel();
+    return send(withBody(request, [body]), edits, raw);
+  };
+  const response = await relay(pass, request, ctx, ask, sendsRaw);
+  return wasTaken ? withoutUsage(response) : response;
+}

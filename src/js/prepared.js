@@ -1,0 +1,84 @@
+// What the fallback knows of some rules, and what that says of a request. crates/rules/src/fallback.rs
+// works it out while the Wasm can run, or during the build.
+
+/**
+ * @typedef {{ methods: string[] | null, path: string[] }} Area In a path, `*` is any segment and `**` the rest.
+ * @typedef {object} Prepared
+ * @property {unknown} setting "limit", "open", "closed" or a number.
+ * @property {Area[]} refused
+ * @property {Area[]} exempt
+ * @property {[string, string][]} proxies
+ */
+
+const EVERYWHERE = { methods: null, path: ["**"] };
+/** Origins differ on what such a path leads to. */
+const AMBIGUOUS = /[\\;]|\/\/|\/\.\.?(\/|$)|%(2[5ef]|3b|5c)/i;
+
+/** By the rules, as JSON with no spaces. @type {Map<string, Prepared>} */
+const fromBuild = new Map();
+
+/** @param {[string, Prepared][]} entries */
+export function keepPrepared(entries) {
+  for (const [rules, prepared] of entries) fromBuild.set(rules, prepared);
+}
+
+/** @param {unknown} rules An object or JSON, which nothing has validated. */
+export function readRules(rules) {
+  try {
+    return typeof rules === "string" ? JSON.parse(rules.trim()) : rules;
+  } catch {
+    return undefined;
+  }
+}
+
+/**
+ * What the build has prepared for these rules. Without that nothing tells their paths apart, so all are
+ * refused if the rules cannot be read, or may have a strict one.
+ * @param {unknown} rules An object or JSON.
+ * @returns {Prepared}
+ */
+export function preparedFor(rules) {
+  const file = readRules(rules);
+  const mayBeStrict = (/** @type {any} */ rule) =>
+    !["shadow", "degrade"].includes(rule?.action) &&
+    (!rule?.name || rule.quota || rule.mode === "exact" || rule.missing === "unauthorized");
+  const refused = [file?.rules].flat().some(mayBeStrict) ? [EVERYWHERE] : [];
+  return fromBuild.get(JSON.stringify(file)) ?? { setting: file?.fallback, refused, exempt: [], proxies: [] };
+}
+
+/**
+ * @param {Area} area
+ * @param {string} method In upper case.
+ */
+const hasMethod = ({ methods }, method) =>
+  !methods || methods.includes(method) || (method === "HEAD" && methods.includes("GET"));
+
+/**
+ * @param {Area} area
+ * @param {string[]} segments
+ * @param {boolean} takesEnding Whether the last segment may have an ending such as .json.
+ */
+function hasPath({ path }, segments, takesEnding) {
+  const fixed = path.at(-1) === "**" ? path.slice(0, -1) : path;
+  const fits = (/** @type {string} */ wanted, /** @type {number} */ at) =>
+    wanted === segments[at] ||
+    (wanted === "*" && Boolean(segments[at])) ||
+    (takesEnding && at === segments.length - 1 && segments[at].startsWith(`${wanted}.`));
+  return fixed.every(fits) && (fixed !== path || segments.length === path.length);
+}
+
+/**
+ * Whether a strict rule could match the request.
+ * @param {Prepared} prepared
+ * @param {string} method In upper case.
+ * @param {string} path As it was sent.
+ */
+export function isRefused({ refused, exempt }, method, path) {
+  const candidates = refused.filter((area) => hasMethod(area, method));
+  if (AMBIGUOUS.test(path)) return candidates.length > 0;
+  const sent = path.split("/").slice(1);
+  if (exempt.some((area) => hasMethod(area, method) && hasPath(area, sent, false))) return false;
+  const decoded = path.replace(/%([0-7][\da-f])/gi, (_, code) => String.fromCharCode(Number.parseInt(code, 16)));
+  const segments = decoded.toLowerCase().split("/").filter(Boolean);
+  return candidates.some((area) => hasPath(area, segments, true));
+}

@@ -1,0 +1,45 @@
+// The build's check of each environment in wrangler's configuration.
+
+import assert from "node:assert/strict";
+import { spawnSync } from "node:child_process";
+import { writeFileSync } from "node:fs";
+import { test } from "node:test";
+import { scratch } from "./support/daemon.js";
+import { ROOT } from "./support/fleet.js";
+
+const PLAIN = { rules: { name: "api", rate: "5/day" } };
+const QUOTA = { rules: { name: "monthly", match: { path: "/v1/**" }, quota: "20/month" } };
+const durable_objects = { bindings: [{ name: "RLTBE_LEDGER", class_name: "Ledger" }] };
+
+/** Gives what the check throws, or else the paths that it has prepared for the fallback to refuse. */
+function check(builtIn, name, config) {
+  const cwd = scratch();
+  writeFileSync(`${cwd}/${name}`, typeof config === "string" ? config : JSON.stringify(config));
+  const program = `import { checkEnvironments } from "${ROOT}/scripts/environments.js";
+    const paths = (all) => all.map(([, { refused }]) => refused.map(({ path }) => path.join("/")).join());
+    console.log(JSON.stringify(await checkEnvironments("${ROOT}/build/worker", process.argv[1]).then(paths, String)));`;
+  return JSON.parse(spawnSync("node", ["--input-type=module", "-e", program, JSON.stringify(builtIn)], { cwd }).stdout);
+}
+
+test("a slip in RLTBE_RULES fails the build, in any environment and in either form", () => {
+  const slip = { rules: { name: "plan", rate: "60/mni" } };
+  const toml = `[env.staging.vars]\nRLTBE_RULES = '${JSON.stringify(slip)}'`;
+  assert.match(check(PLAIN, "wrangler.toml", toml), /wrangler.toml, env.staging, RLTBE_RULES: .*`mni`/);
+  assert.match(check(PLAIN, "wrangler.jsonc", { vars: { RLTBE_RULES: slip } }), /the top level, RLTBE_RULES: .*`mni`/);
+});
+
+test("a quota fails the build in an environment that has no ledger", () => {
+  assert.match(
+    check(QUOTA, "wrangler.toml", '# name = "RLTBE_LEDGER"'),
+    /"monthly" uses the ledger.*bind RLTBE_LEDGER/,
+  );
+  assert.match(
+    check(QUOTA, "wrangler.json", { durable_objects, env: { production: {} } }),
+    /env.production: .*"monthly"/,
+  );
+  const env = {
+    shared: { vars: { RLTBE_LEDGER_URL: "https://api.example.com" } },
+    plain: { vars: { RLTBE_RULES: PLAIN } },
+  };
+  assert.deepEqual(check(QUOTA, "wrangler.json", { durable_objects, env }), ["v1/**", "v1/**", ""]);
+});
