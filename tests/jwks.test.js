@@ -10,12 +10,16 @@ import { bearer, token } from "./support/jwt.js";
 const rsa = generateKeyPairSync("rsa", { modulusLength: 2048 });
 const curve = (namedCurve) => generateKeyPairSync("ec", { namedCurve });
 const jwk = (pair, more) => ({ ...pair.publicKey.export({ format: "jwk" }), ...more });
-const signed = (pair, kid, alg, claims) => bearer(token({ sub: "ada", ...claims }, pair.privateKey, { kid }, alg));
+const signed = (pair, kid, alg, claims) =>
+  bearer(token({ sub: "ada", iss: "id", ...claims }, pair.privateKey, { kid }, alg));
 
 async function behind(t, keys, { missing = "unauthorized", jwt, ...options } = {}) {
   const issuer = { keys, answer: (response) => response.end(JSON.stringify({ keys: issuer.keys })) };
   const { url, requests } = await serve(t, (_, response) => issuer.answer(response));
-  const rules = { jwt: { jwks_url: url, ...jwt }, rules: { name: "user", key: "claim:sub", missing, rate: "1000/s" } };
+  const rules = {
+    jwt: { jwks_url: url, issuer: "id", audience: "*", ...jwt },
+    rules: { name: "user", key: "claim:sub", missing, rate: "1000/s" },
+  };
   const fleet = await start(t, rules, { bindings: TOKENS, ...options });
   return {
     fleet,
@@ -45,7 +49,10 @@ test("RS, PS and ES at each size and EdDSA are verified, among keys that can nev
   const { status } = await behind(t, [...useless, ...restricted, ...usable]);
   for (const [alg, pair] of Object.entries(pairs)) {
     const { authorization } = signed(pair, alg, alg).headers;
-    const tampered = authorization.replace(/\.[^.]+\./, `.${Buffer.from('{"sub":"bob"}').toString("base64url")}.`);
+    const tampered = authorization.replace(
+      /\.[^.]+\./,
+      `.${Buffer.from('{"sub":"bob","iss":"id"}').toString("base64url")}.`,
+    );
     const requests = [signed(pair, alg, alg), signed(pair, undefined, alg), { headers: { authorization: tampered } }];
     assert.deepEqual(await Promise.all(requests.map(status)), [200, 200, 401], alg);
   }
@@ -55,12 +62,39 @@ test("RS, PS and ES at each size and EdDSA are verified, among keys that can nev
     signed(rsa, "PS256", "RS256"),
     signed(pairs.ES256, "ES256", "ES384"),
   ];
-  misused.push(bearer(token({ sub: "ada" }, "secret-of-thirty-two-bytes-or-more-than-that", { kid: "oct" })));
+  misused.push(
+    bearer(token({ sub: "ada", iss: "id" }, "secret-of-thirty-two-bytes-or-more-than-that", { kid: "oct" })),
+  );
   assert.deepEqual(await Promise.all(misused.map(status)), Array(5).fill(401));
 
   const keys = [useless[0], ...restricted, jwk(rsa, { kid: "ps", alg: "PS256" })];
   const pasted = await behind(t, [], { jwt: { jwks_url: null, keys } });
   assert.deepEqual(await Promise.all([signed(rsa, "ps", "PS256"), signed(rsa, "enc")].map(pasted.status)), [200, 401]);
+});
+
+test("a short RSA key, a list of issuers and another project's token verify nothing", async (t) => {
+  const short = generateKeyPairSync("rsa", { modulusLength: 1024 });
+  const padded = Buffer.concat([Buffer.alloc(128), Buffer.from(jwk(short).n, "base64url")]).toString("base64url");
+  const keys = [jwk(rsa, { kid: "k" }), jwk(short, { kid: "short" }), jwk(short, { kid: "padded", n: padded })];
+  const { status, fleet } = await behind(t, keys, { jwt: { audience: "ours" } });
+  const signedAs = (pair, kid, claims) => status(signed(pair, kid, "RS256", { aud: ["ours", "more"], ...claims }));
+  const refused = [
+    [short, "short"],
+    [short, "padded"],
+    [rsa, "k", { iss: ["id"] }],
+    [rsa, "k", { aud: "theirs" }],
+  ];
+  assert.equal(await signedAs(rsa, "k"), 200);
+  for (const parts of refused) assert.equal(await signedAs(...parts), 401, JSON.stringify(parts.slice(1)));
+
+  for (const [jwt, lacking] of [
+    [{ audience: "a" }, /give `issuer`/],
+    [{ issuer: "i" }, /give `audience`/],
+  ]) {
+    await fleet.rig({ env: { RLTBE_RULES: { jwt: { jwks_url: "https://id.example.com", ...jwt }, rules: [] } } });
+    await fleet.send();
+    await eventually(() => fleet.logged("rules_refused").some(({ message }) => lacking.test(message)));
+  }
 });
 
 test("a rotation takes one fetch, unknown ids one for each cooldown, and keys outlast an outage by an hour", async (t) => {

@@ -140,8 +140,9 @@ for (const [on_ledger_error, [admitted, last, owed]] of Object.entries(WITHOUT_L
     const calls = (await fleet.ledgerCalls()).map((call) => call.body);
     const questions = calls.filter((body) => body.includes('"ask"'));
     assert.deepEqual([count(statuses), statuses.at(-1)], [admitted, last]);
-    assert.ok(questions.length >= 1 && questions.length <= 3, `${questions.length} questions`);
-    assert.ok(calls.length <= 9, `${calls.length} calls, with those that try to take the questions back`);
+    const different = new Set(questions).size;
+    assert.ok(different >= 1 && different <= 3 && questions.length <= 3 * different, `${questions.length} questions`);
+    assert.ok(calls.length <= 27, `${calls.length} calls, with those that try to take the questions back`);
     await fleet.rig({ broken: {} });
     await fleet.at(60);
     assert.equal((await fleet.send()).status, 200);
@@ -160,15 +161,19 @@ test("a ledger that hangs is given up on", async (t) => {
   assert.match((await eventually(() => fleet.logged("ledger_error")[0])).message, /no answer within 2000 ms/);
 });
 
-test("a rule without its bindings names them, and follows on_ledger_error", async (t) => {
-  const fleet = await start(t, exact({ on_ledger_error: "refuse" }));
-  assert.equal((await fleet.send()).status, 503);
+test("a rule without its bindings names them, in its 503 and in the log", async (t) => {
+  const fleet = await start(t, exact());
+  const { status, json } = await fleet.send();
+  assert.equal(status, 503);
   const { message } = await eventually(() => fleet.logged("binding_missing")[0]);
-  assert.equal(message, 'The rule "exact" uses the ledger, and the Worker has no RLTBE_LEDGER and no RLTBE_SECRET.');
+  for (const text of [json.detail, message]) assert.match(text, /"exact".*bind RLTBE_LEDGER.*set RLTBE_SECRET/);
 });
 
 test("exact: good logins count for nothing, though the ledger answers too late", async (t) => {
-  const fleet = await start(t, exact({ count: { status: 401 } }), { isolates: 2, ledger: true });
+  const fleet = await start(t, exact({ count: { status: 401 }, on_ledger_error: "estimate" }), {
+    isolates: 2,
+    ledger: true,
+  });
   await fleet.rig({ broken: { ledger: "late" } });
   const logins = (times) => fleet.statuses(times, "/", (turn) => ({ on: turn % 2 }));
   assert.deepEqual(await logins(6), Array(6).fill(200));

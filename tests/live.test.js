@@ -71,7 +71,7 @@ test("rollback returns to the rules before, and DELETE to the deployed ones", as
   const steps = [
     ["PUT", "rules", file("a")],
     ["POST", "rollback"],
-    ["POST", "rollback"],
+    ["POST", "rollback?to=1"],
     ["PUT", "rules", file("b")],
     ["POST", "rollback"],
     ["DELETE", "rules"],

@@ -94,7 +94,7 @@ test("a chat stream is billed its hidden reasoning, and its client sees no event
   }
   await charges(100 + 2);
 
-  const asked = { model: "claude", max_tokens: 1024, messages };
+  const asked = { model: "compacts", max_tokens: 1024, messages };
   await anthropic.beta.messages.create(asked);
   await charges(21_000);
   await anthropic.beta.messages.stream(asked).finalMessage();
@@ -102,7 +102,9 @@ test("a chat stream is billed its hidden reasoning, and its client sees no event
 });
 
 test("what cannot be metered never reaches the provider", async (t) => {
-  const { fleet, openai, anthropic } = await gateway(t, { plan: "pro" });
+  const { fleet, ...clients } = await gateway(t, { plan: "pro" });
+  // workerd closes a connection whose body was not read, and the SDKs then retry on another.
+  const [openai, anthropic] = [clients.openai, clients.anthropic].map((it) => it.withOptions({ maxRetries: 3 }));
   const blocked = [
     () => openai.batches.create({ input_file_id: "f", endpoint: "/v1/responses", completion_window: "24h" }),
     () => openai.realtime.clientSecrets.create({}),

@@ -18,10 +18,12 @@ async function overrun(t, more, disturb) {
   const namespace = await fleet.miniflare.getDurableObjectNamespace("RLTBE_LEDGER", "ledger");
   const kill = () => assert.rejects(namespace.get(namespace.idFromName(object)).fetch("http://ledger/kill"));
   const served = () => fleet.origin.requests.length;
+  let unavailable = 0;
   const load = times(32, async (at) => {
     const { send, close } = await connection(fleet.ports[at % 8]);
     for (let status; status !== 429; ) {
       ({ status } = await send());
+      unavailable += Number(status === 503);
       if (status === 503) await new Promise((resolve) => setTimeout(resolve, 50));
     }
     close();
@@ -40,25 +42,25 @@ async function overrun(t, more, disturb) {
   );
   const { text } = await fleet.send("/.rltbe/metrics", { headers: ADMIN });
   const failed = Number(text.match(/^rltbe_ledger_errors_total (\d+)/m)[1]);
-  t.diagnostic(`served ${served()}, with ${failed} failed calls to the ledger`);
+  t.diagnostic(`served ${served()}, with ${unavailable} 503s and ${failed} failed calls to the ledger`);
   assert.ok(failed > 5);
-  return served();
+  return { served: served(), unavailable };
 }
 
 const fiveKills = async ({ kill, reaches }) => {
   for (const level of [2000, 4000, 6000, 8000, 9700]) await reaches(level).then(kill);
 };
 
-test("with refuse, a ledger that is killed under load admits exactly the quota, and usage equals it", async (t) => {
-  assert.equal(await overrun(t, { on_ledger_error: "refuse" }, fiveKills), 10_000);
+test("a ledger that is killed under load fails no request and admits exactly the quota, and usage equals it", async (t) => {
+  assert.deepEqual(await overrun(t, {}, fiveKills), { served: 10_000, unavailable: 0 });
 });
 
-test("by default, such restarts let little or nothing past the quota", async (t) => {
-  assert.ok((await overrun(t, {}, fiveKills)) <= 10_100);
+test("with estimate, such restarts let little or nothing past the quota", async (t) => {
+  assert.ok((await overrun(t, { on_ledger_error: "estimate" }, fiveKills)).served <= 10_100);
 });
 
-test("by default, an outage lets each isolate admit what was left, and usage includes the overshoot", async (t) => {
+test("with estimate, an outage lets each isolate admit what was left, and usage includes the overshoot", async (t) => {
   const outage = ({ fleet, reaches }) => reaches(9700).then(() => fleet.rig({ broken: { ledger: "error" } }));
-  const served = await overrun(t, {}, outage);
+  const { served } = await overrun(t, { on_ledger_error: "estimate" }, outage);
   assert.ok(served > 10_000 && served <= 10_000 + 8 * 300);
 });

@@ -26,7 +26,11 @@ test("routes, headers and metrics are as released", async (t) => {
 });
 
 test("the command reads the released rules files, and gives scripts the same JSON", () => {
-  assertKeeps(commands(RLTBE), recorded("commands"), "commands");
+  const released = recorded("commands");
+  // CHANGELOG.md: a slow limit with no mode uses the ledger, so `check` has no need to warn of it.
+  const { output } = released.find(({ line }) => line === "check rules/served.yaml --json");
+  output.warnings = output.warnings.filter(({ code }) => code !== "needs-ledger");
+  assertKeeps(commands(RLTBE), released, "commands");
 });
 
 test("the ledger and the live rules of 3f3465e open whole", async (t) => {

@@ -141,10 +141,11 @@ test("changed rules take effect at once, and levels survive", async (t) => {
   assert.equal(remaining(await fleet.send("/?k=b")), 9);
 });
 
-test("bad rules leave the built-in ones, or the last good ones, and the log says why", async (t) => {
+test("bad rules serve nothing, or leave the last good ones, and the log says why", async (t) => {
   const typo = '{"rules": [\n  {"name": "x", "rate": "1/s", "brust": 5}]}';
   const fleet = await start(t, typo, { build: "trap" });
-  assert.match((await fleet.send()).headers.ratelimit, /"per-ip"/);
+  const { status, json } = await fleet.send();
+  assert.deepEqual([status, /brust/.test(json.detail), fleet.origin.requests], [503, true, []]);
   const { message } = await eventually(() => fleet.logged("rules_refused")[0]);
   assert.equal(message, "RLTBE_RULES: line 2, column 32: rules[0].brust: unknown field `brust`; did you mean `burst`?");
   for (const RLTBE_RULES of [{ rules: { name: "good", rate: "9/s" } }, "{"]) {
@@ -153,6 +154,6 @@ test("bad rules leave the built-in ones, or the last good ones, and the log says
   }
   await fleet.rig({ env: { RLTBE_RULES: null } });
   assert.match((await fleet.send()).headers.ratelimit, /"per-ip"/);
-  assert.equal((await eventually(() => fleet.logged("rules_loaded")[2])).source, "built-in rules");
+  assert.equal((await eventually(() => fleet.logged("rules_loaded")[1])).source, "built-in rules");
   assert.equal(fleet.logged("rules_refused").length, 2);
 });

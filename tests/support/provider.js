@@ -27,6 +27,15 @@ const message = {
   usage: { ...input, output_tokens: 90 },
 };
 
+const compacted = {
+  input_tokens: 900,
+  output_tokens: 100,
+  iterations: [
+    { type: "compaction", input_tokens: 18_000, output_tokens: 2000 },
+    { type: "message", input_tokens: 900, output_tokens: 100 },
+  ],
+};
+
 /** For each path, its document and the events of its stream. */
 const FORMATS = {
   "/v1/chat/completions": ({ stream_options, model }) => [
@@ -63,26 +72,18 @@ const FORMATS = {
   "/v1/embeddings": () => [
     { data: [{ index: 0, embedding: "AAAAAA==" }], usage: { prompt_tokens: 8, total_tokens: 8 } },
   ],
-  "/v1/messages?beta=true": () => {
-    const iterations = [
-      { type: "compaction", input_tokens: 18_000, output_tokens: 2000 },
-      { type: "message", input_tokens: 900, output_tokens: 100 },
-    ];
-    const compacted = { ...message, usage: { input_tokens: 900, output_tokens: 100, iterations } };
-    const start = {
-      type: "message_start",
-      message: { ...message, content: [], usage: { input_tokens: 900, output_tokens: 1 } },
-    };
-    return [compacted, [start, { type: "message_delta", delta: {}, usage: compacted.usage }, { type: "message_stop" }]];
-  },
-  "/v1/messages": () => [
-    message,
+  "/v1/messages": ({ model }) => [
+    model === "compacts" ? { ...message, usage: compacted } : message,
     [
       { type: "message_start", message: { ...message, content: [], usage: { ...input, output_tokens: 1 } } },
       { type: "content_block_start", index: 0, content_block: { type: "text", text: "" } },
       ...WORDS.map((text) => ({ type: "content_block_delta", index: 0, delta: { type: "text_delta", text } })),
       { type: "content_block_stop", index: 0 },
-      { type: "message_delta", delta: { stop_reason: "end_turn" }, usage: { output_tokens: 90 } },
+      {
+        type: "message_delta",
+        delta: { stop_reason: "end_turn" },
+        usage: model === "compacts" ? compacted : { output_tokens: 90 },
+      },
       { type: "message_stop" },
     ],
   ],
@@ -92,7 +93,7 @@ export const asEvent = (event) => `${event.type ? `event: ${event.type}\n` : ""}
 
 /**
  * A model named `fails-STATUS` fails, and one named `stalls` sends pings in place of its last three events.
- * `reasons` spends tokens that it does not show, and `picky` rejects `stream_options`.
+ * `reasons` spends tokens that it does not show, `compacts` lists some apart, and `picky` rejects `stream_options`.
  */
 export function provider(request, reply, body) {
   const asked = JSON.parse(`${body}` || "{}");

@@ -210,7 +210,7 @@ impl Rule {
         lines.extend(match self.mode() {
             Mode::Estimated => self.mode_for_slow_rate().map(|mode| {
                 let mode = if mode == Mode::Exact { "exact" } else { "synced" };
-                format!("It refills slowly, so where there is a ledger it is {mode}, at up to $2.60 for a million requests.")
+                format!("It refills slowly, so where there is a ledger it is {mode}, at up to $2.60 for a million requests. Without one, it starts afresh with each isolate.")
             }),
             Mode::Synced if self.quota.is_some() => Some(
                 "Synced worldwide: a request waits for the ledger only at first and near the end."

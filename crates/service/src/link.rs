@@ -188,7 +188,8 @@ impl<'a> Hosted<'a> {
         async move {
             let mut result = first.await;
             for pause in PAUSES_BEFORE_REPEATS {
-                if let Err(Failure::Unreachable(_)) = result {
+                let is_down = self.state().limiter.is_shard_down(shard);
+                if matches!(result, Err(Failure::Unreachable(_))) && !is_down {
                     self.host.sleep(pause).await;
                     result = self.send(&name, message.clone()).await;
                 }

@@ -260,6 +260,10 @@ impl Limiter {
         discriminant(&replace(&mut self.link.secret, verdict)) != discriminant(&verdict)
     }
 
+    pub fn is_shard_down(&self, shard: usize) -> bool {
+        self.link.outboxes.get(shard).is_some_and(|outbox| outbox.breaker.is_down())
+    }
+
     /// While a shard is of another release, only rules that say so refuse, so that a deploy refuses nobody.
     pub fn upgrading(&mut self, shard: usize, until: Time) {
         if let Some(outbox) = self.link.outboxes.get_mut(shard) {
