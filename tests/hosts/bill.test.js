@@ -21,7 +21,7 @@ const here = project();
 
 /** An `rltbe serve` whose ledger other hosts use, if they are given `env`. */
 async function ledgerFor(t, rules) {
-  const running = await server(t, rules, { env: { ...TOKENS, ...SECRETS } });
+  const running = await server(t, rules, { env: { ...TOKENS, ...SECRETS }, flags: ["--ledger-only"] });
   const usage = () => running.send("/.rltbe/usage?rule=monthly", { headers: ADMIN });
   const env = { ...SECRETS, RLTBE_LEDGER_URL: `http://localhost:${running.port}` };
   return { ...running, env, used: async () => (await usage()).json.usage[0]?.used };

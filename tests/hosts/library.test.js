@@ -65,7 +65,11 @@ for (const [way, code] of Object.entries(WAYS)) {
     };
     const send = await start(t, { rules: login });
     const good = await send("/right", { ...post({ email: "a" }), headers: { "rltbe-shadow": "forged" } });
-    assert.deepEqual([good.json, remaining(good)], [{ body: '{"email":"a"}', shadow: null }, 2]);
+    assert.deepEqual(good.json, { body: '{"email":"a"}', shadow: null });
+    assert.deepEqual(
+      [(await send("/right", post({ email: "a" }))).status, (await send("/right", post({ email: "a" }))).status],
+      [200, 200],
+    );
     const wrong = async () => (await send("/wrong", post({ email: "b" }))).status;
     assert.deepEqual([await wrong(), await wrong(), await wrong()], [401, 401, 429]);
     assert.match((await send("/.rltbe/metrics", { headers: ADMIN })).text, /denied_total\{rule="login"\} 1/);

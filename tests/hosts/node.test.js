@@ -183,7 +183,7 @@ test("Express: the address is the framework's, if it knows which proxies to trus
 });
 
 test("Express: a key sent twice, a preflight's body and a public response", async (t) => {
-  const rules = ["authorization", "x-api-key"].map((name) => ({ name, key: `header:${name}`, rate: "9/s" }));
+  const rules = ["authorization", "x-api-key"].map((name) => ({ name, key: `header:${name}`, rate: "9/min" }));
   const app = express().use(rateLimit({ rules }), (request, response) =>
     response.set("cache-control", request.query.control ?? "private").send("data"),
   );
@@ -197,7 +197,7 @@ test("Express: a key sent twice, a preflight's body and a public response", asyn
     headers: { origin: "https://a.example", "access-control-request-method": "GET" },
   });
   assert.deepEqual([preflight.status, preflight.text, preflight.headers["cache-control"]], [200, "", "private"]);
-  assert.deepEqual([remaining(await send("/")), remaining(await send("/?control=public"))], [8, Number.NaN]);
+  assert.deepEqual([remaining(await send("/")), remaining(await send("/?control=public"))], [7, Number.NaN]);
 });
 
 test("RLTBE_RULES replaces the limiter of its name, and is an error unless that is one", () => {

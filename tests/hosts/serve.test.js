@@ -63,7 +63,7 @@ test("SIGHUP takes a new file and keeps the last good one; live rules and overri
   assert.match((await running.send("/.rltbe/")).text, /<title>/);
   running.child.kill();
   await once(running.child, "exit");
-  const next = await server(t, one("5/day"), { data: running.data });
+  const next = await server(t, one("7/day"), { data: running.data });
   assert.deepEqual([await limit(next), (await ask(next, { "x-forwarded-for": "192.0.2.9" })).status], ["11", 403]);
 });
 
