@@ -39,7 +39,7 @@ groups:
         for: 1m
         labels: { severity: critical }
         annotations:
-          summary: The deployed or live rules are invalid, so other rules are in force.
+          summary: The deployed or live rules have been refused, and the log says why.
       - alert: RateLimitLookupsFailing
         expr: sum by (job) (rate(rltbe_lookup_errors_total[5m])) > 0.05
         for: 5m

@@ -8,13 +8,13 @@ rules:
     label: body:username
     missing: reject
     rate: 5/15min
-    count: { reset: 302 }
+    count: { reset: 302, not_status: 5xx }
     mode: exact
   - name: login-address
     match: *login
     label: ip
     rate: 20/15min
-    count: { not_status: 302 }
+    count: { not_status: [302, 5xx] }
     backoff: { base: 15min, max: 1day }
     mode: exact
 

@@ -9,13 +9,13 @@ rules:
     label: body:email
     missing: reject
     rate: 5/15min
-    count: { reset: 2xx }
+    count: { reset: 2xx, not_status: 5xx }
     mode: exact
   - name: login-address
     match: *login
     label: ip
     rate: 20/15min
-    count: { not_status: 2xx }
+    count: { not_status: [2xx, 5xx] }
     backoff: { base: 15min, max: 1day }
     mode: exact
 

@@ -5,6 +5,14 @@ import { isRepeated } from "../src/js/io.js";
 /** @import { IncomingMessage } from "node:http" */
 
 const NOTHING = new Uint8Array();
+let hasWarned = false;
+
+function warnOfTrustingAll() {
+  const message =
+    "Under `trust proxy: true` clients can choose their `req.ip`, so it is not used. Give Express the number of your proxies, or their addresses.";
+  console.error(JSON.stringify({ event: "trust_proxy_ignored", time: new Date().toISOString(), message }));
+  hasWarned = true;
+}
 
 /**
  * The address that Express has found, if the app has told it which proxies to trust. One that trusts every
@@ -14,6 +22,7 @@ const NOTHING = new Uint8Array();
 function addressInExpress(request) {
   const trusts = request.app?.get?.("trust proxy fn");
   const trustsAll = trusts?.("198.51.100.1", Number.MAX_SAFE_INTEGER);
+  if (trustsAll && !hasWarned) warnOfTrustingAll();
   return trusts && !trustsAll ? request.ip : undefined;
 }
 

@@ -36,7 +36,8 @@ function onHead(response, listener) {
   /** @param {any[]} args */
   response.writeHead = (status, ...args) => {
     const given = typeof args.at(-1) === "object" ? args.pop() : {};
-    const pairs = Array.isArray(given) ? given.flat() : Object.entries(given ?? {}).flat();
+    const listed = Array.isArray(given) ? given : Object.entries(given ?? {});
+    const pairs = Array.isArray(listed[0]) ? listed.flat() : listed;
     for (let at = 0; at < pairs.length; at += 2) response.removeHeader(pairs[at]);
     for (let at = 0; at < pairs.length; at += 2) response.appendHeader(pairs[at], pairs[at + 1]);
     listener(status, headersOf(response));

@@ -24,7 +24,7 @@ tests:
         alertname: RateLimitRulesInvalid
         exp_alerts:
           - exp_labels: { job: mistyped, severity: critical }
-            exp_annotations: { summary: "The deployed or live rules are invalid, so other rules are in force." }
+            exp_annotations: { summary: "The deployed or live rules have been refused, and the log says why." }
       - eval_time: 8m
         alertname: RateLimitHintsAbsent
         exp_alerts:

@@ -165,6 +165,17 @@ test("an isolate whose Wasm cannot start still knows the strict paths of the liv
   await (await broken.miniflare.getKVNamespace("RLTBE_CONFIG", "isolate-0")).put("rules", record);
   assert.deepEqual(await statusesOf(broken, ["POST /login", "GET /"]), [503, 200]);
 
+  // A deploy may have taken the place of the live rules, so their setting opens only their own paths.
+  await fleet.send("/.rltbe/rules", {
+    method: "PUT",
+    headers: ADMIN,
+    body: JSON.stringify({ fallback: "open", rules: API }),
+  });
+  const open = await (await fleet.miniflare.getKVNamespace("RLTBE_CONFIG", "ledger")).get("rules");
+  const redeployed = await start(t, LOGIN, { wasmIsBroken: true, kv: true });
+  await (await redeployed.miniflare.getKVNamespace("RLTBE_CONFIG", "isolate-0")).put("rules", open);
+  assert.deepEqual(await statusesOf(redeployed, ["POST /login"]), [503]);
+
   const cutOff = await start(t, API, { wasmIsBroken: true, kv: true });
   await cutOff.rig({ broken: { wasm: true, kv: "hang" } });
   assert.equal(strategy(await cutOff.send()), "200 fallback");

@@ -75,7 +75,7 @@ test("with no count, an error is free, and a stream pays for its prompt and the 
 });
 
 test("a chat stream is billed its hidden reasoning, and its client sees no event that it did not ask for", async (t) => {
-  const { openai, anthropic, charges } = await gateway(t, { plan: "pro" });
+  const { fleet, openai, anthropic, charges } = await gateway(t, { plan: "pro" });
   for (const [stream_options, content] of [
     [undefined, "Hi"],
     [{ include_usage: false }, "é".repeat(100_000)],
@@ -88,11 +88,17 @@ test("a chat stream is billed its hidden reasoning, and its client sees no event
     );
     await charges(9000);
   }
-  // No event is held back, so a word arrives though the stream never ends.
+  // Text is not held back, so a word arrives though the stream never ends.
   for await (const chunk of await openai.chat.completions.create({ model: "stalls", messages, stream: true })) {
     if (chunk.choices[0].delta.content === ", ") break;
   }
   await charges(100 + 2);
+  const [lingering, headers] = [{ model: "lingers", messages, stream: true }, { "content-digest": "sha-256=:x:" }];
+  for await (const chunk of await openai.chat.completions.create(lingering, { headers })) {
+    if (chunk.choices[0].finish_reason) break;
+  }
+  await charges(530);
+  assert.equal(fleet.origin.requests.at(-1).headers["content-digest"], undefined);
 
   const asked = { model: "compacts", max_tokens: 1024, messages };
   await anthropic.beta.messages.create(asked);

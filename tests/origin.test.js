@@ -65,8 +65,8 @@ test("RateLimit stays a list, whichever draft the origin follows", async (t) => 
 
 test("one client's figures stay out of shared caches, unless the rules say otherwise", async (t) => {
   const fleet = await start(t, API, { handler });
-  const limitHeaders = async (control) => {
-    const { headers } = await fleet.send("/", answering({ "cache-control": control }));
+  const limitHeaders = async (control, sent) => {
+    const { headers } = await fleet.send("/", answering({ "cache-control": control }, sent));
     return Object.keys(headers).filter((name) => name.includes("ratelimit")).length;
   };
   for (const control of ["public, s-maxage=600", "Public", "max-age=60", "max-age=0, s-maxage=9"]) {
@@ -81,6 +81,8 @@ test("one client's figures stay out of shared caches, unless the rules say other
   ]) {
     assert.equal(await limitHeaders(control), 6, control);
   }
+  const authorized = (control) => limitHeaders(control, { authorization: "Bearer k" });
+  assert.deepEqual([await authorized("max-age=60"), await authorized("public, max-age=60")], [6, 0]);
   await fleet.rig({ env: { RLTBE_RULES: { headers: { cacheable: true }, rules: API } } });
   assert.equal(await limitHeaders("public, s-maxage=600"), 6);
 });

@@ -7,6 +7,12 @@ import { BEGUN, passage, relay } from "./relay.js";
 const REJECTIONS = [400, 422];
 /** The event with the count is far smaller, so the start of a larger one is not held back. */
 const MOST_HELD = 64 * 1024;
+/** The edits for a request whose body has changed, and whose response is read here. */
+const ASKING = ["digest", "content-digest", "repr-digest", "content-md5"]
+  .map((name) => `delete\n${name}\n\n`)
+  .concat("set\naccept-encoding\nidentity\n")
+  .join("");
+const FINISHES = /"finish_reason":\s*"/;
 const [LINE_FEED, RETURN] = [10, 13];
 
 /**
@@ -28,6 +34,17 @@ function endOfEvents(bytes) {
   const endsEmptyLine = (/** @type {number} */ byte, /** @type {number} */ at) =>
     byte === LINE_FEED && bytes[bytes[at - 1] === RETURN ? at - 2 : at - 1] === LINE_FEED;
   return bytes.findLastIndex(endsEmptyLine) + 1;
+}
+
+/**
+ * How much may go to the client. Many leave once the model has finished, so that news waits for the event
+ * after it, which has the count.
+ * @param {Uint8Array} bytes
+ */
+function endOfReady(bytes) {
+  const end = endOfEvents(bytes);
+  const start = end && endOfEvents(bytes.subarray(0, end - 1));
+  return FINISHES.test(new TextDecoder().decode(bytes.subarray(start, end))) ? start : end;
 }
 
 /** A stream must outlive a trap of the Wasm. @param {Uint8Array} events */
@@ -53,8 +70,8 @@ function withoutUsage(response) {
       const bytes = new Uint8Array(held.length + chunk.length);
       bytes.set(held);
       bytes.set(chunk, held.length);
-      const whole = endOfEvents(bytes);
-      const end = bytes.length - whole > MOST_HELD ? bytes.length : whole;
+      const ready = endOfReady(bytes);
+      const end = bytes.length - ready > MOST_HELD ? bytes.length : ready;
       held = bytes.subarray(end);
       const kept = keptOf(bytes.subarray(0, end));
       if (kept.length) client.enqueue(kept);
@@ -84,7 +101,7 @@ export async function relayAskingForUsage(pass, request, ctx, send, sendsRaw) {
     // Nothing else holds the body, so its memory is free once the origin has answered.
     const [body] = unsent.splice(0);
     const asking = withBody(request, [body.subarray(0, start), new TextEncoder().encode(text), body.subarray(end)]);
-    const response = await send(asking, `${edits ?? ""}set\naccept-encoding\nidentity\n`, raw);
+    const response = await send(asking, (edits ?? "") + ASKING, raw);
     if (!REJECTIONS.includes(response.status)) return response;
     wasTaken = false;
     await response.body?.cancel();

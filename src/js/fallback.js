@@ -76,13 +76,16 @@ export class Fallback {
     limiters += 1;
   }
 
-  /** Any rules that may be in force, the likeliest first. @param {Env} env */
+  /**
+   * Any rules that may be in force. The live ones come last, since a deploy may have taken their place.
+   * @param {Env} env
+   */
   #known({ RLTBE_RULES: variable }) {
     const live = this.#live ? [this.#live] : [];
     if (this.inForce) return [this.inForce, ...live];
     this.own ??= preparedFor(this.#rules);
-    if (!String(variable ?? "").trim()) return [...live, this.own];
-    return [...live, ...(limiters > 1 ? [this.own] : []), preparedFor(variable)];
+    if (!String(variable ?? "").trim()) return [this.own, ...live];
+    return [...(limiters > 1 ? [this.own] : []), preparedFor(variable), ...live];
   }
 
   /**
@@ -114,9 +117,10 @@ export class Fallback {
    */
   #refusal(known, { method, url }, client) {
     const [{ setting }] = known;
-    if (setting === "open") return undefined;
-    const isStrict = (/** @type {Prepared} */ rules) => isRefused(rules, method.toUpperCase(), pathOf(url));
+    const isStrict = (/** @type {Prepared} */ rules) =>
+      rules.setting !== "open" && isRefused(rules, method.toUpperCase(), pathOf(url));
     if (setting === "closed" || known.some(isStrict)) return restarting();
+    if (setting === "open") return undefined;
 
     const [now, counts] = [Math.floor(Date.now() / 1000), this.#counts];
     if (now !== this.#second) counts.clear();

@@ -72,9 +72,7 @@ export class Limiter {
 
   /** A Worker has no settings until its first request, but a process has them now. */
   #examine() {
-    const env = settings(this.#options.env)(undefined);
-    // Which limiter that variable is for shows only once all are made.
-    const why = env.RLTBE_RULES ? undefined : wasm.examine(this.#number, env);
+    const why = wasm.examine(this.#number, settings(this.#options.env)(undefined));
     if (why) throw new Error(why);
   }
 

@@ -41,9 +41,14 @@ let unsent = 0;
 /** @type {Record<string, string>} */
 const DECODERS = { gzip: "gzip", "x-gzip": "gzip", deflate: "deflate", br: "brotli" };
 
-/** Whether a shared cache may give a response to another client without asking. @param {string | null} control */
-function isShared(control) {
+/**
+ * Whether a shared cache may give a response to another client without asking.
+ * @param {string | null} control
+ * @param {boolean} isAuthorized Whether the request has Authorization.
+ */
+function isShared(control, isAuthorized) {
   if (!control || /(^|,)\s*(private|no-store|no-cache)\s*(,|$)/i.test(control)) return false;
+  if (isAuthorized && !/\b(public|s-maxage|must-revalidate)\b/i.test(control)) return false;
   const lifetime = control.match(/s-maxage=(\d+)/i) ?? control.match(/max-age=(\d+)/i);
   return lifetime ? Number(lifetime[1]) > 0 : /\bpublic\b/i.test(control);
 }
@@ -71,7 +76,7 @@ export function edit(headers, edits) {
     else if (is("add-item") || is("append")) headers.append(name, edits.slice(valueAt, end));
     else if (is("delete")) headers.delete(name);
     else if (is("stop-if-shared")) {
-      if (isShared(headers.get(name))) break;
+      if (isShared(headers.get(name), end > valueAt)) break;
     } else if (Number(headers.get(name) || Number.NaN) < Number(edits.slice(valueAt, end))) break;
   }
   return headers;

@@ -95,7 +95,7 @@ test("node:http: statuses, costs and slots follow the response", async (t) => {
   const answers = {
     "/used/plain": (response) => [response.write('{"us'), response.end('ed":7}')],
     "/used/gzip": (response) => response.writeHead(200, { "content-encoding": "gzip" }).end(gzipSync('{"used":7}')),
-    "/used/failed": (response) => response.writeHead(500, "No", ["set-cookie", "a", "set-cookie", "b"]).end(),
+    "/used/failed": (response) => response.writeHead(500, "No", ["set-cookie", ["a", "b"], "x-other", "c"]).end(),
     "/held": (response) => held.push(response),
   };
   const send = await listen(

@@ -94,6 +94,7 @@ export const asEvent = (event) => `${event.type ? `event: ${event.type}\n` : ""}
 /**
  * A model named `fails-STATUS` fails, and one named `stalls` sends pings in place of its last three events.
  * `reasons` spends tokens that it does not show, `compacts` lists some apart, and `picky` rejects `stream_options`.
+ * `lingers` waits before its last event.
  */
 export function provider(request, reply, body) {
   const asked = JSON.parse(`${body}` || "{}");
@@ -105,6 +106,10 @@ export function provider(request, reply, body) {
   }
   reply.writeHead(200, { "content-type": "text/event-stream" });
   const stalls = asked.model === "stalls";
+  if (asked.model === "lingers") {
+    reply.write(events.slice(0, -1).map(asEvent).join(""));
+    return void setTimeout(() => reply.end(asEvent(events.at(-1))), 300);
+  }
   for (const event of stalls ? events.slice(0, -3) : events) reply.write(asEvent(event));
   if (!stalls) return reply.end(events[0].type ? "" : "data: [DONE]\n\n");
   const pings = setInterval(() => reply.write(asEvent({ type: "ping" })), 50);

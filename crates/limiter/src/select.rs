@@ -45,7 +45,7 @@ impl Limiter {
                 continue;
             }
             adaptive |= rule.adaptive.is_some();
-            facts.insist(rule.is_strict());
+            facts.insist(rule.is_strict() || rule.action == Action::Block);
             match self.check(at, &facts, decision) {
                 Ok(()) => {}
                 Err(why @ Fault::Rejected(..)) => self.reject(at, why, &facts, decision),
@@ -113,7 +113,7 @@ impl Limiter {
         decision: &mut Decision,
     ) -> Result<(), Fault> {
         let rule = self.rules.rule(at);
-        if !rule.when.holds(facts, Readings::Any)? {
+        if !rule.applies(facts)? {
             return Ok(());
         }
         if rule.action == Action::Block {
@@ -207,8 +207,8 @@ impl Limiter {
             Err(Fault::Rejected(..)) if is_always_served => Prompt::of(1.0),
             priced => priced?,
         };
-        let is_metered = rule.cost.source() == Some(&CostSource::Llm) && !is_always_served;
-        if call == Call::Deferred && is_metered && rule.is_strict() {
+        let needs_count = rule.cost.source() == Some(&CostSource::Llm) || guess == 0.0;
+        if call == Call::Deferred && needs_count && rule.is_strict() && !is_always_served {
             let why = "The tokens of a call in the background, or over a WebSocket, cannot be counted. Make an ordinary call, or a stream.";
             return Err(Fault::Rejected(400, why.to_owned()));
         }

@@ -5,7 +5,7 @@ use crate::error::did_you_mean;
 use crate::file::{Missing, Rule};
 use crate::secret::{Secret, feed};
 use crate::value::{HeaderName, PathForm, from_text};
-use crate::{Absent, Facts, Fault, Geo, Request};
+use crate::{Absent, Facts, Fault, Geo, Match, Readings, Request};
 use ipnet::IpNet;
 use std::{borrow::Cow, fmt, hash::Hasher, net::IpAddr, str::FromStr};
 
@@ -207,6 +207,28 @@ fn only<'a>(
 }
 
 impl Rule {
+    /// Whether its `match` holds.
+    #[inline]
+    pub fn applies(&self, facts: &Facts<impl Request>) -> Result<bool, Fault> {
+        let names_address = |it: &Match| it.ip.is_some();
+        let turns_on_address = || {
+            names_address(&self.when) || self.when.not.iter().any(|it| it.mentions(&names_address))
+        };
+        if !facts.lacks_address() || !turns_on_address() {
+            return self.when.holds(facts, Readings::Any);
+        }
+        match self.when.first_miss(facts, Readings::Any)? {
+            None | Some("ip") => self.applies_without_address(),
+            Some(_) => Ok(false),
+        }
+    }
+
+    #[cold]
+    fn applies_without_address(&self) -> Result<bool, Fault> {
+        let why = format!("The rule \"{}\" goes by the address here, so give `ip`.", self.name);
+        if self.is_strict() { Err(Fault::Rejected(400, why)) } else { Ok(false) }
+    }
+
     /// Gives `each` the value of every part. False if the rule is to be skipped.
     #[inline]
     fn read_key(
@@ -229,10 +251,8 @@ impl Rule {
                 (None, missing) => return Err(part.lacking(missing, facts.request)),
             };
             // Otherwise all the questions that name no address would share one bucket.
-            if matches!(value, Value::Network(None)) && facts.request.is_question() {
-                let why =
-                    format!("The rule \"{}\" counts by address here, so give `ip`.", self.name);
-                return if self.is_strict() { Err(Fault::Rejected(400, why)) } else { Ok(false) };
+            if matches!(value, Value::Network(None)) && facts.lacks_address() {
+                return self.applies_without_address();
             }
             each(part, value);
         }

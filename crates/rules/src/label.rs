@@ -3,7 +3,7 @@
 use crate::authorization::basic_user;
 use crate::file::Rule;
 use crate::value::number;
-use crate::{Facts, Fault, KeyPart, Request};
+use crate::{Facts, Fault, KeyPart, Request, Rules};
 
 const LONGEST_LABEL: usize = 128;
 /// A field whose name holds one of these is taken for a credential.
@@ -78,5 +78,12 @@ impl Rule {
         let text = self.resets_on.as_ref().map(|part| part.text(self, facts)).transpose()?;
         let day = text.flatten().map_or(Some(1.0), |text| number(&text));
         Ok(day.filter(|day| (1.0..=31.0).contains(day) && day.fract() == 0.0).map(|day| day as u8))
+    }
+}
+
+impl Rules {
+    /// The log has an address only if it is asked to.
+    pub fn logs_label_of(&self, rule: &Rule) -> bool {
+        self.telemetry.audit.addresses || !matches!(rule.label, Some(KeyPart::Ip { .. }))
     }
 }

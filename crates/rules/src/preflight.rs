@@ -54,13 +54,16 @@ impl<R: Request> Facts<'_, R> {
 }
 
 impl Rule {
-    /// Whether it judges preflights: it asks for them, or it blocks by where the client is.
+    /// Whether it judges preflights: it asks for them, or it blocks by something that a preflight shares
+    /// with the request that follows.
     pub fn applies_to_preflights(&self) -> bool {
-        let is_about_client = |it: &Match| it.ip.is_some() || it.names_place();
-        let blocks_client = self.action == Action::Block
-            && self.when.mentions(&is_about_client)
-            && !self.needs_credential();
-        self.when.names_options() || blocks_client
+        let differs = |it: &Match| {
+            let named = [&it.cookie, &it.body, &it.claim, &it.customer];
+            it.method.is_some()
+                || !it.header.0.is_empty()
+                || named.iter().any(|fields| !fields.0.is_empty())
+        };
+        self.when.names_options() || self.action == Action::Block && !self.when.mentions(&differs)
     }
 
     /// Whether its key is nothing but the client's address.

@@ -93,8 +93,9 @@ impl Rules {
         }
     }
 
-    /// For rules that have been refused: whether they have a strict one, or are too broken to tell.
-    pub fn may_be_strict(json: &str) -> bool {
-        from_json::<File>(json).map_or(true, |file| file.list.iter().any(Rule::is_strict))
+    /// The ids of the strict rules in a file that need not be valid. `None` if it is too broken to tell.
+    pub fn strict_ids(json: &str) -> Option<Vec<String>> {
+        let file = from_json::<File>(json).ok()?;
+        Some(file.list.iter().filter(|it| it.is_strict()).map(|it| it.id().to_owned()).collect())
     }
 }

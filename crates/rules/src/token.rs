@@ -67,9 +67,10 @@ impl Jwt {
         let timely = |name, holds: &dyn Fn(f64) -> bool| {
             claims.get(name).is_none_or(|time| time.as_f64().is_some_and(holds))
         };
-        let is_from_issuer = self.issuer.as_ref().is_none_or(|issuers| {
-            claims.get("iss").is_some_and(|claim| issuers.iter().any(|issuer| claim == issuer))
-        });
+        let is_from_issuer = match (&self.issuer, claims.get("iss")) {
+            (Some(issuers), claim) => claim.is_some_and(|it| issuers.iter().any(|one| it == one)),
+            (None, claim) => claim.is_none_or(Value::is_string),
+        };
         let given = match claims.get("aud") {
             Some(Value::Array(several)) => several.as_slice(),
             one => one.map_or(&[][..], std::slice::from_ref),

@@ -1,7 +1,7 @@
 //! The way of a request: match, decide, then forward or refuse.
 
 use crate::arrival::{About, Arrival};
-use crate::forward::{request_edits, response_edits, usage_splice};
+use crate::forward::{Reader, request_edits, response_edits, usage_splice};
 use crate::reply::cors_grant;
 use crate::room::{Claim, NO_ROOM};
 use crate::{Awaits, Forward, Hosted, Incoming, Reply, Sight, routes};
@@ -88,15 +88,16 @@ impl<'a> Hosted<'a> {
                 let delay = decision.delay();
                 let edits = request_edits(&request, &state.origin, &decision, traceparent, awaits);
                 let unreached = cors_grant(incoming, state.limiter.rules());
-                let is_readable = !unreached.is_empty();
-                let response = response_edits(&decision, is_readable, decision.at() + delay);
+                let has_authorization = incoming.header("authorization").is_some();
+                let reader = Reader { is_page: !unreached.is_empty(), has_authorization };
+                let response = response_edits(&decision, reader, decision.at() + delay);
                 let (drops_body, splice) =
                     (decision.is_preflight(), usage_splice(&request, &decision));
                 let ticket = awaits.zip(claim.flatten()).map(|(awaits, claim)| {
                     state.tickets.issue(
                         std::mem::take(&mut decision),
                         awaits,
-                        is_readable,
+                        reader,
                         claim,
                         body_room,
                     )

@@ -9,11 +9,12 @@ use crate::needs::{misfit, missing_bindings};
 use crate::revisions::Record;
 use crate::{Host, Hosted, Neighbours, Sight, State, hurried, routes};
 use rltbe_limiter::answer::Problem;
-use rltbe_limiter::rules::file::Rule;
 use rltbe_limiter::rules::{Rules, Secret};
 use rltbe_limiter::telemetry::hex;
 use serde_json::Value;
 use std::rc::Rc;
+
+const BUILT_IN: &str = "built-in rules";
 
 /// Good rules, and where they came from.
 #[derive(Clone)]
@@ -73,7 +74,7 @@ impl Edition {
 
 impl BuiltIn {
     pub fn read(json: &str) -> Self {
-        Self(Edition::new("built-in rules", json))
+        Self(Edition::new(BUILT_IN, json))
     }
 
     /// Rules that could not be read at all.
@@ -87,20 +88,20 @@ impl BuiltIn {
     }
 
     /// The deployed rules: these, unless `RLTBE_RULES` is meant for this limiter.
-    pub(crate) fn for_host(&self, host: &dyn Host) -> Result<Edition, String> {
+    pub(crate) fn for_host(
+        &self,
+        host: &dyn Host,
+        neighbours: Neighbours,
+    ) -> Result<Edition, String> {
         let Some(text) = variable(host) else { return self.0.clone()?.on(host) };
         let variable = Edition::new("RLTBE_RULES", &text)?;
-        let Neighbours { names, is_open_ended } = host.neighbours();
+        let Neighbours { names, is_open_ended } = neighbours;
         let wanted = variable.rules.name.as_deref();
         let is_own = self.rules().is_ok_and(|own| own.name.as_deref() == wanted);
         let others = names.iter().filter(|name| name.as_deref() == wanted).count();
         match (is_own, others) {
             (true, 0) => variable.on(host),
-            (false, 0) if is_open_ended => {
-                let message = "RLTBE_RULES has another `name` than these rules, so it does not replace them.";
-                host.info("rules_not_replaced", &[("message", message)]);
-                self.0.clone()?.on(host)
-            }
+            (false, 0) if is_open_ended => self.0.clone()?.on(host),
             (false, 0) if names.is_empty() => variable.on(host),
             (false, 1) => self.0.clone()?.on(host),
             _ => Err("RLTBE_RULES: this program has several limiters, so `name` must be that of exactly one".to_owned()),
@@ -177,27 +178,33 @@ impl Config {
         {
             return None;
         }
-        let with_limit = |rule| Edition::new(deployed.source, &hurried::add(&deployed.text, rule)?);
-        record.hurried_limit().map_or(Ok(deployed.clone()), with_limit).ok()
+        let with_limit = |rule| Edition::new(deployed.source, &hurried::add(deployed, rule)?);
+        let hurried = record.hurried_limit().and_then(|rule| with_limit(rule).ok());
+        hurried.or(Some(deployed.clone()))
     }
 
     /// Decides between the deployed rules and the live ones, which came from this record.
     fn choose(&mut self, record: &Record) {
         self.newer = self.deployed_since(record);
-        let vanishing = self.newer.as_ref().zip(self.live.as_ref()).and_then(|(newer, live)| {
-            let is_kept = |rule: &&Rule| {
-                newer.rules.list.iter().any(|other| other.id() == rule.id() && other.is_strict())
-            };
-            live.rules.list.iter().filter(|rule| rule.is_strict()).find(|rule| !is_kept(rule))
-        });
-        self.masked = vanishing.map(|rule| format!(
-            "The deployed rules are not in force, since they lack the strict rule \"{}\" of the live rules. Deploy them with it, or DELETE /.rltbe/rules if it is meant to go.",
-            rule.name
-        ));
+        let both = self.newer.as_ref().zip(record.rules.as_ref());
+        self.masked = both.and_then(|(newer, live)| why_masked(&newer.rules, live));
         if self.masked.is_some() {
             self.newer = None;
         }
     }
+}
+
+/// Why these deployed rules may not take the place of the live ones, which need not be valid.
+fn why_masked(deployed: &Rules, live: &str) -> Option<String> {
+    let is_kept = |id: &String| deployed.list.iter().any(|it| it.id() == id && it.is_strict());
+    let why = match Rules::strict_ids(live) {
+        Some(ids) => format!(
+            "they lack the strict rule \"{}\" of the live rules. Deploy them with it, or DELETE /.rltbe/rules if it is meant to go",
+            ids.into_iter().find(|id| !is_kept(id))?
+        ),
+        None => "the live rules cannot be read, and may have a strict rule. DELETE /.rltbe/rules if they are meant to go".to_owned(),
+    };
+    Some(format!("The deployed rules are not in force, since {why}."))
 }
 
 impl Hosted<'_> {
@@ -235,7 +242,12 @@ impl State {
     fn deploy(&mut self, host: &dyn Host) {
         let config = &mut self.config;
         let name = config.name().map(str::to_owned);
-        let offered = config.built_in.for_host(host);
+        let offered = config.built_in.for_host(host, host.neighbours());
+        if config.variable.is_some() && offered.as_ref().is_ok_and(|it| it.source == BUILT_IN) {
+            let message =
+                "RLTBE_RULES has another `name` than these rules, so it does not replace them.";
+            host.info("rules_not_replaced", &[("message", message)]);
+        }
         config.deployed_refused =
             offered.as_ref().err().inspect(|why| host.error("rules_refused", why)).cloned();
         config.deployed = offered.ok().or(config.deployed.take());

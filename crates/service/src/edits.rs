@@ -2,6 +2,9 @@
 
 use rltbe_limiter::rules::{cut, value::number};
 
+/// The value of [`Edit::StopIfShared`] if the request has `Authorization`.
+pub(crate) const AUTHORIZED: &str = "authorized";
+
 /// A list of edits, each with a header's name and a value, to be made in order.
 ///
 /// It is kept as one string, three lines to an edit, because one string is the cheapest thing to
@@ -108,7 +111,10 @@ impl Edits {
                 }
                 Edit::Append | Edit::AddItem => headers.append(name, value),
                 Edit::StopIfShared => {
-                    if headers.get(name).is_some_and(|control| is_shared(&control)) {
+                    if headers
+                        .get(name)
+                        .is_some_and(|control| is_shared(&control, value == AUTHORIZED))
+                    {
                         return;
                     }
                 }
@@ -134,11 +140,14 @@ impl Edits {
 }
 
 /// Whether this `Cache-Control` lets a shared cache give a response to another client without asking.
-fn is_shared(control: &str) -> bool {
+fn is_shared(control: &str, is_authorized: bool) -> bool {
     let control = control.to_ascii_lowercase();
     let directives = || control.split(',').map(str::trim);
     let has = |wanted: &str| directives().any(|directive| directive == wanted);
     let secs = |start: &str| directives().find_map(|it| number(it.strip_prefix(start)?));
     let is_fresh = secs("s-maxage=").or(secs("max-age=")).map_or(has("public"), |secs| secs > 0.0);
-    is_fresh && !["private", "no-store", "no-cache"].into_iter().any(has)
+    // As RFC 9111 has it, in section 3.5.
+    let is_for_anyone =
+        !is_authorized || has("public") || has("must-revalidate") || secs("s-maxage=").is_some();
+    is_fresh && is_for_anyone && !["private", "no-store", "no-cache"].into_iter().any(has)
 }

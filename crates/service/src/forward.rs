@@ -1,6 +1,7 @@
 //! Forward: what changes in an allowed request, and in its response.
 
 use crate::arrival::Arrival;
+use crate::edits::AUTHORIZED;
 use crate::{Awaits, Edit, Edits, Host, Incoming, Ticket};
 use rltbe_limiter::answer::HEADER_NAMES;
 use rltbe_limiter::rules::file::Action;
@@ -117,11 +118,19 @@ fn readable_encodings(request: &dyn Incoming) -> Option<String> {
         .then(|| if readable.is_empty() { "identity".to_owned() } else { readable })
 }
 
-/// Adds the limit headers, which a page can read if it `is_readable`.
+/// What a request says of who will read its limit headers.
+#[derive(Clone, Copy)]
+pub struct Reader {
+    /// A page that may read them.
+    pub is_page: bool,
+    pub has_authorization: bool,
+}
+
+/// Adds the limit headers.
 ///
 /// An origin may have limits of its own: its policies stay beside ours, and its `X-RateLimit-*` stay in
 /// place of ours if it has less left. What a cached response says is left is out of date, and is dropped.
-pub fn response_edits(decision: &Decision, is_readable: bool, now: Time) -> Edits {
+pub fn response_edits(decision: &Decision, reader: Reader, now: Time) -> Edits {
     let mut edits = Edits::with_capacity(704);
     let is_cacheable = decision.rules().is_some_and(|rules| rules.headers.cacheable);
     decision.write_headers(now, &mut |name, value| {
@@ -129,9 +138,10 @@ pub fn response_edits(decision: &Decision, is_readable: bool, now: Time) -> Edit
             edits.push_own(Edit::DeleteIfAged, "RateLimit", "");
             edits.push_own(Edit::DeleteIfAged, "X-RateLimit-Remaining", "");
             if !is_cacheable {
-                edits.push_own(Edit::StopIfShared, "cache-control", "");
+                let kind = if reader.has_authorization { AUTHORIZED } else { "" };
+                edits.push_own(Edit::StopIfShared, "cache-control", kind);
             }
-            if is_readable {
+            if reader.is_page {
                 edits.push_own(
                     Edit::Append,
                     "Access-Control-Expose-Headers",

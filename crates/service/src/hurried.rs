@@ -1,5 +1,7 @@
 //! The limit that `POST deploy` adds in a hurry: one rule, named `default`, on every address.
 
+use crate::config::Edition;
+use rltbe_limiter::rules::file::Rule;
 use rltbe_limiter::rules::value::Amount;
 use serde_json::{Map, Value, json};
 
@@ -45,9 +47,14 @@ pub fn find(file: &str) -> Option<Value> {
     split(file).ok()?.1.into_iter().find(is_it)
 }
 
-/// The file with `rule` added, or in place of the one of that name.
-pub fn add(file: &str, rule: Value) -> Result<String, String> {
-    let (mut file, mut list) = split(file)?;
+/// The rules file with `rule` added, or in place of the one of that name.
+pub fn add(edition: &Edition, rule: Value) -> Result<String, String> {
+    if edition.rules.find(NAME).is_some_and(Rule::is_strict) {
+        return Err(format!(
+            "This would replace the strict rule \"{NAME}\". Add your limit with PUT /.rltbe/rules instead."
+        ));
+    }
+    let (mut file, mut list) = split(&edition.text)?;
     list.retain(|other| !is_it(other));
     list.push(rule);
     file.insert("rules".to_owned(), list.into());

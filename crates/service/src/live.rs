@@ -16,6 +16,10 @@ const POLL: Span = Span::secs(10.0);
 const STALE_READS: Span = Span::secs(90.0);
 /// For how long a new isolate holds its requests back. After that the deployed rules judge them.
 const LONGEST_FIRST_READ: Span = Span::SECOND;
+const FIRST_READ_TRIES: usize = 3;
+const BETWEEN_TRIES: Span = Span::millis(100.0);
+/// How often an isolate polls until the store has answered once.
+const EAGER_POLL: Span = Span::SECOND;
 
 #[derive(Clone, Copy, Default, PartialEq)]
 enum FirstRead {
@@ -30,7 +34,8 @@ enum FirstRead {
 #[derive(Default)]
 pub struct Poller {
     first_read: FirstRead,
-    next_poll: Time,
+    has_heard: bool,
+    last_poll: Option<Time>,
     pub known: Record,
     learned_at: Time,
     /// The hash of the entry that `known` was read from, so that it is not parsed again.
@@ -40,9 +45,10 @@ pub struct Poller {
 
 impl Poller {
     pub fn poll_is_due(&mut self, now: Time) -> bool {
-        let due = now >= self.next_poll;
+        let interval = if self.has_heard { POLL } else { EAGER_POLL };
+        let due = self.last_poll.is_none_or(|last| now >= last + interval);
         if due {
-            self.next_poll = now + POLL;
+            self.last_poll = Some(now);
         }
         due
     }
@@ -67,7 +73,7 @@ impl Hosted<'_> {
                     let until = now + LONGEST_FIRST_READ;
                     self.state().live.first_read = FirstRead::UnderWay { until };
                     if self.poll_within(LONGEST_FIRST_READ).await {
-                        self.state().live.next_poll = now + POLL;
+                        self.state().live.last_poll = Some(now);
                     }
                     break;
                 }
@@ -80,12 +86,22 @@ impl Hosted<'_> {
 
     /// Whether the store was read in that time.
     async fn poll_within(self, span: Span) -> bool {
-        let (mut read, mut alarm) = (pin!(self.read_store()), pin!(self.host.sleep(span)));
+        let (mut read, mut alarm) = (pin!(self.read_store_firmly()), pin!(self.host.sleep(span)));
         poll_fn(|context| match read.as_mut().poll(context) {
             Poll::Ready(outcome) => Poll::Ready(outcome.is_ok()),
             Poll::Pending => alarm.as_mut().poll(context).map(|()| false),
         })
         .await
+    }
+
+    async fn read_store_firmly(self) -> Result<(), ReadError> {
+        for _ in 1..FIRST_READ_TRIES {
+            match self.read_store().await {
+                Err(ReadError::Unreachable(_)) => self.host.sleep(BETWEEN_TRIES).await,
+                outcome => return outcome,
+            }
+        }
+        self.read_store().await
     }
 
     /// Reads the store and puts what it holds in force, unless this isolate has seen something newer.
@@ -100,6 +116,7 @@ impl Hosted<'_> {
         let stored = stored.map_err(ReadError::Unreachable)?;
         let entry = stored.as_ref().map(|text| Secret::new(&[]).hash(0, text.as_bytes()));
         let state = &mut *self.state();
+        state.live.has_heard = true;
         if entry.is_some() && entry == state.live.entry {
             state.live.complaint = None;
             return Ok(());
@@ -142,8 +159,9 @@ impl State {
         self.config.live_refused =
             offered.as_ref().err().inspect(|why| host.error("rules_refused", why)).cloned();
         let is_new = self.config.lacks_live || self.live.first_read != FirstRead::Over;
+        let may_be_strict = |text| Rules::strict_ids(text).is_none_or(|ids| !ids.is_empty());
         self.config.lacks_live =
-            is_new && offered.is_err() && record.rules.as_deref().is_some_and(Rules::may_be_strict);
+            is_new && offered.is_err() && record.rules.as_deref().is_some_and(may_be_strict);
         self.config.live = offered.unwrap_or(self.config.live.take());
         (self.live.known, self.live.learned_at) = (record, host.now());
         self.choose_rules(host);

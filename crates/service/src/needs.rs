@@ -1,7 +1,7 @@
 //! What rules need of their host, and what to say when it lacks that.
 
 use crate::config::Edition;
-use crate::{BuiltIn, Host, Store};
+use crate::{BuiltIn, Host, Neighbours, Store};
 use rltbe_limiter::rules::file::Rule;
 use rltbe_limiter::rules::{Error, LedgerUse, Rules, Target, parse_address, steps};
 
@@ -12,8 +12,8 @@ impl dyn Host + '_ {
     /// Fails if what is sent to this URL, or comes back, could be read or changed on the way.
     pub(crate) fn trust_url(&self, setting: &str, url: &str) -> Result<(), String> {
         let Target { scheme, authority, .. } = Target::of(url);
-        let is_allowed =
-            || self.text("RLTBE_ALLOW_HTTP").is_some_and(|it| it != "false" && it != "0");
+        let is_yes = |it: String| !["0", "false", "no", "off"].contains(&&*it.to_ascii_lowercase());
+        let is_allowed = || self.text("RLTBE_ALLOW_HTTP").is_some_and(is_yes);
         if scheme.eq_ignore_ascii_case("https") || is_loopback(authority) || is_allowed() {
             return Ok(());
         }
@@ -75,7 +75,9 @@ pub fn misfit(rules: &Rules, host: &dyn Host) -> Option<Error> {
 /// For a host that can fail as it starts. Fails if it would refuse requests under these rules for as
 /// long as it runs.
 pub fn examine(built_in: &BuiltIn, host: &dyn Host) -> Result<(), String> {
-    let Edition { rules, .. } = built_in.for_host(host)?;
+    // The program may go on to make other limiters.
+    let neighbours = Neighbours { is_open_ended: true, ..host.neighbours() };
+    let Edition { rules, .. } = built_in.for_host(host, neighbours)?;
     let insisting = rules.list.iter().find(|rule| rule.insists_on_ledger());
     match insisting.zip(host.ledger_lack()) {
         Some((rule, lack)) => Err(uses_ledger(rule, &lack)),

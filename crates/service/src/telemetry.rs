@@ -143,8 +143,7 @@ impl Telemetry {
             let own = || Subject { request_id: request.incoming.id(), ..Subject::default() };
             let address = Facts::new(request, rules).address();
             let mut name = name(rule, limit);
-            let is_address = matches!(rule.label, Some(KeyPart::Ip { .. }));
-            name.label.take_if(|_| is_address && !rules.telemetry.audit.addresses);
+            name.label.take_if(|_| !rules.logs_label_of(rule));
             Subject { address, name, ..asked.unwrap_or_else(own) }
         };
         if let Some(line) =
@@ -221,7 +220,8 @@ impl State {
             hints_age: hints_age.map(Span::as_secs),
             hinted_keys: limiter.hints.keys() as u64,
             rules_invalid: self.config.deployed_refused.is_some()
-                || self.config.live_refused.is_some(),
+                || self.config.live_refused.is_some()
+                || self.config.masked.is_some(),
             clock_skew: (now - limiter.ledger_time(now)).as_secs(),
         }
     }

@@ -4,7 +4,7 @@
 //! lease, which the request renews while it lives, and a slot cannot leak.
 
 use crate::arrival::Arrival;
-use crate::forward::response_edits;
+use crate::forward::{Reader, response_edits};
 use crate::room::{Claim, Room, Use};
 use crate::{Edits, Hosted, State};
 use rltbe_limiter::rules::value::CostSource;
@@ -47,8 +47,7 @@ struct Lease {
     usage: Option<Usage>,
     until: Time,
     succeeded: bool,
-    /// The client is a page that may read the limit headers.
-    is_readable: bool,
+    reader: Reader,
     _room: Claim,
     /// A body that was read stays in memory until the origin has taken it.
     body_room: Option<Claim>,
@@ -80,7 +79,7 @@ impl Open {
         &mut self,
         decision: Decision,
         awaits: Awaits,
-        is_readable: bool,
+        reader: Reader,
         room: Claim,
         body_room: Option<Claim>,
     ) -> Ticket {
@@ -90,7 +89,7 @@ impl Open {
             decision,
             usage: None,
             succeeded: false,
-            is_readable,
+            reader,
             _room: room,
             body_room,
         };
@@ -140,14 +139,14 @@ impl Hosted<'_> {
     /// unless the lease has run out.
     pub fn responded(self, ticket: &mut Ticket, head: &ResponseHead) -> Option<Edits> {
         let (State { limiter, tickets, .. }, now) = (&mut *self.state(), self.host.now());
-        let Lease { decision, usage, succeeded, is_readable, body_room, .. } =
+        let Lease { decision, usage, succeeded, reader, body_room, .. } =
             tickets.leases.get_mut(&ticket.number)?;
         (*succeeded, *body_room) = ((200..300).contains(&head.status), None);
         limiter.responded(decision, head, now);
         let content_type = (head.header)("content-type").unwrap_or_default();
         let usage = usage.insert(Usage::new(decision, &content_type));
         ticket.awaits = Awaits::new(decision, usage.reads_content());
-        Some(response_edits(decision, *is_readable, now))
+        Some(response_edits(decision, *reader, now))
     }
 
     /// No response came, through no fault of the client's. That counts as a 500.

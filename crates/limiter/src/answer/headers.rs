@@ -82,7 +82,10 @@ impl Decision {
         };
         let [limit, remaining, reset, strategy, policy, budgets, retry_after] = HEADER_NAMES;
         let mut value = String::with_capacity(128);
-        if rules.headers.ietf {
+        let refusal = self.worst().map(|(.., check)| check);
+        // Figures that the ledger could not confirm would read as a limit that is used up.
+        let has_figures = !refusal.and_then(|check| check.over).is_some_and(Reason::is_outage);
+        if rules.headers.ietf && has_figures {
             let mut policies = String::with_capacity(192);
             self.write_lists(now, rules.headers.draft, &mut policies, &mut value);
             emit(policy, &policies);
@@ -93,11 +96,10 @@ impl Decision {
             write(&mut value);
             emit(name, &value);
         };
-        let wait = self.worst().and_then(|(_, _, check)| check.retry_after());
-        if let Some(secs) = wait {
+        if let Some(secs) = refusal.and_then(Check::retry_after) {
             header(retry_after, &|value| push_number(value, secs));
         }
-        if rules.headers.legacy {
+        if rules.headers.legacy && has_figures {
             let full_at = Timestamp::at_or_after(now + budget.until_full);
             header(strategy, &|value| value.push_str(STRATEGY));
             header(remaining, &|value| push_number(value, budget.whole_tokens()));

@@ -92,7 +92,7 @@ pub(super) fn metrics(board: &Board) -> Vec<Metric<'_>> {
         ),
         single(
             "rules_invalid",
-            "1 while the deployed or live rules are invalid, and others are in force.",
+            "1 while the deployed or live rules are refused, and others are in force.",
             false,
             board.isolates.iter().any(|gauges| gauges.rules_invalid).into(),
         ),

@@ -192,7 +192,7 @@ fn a_failed_call_follows_the_rule_and_waives_only_that_rule() {
     for (policy, admitted, shown) in [
         ("estimate", 2, "a;r=0;t=1800, b;r=3;t=1440"),
         ("allow", 5, "b;r=0;t=720"),
-        ("refuse", 0, "a;r=0;t=1, b;r=5;t=0"),
+        ("refuse", 0, ""),
     ] {
         let mut isolate = member(
             &format!(

@@ -29,7 +29,9 @@ pub(crate) fn call_of(
     let is_about_one = || facts.path().rsplit('/').nth(1) == Some("completions");
     let content_type = || request.header("content-type").unwrap_or_default().to_ascii_lowercase();
     Ok(match request.method() {
-        _ if request.header("upgrade").is_some_and(|it| it.eq_ignore_ascii_case("websocket")) => {
+        "GET"
+            if request.header("upgrade").is_some_and(|it| it.eq_ignore_ascii_case("websocket")) =>
+        {
             Some(Call::Deferred)
         }
         "GET" | "HEAD" if has_segment(&STORED) => Some(Call::Stored),

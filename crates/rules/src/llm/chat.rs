@@ -10,8 +10,7 @@ use serde_json::{Map, Value};
 use std::ops::Range;
 
 /// With any of these, or with Amazon's scheme in `Authorization`, a changed body would be refused.
-const SIGNATURES: [&str; 6] =
-    ["signature", "content-digest", "repr-digest", "digest", "content-md5", "x-amz-content-sha256"];
+const SIGNATURES: [&str; 2] = ["signature", "x-amz-content-sha256"];
 
 /// Text to put in place of these bytes of a body.
 #[derive(Clone, Debug, PartialEq)]
@@ -20,14 +19,14 @@ pub struct Splice {
     pub text: String,
 }
 
-fn is_signed(request: &impl Request) -> bool {
+pub(crate) fn is_signed(request: &impl Request) -> bool {
     request.header("authorization").is_some_and(|value| value.starts_with("AWS4-"))
         || SIGNATURES.iter().any(|name| request.header(name).is_some())
 }
 
-/// The change that makes a chat stream ask for its count, if it does not ask and may be changed.
-pub(crate) fn ask_for_usage(body: &[u8], request: &impl Request) -> Option<Splice> {
-    let body = str::from_utf8(body).ok().filter(|_| !is_signed(request))?;
+/// The change that makes a chat stream ask for its count, if it does not ask.
+pub(crate) fn ask_for_usage(body: &[u8]) -> Option<Splice> {
+    let body = str::from_utf8(body).ok()?;
     let Named::<String, &RawValue>(fields) =
         serde_json::from_str(body.trim_start_matches('\u{feff}')).ok()?;
     // Of two fields with one name, parsers take the last.

@@ -5,8 +5,8 @@ mod chat;
 
 pub use call::Call;
 pub(crate) use call::call_of;
-pub(crate) use chat::ask_for_usage;
 pub use chat::{Splice, is_only_usage};
+pub(crate) use chat::{ask_for_usage, is_signed};
 
 use crate::scan::{Places, ROOT, Scanner, Sighting, Want};
 use rltbe_engine::Tokens;

@@ -3,7 +3,7 @@
 use super::fields::{self, Field};
 use super::{Fault, Request};
 use crate::file::{File, Paths, Upfront};
-use crate::llm::{PROMPT_BYTES, Prompt, Splice, ask_for_usage};
+use crate::llm::{PROMPT_BYTES, Prompt, Splice, ask_for_usage, is_signed};
 use crate::scan::{Places, Scanner};
 use crate::value::{Named, normalise};
 use crate::{KeyPart, Match, Rules};
@@ -97,22 +97,26 @@ impl Body {
         let values =
             |name: &String| fields::values(text.map_err(Flaw::clone)?, &kind, name, request);
         let length = request.header("content-length").and_then(|length| length.parse().ok());
-        let is_chat =
-            || normalise(request.target().path, Paths::Loose).ends_with("/chat/completions");
+        let mut prompt = match length.unwrap_or(0).max(bytes.len()) {
+            _ if !wanted.prompt => Prompt::default(),
+            _ if is_opaque && kind.starts_with("multipart/") => Prompt::unreadable(0),
+            length if is_opaque && compressed => Prompt::unreadable(length),
+            length => Prompt::read(bytes, length),
+        };
+        let is_chat = wanted.prompt
+            && normalise(request.target().path, Paths::Loose).ends_with("/chat/completions");
         let is_whole = bytes.len() <= rules.body_bytes();
+        let mut usage_splice = (is_chat && is_whole).then(|| ask_for_usage(bytes)).flatten();
+        // A stream that cannot be made to give its count must not be the cheaper for that.
+        if usage_splice.take_if(|_| is_signed(request)).is_some() || is_chat && !is_whole {
+            prompt.own = None;
+        }
         Self {
-            is_only_metadata: wanted.prompt && is_only_metadata(bytes),
-            usage_splice: (wanted.prompt && is_whole && is_chat())
-                .then(|| ask_for_usage(bytes, request))
-                .flatten(),
             fields: wanted.fields.iter().map(|name| (name.clone(), values(name))).collect(),
             items: text.map_err(Flaw::clone).and_then(|text| items(text, wanted.batch)),
-            prompt: match length.unwrap_or(0).max(bytes.len()) {
-                _ if !wanted.prompt => Prompt::default(),
-                _ if is_opaque && kind.starts_with("multipart/") => Prompt::unreadable(0),
-                length if is_opaque && compressed => Prompt::unreadable(length),
-                length => Prompt::read(bytes, length),
-            },
+            prompt,
+            is_only_metadata: wanted.prompt && is_only_metadata(bytes),
+            usage_splice,
         }
     }
 

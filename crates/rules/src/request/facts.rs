@@ -37,6 +37,12 @@ impl<'a, R: Request> Facts<'a, R> {
         *self.address.get_or_init(|| address::client(self.request, &self.rules.trusted_proxies))
     }
 
+    /// Whether this is a question that does not say where its client is.
+    #[inline]
+    pub(crate) fn lacks_address(&self) -> bool {
+        self.request.is_question() && self.address().is_none()
+    }
+
     /// Says whether what is read from here on must be known. If so, a customer or a token that cannot be
     /// checked is a fault, where it would otherwise count as absent.
     #[inline]
@@ -172,6 +178,8 @@ impl<'a, R: Request> Facts<'a, R> {
     }
 
     pub(crate) fn claim(&self, name: &str) -> Result<Texts<'a>, Fault> {
+        let header = self.rules.jwt.as_ref().and_then(|jwt| jwt.header.as_deref());
+        self.single_header(header.unwrap_or("authorization"))?;
         Ok(field(self.known(self.request.claims())?, name))
     }
 

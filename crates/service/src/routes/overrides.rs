@@ -202,7 +202,11 @@ pub async fn change(
 }
 
 fn log(on: Hosted, request: &Arrival, action: &str, changed: &Value) {
-    let given = changed.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
+    let rules = on.rules();
+    let rule = changed.get("rule").and_then(Value::as_str).and_then(|name| rules.find(name));
+    let shows_label = rule.is_some_and(|rule| rules.logs_label_of(rule));
+    let given = changed.as_object().into_iter().flatten();
+    let given = given.filter(|(name, value)| !value.is_null() && (shows_label || *name != "label"));
     let texts: Vec<_> = given.map(|(name, value)| (name, super::as_text(value))).collect();
     let head = [("action", action), ("request_id", request.incoming.id().unwrap_or_default())];
     let fields = texts.iter().map(|(name, text)| (name.as_str(), text.as_str()));

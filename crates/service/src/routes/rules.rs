@@ -173,10 +173,14 @@ pub async fn change(on: Hosted<'_>, request: &Arrival<'_>, change: Change) -> Ro
         Change::Delete => ("delete", record.changed_to(None)),
         Change::Rollback => ("rollback", rollback(on, &record, to).await?),
         Change::Deploy => {
-            let text = hurried::parse(&body).and_then(|rule| hurried::add(&before.text, rule));
+            let text = hurried::parse(&body).and_then(|rule| hurried::add(&before, rule));
             ("deploy", record.changed_to(Some(text.map_err(|why| Problem::new(400, why))?)))
         }
     };
+    // A limit added in a hurry is no choice against deployed rules that are waiting.
+    if change == Change::Deploy && on.state().config.masked.is_some() {
+        next.deployed = record.deployed.clone();
+    }
     // A job that retries must not make the rules their own previous revision, or start their guard anew.
     let is_in_force = {
         let config = &on.state().config;

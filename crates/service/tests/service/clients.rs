@@ -54,6 +54,14 @@ fn a_header_that_names_the_client_may_come_only_once() {
             [once("k").with("x-api-key", "k"), once("k").with("X-Api-Key", ""), once("a,b")];
         assert_eq!(requests.map(|request| fleet.status(0, request)), [400, 400, 200]);
     }
+
+    let rule = json!({ "name": "api", "key": "claim:sub", "rate": "9/s" });
+    let fleet = Fleet::new(1, json!({ "jwt": { "secret": "RLTBE_ADMIN_TOKEN" }, "rules": rule }));
+    let once = || get("/").with("authorization", "Bearer a.b.c");
+    assert_eq!(
+        [once().with("authorization", "x"), once()].map(|it| fleet.status(0, it)),
+        [400, 200]
+    );
 }
 
 #[test]
@@ -112,6 +120,19 @@ fn a_blocked_address_gets_no_preflight_through() {
 }
 
 #[test]
+fn a_blocked_path_takes_no_preflight_unless_the_request_that_follows_might_pass() {
+    let cases = [
+        (json!({ "path": "/items" }), 403),
+        (json!({ "not": { "path": "/open" } }), 403),
+        (json!({ "path": "/items", "not": { "header": { "x-staff": "yes" } } }), 200),
+    ];
+    for (when, status) in cases {
+        let fleet = Fleet::new(1, json!({ "name": "closed", "match": when, "action": "block" }));
+        assert_eq!(fleet.status(0, preflight()), status, "{when}");
+    }
+}
+
+#[test]
 fn each_other_zone_is_a_client_but_only_from_the_address_of_workers() {
     const WORKERS: &str = "2a06:98c0:3600::103";
     for key in ["ip", "header:x-api-key"] {
@@ -149,6 +170,18 @@ fn the_log_has_an_address_only_when_asked_and_nothing_has_the_end_of_a_password(
         let requests = [basic.clone(), basic, get("/"), get("/").with("authorization", "x")];
         assert_eq!(requests.map(|request| fleet.status(0, request)), [200, 429, 200, 429]);
         assert_eq!(fleet.logged("decision")[0]["label"], "aret");
+        for route in ["POST reset", "POST overrides"] {
+            let mut order = json!({ "rule": "per-ip", "key": "192.0.2.1" });
+            if route == "POST overrides" {
+                order["block"] = json!(true);
+            }
+            fleet.admin(0, route, &order.to_string());
+        }
+        let changes = fleet.logged("client_changed");
+        assert_eq!(
+            changes.iter().map(|it| it["label"].is_string()).collect::<Vec<_>>(),
+            [addresses; 2]
+        );
         assert_eq!(fleet.world.log.borrow().concat().contains("192.0.2.1"), addresses);
     }
 }

@@ -338,6 +338,11 @@ fn a_strict_rule_refuses_a_call_that_it_cannot_meter() {
             [status, status, 200]
         );
     }
+
+    let fleet =
+        Fleet::new(1, json!({ "name": "r", "quota": "9999/day", "cost": { "reserve": "llm" } }));
+    assert_eq!([background(), socket()].map(|it| fleet.serve(0, it)), [200, 400]);
+    assert_eq!(reserved(&costing("llm".into()), prompt().with("upgrade", "websocket")), 1010);
 }
 
 #[test]
@@ -367,8 +372,12 @@ fn a_chat_stream_is_made_to_ask_for_its_count_unless_it_does_or_is_signed() {
         chat(r#"{"stream": true, "stream_options": {"include_usage": true}}"#),
         chat(r#"{"stream": true"#),
         chat(stream).with("authorization", "AWS4-HMAC-SHA256 Credential=x"),
-        chat(stream).with("content-digest", "sha-256=:x:"),
+        chat(stream).with("signature", "sig=:x:"),
         at_path("/v1/messages", post(&stream)),
     ];
     assert_eq!(left_alone.map(sent), [const { None }; 6]);
+    assert_eq!(sent(chat(stream).with("content-digest", "sha-256=:x:")), Some(asking));
+
+    let signed = chat(r#"{"stream": true, "max_tokens": 9000}"#).with("signature", "made-up");
+    assert_eq!(charge("llm".into(), signed, 200, EVENTS, &[b"data: [DONE]\n\n"]), 9000);
 }

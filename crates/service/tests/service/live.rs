@@ -170,9 +170,60 @@ fn a_deploy_that_would_drop_a_strict_rule_waits_for_the_operator() {
     let new = fleet.isolates.len() - 1;
     assert!(fleet.admin(new, "GET status", "").body.contains("lack the strict rule"));
     assert_eq!(fleet.logged("deployed_rules_masked").len(), 1);
+    assert_eq!(fleet.metric(new, "rltbe_rules_invalid"), 1.0);
+    assert_eq!(fleet.admin(new, "POST deploy", "limit=100").status, 200);
+    assert!(fleet.admin(new, "GET status", "").body.contains("lack the strict rule"));
     fleet.admin(new, "DELETE rules", "");
     assert!(!fleet.admin(new, "GET status", "").body.contains("lack the strict rule"));
     assert!(fleet.admin(new, "GET rules", "").body.contains("new"));
+}
+
+#[test]
+fn a_hurried_limit_never_takes_the_place_of_a_strict_rule() {
+    let mut fleet = fleet();
+    fleet.admin(0, "POST deploy", "limit=100");
+    let new = fleet.add(&json!({ "rules": strict("default") }));
+    assert!(fleet.admin(new, "GET rules", "").body.contains("exact"));
+    let refusal = fleet.admin(new, "POST deploy", "limit=100");
+    assert!(refusal.status == 400 && refusal.body.contains("strict rule"), "{refusal:?}");
+}
+
+#[test]
+fn undoing_a_deploy_brings_back_what_was_in_force_before_it() {
+    let mut fleet = fleet();
+    fleet.admin(0, "PUT rules", LIVE);
+    assert_eq!(after_deploying(&mut fleet, plain("bad")), ["bad"]);
+    assert_eq!(after_deploying(&mut fleet, plain("deployed")), ["live"]);
+}
+
+#[test]
+fn a_deploy_takes_the_place_of_live_rules_that_do_not_load_only_with_their_strict_rules() {
+    let mut fleet = fleet();
+    let rules =
+        json!({ "jwt": { "jwks_url": "https://id.example.com" }, "rules": strict("login") });
+    let entry = json!({ "format": 1, "revision": 1, "rules": rules.to_string(), "deployed": "0" });
+    fleet.world.entries.borrow_mut().insert("rules".to_owned(), (entry.to_string(), None));
+    assert_eq!(fleet.status(0, get("/")), 503);
+    assert_eq!(after_deploying(&mut fleet, strict("login")), ["login"]);
+}
+
+#[test]
+fn a_first_read_that_fails_is_tried_again_at_once_and_then_every_second() {
+    for (down_for, first) in [(0.15, 403), (2.0, 200)] {
+        let fleet = fleet();
+        fleet.admin(0, "PUT rules", r#"{ "rules": { "name": "closed", "action": "block" } }"#);
+        fleet.spoil(Store::Config, Fault::Fails);
+        let world = fleet.world.clone();
+        drop(fleet.world.clock.spawn(async move {
+            world.clock.sleep(Span::secs(down_for)).await;
+            world.provide(Store::Config, Fleet::conditions(None));
+        }));
+        assert_eq!(fleet.status(1, get("/")), first);
+        fleet.wait(2.0);
+        fleet.status(1, get("/"));
+        fleet.wait(0.1);
+        assert_eq!(fleet.status(1, get("/")), 403);
+    }
 }
 
 #[test]

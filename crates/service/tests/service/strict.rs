@@ -87,6 +87,14 @@ fn while_the_ledger_is_down_only_strict_rules_in_exact_mode_refuse() {
 }
 
 #[test]
+fn a_refusal_for_an_outage_says_when_to_retry_and_gives_no_figures() {
+    let fleet = Fleet::new(1, json!({ "name": "api", "quota": "20/month" }));
+    fleet.spoil(Store::Ledger, Fault::Fails);
+    let headers = fleet.answer(0, get("/")).headers.as_lines().to_owned();
+    assert!(headers.contains("Retry-After") && !headers.contains("RateLimit"), "{headers}");
+}
+
+#[test]
 fn an_object_that_restarts_with_calls_in_hand_fails_no_request() {
     let fleet =
         Fleet::new(4, json!({ "name": "api", "quota": "100/month", "count": { "status": 200 } }));
@@ -119,6 +127,7 @@ fn a_customer_who_cannot_be_looked_up_is_not_taken_for_absent() {
             json!({ "rate": "9/s", "mode": "exact", "tiers": { "name": "pro", "match": pro, "rate": "1/s" } }),
             503,
         ),
+        (json!({ "action": "block", "match": { "path": "/", "not": pro } }), 503),
         (json!({ "rate": "9/s", "key": "customer:id" }), 200),
         (json!({ "quota": "20/month" }), 200),
     ];
@@ -166,6 +175,7 @@ fn secrets_go_over_plain_http_only_on_loopback_or_when_allowed() {
         ("http://localhost:1@example.com/", "", 503),
         ("http://127.0.0.1.example.com/", "", 503),
         ("http://accounts.example.com/", "false", 503),
+        ("http://accounts.example.com/", "No", 503),
         ("http://accounts.example.com/", "1", 401),
         ("http://localhost:3000/", "", 401),
         ("http://[::1]:3000/", "", 401),
@@ -221,6 +231,8 @@ fn a_question_with_no_address_is_outside_rules_on_the_address() {
         { "name": "per-ip", "rate": "2/s" },
         { "name": "per-key", "key": "header:authorization", "rate": "2/s" },
         { "name": "login", "match": { "path": "/login" }, "rate": "5/min", "mode": "exact" },
+        { "name": "outside", "match": { "not": { "ip": "::1" } }, "action": "block" },
+        { "name": "office", "match": { "path": "/print", "ip": "::1" }, "key": [], "quota": "9/day" },
     ]);
     let fleet = Fleet::new(1, rules);
     for user in 0..100 {
@@ -228,8 +240,10 @@ fn a_question_with_no_address_is_outside_rules_on_the_address() {
     }
     let with_address = [(); 3].map(|()| check(&fleet, json!({ "endpoint": "/", "ip": "::1" })));
     assert_eq!(with_address.map(|(_, answer)| answer["allowed"] == true), [true, true, false]);
-    let (status, problem) = check(&fleet, json!({ "endpoint": "/login" }));
-    assert!(status == 400 && problem.to_string().contains("give `ip`"), "{problem}");
+    for endpoint in ["/login", "/print"] {
+        let (status, problem) = check(&fleet, json!({ "endpoint": endpoint }));
+        assert!(status == 400 && problem.to_string().contains("give `ip`"), "{problem}");
+    }
 }
 
 #[test]
