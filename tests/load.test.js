@@ -107,7 +107,9 @@ const crowded = (more) => ({
       name: `key-${at}`,
       match: { path: "/keys" },
       key: "claim:sub",
-      ...(at < 7 ? { rate: "1/week", backoff: {} } : { rate: "1000000/week", mode: at < 9 ? "synced" : "exact" }),
+      ...(at < 7
+        ? { rate: "1/week", backoff: {}, mode: "estimated" }
+        : { rate: "1000000/week", mode: at < 9 ? "synced" : "exact", on_ledger_error: "estimate" }),
     })),
     { name: "open", match: { path: ["/held", "/socket"] }, concurrency: 100_000 },
   ],
@@ -198,7 +200,10 @@ test("with every ceiling reached at once, an isolate holds under 64 MiB", async 
 });
 
 test("max_keys raised in steps takes no more memory than at a fresh start", async (t) => {
-  const wide = (max_keys) => ({ max_keys, rules: list(100, (at) => ({ name: `key-${at}`, rate: "1/week" })) });
+  const wide = (max_keys) => ({
+    max_keys,
+    rules: list(100, (at) => ({ name: `key-${at}`, rate: "1/week", mode: "estimated" })),
+  });
   async function grow(steps) {
     const fleet = await start(t, wide(steps[0]), options());
     let sent = 0;

@@ -41,6 +41,7 @@ const rules = (endpoint, edition) => ({
       key: "body:user",
       rate: "5/s",
       mode: "exact",
+      on_ledger_error: "estimate",
       count: { not_status: "5xx" },
     },
     {
