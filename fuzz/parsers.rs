@@ -2,7 +2,7 @@
 //! cargo fuzz drives them, and so does the seeded test in crates/cli/tests/fuzz.rs.
 
 use rltbe_ledger::{Ledger, Sqlite};
-use rltbe_limiter::{Decision, Limiter, ResponseHead, Time, Usage};
+use rltbe_limiter::{Decision, Limiter, ResponseHead, Time};
 use rltbe_rules::value::{CostSource, Duration, Frequency, Network, PathPattern, Pattern, Quota};
 use rltbe_rules::{Customer, Described, Document, KeyPart, Rules, Token, parse_address};
 use rltbe_service::memory::{Conditions, EPOCH, World};
@@ -166,10 +166,10 @@ pub fn streams(data: &[u8]) {
     let sources = ["json:usage.n+a|b", "llm"].map(|source| source.parse().unwrap());
     for content_type in ["application/json", "text/event-stream", "vnd.amazon.eventstream"] {
         let figures = |piece| {
-            let mut usage = Usage::for_sources(&sources, content_type);
+            let mut usage = CostSource::usage(&sources, content_type);
             data.chunks(piece).for_each(|chunk| usage.read(chunk));
             let CostSource::Json(figure) = &sources[0] else { return None };
-            Some((usage.figure(figure), usage.llm.unwrap().counted()))
+            Some((usage.figure(figure), usage.reply().unwrap().counted()))
         };
         assert_eq!(figures(3), figures(usize::MAX));
     }

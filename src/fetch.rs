@@ -4,7 +4,7 @@ use crate::incoming::Fetched;
 use crate::platform::{self, Context};
 use crate::services::{Scope, respond};
 use crate::ticket::Ticket;
-use rltbe_service::rules::llm::Splice;
+use rltbe_service::meter::llm::Splice;
 use rltbe_service::{Forward, Step};
 use std::pin::Pin;
 use std::task::{self, Poll, Waker};

@@ -49,7 +49,7 @@ pub fn for_fallback(limiter: usize) -> Option<String> {
 
 #[wasm_bindgen(js_name = withoutUsageEvent)]
 pub fn without_usage_event(events: &[u8]) -> Vec<u8> {
-    rltbe_service::limiter::without_usage_event(events)
+    rltbe_service::meter::llm::without_usage_event(events)
 }
 
 /// Has the code for a request compiled, and leaves no trace of `request`.

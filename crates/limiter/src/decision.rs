@@ -3,8 +3,8 @@
 use crate::answer::Problem;
 use crate::ledger::Terms;
 use rltbe_engine::{Allowance, Bucket, Connection, SLACK, Span, Time, Tokens};
+use rltbe_meter::llm::Call;
 use rltbe_rules::file::{Action, Rule};
-use rltbe_rules::llm::Call;
 use rltbe_rules::{Geo, Limit, Rules};
 use std::rc::Rc;
 

@@ -31,15 +31,14 @@ mod settle;
 mod table;
 pub mod telemetry;
 mod toll;
-mod usage;
 
 pub use decision::{Budget, Check, Decision, Reason};
 pub use head_count::{HeadCount, Peer};
 pub use rltbe_engine::{Allowance, Bucket, Connection, Rate, SLACK, Span, Time, Tokens};
+pub use rltbe_meter::Usage;
 pub use rltbe_rules as rules;
 pub use settle::{Receipt, ResponseHead};
 pub use toll::Deposit;
-pub use usage::{Usage, without_usage_event};
 
 use rltbe_rules::file::Isolates;
 use rltbe_rules::{Rules, Secret};

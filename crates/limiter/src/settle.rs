@@ -3,12 +3,12 @@
 use crate::decide::{Key, priority};
 use crate::decision::Payment;
 use crate::ledger::{Billed, LEDGER_BURSTS};
-use crate::usage::is_stream;
 use crate::{Check, Decision, Limiter, Usage};
 use rltbe_engine::{Bucket, Connection, Span, Time, Tokens};
+use rltbe_meter::is_stream;
+use rltbe_meter::llm::{Call, Reply};
 use rltbe_rules::Limit;
 use rltbe_rules::file::{Mode, Rule};
-use rltbe_rules::llm::{Call, Reply};
 use rltbe_rules::value::{CostSource, number};
 use serde::{Deserialize, Serialize};
 
@@ -82,6 +82,11 @@ impl Decision {
         receipt
     }
 
+    /// A reader for the response's body, which looks for the figures that are still needed.
+    pub fn usage(&self, content_type: &str) -> Usage {
+        CostSource::usage(self.sources(), content_type)
+    }
+
     /// Where the reservations still open get their figures.
     pub fn sources(&self) -> impl Iterator<Item = &CostSource> {
         self.checks()
@@ -131,9 +136,10 @@ impl Limiter {
                 (Some(CostSource::Json(figure)), Some(usage)) => {
                     believed(usage.figure(figure), limit, check)
                 }
-                (Some(CostSource::Llm), Some(Usage { llm: Some(reply), .. })) => {
-                    llm_cost(reply, failed, limit, check)
-                }
+                (Some(CostSource::Llm), Some(usage)) => match usage.reply() {
+                    Some(reply) => llm_cost(reply, failed, limit, check),
+                    None => check.cost,
+                },
                 _ => check.cost,
             };
             if rule.settles() {

@@ -5,10 +5,10 @@ use crate::edits::AUTHORIZED;
 use crate::{Awaits, Edit, Edits, Host, Incoming, Ticket};
 use rltbe_limiter::answer::HEADER_NAMES;
 use rltbe_limiter::rules::file::Action;
-use rltbe_limiter::rules::llm::Splice;
 use rltbe_limiter::rules::value::CostSource;
 use rltbe_limiter::rules::{Facts, Request, Rules};
 use rltbe_limiter::{Decision, Span, Time};
+use rltbe_meter::llm::Splice;
 
 /// The encodings of a response that every host can decode.
 const READABLE: [&str; 4] = ["gzip", "deflate", "br", "identity"];
@@ -24,7 +24,7 @@ pub struct Forward {
     /// data that no rule has charged for.
     pub drops_body: bool,
     /// A change to the request's body, for a host that can send it again unchanged if the origin
-    /// rejects it. That host must also keep [the count](rltbe_limiter::without_usage_event) from the client.
+    /// rejects it. That host must also keep [the count](rltbe_meter::llm::without_usage_event) from the client.
     pub splice: Option<Splice>,
     pub ticket: Option<Ticket>,
 }

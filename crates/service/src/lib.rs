@@ -55,6 +55,7 @@ pub use needs::examine;
 pub use reply::Reply;
 pub use rltbe_ledger as ledger;
 pub use rltbe_limiter::{self as limiter, rules};
+pub use rltbe_meter as meter;
 pub use sight::Sight;
 pub use ticket::{Awaits, Ticket};
 

@@ -1,8 +1,8 @@
 //! The parts of the memory budget that requests in flight and customers draw on. docs/limits.md has the whole budget.
 
 use crate::body::READER_BYTES;
-use rltbe_limiter::rules::llm::PROMPT_BYTES;
 use rltbe_limiter::rules::{Rules, USUAL_BODY_BYTES};
+use rltbe_meter::llm::PROMPT_BYTES;
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::rc::Rc;

@@ -144,7 +144,7 @@ impl Hosted<'_> {
         (*succeeded, *body_room) = ((200..300).contains(&head.status), None);
         limiter.responded(decision, head, now);
         let content_type = (head.header)("content-type").unwrap_or_default();
-        let usage = usage.insert(Usage::new(decision, &content_type));
+        let usage = usage.insert(decision.usage(&content_type));
         ticket.awaits = Awaits::new(decision, usage.reads_content());
         Some(response_edits(decision, *reader, now))
     }

@@ -3,7 +3,7 @@
 use super::file::{Case, Line, Object, Origin, Outcome, Remaining, Step};
 use crate::explain::Account;
 use crate::{lone, sketch::Sketch};
-use rltbe_limiter::{Decision, Limiter, ResponseHead, Span, Time, Usage};
+use rltbe_limiter::{Decision, Limiter, ResponseHead, Span, Time};
 use rltbe_rules::value::Duration;
 use rltbe_rules::{Described, Rules};
 use std::{collections::BTreeMap, rc::Rc};
@@ -103,7 +103,7 @@ impl<'a> Stage<'a> {
             now,
         );
         let body = origin.body.as_ref().map_or("", |body| &body.0);
-        let mut usage = Usage::new(decision, &header("content-type").unwrap_or_default());
+        let mut usage = decision.usage(&header("content-type").unwrap_or_default());
         usage.read(body.as_bytes());
         usage.bytes = origin.bytes.unwrap_or(body.len() as u64) as f64;
         self.limiter.ended(decision, Some(&usage), now);

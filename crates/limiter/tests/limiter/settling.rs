@@ -11,7 +11,7 @@ fn figure(body: &[u8], events: bool, piece: usize) -> Option<f64> {
 
 fn figure_of(source: &str, body: &[u8], events: bool, piece: usize) -> Option<f64> {
     let source = source.parse().unwrap();
-    let mut usage = Usage::for_sources([&source], if events { "text/event-stream" } else { "" });
+    let mut usage = CostSource::usage([&source], if events { "text/event-stream" } else { "" });
     body.chunks(piece).for_each(|chunk| usage.read(chunk));
     if let CostSource::Json(figure) = &source { usage.figure(figure) } else { None }
 }
@@ -104,7 +104,7 @@ fn each_source_settles_once_and_at_its_own_moment() {
         limits(&decision),
         "head;r=0;t=1, absurd;r=0;t=9901, bytes;r=90;t=10, json;r=90;t=10, absent;r=90;t=10"
     );
-    let mut usage = Usage::new(&decision, "Text/Event-Stream");
+    let mut usage = decision.usage("Text/Event-Stream");
     assert!(usage.reads_content() && decision.awaits_end() && decision.sources().count() == 3);
     usage.read(b"data: {\"n\": 3}\n\n: {\"n\": 4}");
     usage.bytes = 130.0;
@@ -147,7 +147,7 @@ fn a_figure_counts_for_at_most_a_hundred_bursts() {
 fn a_known_length_settles_bytes_without_the_body() {
     let mut isolate = isolate("{name: r, rate: 100/100s, cost: {reserve: 1, settle: bytes}}");
     let mut decision = isolate.ask("/", 0.0);
-    assert!(!Usage::new(&decision, "application/json").reads_content());
+    assert!(!decision.usage("application/json").reads_content());
     isolate.0.ended(&mut decision, Some(&Usage::of_length(40.0)), at(0.0));
     assert_eq!(limits(&decision), "r;r=60;t=40");
 }

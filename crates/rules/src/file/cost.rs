@@ -1,9 +1,9 @@
 //! What a request costs, and which responses count.
 
-use crate::llm::{Prompt, call_of};
 use crate::value::{Amount, CostSource, HeaderName, List, Status, from_text, number};
 use crate::{Facts, Fault, Request};
 use rltbe_engine::Tokens;
+use rltbe_meter::llm::{Call, Prompt, is_stored_completion};
 use serde::de::value::MapAccessDeserializer;
 use serde::de::{self, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
@@ -59,7 +59,7 @@ impl Cost {
     #[inline]
     pub fn upfront(&self, facts: &Facts<impl Request>, burst: Tokens) -> Result<Prompt, Fault> {
         if self.is_llm()
-            && let Some(call) = call_of(facts, self.upfront == Upfront::Llm)?
+            && let Some(call) = self.special_call(facts)?
         {
             return Ok(Prompt { call, ..Prompt::default() });
         }
@@ -77,6 +77,17 @@ impl Cost {
             }
         };
         Ok(Prompt::of(cost))
+    }
+
+    /// The kind of call to a provider, unless it is one whose prompt must be read.
+    fn special_call(&self, facts: &Facts<impl Request>) -> Result<Option<Call>, Fault> {
+        let call =
+            Call::of(facts.request.method(), facts.path(), &|name| facts.request.header(name));
+        let may_be_metadata = self.upfront == Upfront::Llm && is_stored_completion(facts.path());
+        if call.is_none() && may_be_metadata && facts.body()?.is_only_metadata {
+            return Ok(Some(Call::Stored));
+        }
+        Ok(call)
     }
 
     fn is_llm(&self) -> bool {

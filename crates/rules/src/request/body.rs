@@ -3,15 +3,16 @@
 use super::fields::{self, Field};
 use super::{Fault, Request};
 use crate::file::{File, Paths, Upfront};
-use crate::llm::{PROMPT_BYTES, Prompt, Splice, ask_for_usage, is_signed};
-use crate::scan::{Places, Scanner};
-use crate::value::{Named, normalise};
+use crate::value::normalise;
 use crate::{KeyPart, Match, Rules};
+use rltbe_meter::is_nested_over;
+use rltbe_meter::llm::{PROMPT_BYTES, Prompt, Splice, ask_for_usage, is_only_metadata, is_signed};
 use serde::de::IgnoredAny;
 use std::borrow::Cow;
 
 /// The default of `max_body`.
 pub const USUAL_BODY_BYTES: usize = 64 * 1024;
+const DEEPEST: usize = 1000;
 
 /// All that a file's rules may ask of a body.
 #[derive(Debug, Default)]
@@ -90,7 +91,9 @@ impl Body {
             _ if is_opaque || memchr::memchr(0, bytes).is_some() => Err(NOT_TEXT),
             _ if bytes.len() <= USUAL_BODY_BYTES => Ok(String::from_utf8_lossy(bytes)),
             // Mending or parsing these would take several times their size.
-            _ if is_too_deep(bytes) => Err((400, "may be nested at most 1,000 deep".into())),
+            _ if is_nested_over(bytes, DEEPEST) => {
+                Err((400, "may be nested at most 1,000 deep".into()))
+            }
             _ => str::from_utf8(bytes).map(Cow::from).map_err(|_| NOT_TEXT),
         };
         let text = text.as_deref().map(|text| text.trim_start_matches('\u{feff}').trim_start());
@@ -108,7 +111,9 @@ impl Body {
         let is_whole = bytes.len() <= rules.body_bytes();
         let mut usage_splice = (is_chat && is_whole).then(|| ask_for_usage(bytes)).flatten();
         // A stream that cannot be made to give its count must not be the cheaper for that.
-        if usage_splice.take_if(|_| is_signed(request)).is_some() || is_chat && !is_whole {
+        if usage_splice.take_if(|_| is_signed(&|name| request.header(name))).is_some()
+            || is_chat && !is_whole
+        {
             prompt.own = None;
         }
         Self {
@@ -130,22 +135,6 @@ impl Body {
     pub(crate) fn items(&self) -> Result<usize, Fault> {
         self.items.as_ref().copied().map_err(|flaw| rejection("the size of a batch", flaw))
     }
-}
-
-fn is_only_metadata(json: &[u8]) -> bool {
-    let is_it =
-        |Named::<String, IgnoredAny>(fields)| matches!(&*fields, [(name, _)] if name == "metadata");
-    json.len() <= USUAL_BODY_BYTES && serde_json::from_slice(json).is_ok_and(is_it)
-}
-
-fn is_too_deep(json: &[u8]) -> bool {
-    const DEEPEST: usize = 1000;
-    let (mut scanner, nowhere) = (Scanner::default(), Places::new(false));
-    memchr::memchr2_iter(b'[', b'{', json).nth(DEEPEST).is_some()
-        && json.chunks(DEEPEST).any(|chunk| {
-            scanner.read(&nowhere, chunk, &mut |_| {});
-            scanner.depth() > DEEPEST
-        })
 }
 
 fn rejection(what: &str, (status, must): &Flaw) -> Fault {

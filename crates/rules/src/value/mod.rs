@@ -19,7 +19,7 @@ pub(crate) use path::{PathForm, normalise, normalise_without_parameters};
 pub use pattern::Pattern;
 pub(crate) use pattern::regex_bytes;
 pub use quantity::{Amount, Bytes, Duration, Fraction, Frequency, number};
-pub use source::{CostSource, Figure};
+pub use source::CostSource;
 
 use serde::de::{self, Visitor};
 use std::fmt;

@@ -61,18 +61,8 @@ impl Frequency {
 }
 
 /// Reads a finite number, such as `7`, `+007`, `.5` or `1e3`.
-///
-/// This goes through serde_json, because the standard library's parser would add 13 KB to the
-/// gzipped Worker for a last digit that nothing here needs.
 pub fn number(text: &str) -> Option<f64> {
-    let text = text.trim();
-    let (sign, digits) = text
-        .strip_prefix('-')
-        .map_or((1.0, text.strip_prefix('+').unwrap_or(text)), |digits| (-1.0, digits));
-    digits.trim_start_matches('.').chars().next().filter(char::is_ascii_digit)?;
-    let digits = digits.strip_suffix('.').unwrap_or(digits).trim_start_matches('0');
-    let zero = if digits.starts_with(|c: char| c.is_ascii_digit()) { "" } else { "0" };
-    serde_json::from_str::<f64>(&[zero, digits].concat()).ok().map(|number| sign * number)
+    text.trim().parse().ok().filter(|number: &f64| number.is_finite())
 }
 
 /// Splits `15 min` into `15` and `min`.

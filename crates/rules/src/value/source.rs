@@ -1,7 +1,8 @@
 //! Where a response says what its request really cost.
 
 use super::{HeaderName, from_text};
-use std::{fmt, str::FromStr};
+use rltbe_meter::{Figure, Usage};
+use std::str::FromStr;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum CostSource {
@@ -12,44 +13,18 @@ pub enum CostSource {
     Llm,
 }
 
-/// Numbers in a JSON body or event, as in `a+b|c`: the first sum of which any path is present.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Figure(Vec<Vec<String>>);
-
-impl Figure {
-    pub fn paths(&self) -> impl Iterator<Item = &str> {
-        self.0.iter().flatten().map(String::as_str)
-    }
-
-    pub fn value(&self, number_at: impl Fn(&str) -> Option<f64>) -> Option<f64> {
-        self.0
-            .iter()
-            .find_map(|sum| sum.iter().filter_map(|path| number_at(path)).reduce(|a, b| a + b))
-    }
-
-    /// Why one of its paths will never be found.
-    pub(crate) fn flaw(&self) -> Option<String> {
-        self.paths().find_map(|path| {
-            let is_position = |name: &str| name.bytes().all(|byte| byte.is_ascii_digit());
-            let why = if path.contains('[') || path.split('.').any(is_position) {
-                "a path cannot lead into a list"
-            } else if ["$.", "json:", "header:"].iter().any(|start| path.starts_with(start)) {
-                "each path starts with the name of a field of the JSON"
-            } else if path.contains(|c: char| c.is_whitespace() || "*/(),\"\\".contains(c)) {
-                "join names with dots, and paths with + or |; there are no other operators"
-            } else if path.split('.').any(|name| name.len() >= crate::scan::LONGEST_TOKEN) {
-                "a name may be at most 255 bytes"
-            } else {
-                return None;
-            };
-            Some(format!("`{path}` can never match: {why}"))
-        })
-    }
-}
-
-impl fmt::Display for Figure {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        self.0.iter().map(|sum| sum.join(" + ")).collect::<Vec<_>>().join(", or else ").fmt(f)
+impl CostSource {
+    /// A reader of a response's body that looks for the figures of these sources.
+    pub fn usage<'a>(sources: impl IntoIterator<Item = &'a Self>, content_type: &str) -> Usage {
+        let mut usage = Usage::new(content_type);
+        for source in sources {
+            match source {
+                Self::Llm => usage.look_for_tokens(),
+                Self::Json(figure) => usage.look_for(figure),
+                Self::Header(_) | Self::Bytes => {}
+            }
+        }
+        usage
     }
 }
 
@@ -57,19 +32,17 @@ impl FromStr for CostSource {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let sum = |sum: &str| sum.split('+').map(|path| path.trim().to_owned()).collect();
+        let unknown = || {
+            format!(
+                "`{text}` is not `llm`, `bytes`, `header:NAME` or `json:FIELD.FIELD`, with + or | between fields"
+            )
+        };
         match text.split_once(':') {
             None if text == "bytes" => Ok(Self::Bytes),
             None if text == "llm" => Ok(Self::Llm),
             Some(("header", name)) => name.parse().map(Self::Header),
-            Some(("json", paths))
-                if !paths.split(['.', '+', '|']).any(|name| name.trim().is_empty()) =>
-            {
-                Ok(Self::Json(Figure(paths.split('|').map(sum).collect())))
-            }
-            _ => Err(format!(
-                "`{text}` is not `llm`, `bytes`, `header:NAME` or `json:FIELD.FIELD`, with + or | between fields"
-            )),
+            Some(("json", paths)) => Figure::parse(paths).map(Self::Json).ok_or_else(unknown),
+            _ => Err(unknown()),
         }
     }
 }

@@ -1,11 +1,9 @@
 //! OpenAI's chat streams have no count unless the request asks for one, and its SDKs do not ask. Without
 //! it, reasoning that the model does not show would be free.
 
-use crate::Request;
-use crate::value::Named;
+use super::Object;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 use std::ops::Range;
 
@@ -19,18 +17,17 @@ pub struct Splice {
     pub text: String,
 }
 
-pub(crate) fn is_signed(request: &impl Request) -> bool {
-    request.header("authorization").is_some_and(|value| value.starts_with("AWS4-"))
-        || SIGNATURES.iter().any(|name| request.header(name).is_some())
+/// Whether a request with these headers has a signature that covers its body.
+pub fn is_signed<'a>(header: &dyn Fn(&'static str) -> Option<&'a str>) -> bool {
+    header("authorization").is_some_and(|value| value.starts_with("AWS4-"))
+        || SIGNATURES.iter().any(|name| header(name).is_some())
 }
 
 /// The change that makes a chat stream ask for its count, if it does not ask.
-pub(crate) fn ask_for_usage(body: &[u8]) -> Option<Splice> {
+pub fn ask_for_usage(body: &[u8]) -> Option<Splice> {
     let body = str::from_utf8(body).ok()?;
-    let Named::<String, &RawValue>(fields) =
-        serde_json::from_str(body.trim_start_matches('\u{feff}')).ok()?;
-    // Of two fields with one name, parsers take the last.
-    let field = |wanted| fields.iter().rfind(|(name, _)| name == wanted).map(|(_, it)| it.get());
+    let fields: Object = serde_json::from_str(body.trim_start_matches('\u{feff}')).ok()?;
+    let field = |name: &str| fields.get(name).map(|value| value.get());
     field("stream").filter(|stream| !["false", "null"].contains(stream))?;
 
     let Some(given) = field("stream_options") else {
@@ -47,7 +44,7 @@ pub(crate) fn ask_for_usage(body: &[u8]) -> Option<Splice> {
 }
 
 /// Whether the JSON of an event is the one that [`ask_for_usage`] adds to a stream.
-pub fn is_only_usage(json: &[u8]) -> bool {
+fn is_only_usage(json: &[u8]) -> bool {
     #[derive(Deserialize)]
     struct Event {
         choices: Option<Vec<IgnoredAny>>,
@@ -57,4 +54,18 @@ pub fn is_only_usage(json: &[u8]) -> bool {
         && serde_json::from_slice(json).is_ok_and(|Event { choices, usage }| {
             usage.is_some() && choices.is_none_or(|choices| choices.is_empty())
         })
+}
+
+/// Whole server-sent events, without the one that holds nothing but a chat stream's count.
+pub fn without_usage_event(events: &[u8]) -> Vec<u8> {
+    let mut kept = Vec::with_capacity(events.len());
+    let mut is_dropping = false;
+    for line in events.split_inclusive(|byte| *byte == b'\n') {
+        is_dropping |= line.strip_prefix(b"data:").is_some_and(is_only_usage);
+        if !is_dropping {
+            kept.extend_from_slice(line);
+        }
+        is_dropping &= !line.trim_ascii().is_empty();
+    }
+    kept
 }

@@ -1,8 +1,11 @@
 //! Takes the JSON out of a stream of events.
 
+use std::ops::Range;
+
+#[derive(Clone, Copy)]
 pub enum Piece<'a> {
     Json(&'a [u8]),
-    /// An event has ended.
+    /// An event has ended. If it was not JSON, the next one must not suffer for that.
     End,
 }
 
@@ -34,6 +37,11 @@ pub struct Frame {
     /// That of the whole frame, then that of its headers.
     lengths: u64,
     at: usize,
+}
+
+/// Whether a response of this type comes as events, while it is being made.
+pub fn is_stream(content_type: &str) -> bool {
+    !matches!(Framing::of(content_type), Framing::None)
 }
 
 impl Framing {
@@ -86,26 +94,42 @@ impl Line {
 }
 
 impl Frame {
+    const LENGTHS_BYTES: usize = 8;
+    const CHECKSUM_BYTES: usize = 4;
+    /// All that comes before the headers.
+    const PRELUDE_BYTES: usize = Self::LENGTHS_BYTES + Self::CHECKSUM_BYTES;
+
     fn read(&mut self, mut rest: &[u8], take: &mut dyn FnMut(Piece)) {
         while let [byte, after @ ..] = rest {
-            if self.at < 8 {
-                (self.lengths, self.at, rest) =
-                    (self.lengths << 8 | u64::from(*byte), self.at + 1, after);
+            if self.at < Self::LENGTHS_BYTES {
+                self.lengths = self.lengths << 8 | u64::from(*byte);
+                self.at += 1;
+                rest = after;
                 continue;
             }
-            let whole = ((self.lengths >> 32) as usize).max(16);
-            let json = (self.lengths as u32 as usize).saturating_add(12).min(whole - 4)..whole - 4;
-            let next = [json.start, json.end].into_iter().find(|mark| *mark > self.at);
-            let length = (next.unwrap_or(whole) - self.at).min(rest.len());
+            let (json, end) = self.layout();
+            let next_mark = [json.start, json.end].into_iter().find(|mark| *mark > self.at);
+            let length = (next_mark.unwrap_or(end) - self.at).min(rest.len());
             let (part, after) = rest.split_at_checked(length).unwrap_or_default();
             if json.contains(&self.at) {
                 take(Piece::Json(part));
             }
-            (self.at, rest) = (self.at + length, after);
-            if self.at == whole {
+            self.at += length;
+            rest = after;
+            if self.at == end {
                 *self = Self::default();
                 take(Piece::End);
             }
         }
+    }
+
+    /// Where its JSON is, and where it ends. Lengths that cannot be true give an empty frame.
+    fn layout(&self) -> (Range<usize>, usize) {
+        let whole = (self.lengths >> 32) as usize;
+        let headers = self.lengths as u32 as usize;
+        let end = whole.max(Self::PRELUDE_BYTES + Self::CHECKSUM_BYTES);
+        let json_end = end - Self::CHECKSUM_BYTES;
+        let json_start = headers.saturating_add(Self::PRELUDE_BYTES).min(json_end);
+        (json_start..json_end, end)
     }
 }

@@ -3,11 +3,10 @@
 //! It checks no syntax. The input may be any number of documents in a row or in a list, and may
 //! stop anywhere.
 
-use crate::value::number;
 use wide::u8x16;
 
 /// No name or number of interest is longer.
-pub(crate) const LONGEST_TOKEN: usize = 256;
+pub const LONGEST_TOKEN: usize = 256;
 /// Deeper values are passed over.
 const DEEPEST: usize = 64;
 const LONGEST_OPENING: usize = 384;
@@ -15,7 +14,7 @@ const LONGEST_OPENING: usize = 384;
 /// A place in a document: an index into [`Places`].
 type Place = usize;
 const NOWHERE: Place = 0;
-pub(crate) const ROOT: Place = 1;
+pub const ROOT: Place = 1;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Want {
@@ -58,12 +57,14 @@ impl Places {
                 self.link(from, Some(name), self.places.len() - 1)
             })
         });
-        self.places.get_mut(place).into_iter().for_each(|fields| fields.want = want);
+        if let Some(fields) = self.places.get_mut(place) {
+            fields.want = want;
+        }
         place
     }
 
     /// Makes a field lead to `to`. With no name, that is every field that has no place of its own.
-    pub(crate) fn link(&mut self, from: Place, name: Option<&str>, to: Place) -> Place {
+    pub fn link(&mut self, from: Place, name: Option<&str>, to: Place) -> Place {
         match (self.places.get_mut(from), name) {
             (Some(fields), Some(name)) => {
                 fields.named.push((name.as_bytes().into(), to));
@@ -142,14 +143,22 @@ struct Opening {
 
 impl Default for Scanner {
     fn default() -> Self {
-        let (open, ignored, is_name, in_string, is_escaped, token, opening) = Default::default();
-        Self { open, ignored, at: ROOT, is_name, in_string, is_escaped, token, opening }
+        Self {
+            open: Vec::new(),
+            ignored: 0,
+            at: ROOT,
+            is_name: false,
+            in_string: false,
+            is_escaped: false,
+            token: Vec::new(),
+            opening: Opening::default(),
+        }
     }
 }
 
 impl Scanner {
     /// How many objects and lists are open.
-    pub(crate) fn depth(&self) -> usize {
+    fn depth(&self) -> usize {
         self.open.len() + self.ignored
     }
 
@@ -157,8 +166,11 @@ impl Scanner {
     pub fn restart(&mut self) {
         self.open.clear();
         self.token.clear();
-        (self.ignored, self.at) = (0, ROOT);
-        (self.is_name, self.in_string, self.is_escaped) = (false, false, false);
+        self.ignored = 0;
+        self.at = ROOT;
+        self.is_name = false;
+        self.in_string = false;
+        self.is_escaped = false;
     }
 
     pub fn read(&mut self, places: &Places, json: &[u8], see: &mut dyn FnMut(Sighting)) {
@@ -288,11 +300,10 @@ impl Scanner {
 
     #[inline(always)]
     fn end_value(&mut self, places: &Places, see: &mut dyn FnMut(Sighting)) {
-        if let Want::Number(tag) = places.wanted_at(self.at) {
-            // A number that was cut short would be read as another.
-            let whole = str::from_utf8(&self.token).ok().filter(|text| text.len() < LONGEST_TOKEN);
-            let value = whole.and_then(|text| number(text).or((text == "true").then_some(1.0)));
-            value.into_iter().for_each(|value| see(Sighting::Number(tag, value)));
+        if let Want::Number(tag) = places.wanted_at(self.at)
+            && let Some(value) = number_in(&self.token)
+        {
+            see(Sighting::Number(tag, value));
         }
         self.await_next();
     }
@@ -307,6 +318,28 @@ impl Scanner {
             None => (ROOT, false),
         };
     }
+}
+
+fn number_in(token: &[u8]) -> Option<f64> {
+    match str::from_utf8(token).ok()? {
+        // It has been cut short, and would be read as another number.
+        text if text.len() >= LONGEST_TOKEN => None,
+        "true" => Some(1.0),
+        text => text.trim().parse().ok().filter(|number: &f64| number.is_finite()),
+    }
+}
+
+/// Whether objects and lists are nested more than `most` deep. It looks once in every `most` bytes, so it
+/// may miss a depth of up to twice that.
+pub fn is_nested_over(json: &[u8], most: usize) -> bool {
+    let has_enough_brackets = memchr::memchr2_iter(b'[', b'{', json).nth(most).is_some();
+    let nothing = Places::new(false);
+    let mut scanner = Scanner::default();
+    has_enough_brackets
+        && json.chunks(most).any(|chunk| {
+            scanner.read(&nothing, chunk, &mut |_| {});
+            scanner.depth() > most
+        })
 }
 
 /// Most strings are too short for a library's search to pay, so this looks at 16 bytes in place.

@@ -1,0 +1,56 @@
+//! Not every request to a provider runs a model.
+
+use super::Object;
+
+/// A path with one of these segments is about something that the provider keeps, which shows its usage again.
+const STORED: [&str; 7] =
+    ["responses", "completions", "interactions", "batches", "threads", "files", "operations"];
+const UPLOADS: [&str; 2] = ["files", "uploads"];
+/// A longer body is not parsed to see if it only changes metadata.
+const LONGEST_METADATA: usize = 64 * 1024;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Call {
+    #[default]
+    Ordinary,
+    /// It brings no prompt, so it pays only for what the response counts.
+    Promptless,
+    /// It is about a stored response. That is free, unless it comes as a stream and so is being made now.
+    Stored,
+    /// Its tokens are spent where the limiter cannot see: in the background, or over a WebSocket.
+    Deferred,
+}
+
+impl Call {
+    /// The kind of call, if the head of its request is enough to tell. `path` is normalised.
+    pub fn of<'a>(
+        method: &str,
+        path: &str,
+        header: &dyn Fn(&'static str) -> Option<&'a str>,
+    ) -> Option<Self> {
+        let has_segment = |names: &[&str]| path.split('/').any(|segment| names.contains(&segment));
+        let is_socket = || header("upgrade").is_some_and(|it| it.eq_ignore_ascii_case("websocket"));
+        let is_multipart = || {
+            header("content-type")
+                .is_some_and(|it| it.to_ascii_lowercase().starts_with("multipart/"))
+        };
+        match method {
+            "GET" if is_socket() => Some(Self::Deferred),
+            "GET" | "HEAD" if has_segment(&STORED) => Some(Self::Stored),
+            "GET" | "HEAD" => Some(Self::Promptless),
+            _ if has_segment(&UPLOADS) && is_multipart() => Some(Self::Promptless),
+            _ => None,
+        }
+    }
+}
+
+/// Whether a path is that of one stored completion, as `/v1/chat/completions/ID` is.
+pub fn is_stored_completion(path: &str) -> bool {
+    path.rsplit('/').nth(1) == Some("completions")
+}
+
+/// Whether a body has the field `metadata`, and no other.
+pub fn is_only_metadata(json: &[u8]) -> bool {
+    json.len() <= LONGEST_METADATA
+        && serde_json::from_slice(json).is_ok_and(|fields: Object| fields.keys().eq(["metadata"]))
+}

@@ -1,0 +1,25 @@
+//! What a call to a language model costs: a guess from its request, and then the count in its response.
+
+mod call;
+mod chat;
+mod formats;
+mod prompt;
+mod reply;
+
+pub use call::{Call, is_only_metadata, is_stored_completion};
+pub use chat::{Splice, ask_for_usage, is_signed, without_usage_event};
+pub use prompt::{PROMPT_BYTES, Prompt};
+pub use reply::Reply;
+
+use rltbe_engine::Tokens;
+use serde_json::value::RawValue;
+use std::collections::BTreeMap;
+
+const BYTES_A_TOKEN: f64 = 4.0;
+
+/// The fields of a JSON object, unparsed. Of two with one name it has the last, as providers do.
+type Object<'a> = BTreeMap<String, &'a RawValue>;
+
+fn tokens_in(bytes: f64) -> Tokens {
+    (bytes / BYTES_A_TOKEN).ceil()
+}
