@@ -15,9 +15,9 @@ mod system;
 #[cfg(not(target_family = "wasm"))]
 mod chart;
 #[cfg(not(target_family = "wasm"))]
-mod native;
+mod import;
 #[cfg(not(target_family = "wasm"))]
-pub mod nginx;
+mod native;
 #[cfg(not(target_family = "wasm"))]
 pub mod replay;
 #[cfg(not(target_family = "wasm"))]

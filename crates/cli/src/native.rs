@@ -1,6 +1,6 @@
 //! The subcommands that the npm package lacks.
 
-use crate::{Cli, Output, nginx, replay, serve, simulate};
+use crate::{Cli, Output, import, replay, serve, simulate};
 use clap::{CommandFactory, Subcommand};
 
 #[derive(Subcommand)]
@@ -21,14 +21,14 @@ pub enum Command {
 #[derive(Subcommand)]
 pub enum Source {
     /// Read limit_req and limit_conn. Rules go to standard output, and a report to standard error
-    Nginx(nginx::Args),
+    Nginx(import::Args),
 }
 
 impl Command {
     pub fn run(self, as_json: bool) -> anyhow::Result<Output> {
         match self {
             Self::Replay(args) => replay::run(&args, as_json),
-            Self::Import(Source::Nginx(args)) => nginx::run(&args, as_json),
+            Self::Import(Source::Nginx(args)) => import::run(&args, as_json),
             Self::Simulate(args) => simulate::run(&args, as_json),
             Self::Serve(args) => serve::run(args),
             Self::Completions { shell } => {

@@ -37,7 +37,7 @@ impl Figure {
                 "each path starts with the name of a field of the JSON"
             } else if path.contains(|c: char| c.is_whitespace() || "*/(),\"\\".contains(c)) {
                 "join names with dots, and paths with + or |; there are no other operators"
-            } else if path.split('.').any(|name| name.len() >= crate::scan::LONGEST_TOKEN) {
+            } else if path.split('.').any(|name| name.len() >= LONGEST_TOKEN) {
                 "a name may be at most 255 bytes"
             } else {
                 return None;

@@ -1,19 +1,18 @@
 //! What the importer has to say: what became a rule, and what did not.
 
-use super::syntax::{Directive, Place};
-use crate::output::printable;
+use crate::syntax::{Directive, Place};
 use serde::Serialize;
 use std::collections::BTreeSet;
 
 #[derive(Default, Serialize)]
 pub struct Report {
-    pub(super) imported: Vec<Imported>,
-    not_carried_over: BTreeSet<Remark>,
-    notes: BTreeSet<Remark>,
+    pub imported: Vec<Imported>,
+    pub not_carried_over: BTreeSet<Remark>,
+    pub notes: BTreeSet<Remark>,
 }
 
 #[derive(Serialize)]
-pub(super) struct Imported {
+pub struct Imported {
     pub rule: String,
     pub limit: String,
     pub from: BTreeSet<Place>,
@@ -22,10 +21,10 @@ pub(super) struct Imported {
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord, Serialize)]
-struct Remark {
+pub struct Remark {
     #[serde(flatten)]
-    place: Place,
-    message: String,
+    pub place: Place,
+    pub message: String,
 }
 
 impl Report {
@@ -33,20 +32,20 @@ impl Report {
         !self.not_carried_over.is_empty()
     }
 
-    pub(super) fn note(&mut self, directive: &Directive, message: String) {
+    pub(crate) fn note(&mut self, directive: &Directive, message: String) {
         self.notes.insert(Remark { place: directive.place(), message });
     }
 
-    pub(super) fn lose(&mut self, directive: &Directive, message: impl ToString) {
+    pub(crate) fn lose(&mut self, directive: &Directive, message: impl ToString) {
         self.lose_at(directive.place(), message.to_string());
     }
 
-    pub(super) fn lose_at(&mut self, place: Place, message: String) {
+    pub(crate) fn lose_at(&mut self, place: Place, message: String) {
         self.not_carried_over.insert(Remark { place, message });
     }
 
     /// Accounts for every directive about limits that did not become part of a rule.
-    pub(super) fn account(&mut self, root: &Directive, used: &BTreeSet<Place>) {
+    pub(crate) fn account(&mut self, root: &Directive, used: &BTreeSet<Place>) {
         let mentioned: BTreeSet<Place> =
             self.not_carried_over.iter().map(|remark| remark.place.clone()).collect();
         for (block, directive) in root
@@ -70,36 +69,4 @@ impl Report {
             }
         }
     }
-}
-
-pub fn in_words(report: &Report, tight: bool) -> String {
-    let mut lines = Vec::new();
-    for Imported { rule, limit, from, as_tight_in_mode } in &report.imported {
-        lines.push(format!("{rule}: {limit}"));
-        lines.push(format!(
-            "    from {}",
-            from.iter().map(Place::to_string).collect::<Vec<_>>().join(", ")
-        ));
-        lines.push(match as_tight_in_mode {
-            Some("synced") => "    as tight as nginx over time with \"mode\": \"synced\"; to the request with \"exact\"".to_owned(),
-            Some(mode) => format!("    as tight as nginx with \"mode\": \"{mode}\""),
-            None => "    slots are counted in each isolate, so no mode is as tight as nginx".to_owned(),
-        });
-    }
-    match (report.imported.is_empty(), tight) {
-        (true, _) => lines.push("No limit_req or limit_conn was imported.".to_owned()),
-        (_, false) => lines.extend(["", "nginx counts on one host. These rules are in estimated mode, where a client with several", "connections can get the limit on each isolate that it reaches. --tight writes the modes above."].map(str::to_owned)),
-        _ => {}
-    }
-    for (title, remarks) in
-        [("Not carried over:", &report.not_carried_over), ("Notes:", &report.notes)]
-            .into_iter()
-            .filter(|(_, remarks)| !remarks.is_empty())
-    {
-        lines.extend([String::new(), title.to_owned()]);
-        lines.extend(
-            remarks.iter().map(|Remark { place, message }| format!("    {place}: {message}")),
-        );
-    }
-    lines.iter().map(|line| printable(line) + "\n").collect()
 }

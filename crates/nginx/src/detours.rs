@@ -3,11 +3,11 @@
 //! nginx counts a request once under `limit_req` and once under `limit_conn`: in the first location
 //! where such a limit has a key for it. So a detour matters when it starts where nothing counted.
 
-use super::condition::regex;
-use super::limits::{Limit, Site};
-use super::routing::{self, Kind, kind, passes_on};
-use super::syntax::Directive;
-use super::{Report, shape};
+use crate::condition::regex;
+use crate::limits::{Limit, Site};
+use crate::routing::{self, Kind, kind, passes_on};
+use crate::syntax::Directive;
+use crate::{Report, shape};
 use rltbe_rules::value::Pattern;
 use std::collections::HashMap;
 
@@ -132,7 +132,7 @@ fn error_pages(site: &Site, finder: &mut Finder, report: &mut Report) {
     let in_ifs = steps().filter(|step| step.name == "if").flat_map(|it| it.children("error_page"));
     // A server's `return` comes before any location, and so has the server's pages.
     let of_server =
-        super::routing::Region::named(site.region.blocks.iter().take(2).copied().collect());
+        crate::routing::Region::named(site.region.blocks.iter().take(2).copied().collect());
     let answers_early = site.region.blocks.get(1).is_some_and(|server| {
         server.block.iter().flat_map(Directive::and_conditional).any(|step| step.name == "return")
     });

@@ -1,5 +1,9 @@
-//! `rltbe import nginx`: rules that answer as an nginx configuration does. Wherever they might not,
-//! the report names the place.
+//! Turns `limit_req` and `limit_conn` into rules that answer as nginx does. Wherever they might not, the
+//! [`Report`] names the place. This is the work behind `rltbe import nginx`.
+//!
+//! [`syntax`] reads the files into a tree of directives. `servers` and `routing` work out which requests
+//! reach each location, as a `condition`. `limits` finds the uses of each zone there, `key` and `variables`
+//! what they count by, and `terms` their rates. [`convert`] makes one rule of each use.
 
 mod condition;
 mod detours;
@@ -16,41 +20,21 @@ pub mod syntax;
 mod terms;
 mod variables;
 
-pub use report::Report;
+pub use report::{Imported, Remark, Report};
 
-use crate::output::Output;
 use anyhow::ensure;
 use condition::Condition;
 use limits::Use;
-use report::Imported;
-use rltbe_limiter::Span;
+use rltbe_engine::Span;
 use rltbe_rules::{MAX_FILE_BYTES, Rules};
 use serde_json::{Map, Value, json};
-use std::path::PathBuf;
+use std::path::Path;
 use syntax::{Directive, Loader};
 
 /// The work grows with the square of each, as does what a location must exclude.
 const MOST_LOCATIONS: usize = 2000;
 const MOST_SERVERS: usize = 2000;
 const MOST_PATTERNS: usize = 100_000;
-
-#[derive(clap::Args)]
-#[command(after_help = "\
-Exits 1 if something cannot be carried over; the report gives its file and line.
-
-Example:
-  rltbe import nginx /etc/nginx/nginx.conf > rules.json")]
-pub struct Args {
-    /// A whole nginx.conf, or a fragment with zones and servers or locations
-    #[arg(value_name = "CONF")]
-    file: PathBuf,
-    /// The folder that relative includes start from [default: the file's]
-    #[arg(long, value_name = "FOLDER")]
-    prefix: Option<PathBuf>,
-    /// Write the modes that keep each limit as tight as it was. They need the ledger
-    #[arg(long)]
-    tight: bool,
-}
 
 fn name_for(wanted: &str, taken: &mut Vec<String>) -> String {
     let base: String = wanted
@@ -184,24 +168,15 @@ pub fn convert(root: &Directive, tight: bool, report: &mut Report) -> anyhow::Re
     Ok(file_of(&rules))
 }
 
-pub fn run(args: &Args, as_json: bool) -> anyhow::Result<Output> {
-    let (mut loader, mut report) = (Loader::default(), Report::default());
-    let root = loader.load(&args.file, args.prefix.as_deref())?;
+/// The rules for the configuration in `file`. Relative includes start from `prefix`, or else from the
+/// file's folder. With `tight`, each rule has the mode that keeps its limit as tight as it was.
+pub fn import(file: &Path, prefix: Option<&Path>, tight: bool) -> anyhow::Result<(Value, Report)> {
+    let mut loader = Loader::default();
+    let mut report = Report::default();
+    let root = loader.load(file, prefix)?;
     for (place, why) in loader.unread {
         report.lose_at(place, format!("{why}, so any limit in it is missing"));
     }
-    let rules = convert(&root, args.tight, &mut report)?;
-    let remarks = if as_json {
-        serde_json::to_string_pretty(&report)? + "\n"
-    } else {
-        report::in_words(&report, args.tight)
-    };
-    // A long list of addresses may fit a rules file only without the indents.
-    let indented = Output::json(&rules)?;
-    let output = if indented.text.len() > MAX_FILE_BYTES {
-        Output::text(format!("{rules}\n"))
-    } else {
-        indented
-    };
-    Ok(Output { remarks, finding: report.has_losses(), ..output })
+    let rules = convert(&root, tight, &mut report)?;
+    Ok((rules, report))
 }

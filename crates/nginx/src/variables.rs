@@ -1,9 +1,9 @@
 //! Works out what a variable can be, through `set`, `map` and `geo`.
 
-use super::condition::Condition;
-use super::geo;
-use super::patterns::test;
-use super::syntax::{Directive, Place};
+use crate::condition::Condition;
+use crate::geo;
+use crate::patterns::test;
+use crate::syntax::{Directive, Place};
 use regex_lite::escape;
 use rltbe_rules::value::Pattern;
 use std::cell::{Cell, RefCell};

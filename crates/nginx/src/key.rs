@@ -1,8 +1,8 @@
 //! A zone's key in one location, and the fields of a rule that say the same.
 
-use super::condition::{Condition, one_or_list};
-use super::syntax::{Directive, Place};
-use super::variables::{Cases, Piece, Variables, merged, present};
+use crate::condition::{Condition, one_or_list};
+use crate::syntax::{Directive, Place};
+use crate::variables::{Cases, Piece, Variables, merged, present};
 use serde_json::{Map, Value, json};
 
 const MOST_PARTS: usize = 12;

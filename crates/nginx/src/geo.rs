@@ -1,8 +1,8 @@
 //! What a `geo` block makes of each address.
 
-use super::condition::Condition;
-use super::syntax::Directive;
-use super::variables::{Cases, Piece, merged};
+use crate::condition::Condition;
+use crate::syntax::Directive;
+use crate::variables::{Cases, Piece, merged};
 use ipnet::{IpNet, Ipv4Subnets};
 use rltbe_rules::value::Network;
 

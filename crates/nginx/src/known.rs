@@ -1,8 +1,8 @@
 //! The directives that the importer knows. Any other might change which limit a request meets, and
 //! so is reported.
 
-use super::Report;
-use super::syntax::Directive;
+use crate::Report;
+use crate::syntax::Directive;
 
 /// Other modules of the importer read these.
 const UNDERSTOOD: &str = "server location listen server_name limit_except if set return rewrite break \

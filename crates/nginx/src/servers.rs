@@ -1,9 +1,9 @@
 //! Which requests nginx gives to each `server`. A Worker sees no port, so they go by the host alone,
 //! and where a host has a TLS server and a plain one, the TLS server counts.
 
-use super::Report;
-use super::condition::{Condition, regex};
-use super::syntax::Directive;
+use crate::Report;
+use crate::condition::{Condition, regex};
+use crate::syntax::Directive;
 use std::collections::{BTreeSet, HashMap};
 
 fn names(server: &Directive) -> impl Iterator<Item = &String> {

@@ -1,9 +1,9 @@
 //! Which requests nginx gives to each `location`.
 
-use super::Report;
-use super::condition::{Condition, regex};
-use super::shape;
-use super::syntax::Directive;
+use crate::Report;
+use crate::condition::{Condition, regex};
+use crate::shape;
+use crate::syntax::Directive;
 use regex_lite::escape;
 
 /// The requests that end up in one block, and the blocks from `http` and the server down to that one.

@@ -1,8 +1,8 @@
 //! The rate, burst, delay and status of a `limit_req` or `limit_conn`, as fields of a rule.
 
-use super::Report;
-use super::routing::Region;
-use super::syntax::Directive;
+use crate::Report;
+use crate::routing::Region;
+use crate::syntax::Directive;
 use serde_json::{Map, Value, json};
 
 const LONGEST_DELAY_MILLIS: u64 = 600_000;

@@ -1,11 +1,11 @@
 //! Turns `limit_req` and `limit_conn`, as each location inherits them, into rules.
 
-use super::condition::Condition;
-use super::key::{self, Key};
-use super::routing::{self, Kind, Region, kind};
-use super::syntax::{Directive, Place};
-use super::variables::{Definitions, Piece, Trail, Variables};
-use super::{MOST_PATTERNS, Report, detours, known, servers, terms};
+use crate::condition::Condition;
+use crate::key::{self, Key};
+use crate::routing::{self, Kind, Region, kind};
+use crate::syntax::{Directive, Place};
+use crate::variables::{Definitions, Piece, Trail, Variables};
+use crate::{MOST_PATTERNS, Report, detours, known, servers, terms};
 use serde_json::{Map, Value};
 use std::{collections::HashMap, rc::Rc};
 

@@ -1,9 +1,9 @@
 //! When a value fits an entry of a `map`, as a condition of a rule.
 
-use super::condition::{Condition, regex};
-use super::routing::exact_path;
-use super::servers::host;
-use super::variables::{Piece, constant, present};
+use crate::condition::{Condition, regex};
+use crate::routing::exact_path;
+use crate::servers::host;
+use crate::variables::{Piece, constant, present};
 use regex_lite::escape;
 use rltbe_rules::value::Pattern;
 
