@@ -6,7 +6,7 @@ use rltbe_limiter::{Decision, Limiter, ResponseHead, Time};
 use rltbe_rules::value::{CostSource, Duration, Frequency, Network, PathPattern, Pattern, Quota};
 use rltbe_rules::{Customer, Described, Document, KeyPart, Rules, Token, parse_address};
 use rltbe_service::memory::{Conditions, EPOCH, World};
-use rltbe_service::{Io, Step, Store};
+use rltbe_service::{Io, IoError, Step, Store};
 
 const NOW: Time = Time::from_millis(1.8e12);
 
@@ -107,11 +107,11 @@ pub fn routes(data: &[u8]) {
     world.settings.borrow_mut().extend(secrets);
     let mut ledgers = std::collections::HashMap::new();
     *world.remote.borrow_mut() = Box::new(move |world, io| {
-        let Io::Ledger { object, message } = io else { return Err("not here".to_owned()) };
+        let Io::Ledger { object, message } = io else { return Err(IoError::failed("not here")) };
         let now = world.clock.now() + EPOCH;
         let open = || Ledger::open(Box::new(Sqlite::in_memory().unwrap()), None, now).unwrap();
         let answered = ledgers.entry(object.to_owned()).or_insert_with(open).answer(message, now);
-        answered.map(|answered| Some(answered.text)).map_err(|error| error.to_string())
+        answered.map(|answered| Some(answered.text)).map_err(IoError::failed)
     });
     for store in [Store::Config, Store::Ledger] {
         world.provide(store, Conditions::default());

@@ -1,11 +1,12 @@
 //! Cloudflare's side of `Host`: bindings, the Cache API, KV, Durable Objects and WebCrypto.
 
 use crate::flags::SHORT_LIVED;
-use crate::platform::{self, Bindings, Context, Headers};
+use crate::platform::{self, Bindings, Context};
 use crate::services::Resident;
 use rltbe_service::limiter::Time;
-use rltbe_service::{Edits, Host, Io, Level, Neighbours, Pending, Sight, Store};
-use wasm_bindgen::JsValue;
+use rltbe_service::{Fetch, Host, Io, IoError, Level, Neighbours, Pending, Response, Sight, Store};
+use std::future::ready;
+use wasm_bindgen::JsCast;
 use worker::js_sys::{Date, JSON, Promise, Reflect, global};
 use worker::web_sys::console;
 
@@ -20,14 +21,6 @@ pub struct Cloudflare {
 
 pub fn now() -> Time {
     Time::from_millis(Date::now())
-}
-
-fn with_headers(headers: &Edits, start: &dyn Fn(&Headers) -> Promise) -> Promise {
-    match platform::new_headers(headers.as_lines()) {
-        Ok(headers) => start(&headers),
-        // The runtime's own message might repeat a secret.
-        Err(_) => Promise::reject(&JsValue::from("a header is not valid")),
-    }
 }
 
 impl Host for Cloudflare {
@@ -94,27 +87,30 @@ impl Host for Cloudflare {
             Io::Verify { algorithm, key, signed, signature } => {
                 platform::verify(ms, algorithm, key, signed, signature.into())
             }
-            Io::Post { url, headers, body } => {
-                with_headers(headers, &|headers| platform::post(ms, url, headers, body))
-            }
-            Io::Get { url, service, headers, most } => with_headers(headers, &|headers| {
-                platform::get(ms, &self.env, service, url, headers, most)
-            }),
-            Io::KvGet { binding, key, most } => {
-                platform::kv_read(ms, &self.env, binding, key, most)
-            }
+            Io::KvGet { binding, key, most } => platform::kv_get(ms, &self.env, binding, key, most),
+            Io::KvPut { binding, key, text } => platform::kv_put(ms, &self.env, binding, key, text),
             Io::CacheGet { url } => platform::cache_get(ms, url),
             Io::CachePut { url, text, lifetime } => {
                 platform::cache_put(ms, url, text, lifetime.as_secs())
             }
-            Io::ConfigGet { key } => platform::kv_get(ms, &self.env.config(), key),
-            Io::ConfigPut { key, text } => platform::kv_put(ms, &self.env.config(), key, text),
-            Io::FarLedger { url, headers, message } => {
-                with_headers(headers, &|headers| platform::call_far(ms, url, headers, message))
-            }
             Io::Ledger { object, message } => platform::call_object(ms, &self.env, object, message),
         });
         Box::pin(async { Ok(pending.await?.as_string()) })
+    }
+
+    fn fetch(&self, fetch: Fetch) -> Pending<Response> {
+        let Fetch { url, service, headers, body, most, deadline } = fetch;
+        // The runtime's own message might repeat a secret.
+        let Ok(headers) = platform::new_headers(headers.as_lines()) else {
+            return Box::pin(ready(Err(IoError::failed("a header is not valid"))));
+        };
+        let call =
+            platform::call(deadline.as_millis(), &self.env, service, url, &headers, body, most);
+        let pending = platform::settled(call);
+        Box::pin(async {
+            let answer: platform::Answer = pending.await?.unchecked_into();
+            Ok(Response { status: answer.status(), body: answer.text() })
+        })
     }
 
     #[cfg(feature = "proxy")]

@@ -3,6 +3,8 @@
 //! workers-rs's own wrappers convert whole requests, fold unknown methods into GET and unwrap in
 //! their getters. These read only what is asked for, and leave bodies where they are.
 
+use rltbe_service::IoError;
+use rltbe_service::limiter::Span;
 use std::cell::RefCell;
 use wasm_bindgen::prelude::*;
 use wasm_bindgen_futures::JsFuture;
@@ -49,6 +51,20 @@ extern "C" {
     #[wasm_bindgen(method, getter)]
     pub fn freezes(this: &Context) -> Option<bool>;
 
+    /// What [`call`] gives.
+    pub type Answer;
+    #[wasm_bindgen(method, getter)]
+    pub fn status(this: &Answer) -> u16;
+    #[wasm_bindgen(method, getter)]
+    pub fn text(this: &Answer) -> String;
+
+    type Thrown;
+    /// Set by `js/io.js` when a deadline has passed.
+    #[wasm_bindgen(method, getter, js_name = timedOutAfter)]
+    fn timed_out_after(this: &Thrown) -> JsValue;
+    #[wasm_bindgen(method, getter, js_name = ledgerIsOverloaded)]
+    fn ledger_is_overloaded(this: &Thrown) -> JsValue;
+
     #[wasm_bindgen(js_name = String)]
     pub fn to_text(value: &JsValue) -> String;
 }
@@ -60,8 +76,6 @@ extern "C" {
     pub fn has_changed(seen: &Object, env: &Bindings) -> bool;
     #[wasm_bindgen(catch)]
     pub fn sleep(ms: f64) -> Result<Promise, JsValue>;
-    #[wasm_bindgen(js_name = callFar)]
-    pub fn call_far(ms: f64, url: &str, headers: &Headers, body: &str) -> Promise;
     #[wasm_bindgen(js_name = isRepeated)]
     pub fn is_repeated(request: &NativeRequest, name: &str) -> bool;
     #[wasm_bindgen(js_name = readBody)]
@@ -70,25 +84,23 @@ extern "C" {
     pub fn copy_body(request: &NativeRequest, start: &mut [u8]);
     #[wasm_bindgen(js_name = callObject)]
     pub fn call_object(ms: f64, env: &Bindings, name: &str, body: &str) -> Promise;
-    pub fn post(ms: f64, url: &str, headers: &Headers, body: &str) -> Promise;
-    pub fn get(
+    pub fn call(
         ms: f64,
         env: &Bindings,
         service: Option<&str>,
         url: &str,
         headers: &Headers,
+        body: Option<&str>,
         most: usize,
     ) -> Promise;
-    #[wasm_bindgen(js_name = kvRead)]
-    pub fn kv_read(ms: f64, env: &Bindings, binding: &str, key: &str, most: usize) -> Promise;
+    #[wasm_bindgen(js_name = kvGet)]
+    pub fn kv_get(ms: f64, env: &Bindings, binding: &str, key: &str, most: usize) -> Promise;
+    #[wasm_bindgen(js_name = kvPut)]
+    pub fn kv_put(ms: f64, env: &Bindings, binding: &str, key: &str, text: &str) -> Promise;
     #[wasm_bindgen(js_name = cacheGet)]
     pub fn cache_get(ms: f64, url: &str) -> Promise;
     #[wasm_bindgen(js_name = cachePut)]
     pub fn cache_put(ms: f64, url: &str, text: &str, secs: f64) -> Promise;
-    #[wasm_bindgen(js_name = kvGet)]
-    pub fn kv_get(ms: f64, kv: &JsValue, key: &str) -> Promise;
-    #[wasm_bindgen(js_name = kvPut)]
-    pub fn kv_put(ms: f64, kv: &JsValue, key: &str, text: &str) -> Promise;
     pub fn verify(ms: f64, algorithm: &str, key: &str, signed: &str, signature: Vec<u8>)
     -> Promise;
 }
@@ -144,9 +156,19 @@ impl Headers {
     }
 }
 
-/// The promise's value, or its error as text.
-pub fn settled(promise: Promise) -> impl Future<Output = Result<JsValue, String>> {
+fn io_error(thrown: JsValue) -> IoError {
+    let error = thrown.is_object().then(|| thrown.unchecked_ref::<Thrown>());
+    if let Some(millis) = error.and_then(|error| error.timed_out_after().as_f64()) {
+        IoError::TimedOut(Span::millis(millis))
+    } else if error.is_some_and(|error| error.ledger_is_overloaded().is_truthy()) {
+        IoError::Overloaded
+    } else {
+        IoError::Failed(to_text(&thrown))
+    }
+}
+
+pub fn settled(promise: Promise) -> impl Future<Output = Result<JsValue, IoError>> {
     // Listening starts now, or a failure before the first poll would be logged as unhandled.
     let future = JsFuture::from(promise);
-    async { future.await.map_err(|error| to_text(&error)) }
+    async { future.await.map_err(io_error) }
 }

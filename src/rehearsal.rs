@@ -4,7 +4,7 @@
 
 use crate::incoming::Fetched;
 use rltbe_service::limiter::{Span, Time};
-use rltbe_service::{BuiltIn, Host, Io, Level, Pending, Service, Store};
+use rltbe_service::{BuiltIn, Fetch, Host, Io, Level, Pending, Response, Service, Store};
 use std::future::{pending, ready};
 use std::pin::pin;
 use std::task::{Context, Waker};
@@ -40,6 +40,10 @@ impl Host for Stage {
             Io::CacheGet { .. } | Io::CachePut { .. } => Box::pin(ready(Ok(None))),
             _ => Box::pin(pending()),
         }
+    }
+
+    fn fetch(&self, _: Fetch) -> Pending<Response> {
+        Box::pin(pending())
     }
 }
 

@@ -1,4 +1,5 @@
 // The I/O that the Rust side starts. Each call ends within `millis`, so no future is left waiting.
+// `io_error` in platform.rs reads what these throw.
 
 const CACHE = "rltbe";
 const BEGUN = Symbol.for("rltbe.body");
@@ -36,7 +37,7 @@ function within(millis, work) {
   return new Promise((resolve, reject) => {
     const fail = (/** @type {unknown} */ error) => began === generation && reject(error);
     const timer = setTimeout(() => {
-      fail(new Error(`no answer within ${millis} ms`));
+      fail({ timedOutAfter: millis });
       controller.abort();
     }, millis);
     work(controller.signal)
@@ -147,24 +148,10 @@ export function callObject(millis, env, name, body) {
     const namespace = jurisdiction ? all.jurisdiction(jurisdiction) : all;
     const object = namespace.get(namespace.idFromName(name), locationHint ? { locationHint } : {});
     const response = await object.fetch("https://ledger/", { method: "POST", body }).catch((error) => {
-      throw error.overloaded ? new Error("the ledger is overloaded") : error;
+      throw error.overloaded ? { ledgerIsOverloaded: true } : error;
     });
     if (!response.ok) throw new Error(`the ledger answered ${response.status}`);
     return response.text();
-  });
-}
-
-/**
- * @param {number} millis
- * @param {string} url
- * @param {Headers} headers
- * @param {string} body
- */
-export function post(millis, url, headers, body) {
-  return within(millis, async (signal) => {
-    const response = await fetch(url, { method: "POST", headers, body, signal, redirect: "manual" });
-    await response.body?.cancel();
-    if (!response.ok) throw new Error(`the collector answered ${response.status}`);
   });
 }
 
@@ -185,20 +172,6 @@ async function textOf(stream, most) {
 }
 
 /**
- * @param {number} millis
- * @param {string} url
- * @param {Headers} headers
- * @param {string} body
- */
-export function callFar(millis, url, headers, body) {
-  return within(millis, async (signal) => {
-    const response = await fetch(url, { method: "POST", headers, body, signal, redirect: "manual" });
-    if (response.status === 200) return response.text();
-    throw new Error(`the ledger answered ${response.status}: ${(await textOf(response.body, 300)).slice(0, 300)}`);
-  });
-}
-
-/**
  * @param {Env} env
  * @param {string} name
  */
@@ -214,16 +187,16 @@ function binding(env, name) {
  * @param {string | undefined} service
  * @param {string} url
  * @param {Headers} headers
+ * @param {string | undefined} body
  * @param {number} most
  */
-export function get(millis, env, service, url, headers, most) {
+export function call(millis, env, service, url, headers, body, most) {
   return within(millis, async (signal) => {
     /** @type {Pick<Fetcher, "fetch">} */
     const source = service ? binding(env, service) : globalThis;
-    const response = await source.fetch(url, { headers, signal, redirect: "manual" });
-    if (response.status === 200) return textOf(response.body, most);
-    await response.body?.cancel();
-    if (response.status !== 404) throw new Error(`the source answered ${response.status}`);
+    const method = body === undefined ? "GET" : "POST";
+    const response = await source.fetch(url, { method, headers, body, signal, redirect: "manual" });
+    return { status: response.status, text: await textOf(response.body, most) };
   });
 }
 
@@ -234,13 +207,24 @@ export function get(millis, env, service, url, headers, most) {
  * @param {string} key
  * @param {number} most
  */
-export function kvRead(millis, env, name, key, most) {
+export function kvGet(millis, env, name, key, most) {
   return within(millis, async () => {
     /** @type {KVNamespace} */
     const kv = binding(env, name);
     const value = await kv.get(key, "stream");
     return value && textOf(value, most);
   });
+}
+
+/**
+ * @param {number} millis
+ * @param {Env} env
+ * @param {string} name
+ * @param {string} key
+ * @param {string} text
+ */
+export function kvPut(millis, env, name, key, text) {
+  return within(millis, async () => binding(env, name).put(key, text));
 }
 
 /**
@@ -260,25 +244,6 @@ export function cacheGet(millis, url) {
 export function cachePut(millis, url, text, secs) {
   const entry = new Response(text, { headers: { "cache-control": `max-age=${secs}` } });
   return within(millis, async () => (await caches.open(CACHE)).put(url, entry));
-}
-
-/**
- * @param {number} millis
- * @param {KVNamespace} kv
- * @param {string} key
- */
-export function kvGet(millis, kv, key) {
-  return within(millis, async () => kv.get(key));
-}
-
-/**
- * @param {number} millis
- * @param {KVNamespace} kv
- * @param {string} key
- * @param {string} text
- */
-export function kvPut(millis, kv, key, text) {
-  return within(millis, async () => kv.put(key, text));
 }
 
 /** @type {Record<string, string>} */

@@ -106,7 +106,7 @@ function bindings({ RLTBE_LEDGER: ledger, RLTBE_CONFIG: kv, ...env }) {
     ...env,
     RLTBE_LEDGER: ledger && namespace(),
     RLTBE_CONFIG: kv && {
-      get: (key) => counted(() => kv.get(key)),
+      get: (key, type) => counted(() => kv.get(key, type)),
       put: (key, text) => counted(() => kv.put(key, text)),
     },
     ...rig.env,

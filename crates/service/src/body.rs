@@ -2,7 +2,7 @@
 
 use crate::arrival::Arrival;
 use crate::room::{Claim, NO_ROOM, Use};
-use crate::{Hosted, Incoming, State, TIMED_OUT};
+use crate::{Hosted, Incoming, IoError, State};
 use rltbe_limiter::Span;
 use rltbe_limiter::rules::{Body, Fault, Request, USUAL_BODY_BYTES};
 
@@ -12,11 +12,12 @@ pub const READER_BYTES: usize = 4096;
 
 /// The body's length, or `most` + 1 if it is longer than that. The origin still gets it all.
 pub async fn read(incoming: &dyn Incoming, most: usize, within: Span) -> Result<usize, Fault> {
-    let length =
-        incoming.read_body(most, within).await.map_err(|why| match why.contains(TIMED_OUT) {
-            true => Fault::Rejected(408, "The body did not arrive within 20 seconds.".to_owned()),
-            false => Fault::Rejected(400, format!("The body could not be read: {why}.")),
-        })?;
+    let length = incoming.read_body(most, within).await.map_err(|why| match why {
+        IoError::TimedOut(_) => {
+            Fault::Rejected(408, "The body did not arrive within 20 seconds.".to_owned())
+        }
+        _ => Fault::Rejected(400, format!("The body could not be read: {why}.")),
+    })?;
     Ok(length.min(most + 1))
 }
 

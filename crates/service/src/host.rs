@@ -1,29 +1,22 @@
 //! What the service needs from the platform that it runs on.
 
-use crate::{Edits, Sight};
+use crate::{Fetch, Io, Pending, Response, Sight};
 use rltbe_limiter::rules::{PeerHeaders, Request, Rules};
 use rltbe_limiter::{Span, Time};
-use std::pin::Pin;
-
-/// Work that is under way, whether or not it is awaited. It ends in its result or in a sentence
-/// that says what went wrong.
-pub type Pending<T = Option<String>> = Pin<Box<dyn Future<Output = Result<T, String>>>>;
-
-/// The sentence must hold this if the deadline passed.
-pub const TIMED_OUT: &str = "no answer within";
-/// It must hold this if a ledger turned the call away, and must not be tried again.
-pub const OVERLOADED: &str = "is overloaded";
 
 /// A fetch that has not ended by then was lost with the request that began it.
 pub(crate) const LOST_AFTER: Span = Span::secs(6.0);
 
-/// A request cannot await another's fetch, so it looks in at pauses that grow from 2 to 100 ms.
+/// A request cannot await another's fetch. So it looks again and again, with ever longer pauses between.
 #[derive(Default)]
-pub(crate) struct Patience(Span);
+pub(crate) struct Pauses(Span);
 
-impl Patience {
-    pub async fn pause(&mut self, host: &dyn Host) {
-        self.0 = (self.0 * 1.5).max(Span::millis(2.0)).min(Span::millis(100.0));
+impl Pauses {
+    const SHORTEST: Span = Span::millis(2.0);
+    const LONGEST: Span = Span::millis(100.0);
+
+    pub async fn next(&mut self, host: &dyn Host) {
+        self.0 = (self.0 * 1.5).max(Self::SHORTEST).min(Self::LONGEST);
         host.sleep(self.0).await;
     }
 }
@@ -47,6 +40,9 @@ pub trait Host {
 
     /// Starts `io` at once. It must end, in an error if need be, within [`Io::deadline`].
     fn start(&self, io: Io) -> Pending;
+
+    /// Starts an HTTP call at once. It too must end within its deadline.
+    fn fetch(&self, fetch: Fetch) -> Pending<Response>;
 
     /// Whether only programs on the same machine can call. If so, and no token is set, gateways need none.
     fn is_private(&self) -> bool {
@@ -135,99 +131,6 @@ pub enum Store {
     /// Holds the live rules. A read may be out of date.
     Config,
     Ledger,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub enum Io<'a> {
-    Sleep(Span),
-    /// Gives some text if the signature is genuine. `key` is the secret for HS256, and otherwise a
-    /// JSON Web Key.
-    Verify {
-        algorithm: &'a str,
-        key: &'a str,
-        signed: &'a str,
-        signature: &'a [u8],
-    },
-    /// Fails unless the answer is a success. Follows no redirect.
-    Post {
-        url: &'a str,
-        headers: &'a Edits,
-        body: &'a str,
-    },
-    /// Gives the body of a 200, or nothing for a 404, and otherwise fails. Follows no redirect. It
-    /// may stop reading once it has more than `most` bytes.
-    Get {
-        url: &'a str,
-        /// The binding of a service that answers in place of the network.
-        service: Option<&'a str>,
-        headers: &'a Edits,
-        most: usize,
-    },
-    /// As [`Self::Get`], from one of the user's own KV namespaces.
-    KvGet {
-        binding: &'a str,
-        key: &'a str,
-        most: usize,
-    },
-    CacheGet {
-        url: &'a str,
-    },
-    CachePut {
-        url: &'a str,
-        text: &'a str,
-        lifetime: Span,
-    },
-    ConfigGet {
-        key: &'a str,
-    },
-    ConfigPut {
-        key: &'a str,
-        text: &'a str,
-    },
-    /// Carries a message to the [`Ledger`](crate::ledger::Ledger) of that name, and gives its answer.
-    Ledger {
-        object: &'a str,
-        message: &'a str,
-    },
-    /// Posts a message to another host's ledger route, and gives the body of a 200. Any other answer
-    /// fails, with its status and the start of its body. Follows no redirect.
-    FarLedger {
-        url: &'a str,
-        headers: &'a Edits,
-        message: &'a str,
-    },
-}
-
-/// From the status and the body of an HTTP answer to the outcome of an [`Io`].
-pub type Judge = fn((u16, String)) -> Result<Option<String>, String>;
-
-impl Io<'_> {
-    /// For a host that makes HTTP calls in Rust.
-    pub fn judge(&self) -> Judge {
-        match self {
-            Self::FarLedger { .. } => |(status, body)| match status {
-                200 => Ok(Some(body)),
-                _ => Err(format!("the ledger answered {status}: {body:.300}")),
-            },
-            Self::Post { .. } => |(status, _)| match status {
-                200..300 => Ok(None),
-                _ => Err(format!("the collector answered {status}")),
-            },
-            _ => |(status, body)| match status {
-                200 => Ok(Some(body)),
-                404 => Ok(None),
-                _ => Err(format!("the source answered {status}")),
-            },
-        }
-    }
-
-    pub fn deadline(&self) -> Span {
-        match self {
-            Self::Sleep(span) => *span,
-            Self::Ledger { .. } | Self::FarLedger { .. } => rltbe_ledger::TIMEOUT,
-            _ => Span::secs(5.0),
-        }
-    }
 }
 
 impl dyn Host + '_ {

@@ -27,6 +27,7 @@ mod guard;
 mod head_count;
 mod host;
 mod hurried;
+mod io;
 mod jobs;
 mod jwt;
 mod link;
@@ -47,9 +48,8 @@ pub use admit::Step;
 pub use config::BuiltIn;
 pub use edits::{Edit, Editable, Edits};
 pub use forward::Forward;
-pub use host::{
-    Host, Incoming, Io, Judge, Level, Neighbours, OVERLOADED, Pending, Store, TIMED_OUT,
-};
+pub use host::{Host, Incoming, Level, Neighbours, Store};
+pub use io::{CONFIG, Fetch, Io, IoError, Pending, Response};
 pub use jobs::Job;
 pub use needs::examine;
 pub use reply::Reply;

@@ -1,6 +1,6 @@
 //! Carries messages to the ledger, here or at another host, and sees the isolate's own calls through.
 
-use crate::{Edit, Edits, Host, Hosted, Io, OVERLOADED, Pending, State, Store, TIMED_OUT};
+use crate::{Edit, Edits, Fetch, Host, Hosted, Io, IoError, Pending, Response, State, Store};
 use rltbe_ledger::calls::{Answer, Call, Calls};
 use rltbe_ledger::hex;
 use rltbe_ledger::protocol::{self, Exchange, Message, PROTOCOL, Unread};
@@ -21,6 +21,7 @@ const MESSAGES_IN_A_JOB: usize = 6;
 const PAUSE_AFTER_FAILURE: Span = Span::millis(250.0);
 /// An object that restarts fails the calls that it has in hand, and takes the next.
 const PAUSES_BEFORE_REPEATS: [Span; 2] = [Span::millis(25.0), Span::millis(250.0)];
+const LARGEST_ANSWER: usize = 64 * 1024 * 1024;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Failure {
@@ -28,12 +29,8 @@ pub(crate) enum Failure {
     NotBound,
     #[error("{0}.")]
     Untrusted(String),
-    #[error("{0}")]
-    TimedOut(String),
-    #[error("the ledger is overloaded")]
-    Overloaded,
-    #[error("{0}")]
-    Unreachable(String),
+    #[error(transparent)]
+    Io(#[from] IoError),
     #[error(
         "The ledger speaks protocol {0}, and this host speaks {PROTOCOL}. Hosts that share a ledger must upgrade together."
     )]
@@ -86,7 +83,7 @@ impl State {
         let is_mismatch = matches!(failure, Some(Failure::OtherProtocol(_)));
         let since = self.link.mismatch_since.filter(|_| is_mismatch);
         self.limiter.upgrading(shard, since.map_or(Time::ZERO, |since| since + DEPLOY));
-        if let Some(Failure::Overloaded) = failure {
+        if let Some(Failure::Io(IoError::Overloaded)) = failure {
             self.limiter.overloaded(shard, now);
         }
     }
@@ -154,7 +151,9 @@ impl<'a> Hosted<'a> {
         headers.push(Edit::Set, "rltbe-fingerprint", &self.fingerprint());
         let base = base.split(OWN_ROUTES).next().unwrap_or_default().trim_end_matches('/');
         let url = &format!("{base}{OWN_ROUTES}ledger");
-        Ok(self.host.start(Io::FarLedger { url, headers: &headers, message }))
+        let post = Fetch::post(url, &headers, message, LARGEST_ANSWER);
+        let response = self.host.fetch(Fetch { deadline: rltbe_ledger::TIMEOUT, ..post });
+        Ok(Box::pin(async { answer_in(response.await?) }))
     }
 
     /// Hosts that share a ledger must hash keys alike, and this shows whether they do.
@@ -189,7 +188,7 @@ impl<'a> Hosted<'a> {
             let mut result = first.await;
             for pause in PAUSES_BEFORE_REPEATS {
                 let is_down = self.state().limiter.is_shard_down(shard);
-                if matches!(result, Err(Failure::Unreachable(_))) && !is_down {
+                if matches!(result, Err(Failure::Io(IoError::Failed(_)))) && !is_down {
                     self.host.sleep(pause).await;
                     result = self.send(&name, message.clone()).await;
                 }
@@ -248,10 +247,24 @@ pub(crate) fn last_timer(now: Time) -> Time {
 }
 
 async fn reply_text(pending: Result<Pending, Failure>) -> Result<String, Failure> {
-    match pending?.await {
-        Ok(text) => Ok(text.unwrap_or_default()),
-        Err(why) if why.contains(OVERLOADED) => Err(Failure::Overloaded),
-        Err(why) if why.contains(TIMED_OUT) => Err(Failure::TimedOut(why)),
-        Err(why) => Err(Failure::Unreachable(why)),
+    Ok(pending?.await?.unwrap_or_default())
+}
+
+/// The status with which a host passes on a failure of the ledger that it lends.
+pub(crate) fn status_for(error: &IoError) -> u16 {
+    match error {
+        IoError::Overloaded => 529,
+        IoError::TimedOut(_) => 504,
+        IoError::Failed(_) => 503,
+    }
+}
+
+/// What the ledger at another host has answered. This reverses [`status_for`].
+fn answer_in(Response { status, body }: Response) -> Result<Option<String>, IoError> {
+    match status {
+        200 => Ok(Some(body)),
+        529 => Err(IoError::Overloaded),
+        504 => Err(IoError::TimedOut(rltbe_ledger::TIMEOUT)),
+        _ => Err(IoError::Failed(format!("the ledger answered {status}: {body:.300}"))),
     }
 }

@@ -1,7 +1,7 @@
 //! Live rules: one KV entry, which an isolate reads before its first request, and then now and again
 //! after a response.
 
-use crate::host::Patience;
+use crate::host::Pauses;
 use crate::needs::missing_bindings;
 use crate::revisions::{KEY, ReadError, Record};
 use crate::{Host, Hosted, Io, State, Store, routes};
@@ -63,7 +63,7 @@ impl Hosted<'_> {
     }
 
     async fn await_first_read(self) {
-        let mut patience = Patience::default();
+        let mut pauses = Pauses::default();
         loop {
             let (first_read, now) = (self.state().live.first_read, self.host.now());
             match first_read {
@@ -77,7 +77,7 @@ impl Hosted<'_> {
                     }
                     break;
                 }
-                FirstRead::UnderWay { until } if now < until => patience.pause(self.host).await,
+                FirstRead::UnderWay { until } if now < until => pauses.next(self.host).await,
                 _ => break,
             }
         }
@@ -112,8 +112,8 @@ impl Hosted<'_> {
 
     async fn read_store(self) -> Result<(), ReadError> {
         let key = &self.own(KEY);
-        let stored = self.host.start(Io::ConfigGet { key }).await;
-        let stored = stored.map_err(ReadError::Unreachable)?;
+        let stored = self.host.start(Io::config_get(key)).await;
+        let stored = stored.map_err(|why| ReadError::Unreachable(why.to_string()))?;
         let entry = stored.as_ref().map(|text| Secret::new(&[]).hash(0, text.as_bytes()));
         let state = &mut *self.state();
         state.live.has_heard = true;

@@ -1,7 +1,7 @@
 //! The records of live rules in KV: the current one, and the ten before it.
 
 use crate::config::Edition;
-use crate::{Hosted, Io, TIMED_OUT, hurried};
+use crate::{CONFIG, Hosted, Io, IoError, hurried};
 use rltbe_limiter::Span;
 use rltbe_limiter::rules::from_json;
 use serde::{Deserialize, Serialize};
@@ -112,7 +112,7 @@ impl Hosted<'_> {
         last: Record,
         next: Record,
         action: &str,
-    ) -> Result<u64, String> {
+    ) -> Result<u64, IoError> {
         let deployed = || self.state().config.deployed.as_ref().map(Edition::identity);
         let was_in_force = !self.state().config.has_superseded_live();
         let next = Record {
@@ -135,19 +135,20 @@ impl Hosted<'_> {
         Ok(revision)
     }
 
-    pub(crate) async fn store_again(self, record: &Record) -> Result<(), String> {
+    pub(crate) async fn store_again(self, record: &Record) -> Result<(), IoError> {
         self.write(&self.own(KEY), record).await
     }
 
-    async fn write(self, key: &str, record: &Record) -> Result<(), String> {
+    async fn write(self, key: &str, record: &Record) -> Result<(), IoError> {
         let text = &serde_json::to_string(record).unwrap_or_default();
+        let put = Io::KvPut { binding: CONFIG, key, text };
         for _ in 1..WRITE_TRIES {
-            match self.host.start(Io::ConfigPut { key, text }).await {
-                Err(why) if !why.contains(TIMED_OUT) => self.host.sleep(WRITES_APART).await,
+            match self.host.start(put).await {
+                Err(IoError::Failed(_)) => self.host.sleep(WRITES_APART).await,
                 outcome => return outcome.map(drop),
             }
         }
-        self.host.start(Io::ConfigPut { key, text }).await.map(drop)
+        self.host.start(put).await.map(drop)
     }
 
     /// An earlier record, if it is still kept.
@@ -155,7 +156,7 @@ impl Hosted<'_> {
         self,
         current: &Record,
         wanted: u64,
-    ) -> Result<Option<Record>, String> {
+    ) -> Result<Option<Record>, IoError> {
         if wanted >= current.revision {
             return Ok((wanted == current.revision).then(|| current.clone()));
         }
@@ -163,7 +164,7 @@ impl Hosted<'_> {
             return Ok(Some(Record::default()));
         }
         let key = &self.archive_key(wanted);
-        let stored = self.host.start(Io::ConfigGet { key }).await?;
+        let stored = self.host.start(Io::config_get(key)).await?;
         let archived = stored.and_then(|text| Record::read(key, &text).ok());
         // The archive may not show the latest of them here yet.
         let latest =

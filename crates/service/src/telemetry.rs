@@ -1,7 +1,7 @@
 //! Records each decision, and sends the records on after the response.
 
 use crate::arrival::Arrival;
-use crate::{Edits, Host, Hosted, Io, Level, Pending, State};
+use crate::{Edits, Fetch, Host, Hosted, Level, Pending, Response, State};
 use rltbe_ledger::totals::{
     BINS, Batch, Bin, Board, Counters, Counts, Gauges, History, REMEMBERED, Tally,
 };
@@ -233,7 +233,7 @@ impl State {
     }
 
     /// Starts sending spans and metrics to the collector, if the rules name one.
-    fn post_to_collector(&mut self, now: Time, host: &dyn Host) -> Vec<Pending> {
+    fn post_to_collector(&mut self, now: Time, host: &dyn Host) -> Vec<Pending<Response>> {
         let board = &self.own_board(now);
         self.telemetry.has_unexported = false;
         let Some(otlp) = &self.limiter.rules().telemetry.otlp else { return Vec::new() };
@@ -248,7 +248,7 @@ impl State {
         let headers = &Edits::from_pairs(&pairs);
         let post = |(signal, body): (&str, Option<String>)| {
             let url = &format!("{}/v1/{signal}", otlp.endpoint.trim_end_matches('/'));
-            Some(host.start(Io::Post { url, headers, body: &body? }))
+            Some(host.fetch(Fetch::post(url, headers, &body?, 0)))
         };
         let signals =
             [("traces", exporter.traces(tracer)), ("metrics", Some(exporter.metrics(board, now)))];
@@ -300,9 +300,12 @@ impl Hosted<'_> {
         }
         let posts = self.state().post_to_collector(now, self.host);
         for post in posts {
-            if let Err(why) = post.await {
-                self.state().complain("export_dropped", &why, self.host);
-            }
+            let why = match post.await {
+                Ok(Response { status: 200..300, .. }) => continue,
+                Ok(Response { status, .. }) => format!("the collector answered {status}"),
+                Err(why) => why.to_string(),
+            };
+            self.state().complain("export_dropped", &why, self.host);
         }
     }
 }

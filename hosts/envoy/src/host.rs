@@ -4,7 +4,7 @@ use crate::reactor::{Reactor, now_millis};
 use crate::wasi;
 use proxy_wasm::{hostcalls, types::LogLevel};
 use rltbe_service::limiter::Time;
-use rltbe_service::{Host, Io, Level, Pending, Sight, Store};
+use rltbe_service::{Fetch, Host, Io, IoError, Level, Pending, Response, Sight, Store};
 use std::{collections::HashMap, future::ready};
 
 pub struct Envoy {
@@ -70,12 +70,6 @@ impl Host for Envoy {
     fn start(&self, io: Io) -> Pending {
         let done = match io {
             Io::Sleep(span) => return self.reactor.sleep(span),
-            Io::Post { url, headers, body } | Io::FarLedger { url, headers, message: body } => {
-                return self.reactor.call(io, url, headers, Some(body));
-            }
-            Io::Get { url, service: None, headers, .. } => {
-                return self.reactor.call(io, url, headers, None);
-            }
             Io::Verify { algorithm, key, signed, signature } => {
                 Ok(rltbe_signatures::is_genuine(algorithm, key, signed, signature)
                     .then(String::new))
@@ -87,8 +81,15 @@ impl Host for Envoy {
                     .ok()
                     .and(None))
             }
-            _ => Err("that needs a binding, which only a Worker has".to_owned()),
+            Io::KvGet { .. } | Io::KvPut { .. } | Io::Ledger { .. } => Err(IoError::no_bindings()),
         };
         Box::pin(ready(done))
+    }
+
+    fn fetch(&self, fetch: Fetch) -> Pending<Response> {
+        match fetch.service {
+            Some(_) => Box::pin(ready(Err(IoError::no_bindings()))),
+            None => self.reactor.call(fetch),
+        }
     }
 }

@@ -8,12 +8,12 @@ use proxy_wasm::hostcalls;
 use proxy_wasm::types::{BufferType, MapType};
 use rltbe_rules::Target;
 use rltbe_service::limiter::Span;
-use rltbe_service::{Edits, Io, Pending};
+use rltbe_service::{Fetch, IoError, Pending, Response};
 use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, SystemTime};
 
-type Answer = Result<(u16, String), String>;
+type Answer = Result<Response, IoError>;
 
 struct Call {
     cluster: String,
@@ -62,7 +62,8 @@ impl Reactor {
     }
 
     /// The call goes to the cluster that has the name of the URL's host.
-    pub fn call(&self, io: Io, url: &str, given: &Edits, body: Option<&str>) -> Pending {
+    pub fn call(&self, fetch: Fetch) -> Pending<Response> {
+        let Fetch { url, headers: given, body, deadline, .. } = fetch;
         let Target { authority, path, query, .. } = Target::of(url);
         let target = if query.is_empty() { path.to_owned() } else { format!("{path}?{query}") };
         let own = [
@@ -72,16 +73,16 @@ impl Reactor {
         ];
         let headers = own.into_iter().chain(given.iter().map(|(_, name, value)| (name, value)));
         let host = authority.rsplit_once(':').filter(|(_, port)| !port.contains(']'));
-        let ((waiter, answer), judge) = (channel(), io.judge());
+        let (waiter, answer) = channel();
         self.0.borrow_mut().unsent.push(Call {
             cluster: host.map_or(authority, |(host, _)| host).to_owned(),
             headers: headers.map(|(name, value)| (name.to_owned(), value.to_owned())).collect(),
             body: body.map(str::to_owned),
-            deadline: io.deadline(),
+            deadline,
             waiter,
         });
         self.wake_in(Span::ZERO);
-        Box::pin(async move { answer.await.map_err(|gone| gone.to_string())?.and_then(judge) })
+        Box::pin(async move { answer.await.map_err(IoError::failed)? })
     }
 
     /// Sends the calls, and wakes the timers that are due. True about once a second.
@@ -100,7 +101,8 @@ impl Reactor {
             ) {
                 Ok(token) => drop(waiting.sent.insert(token, waiter)),
                 Err(_) => {
-                    drop(waiter.send(Err(format!("Envoy has no working cluster named {cluster}"))))
+                    let why = format!("Envoy has no working cluster named {cluster}");
+                    let _ = waiter.send(Err(IoError::Failed(why)));
                 }
             }
         }
@@ -137,8 +139,8 @@ impl Reactor {
                 hostcalls::get_buffer(BufferType::HttpCallResponseBody, 0, length).ok()?
             }
         };
-        let answer = status.parse().map(|status| (status, text(body())));
-        let _ =
-            waiter.send(answer.map_err(|_| "the call failed, or had no answer in time".to_owned()));
+        let answer = status.parse().map(|status| Response { status, body: text(body()) });
+        let _ = waiter
+            .send(answer.map_err(|_| IoError::failed("the call failed, or had no answer in time")));
     }
 }

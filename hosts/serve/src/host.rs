@@ -5,7 +5,7 @@ use anyhow::Context;
 use reqwest::{Client, RequestBuilder, redirect::Policy};
 use rltbe_service::limiter::answer::Timestamp;
 use rltbe_service::limiter::{Span, Time};
-use rltbe_service::{Edits, Host, Io, Level, Pending, Sight, Store, TIMED_OUT};
+use rltbe_service::{CONFIG, Fetch, Host, Io, IoError, Level, Pending, Response, Sight, Store};
 use std::cell::OnceCell;
 use std::collections::HashMap;
 use std::future::ready;
@@ -15,13 +15,12 @@ use std::time::{Duration, SystemTime};
 
 const USUAL_FOLDER: &str = "rltbe-data";
 pub const NO_FOLDER: &str = "With a quota, give --data. A server that is started in another folder would otherwise count every quota afresh. To keep what an earlier run without it has counted, give --data rltbe-data.";
-const LARGEST_LEDGER_ANSWER: usize = 64 * 1024 * 1024;
 
 pub struct Machine {
     variables: HashMap<String, String>,
     stores: Stores,
     seed: Vec<u8>,
-    client: OnceCell<Result<Client, String>>,
+    client: OnceCell<Result<Client, IoError>>,
     is_private: bool,
     is_folder_given: bool,
     sight: Sight,
@@ -37,10 +36,9 @@ pub fn duration(span: Span) -> Duration {
 
 pub async fn within<T>(
     span: Span,
-    work: impl Future<Output = Result<T, String>>,
-) -> Result<T, String> {
-    let late = || Err(format!("{TIMED_OUT} {} ms", span.as_millis()));
-    tokio::time::timeout(duration(span), work).await.unwrap_or_else(|_| late())
+    work: impl Future<Output = Result<T, IoError>>,
+) -> Result<T, IoError> {
+    tokio::time::timeout(duration(span), work).await.unwrap_or(Err(IoError::TimedOut(span)))
 }
 
 fn random_hex() -> anyhow::Result<String> {
@@ -92,35 +90,38 @@ impl Machine {
         );
     }
 
-    /// Starts a call, which reads as much of the answer as shows it to be over `most` bytes.
-    fn call(
-        &self,
-        io: Io,
-        headers: &Edits,
-        most: usize,
-        request: impl FnOnce(&Client) -> RequestBuilder,
-    ) -> Pending {
-        let new = || {
-            Client::builder().redirect(Policy::none()).build().map_err(|error| error.to_string())
+    fn request_for(&self, fetch: Fetch) -> Result<RequestBuilder, IoError> {
+        if fetch.service.is_some() {
+            return Err(IoError::no_bindings());
+        }
+        let new = || Client::builder().redirect(Policy::none()).build().map_err(IoError::failed);
+        let client = self.client.get_or_init(new).as_ref().map_err(IoError::clone)?;
+        let mut request = match fetch.body {
+            Some(body) => client.post(fetch.url).body(body.to_owned()),
+            None => client.get(fetch.url),
         };
-        let request = self.client.get_or_init(new).as_ref().map(request).map_err(String::clone);
-        let request = request
-            .map(|it| headers.iter().fold(it, |it, (_, name, value)| it.header(name, value)));
-        let fetch = async move {
-            // The error would otherwise repeat the URL, which may hold a secret.
-            let describe =
-                |error: reqwest::Error| format!("{:#}", anyhow::Error::new(error.without_url()));
-            let (mut response, mut body) = (request?.send().await.map_err(describe)?, Vec::new());
-            while body.len() <= most
-                && let Some(chunk) = response.chunk().await.map_err(describe)?
-            {
-                body.extend_from_slice(&chunk);
-            }
-            Ok((response.status().as_u16(), String::from_utf8_lossy(&body).into_owned()))
-        };
-        let (task, judge) = (tokio::task::spawn_local(within(io.deadline(), fetch)), io.judge());
-        Box::pin(async move { task.await.map_err(|error| error.to_string())?.and_then(judge) })
+        for (_, name, value) in fetch.headers.iter() {
+            request = request.header(name, value);
+        }
+        Ok(request)
     }
+}
+
+/// Reads as much of the response as shows it to be over `most` bytes.
+async fn send(request: RequestBuilder, most: usize) -> Result<Response, IoError> {
+    // The error would otherwise repeat the URL, which may hold a secret.
+    let describe = |error: reqwest::Error| {
+        IoError::Failed(format!("{:#}", anyhow::Error::new(error.without_url())))
+    };
+    let mut response = request.send().await.map_err(describe)?;
+    let mut body = Vec::new();
+    while body.len() <= most
+        && let Some(chunk) = response.chunk().await.map_err(describe)?
+    {
+        body.extend_from_slice(&chunk);
+    }
+    let body = String::from_utf8_lossy(&body).into_owned();
+    Ok(Response { status: response.status().as_u16(), body })
 }
 
 impl Host for Machine {
@@ -176,31 +177,28 @@ impl Host for Machine {
                     Ok(None)
                 });
             }
-            Io::Post { url, headers, body } => {
-                return self.call(io, headers, 0, |it| it.post(url).body(body.to_owned()));
-            }
-            Io::FarLedger { url, headers, message } => {
-                return self.call(io, headers, LARGEST_LEDGER_ANSWER, |it| {
-                    it.post(url).body(message.to_owned())
-                });
-            }
-            Io::Get { url, service: None, headers, most } => {
-                return self.call(io, headers, most, |it| it.get(url));
-            }
             Io::Verify { algorithm, key, signed, signature } => {
                 Ok(rltbe_signatures::is_genuine(algorithm, key, signed, signature)
                     .then(String::new))
             }
-            Io::ConfigGet { key } => self.stores.get(key).map_err(|error| error.to_string()),
-            Io::ConfigPut { key, text } => {
-                self.stores.put(key, text).map(|()| None).map_err(|error| error.to_string())
+            Io::KvGet { binding: CONFIG, key, .. } => self.stores.get(key).map_err(IoError::failed),
+            Io::KvPut { binding: CONFIG, key, text } => {
+                self.stores.put(key, text).map(|()| None).map_err(IoError::failed)
             }
             Io::Ledger { object, message } => {
                 let answer = self.stores.answer(object, message, self.now());
-                answer.map(Some).map_err(|error| format!("{error:#}"))
+                answer.map(Some).map_err(|error| IoError::Failed(format!("{error:#}")))
             }
-            _ => Err("that needs a binding, which only a Worker has".to_owned()),
+            _ => Err(IoError::no_bindings()),
         };
         Box::pin(ready(done))
+    }
+
+    fn fetch(&self, fetch: Fetch) -> Pending<Response> {
+        let request = self.request_for(fetch);
+        let most = fetch.most;
+        let call = within(fetch.deadline, async move { send(request?, most).await });
+        let task = tokio::task::spawn_local(call);
+        Box::pin(async { task.await.map_err(IoError::failed)? })
     }
 }

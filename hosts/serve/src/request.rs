@@ -9,7 +9,7 @@ use hyper::{Response, StatusCode, http::request::Parts};
 use rltbe_service::limiter::Span;
 use rltbe_service::limiter::answer::Problem;
 use rltbe_service::rules::{OWN_ROUTES, PeerHeaders, Request, Target};
-use rltbe_service::{Incoming, Pending, Reply, Step};
+use rltbe_service::{Incoming, IoError, Pending, Reply, Step};
 use std::net::{IpAddr, SocketAddr};
 use std::task::{Context, Poll, Waker};
 use std::{cell::RefCell, rc::Rc};
@@ -86,7 +86,7 @@ impl Incoming for Received {
             while bytes.len() <= most
                 && let Some(rest) = &mut body
             {
-                match rest.frame().await.transpose().map_err(|error| error.to_string())? {
+                match rest.frame().await.transpose().map_err(IoError::failed)? {
                     Some(frame) => bytes.extend_from_slice(&frame.into_data().unwrap_or_default()),
                     None => body = None,
                 }

@@ -7,7 +7,7 @@ use rltbe_ledger::{Ledger, Sqlite};
 use rltbe_limiter::{Allowance, Bucket, Connection, Decision, ResponseHead, Span, Time, Tokens};
 use rltbe_rules::Described;
 use rltbe_service::memory::{Conditions, EPOCH, Isolate, World};
-use rltbe_service::{Host, Io, Store};
+use rltbe_service::{Host, Io, IoError, Store};
 use std::rc::Rc;
 use std::sync::mpsc::{Sender, channel};
 
@@ -81,11 +81,11 @@ fn world(args: &Args, seed: u64, events: Sender<Event>) -> Rc<World> {
         }
         let _ = events.send(Event::LedgerCall);
         if world.random.borrow_mut().f64() < loss {
-            return Err("lost".to_owned());
+            return Err(IoError::failed("lost"));
         }
-        let ledger = ledger.as_mut().map_err(|error| error.to_string())?;
+        let ledger = ledger.as_mut().map_err(IoError::failed)?;
         let answered = ledger.answer(message, world.clock.now() + EPOCH);
-        answered.map(|answered| Some(answered.text)).map_err(|error| error.to_string())
+        answered.map(|answered| Some(answered.text)).map_err(IoError::failed)
     });
     world
 }

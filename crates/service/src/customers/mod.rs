@@ -5,9 +5,9 @@ mod directory;
 pub use directory::{Digest, Directory, Outcome};
 
 use crate::arrival::Arrival;
-use crate::host::Patience;
+use crate::host::Pauses;
 use crate::room::Use;
-use crate::{Edits, Host, Hosted, Io, Pending, State};
+use crate::{Edits, Fetch, Host, Hosted, Io, IoError, Pending, State};
 use directory::Turn;
 use rltbe_limiter::rules::file::Customers;
 use rltbe_limiter::rules::{Absent, Customer, Facts, Fault, MAX_CUSTOMER_BYTES, Rules};
@@ -20,8 +20,9 @@ fn digest_of(request: &Arrival, rules: &Rules) -> Result<Option<Digest>, Fault> 
     Ok(credential.map(|credential| Sha256::digest(credential.as_bytes()).into()))
 }
 
-fn read(answer: Result<Option<String>, String>) -> Result<Option<Rc<Customer>>, String> {
-    Ok(answer?.as_deref().map(Customer::from_json).transpose()?.map(Rc::new))
+fn read(answer: Result<Option<String>, IoError>) -> Result<Option<Rc<Customer>>, String> {
+    let json = answer.map_err(|why| why.to_string())?;
+    Ok(json.as_deref().map(Customer::from_json).transpose()?.map(Rc::new))
 }
 
 impl State {
@@ -53,7 +54,7 @@ impl Hosted<'_> {
         if request.asks_program() {
             return self.ask_program(request).await;
         }
-        let mut patience = Patience::default();
+        let mut pauses = Pauses::default();
         loop {
             let Some(digest) = self.state().recall_customer(request, self.host) else { return };
             let turn = self.state().directory.book(&digest, self.host.now());
@@ -61,7 +62,7 @@ impl Hosted<'_> {
                 Turn::Yours => self.look_up(&digest).await,
                 Turn::NoRoom => Err(Absent::Unavailable),
                 Turn::Wait => {
-                    patience.pause(self.host).await;
+                    pauses.next(self.host).await;
                     continue;
                 }
             };
@@ -126,17 +127,16 @@ impl Hosted<'_> {
         }
         let url = customers.url.as_deref().unwrap_or("https://customers/");
         if let Err(why) = self.host.trust_url("customers.url", url) {
-            return Box::pin(std::future::ready(Err(why)));
+            return Box::pin(std::future::ready(Err(IoError::Failed(why))));
         }
         let url = url.split_once('#').map_or(url, |(url, _)| url);
         let joint = if url.contains('?') { '&' } else { '?' };
         let pairs = customers.headers.as_ref().and_then(|binding| self.host.text(binding));
-        self.host.start(Io::Get {
-            url: &format!("{url}{joint}credential_sha256={name}"),
-            service: customers.service.as_deref(),
-            headers: &Edits::from_pairs(&pairs.unwrap_or_default()),
-            most,
-        })
+        let headers = Edits::from_pairs(&pairs.unwrap_or_default());
+        let url = format!("{url}{joint}credential_sha256={name}");
+        let service = customers.service.as_deref();
+        let response = self.host.fetch(Fetch { service, ..Fetch::get(&url, &headers, most) });
+        Box::pin(async { response.await?.found() })
     }
 }
 

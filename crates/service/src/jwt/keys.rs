@@ -1,7 +1,7 @@
 //! The public keys that an issuer publishes at `jwks_url`.
 
-use crate::host::{LOST_AFTER, Patience};
-use crate::{Edits, Hosted, Io};
+use crate::host::{LOST_AFTER, Pauses};
+use crate::{Edits, Fetch, Hosted, Response};
 use rltbe_limiter::rules::file::Jwk;
 use rltbe_limiter::rules::{Absent, Token, from_json};
 use rltbe_limiter::{Span, Time};
@@ -78,9 +78,9 @@ impl Hosted<'_> {
         token: &Token<'_>,
     ) -> Result<Rc<[Jwk]>, Absent> {
         let fitting = || self.state().tokens.fetched.fitting(url, token, self.host.now());
-        let mut patience = Patience::default();
+        let mut pauses = Pauses::default();
         while self.state().tokens.fetched.is_fetching(self.host.now()) {
-            patience.pause(self.host).await;
+            pauses.next(self.host).await;
             if self.state().tokens.fetched.began.is_none() {
                 return fitting();
             }
@@ -91,14 +91,18 @@ impl Hosted<'_> {
         fitting()
     }
 
+    async fn key_document(self, url: &str) -> Result<String, String> {
+        self.host.trust_url("it", url)?;
+        let response = self.host.fetch(Fetch::get(url, &Edits::default(), LARGEST_DOCUMENT));
+        match response.await.map_err(|why| why.to_string())? {
+            Response { status: 200, body } => Ok(body),
+            Response { status, .. } => Err(format!("the source answered {status}")),
+        }
+    }
+
     /// Makes a fetch that has been booked.
     pub(crate) async fn fetch_keys(self, url: &str) {
-        let io = Io::Get { url, service: None, headers: &Edits::default(), most: LARGEST_DOCUMENT };
-        let document = match self.host.trust_url("it", url) {
-            Ok(()) => self.host.start(io).await,
-            Err(why) => Err(why),
-        };
-        let keys = document.and_then(|document| read(&document.ok_or("the source answered 404")?));
+        let keys = self.key_document(url).await.and_then(|document| read(&document));
         let (state, now) = (&mut *self.state(), self.host.now());
         let current = state.limiter.rules().jwt.as_ref().and_then(|jwt| jwt.jwks_url.as_deref());
         if current != Some(url) {

@@ -5,7 +5,10 @@ mod clock;
 
 pub use clock::Clock;
 
-use crate::{BuiltIn, Host, Hosted, Incoming, Io, Level, Pending, Service, Step, Store, TIMED_OUT};
+use crate::{
+    BuiltIn, Edits, Fetch, Host, Hosted, Incoming, Io, IoError, Level, Pending, Response, Service,
+    Step, Store,
+};
 use rltbe_limiter::rules::{Described, PeerHeaders, Request};
 use rltbe_limiter::{Span, Time};
 use std::cell::{Cell, RefCell};
@@ -16,7 +19,7 @@ use std::rc::Rc;
 /// Isolates' clocks start well above zero, so that one which runs behind stays positive.
 pub const EPOCH: Span = Span::secs(1.8e9);
 
-type Outcome = Result<Option<String>, String>;
+type Outcome = Result<Option<String>, IoError>;
 type Remote = dyn FnMut(&World, Io) -> Outcome;
 
 pub struct World {
@@ -26,8 +29,10 @@ pub struct World {
     /// What the cache and the config store hold, and until when. The config store also stands in
     /// for the user's KV namespaces, and for the web by URL.
     pub entries: RefCell<BTreeMap<String, (String, Option<Time>)>>,
-    /// Answers for the ledger, the collector and signatures.
+    /// Answers for the ledger and for signatures.
     pub remote: RefCell<Box<Remote>>,
+    /// The URL and the headers of each POST that has been made.
+    pub posts: RefCell<Vec<(String, Edits)>>,
     pub log: RefCell<Vec<String>>,
     stores: RefCell<BTreeMap<u8, Conditions>>,
 }
@@ -72,10 +77,17 @@ pub struct MemoryHost {
 impl World {
     /// It has no stores until they are [provided](Self::provide).
     pub fn new(seed: u64) -> Rc<Self> {
-        let (clock, settings, entries, log, stores) = Default::default();
-        let random = fastrand::Rng::with_seed(seed).into();
-        let remote: Box<Remote> = Box::new(|_, _| Err("nothing is there".to_owned()));
-        Rc::new(Self { clock, random, settings, entries, remote: remote.into(), log, stores })
+        let remote: Box<Remote> = Box::new(|_, _| Err(IoError::failed("nothing is there")));
+        Rc::new(Self {
+            clock: Rc::default(),
+            random: fastrand::Rng::with_seed(seed).into(),
+            settings: RefCell::default(),
+            entries: RefCell::default(),
+            remote: remote.into(),
+            posts: RefCell::default(),
+            log: RefCell::default(),
+            stores: RefCell::default(),
+        })
     }
 
     pub fn provide(&self, store: Store, conditions: Conditions) {
@@ -116,7 +128,7 @@ impl World {
         effect: impl FnOnce(&World) -> Outcome + 'static,
     ) -> Pending {
         let Conditions { there, back, write_lag, lost_writes, fault, .. } = self.conditions(store);
-        let is_write = matches!(io, Io::CachePut { .. } | Io::ConfigPut { .. });
+        let is_write = matches!(io, Io::CachePut { .. } | Io::KvPut { .. });
         let is_lost = is_write && self.random.borrow_mut().f64() < lost_writes;
         let there = if is_write { there + write_lag } else { there };
         let (world, deadline) = (self.clone(), io.deadline());
@@ -129,8 +141,8 @@ impl World {
             }
             match fault {
                 None => outcome,
-                Some(Fault::Hangs) => Err(format!("out of order: {TIMED_OUT} its deadline")),
-                Some(_) => Err("out of order".to_owned()),
+                Some(Fault::Hangs) => Err(IoError::TimedOut(deadline)),
+                Some(_) => Err(IoError::failed("out of order")),
             }
         })
     }
@@ -187,7 +199,7 @@ impl Host for MemoryHost {
     fn start(&self, io: Io) -> Pending {
         let world = &self.world;
         match io {
-            _ if !self.is_alive.get() => Box::pin(ready(Err("shut down".to_owned()))),
+            _ if !self.is_alive.get() => Box::pin(ready(Err(IoError::failed("shut down")))),
             Io::Sleep(span) => {
                 let clock = world.clock.clone();
                 world.clock.spawn(async move {
@@ -199,8 +211,8 @@ impl Host for MemoryHost {
             Io::CachePut { url, text, lifetime } => {
                 world.put(Store::Cache, io, [url, text], Some(lifetime))
             }
-            Io::ConfigGet { key } | Io::KvGet { key, .. } => world.get(Store::Config, io, key),
-            Io::ConfigPut { key, text } => world.put(Store::Config, io, [key, text], None),
+            Io::KvGet { key, .. } => world.get(Store::Config, io, key),
+            Io::KvPut { key, text, .. } => world.put(Store::Config, io, [key, text], None),
             Io::Ledger { object, message } => {
                 let (object, message) = (object.to_owned(), message.to_owned());
                 world.call(Store::Ledger, io, move |world| {
@@ -210,11 +222,22 @@ impl Host for MemoryHost {
                     )
                 })
             }
-            Io::Get { url, .. } => world.get(Store::Config, io, url),
-            Io::Verify { .. } | Io::Post { .. } | Io::FarLedger { .. } => {
-                Box::pin(ready(world.remote.borrow_mut()(world, io)))
-            }
+            Io::Verify { .. } => Box::pin(ready(world.remote.borrow_mut()(world, io))),
         }
+    }
+
+    fn fetch(&self, Fetch { url, headers, body, .. }: Fetch) -> Pending<Response> {
+        if body.is_some() && self.is_alive.get() {
+            self.world.posts.borrow_mut().push((url.to_owned(), headers.clone()));
+            return Box::pin(ready(Ok(Response { status: 204, body: String::new() })));
+        }
+        let entry = self.start(Io::config_get(url));
+        Box::pin(async {
+            Ok(match entry.await? {
+                Some(body) => Response { status: 200, body },
+                None => Response { status: 404, body: String::new() },
+            })
+        })
     }
 }
 

@@ -2,7 +2,7 @@
 
 use super::{Routed, body_text};
 use crate::arrival::Arrival;
-use crate::link::{TOTALS, shard_name};
+use crate::link::{TOTALS, shard_name, status_for};
 use crate::reply::JSON;
 use crate::{Hosted, Io, Reply, Store};
 use rltbe_ledger::SHARDS;
@@ -30,11 +30,8 @@ pub async fn carry(on: Hosted<'_>, request: &Arrival<'_>) -> Routed {
         Some(object) => {
             let message = &body_text(on, request, LARGEST_MESSAGE).await?;
             let answer = on.host.start(Io::Ledger { object, message }).await;
-            Ok(Reply::new(
-                200,
-                JSON,
-                answer.map_err(|why| Problem::new(503, why))?.unwrap_or_default(),
-            ))
+            let answer = answer.map_err(|why| Problem::new(status_for(&why), why.to_string()))?;
+            Ok(Reply::new(200, JSON, answer.unwrap_or_default()))
         }
     }
 }

@@ -6,7 +6,7 @@ use crate::config::Edition;
 use crate::needs::missing_bindings;
 use crate::reply::{JSON, Reply};
 use crate::revisions::{REVISIONS, ReadError, Record};
-use crate::{Hosted, Store, hurried};
+use crate::{Hosted, IoError, Store, hurried};
 use rltbe_ledger::totals::{EndGuard, Watch};
 use rltbe_limiter::Span;
 use rltbe_limiter::answer::Problem;
@@ -26,8 +26,8 @@ pub enum Change {
 }
 
 /// A write that timed out may still land.
-fn write_failed(on: Hosted, why: String) -> Reply {
-    on.host.error("rules_change_in_doubt", &why);
+fn write_failed(on: Hosted, why: IoError) -> Reply {
+    on.host.error("rules_change_in_doubt", &why.to_string());
     let detail = format!(
         "RLTBE_CONFIG did not confirm the change: {why}. GET the rules to see if it was made."
     );

@@ -3,7 +3,7 @@
 use super::overrides::{key_hash, read_hash, wrong};
 use super::{Routed, parameter};
 use crate::arrival::Arrival;
-use crate::host::Patience;
+use crate::host::Pauses;
 use crate::link::shard_name;
 use crate::reply::JSON;
 use crate::{Hosted, Reply, overrides};
@@ -184,13 +184,13 @@ pub async fn show(on: Hosted<'_>, request: &Arrival<'_>) -> Routed {
     if question.client.is_some() {
         return list(on, request, &question).await;
     }
-    let (began, mut patience) = (on.host.now(), Patience::default());
+    let (began, mut patience) = (on.host.now(), Pauses::default());
     while on.host.now() < on.state().listing_until {
         if on.host.now().since(began) > TURN * 2.0 {
             let problem = Problem::new(503, "Too many listings of usage are under way.");
             return Err(Reply::from(problem).with("Retry-After", "10"));
         }
-        patience.pause(on.host).await;
+        pauses.next(on.host).await;
     }
     on.state().listing_until = on.host.now() + TURN;
     let listed = list(on, request, &question).await;

@@ -4,7 +4,7 @@ use rltbe_service::ledger::{Ledger, Sqlite};
 use rltbe_service::limiter::{ResponseHead, Span, Time};
 use rltbe_service::memory::{Conditions, EPOCH, Fault, Isolate, World};
 use rltbe_service::rules::Described;
-use rltbe_service::{Edit, Edits, Forward, Io, Reply, Step, Store, Ticket};
+use rltbe_service::{Edit, Edits, Forward, Io, IoError, Reply, Step, Store, Ticket};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use std::cell::RefCell;
@@ -25,8 +25,6 @@ fn open(sql: Sqlite) -> (Sqlite, Ledger) {
 pub struct Fleet {
     pub world: Rc<World>,
     pub isolates: Vec<Rc<Isolate>>,
-    /// The URL and the headers of everything posted to a collector.
-    pub posts: Rc<RefCell<Vec<(String, Edits)>>>,
     /// By the name of the object.
     pub ledgers: Rc<RefCell<HashMap<String, (Sqlite, Ledger)>>>,
 }
@@ -34,27 +32,23 @@ pub struct Fleet {
 impl Fleet {
     /// `rules` is a rules file, a list of rules or one rule.
     pub fn new(size: usize, rules: Value) -> Self {
-        let (world, posts) = (World::new(1), Rc::<RefCell<Vec<_>>>::default());
+        let world = World::new(1);
         let secrets = [("RLTBE_SECRET", "secret"), ("RLTBE_ADMIN_TOKEN", ADMIN)];
         world.settings.borrow_mut().extend(secrets.map(|(name, value)| (name, value.to_owned())));
         let ledgers = Rc::<RefCell<HashMap<_, _>>>::default();
-        let (objects, posted) = (ledgers.clone(), posts.clone());
+        let objects = ledgers.clone();
         *world.remote.borrow_mut() = Box::new(move |world, io| match io {
             Io::Ledger { object, message } => {
                 let mut objects = objects.borrow_mut();
                 let new = || open(database());
                 let (_, ledger) = objects.entry(object.to_owned()).or_insert_with(new);
                 let now = Time::from_millis((world.clock.now() + EPOCH).as_millis().floor());
-                ledger.answer(message, now).map(|it| Some(it.text)).map_err(|why| why.to_string())
+                ledger.answer(message, now).map(|it| Some(it.text)).map_err(IoError::failed)
             }
-            Io::Post { url, headers, .. } => {
-                posted.borrow_mut().push((url.to_owned(), headers.clone()));
-                Ok(None)
-            }
-            _ => Err("not in this world".to_owned()),
+            _ => Err(IoError::failed("not in this world")),
         });
         let file = if rules.get("rules").is_some() { rules } else { json!({ "rules": rules }) };
-        let mut fleet = Self { world, isolates: Vec::new(), posts, ledgers };
+        let mut fleet = Self { world, isolates: Vec::new(), ledgers };
         [Store::Cache, Store::Config, Store::Ledger]
             .into_iter()
             .for_each(|store| fleet.mend(store));

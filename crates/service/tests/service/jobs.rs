@@ -64,9 +64,9 @@ fn an_export_gathers_for_five_seconds_and_carries_the_collectors_headers() {
     assert!(header(&fleet.forward(0, get("/")).request, "traceparent").is_some());
     fleet.wait(4.0);
     fleet.forward(0, get("/"));
-    assert!(fleet.posts.borrow().is_empty());
+    assert!(fleet.world.posts.borrow().is_empty());
     fleet.wait(60.0);
-    let posts = fleet.posts.borrow();
+    let posts = fleet.world.posts.borrow();
     let urls: Vec<_> = posts.iter().map(|(url, _)| url).collect();
     assert_eq!(
         urls,

@@ -1,10 +1,11 @@
 //! What a key is charged when calls to the ledger go astray.
 
 use crate::fleet::{Fleet, get, header};
+use rltbe_service::ledger::TIMEOUT;
 use rltbe_service::limiter::{ResponseHead, Span};
 use rltbe_service::memory::{Conditions, Fault};
 use rltbe_service::rules::Described;
-use rltbe_service::{Io, OVERLOADED, Step, Store, TIMED_OUT};
+use rltbe_service::{Io, IoError, Step, Store};
 use serde_json::{Value, json};
 use std::cell::Cell;
 use std::rc::Rc;
@@ -55,7 +56,7 @@ fn lead_astray(fleet: &Fleet) -> Rc<Cell<bool>> {
         };
         late.extend(arrives_later.then(|| (object.to_owned(), message.to_owned())));
         let answer = if arrives_now { ledger(world, io)? } else { None };
-        if is_answered { Ok(answer) } else { Err(TIMED_OUT.to_owned()) }
+        if is_answered { Ok(answer) } else { Err(IoError::TimedOut(TIMEOUT)) }
     });
     switch
 }
@@ -146,7 +147,7 @@ fn a_ledger_that_is_overloaded_is_left_alone_at_once() {
     *fleet.world.remote.borrow_mut() = Box::new(move |_, io| {
         let is_key = matches!(io, Io::Ledger { object, .. } if object.starts_with("keys"));
         counted.set(counted.get() + u32::from(is_key));
-        Err(OVERLOADED.to_owned())
+        Err(IoError::Overloaded)
     });
     assert_eq!([0; 9].map(|on| fleet.status(on, get("/"))), [503; 9]);
     fleet.wait(0.4);

@@ -4,7 +4,7 @@ use crate::fleet::{ADMIN, Fleet, get, json_of, with_key};
 use rltbe_service::limiter::ResponseHead;
 use rltbe_service::memory::Fault;
 use rltbe_service::rules::Described;
-use rltbe_service::{Io, Store};
+use rltbe_service::{Io, IoError, Store};
 use serde_json::{Value, json};
 use std::cell::Cell;
 use std::rc::Rc;
@@ -134,7 +134,7 @@ fn a_removal_that_a_part_of_the_ledger_missed_is_logged_and_can_be_sent_again() 
         (is_down.clone(), fleet.world.remote.replace(Box::new(|_, _| Ok(None))));
     *fleet.world.remote.borrow_mut() = Box::new(move |world, io| match io {
         Io::Ledger { object, .. } if down.get() && object.starts_with("keys") => {
-            Err("down".to_owned())
+            Err(IoError::failed("down"))
         }
         _ => inner(world, io),
     });

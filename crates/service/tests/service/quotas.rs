@@ -1,9 +1,10 @@
 //! Quotas by the calendar. The clock starts on 15 January 2027, at 08:00.
 
 use crate::fleet::{Fleet, get, header, json_of, respond, serve, with_customers, with_key};
+use rltbe_service::ledger::TIMEOUT;
 use rltbe_service::limiter::Span;
 use rltbe_service::memory::Fault;
-use rltbe_service::{Io, OVERLOADED, Store, TIMED_OUT};
+use rltbe_service::{Io, IoError, Store};
 use serde_json::{Value, json};
 use std::cell::Cell;
 use std::rc::Rc;
@@ -164,8 +165,8 @@ fn usage_equals_what_was_admitted_however_often_the_ledger_dies_in_mid_call() {
         let (mut ledger, dead) =
             (fleet.world.remote.replace(Box::new(|_, _| Ok(None))), is_dead.clone());
         *fleet.world.remote.borrow_mut() = Box::new(move |world, io| match dead.get() {
-            true if world.random.borrow_mut().bool() => Err(TIMED_OUT.to_owned()),
-            true => ledger(world, io).and(Err(TIMED_OUT.to_owned())),
+            true if world.random.borrow_mut().bool() => Err(IoError::TimedOut(TIMEOUT)),
+            true => ledger(world, io).and(Err(IoError::TimedOut(TIMEOUT))),
             false => ledger(world, io),
         });
         let mut served = 0;
@@ -196,7 +197,7 @@ fn through_an_outage_each_isolate_admits_what_it_last_knew_was_left_and_reports_
 fn what_an_overloaded_ledger_turned_away_is_sent_later() {
     let fleet = fleet_of(1, json!({ "quota": "100000/month", "mode": "synced" }));
     assert_eq!(admitted(&fleet, 30), 30);
-    let ledger = fleet.world.remote.replace(Box::new(|_, _: Io| Err(OVERLOADED.to_owned())));
+    let ledger = fleet.world.remote.replace(Box::new(|_, _: Io| Err(IoError::Overloaded)));
     fleet.wait(1.0);
     drop(fleet.world.remote.replace(ledger));
     assert_eq!(used(&fleet, "current"), 30.0);

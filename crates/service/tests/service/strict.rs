@@ -3,7 +3,7 @@
 use crate::fleet::{ADMIN, Fleet, get, json_of, with_customers, with_key};
 use rltbe_service::memory::Fault;
 use rltbe_service::rules::Described;
-use rltbe_service::{Io, Store};
+use rltbe_service::{Io, IoError, Store};
 use serde_json::{Value, json};
 
 /// These fields in a rule for `/`, beside a plain limit on `/plain`.
@@ -105,7 +105,7 @@ fn an_object_that_restarts_with_calls_in_hand_fails_no_request() {
         let is_call = matches!(io, Io::Ledger { object, .. } if object.starts_with("keys"));
         let answer = ledger(world, io);
         in_hand -= i32::from(is_call);
-        if is_call && in_hand >= 0 { Err("the object was reset".to_owned()) } else { answer }
+        if is_call && in_hand >= 0 { Err(IoError::failed("the object was reset")) } else { answer }
     };
     drop(fleet.world.remote.replace(Box::new(dying)));
     assert_eq!(fleet.at_once((0..40).map(|turn| (turn % 4, get("/")))), [200; 40]);
@@ -194,9 +194,9 @@ fn secrets_go_over_plain_http_only_on_loopback_or_when_allowed() {
     let fleet = Fleet::new(1, json!({ "name": "api", "quota": "9/day" }));
     fleet.world.remove(Store::Ledger);
     fleet.set("RLTBE_LEDGER_URL", "http://ledger.example.com");
-    drop(fleet.world.remote.replace(Box::new(|_, _| panic!("the ledger was called"))));
     assert!(fleet.answer(0, get("/")).body.contains("RLTBE_ALLOW_HTTP"));
     fleet.wait(20.0);
+    assert!(fleet.world.posts.borrow().is_empty());
 }
 
 #[test]

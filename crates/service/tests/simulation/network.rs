@@ -1,10 +1,11 @@
 //! The ledger's objects on real SQLite, and the network between them and the isolates.
 
 use crate::scenario::Weather;
+use rltbe_service::ledger::TIMEOUT;
 use rltbe_service::ledger::{Ledger, Sqlite};
 use rltbe_service::limiter::{Span, Time};
 use rltbe_service::memory::{EPOCH, Isolate, World};
-use rltbe_service::{Host, Hosted, Incoming, Io, Level, OVERLOADED, Pending, Store, TIMED_OUT};
+use rltbe_service::{Fetch, Host, Hosted, Incoming, Io, IoError, Level, Pending, Response, Store};
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::future::pending;
@@ -101,11 +102,11 @@ impl Network {
         work(object.ledger.get_or_insert_with(open))
     }
 
-    fn deliver(self: &Rc<Self>, name: &str, message: &str) -> Result<Option<String>, String> {
+    fn deliver(self: &Rc<Self>, name: &str, message: &str) -> Result<Option<String>, IoError> {
         let answered = self.with_ledger(name, |ledger| ledger.answer(message, self.time()));
         let answered = answered.map_err(|why| {
             self.errors.borrow_mut().push(format!("{name}: {why}"));
-            why.to_string()
+            IoError::failed(why)
         })?;
         self.set_alarm(name, answered.alarm);
         Ok(Some(answered.text))
@@ -139,13 +140,19 @@ impl Network {
         }));
     }
 
-    async fn call(self: Rc<Self>, name: String, message: String) -> Result<Option<String>, String> {
+    async fn call(
+        self: Rc<Self>,
+        name: String,
+        message: String,
+    ) -> Result<Option<String>, IoError> {
         self.sleep(self.between(0.002, 0.03)).await;
         let mishap = self.random.borrow_mut().u32(..12);
         match (self.weather.get(), mishap) {
-            (Weather::Down, _) => return Err("out of order".to_owned()),
-            (Weather::KeysDown, _) if name.starts_with("keys") => return Err("gone".to_owned()),
-            (Weather::Overloaded, _) => return Err(OVERLOADED.to_owned()),
+            (Weather::Down, _) => return Err(IoError::failed("out of order")),
+            (Weather::KeysDown, _) if name.starts_with("keys") => {
+                return Err(IoError::failed("gone"));
+            }
+            (Weather::Overloaded, _) => return Err(IoError::Overloaded),
             (Weather::Patchy, 0) => {}
             (Weather::Patchy, 1) | (Weather::Slow, _) => drop(self.deliver(&name, &message)),
             (Weather::Patchy, 2) => self.deliver_later(&name, &message, false),
@@ -159,7 +166,7 @@ impl Network {
             }
         }
         self.sleep(DEADLINE).await;
-        Err(TIMED_OUT.to_owned())
+        Err(IoError::TimedOut(TIMEOUT))
     }
 }
 
@@ -214,5 +221,9 @@ impl Host for Node {
             }
             _ => self.isolate.host.start(io),
         }
+    }
+
+    fn fetch(&self, fetch: Fetch) -> Pending<Response> {
+        if self.is_alive() { self.isolate.host.fetch(fetch) } else { Box::pin(pending()) }
     }
 }
