@@ -3,7 +3,7 @@
 //! Every message is billed, and most requests meet an isolate that has been idle. So one message does it all.
 
 use crate::link::Failure;
-use crate::{Hosted, overrides};
+use crate::{Hosted, State, overrides};
 use rltbe_ledger::protocol::CheckIn;
 use rltbe_ledger::totals::CheckSecret;
 use rltbe_limiter::{Span, Time};
@@ -59,9 +59,12 @@ impl Hosted<'_> {
     /// While this fails, an isolate keeps its counts, and the overrides that it has.
     pub(crate) async fn check_in(self) {
         let poll = overrides::lacking(self.host).is_none().then(|| self.begin_poll());
-        let (counts, has_more) = self.state().counts_for_ledger(self.host.now());
-        let (last_batch, secret) =
-            (counts.batches.last().map(|it| it.number), self.secret_check(false));
+        let (counts, has_more) = {
+            let State { telemetry, limiter, .. } = &mut *self.state();
+            telemetry.counts_for_ledger(limiter, self.host.now())
+        };
+        let last_batch = counts.batches.last().map(|batch| batch.number);
+        let secret = self.secret_check(false);
         let message = CheckIn { counts, overrides: poll.as_ref().map(|poll| poll.after), secret };
         let Ok(news) = self.tell(message).await else { return };
 

@@ -8,9 +8,9 @@ use crate::forward::Origin;
 use crate::needs::{misfit, missing_bindings};
 use crate::revisions::Record;
 use crate::{Host, Hosted, Neighbours, Sight, State, hurried, routes};
+use rltbe_ledger::hex;
 use rltbe_limiter::answer::Problem;
 use rltbe_limiter::rules::{Rules, Secret};
-use rltbe_limiter::telemetry::hex;
 use serde_json::Value;
 use std::rc::Rc;
 
@@ -261,7 +261,12 @@ impl State {
     pub fn choose_rules(&mut self, host: &dyn Host) {
         self.config.choose(&self.live.known);
         self.enforce(host);
-        self.config.masked.as_ref().inspect(|why| host.error("deployed_rules_masked", why));
+        let Config { deployed_refused, live_refused, masked, .. } = &self.config;
+        self.telemetry.rules_invalid =
+            deployed_refused.is_some() || live_refused.is_some() || masked.is_some();
+        if let Some(why) = masked {
+            host.error("deployed_rules_masked", why);
+        }
     }
 
     /// Hands the current rules to the limiter, if it does not have them.

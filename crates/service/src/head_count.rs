@@ -1,8 +1,8 @@
 //! Carries the head count and the hints through the cache.
 
 use crate::{Host, Hosted, Io, State};
+use rltbe_ledger::hex;
 use rltbe_limiter::rules::{OWN_ROUTES, Rules, Secret};
-use rltbe_limiter::telemetry::hex;
 use rltbe_limiter::{HeadCount, Peer, Span, Time, hints};
 use serde::{Deserialize, Serialize};
 

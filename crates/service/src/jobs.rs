@@ -2,7 +2,7 @@
 //! so whichever request finds a job due takes it on.
 
 use crate::customers::Digest;
-use crate::{Hosted, Incoming, Store, check_in, head_count, link, telemetry};
+use crate::{Hosted, Incoming, State, Store, check_in, head_count, link, telemetry};
 use rltbe_limiter::Span;
 use rltbe_limiter::ledger::{Delivery, Timer};
 use rltbe_limiter::rules::file::Isolates;
@@ -97,6 +97,16 @@ impl Hosted<'_> {
                 }
             }
             Work::Export => self.export(has_waited).await,
+        }
+    }
+
+    async fn export(self, has_waited: bool) {
+        let export = {
+            let State { telemetry, limiter, .. } = &mut *self.state();
+            telemetry.start_export(limiter, has_waited, self.host)
+        };
+        for why in export.failures().await {
+            self.state().complain("export_dropped", &why, self.host);
         }
     }
 }

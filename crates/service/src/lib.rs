@@ -41,7 +41,7 @@ mod revisions;
 mod room;
 mod routes;
 mod sight;
-mod telemetry;
+pub mod telemetry;
 mod ticket;
 
 pub use admit::Step;
@@ -144,7 +144,20 @@ impl Service {
     }
 }
 
+impl State {
+    /// Logs an error that traffic can repeat.
+    fn complain(&mut self, event: &str, message: &str, host: &dyn Host) {
+        self.telemetry.complain(self.limiter.rules(), event, message, host);
+    }
+}
+
 impl<'a> Hosted<'a> {
+    /// This isolate's counters, under names such as `denied.per-ip`, for a host with statistics of its own.
+    pub fn counters(self) -> Vec<(String, u64)> {
+        let State { telemetry, limiter, .. } = &mut *self.state();
+        telemetry::counters_by_name(&telemetry.own_board(limiter, self.host.now()).total)
+    }
+
     /// Never held across an `await` or a call to another method of `Hosted`.
     #[inline(never)]
     fn state(self) -> RefMut<'a, State> {

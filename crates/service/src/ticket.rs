@@ -6,9 +6,9 @@
 use crate::arrival::Arrival;
 use crate::forward::{Reader, response_edits};
 use crate::room::{Claim, Room, Use};
+use crate::telemetry::count_unsettled;
 use crate::{Edits, Hosted, State};
 use rltbe_limiter::rules::value::CostSource;
-use rltbe_limiter::telemetry::Counting;
 use rltbe_limiter::{Decision, ResponseHead, Span, Time, Usage};
 use std::collections::BTreeMap;
 
@@ -188,7 +188,7 @@ impl Hosted<'_> {
         limiter.left(&mut lease.decision, now);
         limiter.ended(&mut lease.decision, lease.usage.as_ref(), now);
         if lease.succeeded {
-            telemetry.fresh.record_unsettled(&lease.decision);
+            count_unsettled(&mut telemetry.fresh, &lease.decision);
         }
     }
 }

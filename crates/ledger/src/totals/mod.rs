@@ -7,11 +7,13 @@
 
 mod board;
 mod clients;
+mod counter;
 mod guard;
 mod tally;
 
 pub use board::{BINS, Bin, Board, Counters, Gauges, History};
 pub use clients::Clients;
+pub use counter::Counter;
 pub(crate) use guard::Guard;
 pub use guard::{Undo, Watch};
 pub use tally::{OFFENDERS, Offender, RuleCounts, Tally};

@@ -1,6 +1,7 @@
 //! Counts that can be added up, across time and across isolates.
 
 use super::Clients;
+use super::counter::{Counter, with_counters};
 use serde::{Deserialize, Serialize};
 
 /// How many of the most refused keys are followed.
@@ -8,45 +9,50 @@ pub const OFFENDERS: usize = 16;
 /// A bound for one tally. [`Counters`](super::Counters) retires names long before it is reached.
 const MOST_RULES: usize = 4000;
 
-/// The ledger stores this, so a field may be added but not renamed.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Tally {
-    /// Requests to which some rule applied.
-    pub allowed: u64,
-    pub refused: u64,
-    pub evictions: u64,
-    pub ledger_errors: u64,
-    /// Customers looked up, and how many of those lookups failed.
-    pub lookups: u64,
-    pub lookup_errors: u64,
-    /// Changes to the rules that their guard has undone.
-    pub rules_undone: u64,
-    /// In the order of [`Absent::OF_TOKENS`](rltbe_rules::Absent::OF_TOKENS).
-    pub failed_tokens: [u64; 8],
-    /// Requests that a rule keyed by address, and that had none.
-    pub without_address: u64,
-    /// In order of name.
-    pub rules: Vec<RuleCounts>,
-    pub offenders: Vec<Offender>,
-    #[serde(skip_serializing_if = "Clients::is_empty")]
-    pub clients: Clients,
+with_counters! {
+    /// The ledger stores this, so a field may be added but not renamed.
+    #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+    #[serde(default)]
+    pub struct Tally {
+        /// Requests to which some rule applied.
+        pub allowed: u64,
+        pub refused: u64,
+        /// In the order of [`Absent::OF_TOKENS`](rltbe_rules::Absent::OF_TOKENS).
+        pub failed_tokens: [u64; 8],
+        /// In order of name.
+        pub rules: Vec<RuleCounts>,
+        pub offenders: Vec<Offender>,
+        #[serde(skip_serializing_if = "Clients::is_empty")]
+        pub clients: Clients,
+    }
+    counters {
+        evictions: "evictions", "Keys dropped for room before they had refilled.";
+        ledger_errors: "ledger_errors", "Ledger calls that failed or timed out.";
+        lookups: "lookups", "Customers looked up.";
+        lookup_errors: "lookup_errors", "Lookups that failed.";
+        rules_undone: "rules_undone", "Changes that their guard has undone.";
+        without_address: "without_address", "Requests keyed by address that had none.";
+    }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct RuleCounts {
-    pub rule: String,
-    pub allowed: u64,
-    #[serde(rename = "denied")]
-    pub refused: u64,
-    #[serde(rename = "shadow_denied")]
-    pub shadow_refused: u64,
-    pub degraded: u64,
-    pub delayed: u64,
-    pub errors: u64,
-    pub unsettled: u64,
-    pub new_clients: u64,
+with_counters! {
+    #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+    #[serde(default)]
+    pub struct RuleCounts {
+        pub rule: String,
+    }
+    counters {
+        allowed: "allowed", "Requests that passed within the rule's limit.";
+        #[serde(rename = "denied")]
+        refused: "denied", "Requests that the rule refused.";
+        #[serde(rename = "shadow_denied")]
+        shadow_refused: "shadow_denied", "Requests that a shadow rule would have refused.";
+        degraded: "degraded", "Requests forwarded over the limit with RLTBE-Degraded.";
+        delayed: "delayed", "Allowed requests that waited their turn.";
+        errors: "rule_errors", "Times that the rule failed and was skipped.";
+        unsettled: "unsettled", "Successful responses with no usable figure for the cost.";
+        new_clients: "new_clients", "Keys that an isolate had not seen before.";
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -82,39 +88,33 @@ impl Tally {
     pub fn add(&mut self, other: &Self) {
         self.allowed += other.allowed;
         self.refused += other.refused;
+        self.add_counters(other);
         self.clients.add(&other.clients);
-        self.evictions += other.evictions;
-        self.ledger_errors += other.ledger_errors;
-        self.lookups += other.lookups;
-        self.rules_undone += other.rules_undone;
-        self.lookup_errors += other.lookup_errors;
-        self.failed_tokens.iter_mut().zip(other.failed_tokens).for_each(|(ours, it)| *ours += it);
-        self.without_address += other.without_address;
+        for (ours, theirs) in self.failed_tokens.iter_mut().zip(other.failed_tokens) {
+            *ours += theirs;
+        }
         for theirs in &other.rules {
-            let Some(ours) = self.counts(&theirs.rule) else { continue };
-            ours.allowed += theirs.allowed;
-            ours.refused += theirs.refused;
-            ours.shadow_refused += theirs.shadow_refused;
-            ours.degraded += theirs.degraded;
-            ours.delayed += theirs.delayed;
-            ours.errors += theirs.errors;
-            ours.unsettled += theirs.unsettled;
-            ours.new_clients += theirs.new_clients;
+            if let Some(ours) = self.counts(&theirs.rule) {
+                ours.add_counters(theirs);
+            }
         }
         for theirs in &other.offenders {
-            match self
-                .offenders
-                .iter_mut()
-                .find(|ours| ours.key == theirs.key && ours.rule == theirs.rule)
-            {
-                Some(ours) => ours.refused += theirs.refused,
-                None => self.offenders.push(theirs.clone()),
-            }
-            let least =
-                self.offenders.iter().enumerate().min_by_key(|(_, offender)| offender.refused);
-            if let Some((at, _)) = least.filter(|_| self.offenders.len() > OFFENDERS) {
-                self.offenders.swap_remove(at);
-            }
+            self.add_offender(theirs);
+        }
+    }
+
+    /// If the list is then too long, the one with the fewest refusals goes.
+    fn add_offender(&mut self, theirs: &Offender) {
+        let is_same = |ours: &&mut Offender| ours.key == theirs.key && ours.rule == theirs.rule;
+        match self.offenders.iter_mut().find(is_same) {
+            Some(ours) => ours.refused += theirs.refused,
+            None => self.offenders.push(theirs.clone()),
+        }
+        if self.offenders.len() > OFFENDERS
+            && let Some((at, _)) =
+                self.offenders.iter().enumerate().min_by_key(|(_, it)| it.refused)
+        {
+            self.offenders.swap_remove(at);
         }
     }
 }

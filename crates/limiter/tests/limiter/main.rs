@@ -11,7 +11,6 @@ mod ledger;
 mod limits;
 mod settling;
 mod table;
-mod telemetry;
 
 use rltbe_limiter::rules::{Described, Document, Rules};
 use rltbe_limiter::{Decision, Limiter, ResponseHead, Time};

@@ -3,10 +3,10 @@
 mod keys;
 
 use crate::arrival::Arrival;
+use crate::telemetry::count_failed_token;
 use crate::{Hosted, Io};
 use rltbe_limiter::rules::file::Jwk;
 use rltbe_limiter::rules::{Absent, Facts, Rules, Secret, Token};
-use rltbe_limiter::telemetry::Counting;
 use serde_json::{Map, Value};
 use std::collections::HashSet;
 
@@ -76,7 +76,7 @@ impl Hosted<'_> {
             claims = self.claims_in(text).await.map_err(most_telling);
         }
         if let Err(why) = claims {
-            self.state().telemetry.fresh.record_failed_token(why);
+            count_failed_token(&mut self.state().telemetry.fresh, why);
         }
         request.claims.get_or_init(|| claims);
     }

@@ -3,6 +3,7 @@
 use super::{LARGEST_QUESTION, Routed, as_text, body_text, gate, object, parameter, requests};
 use crate::admit::Purpose;
 use crate::arrival::{About, Arrival};
+use crate::telemetry::Subject;
 use crate::{Hosted, Incoming, Reply, Sight, State};
 use rltbe_ledger::requests::ListRequests;
 use rltbe_limiter::answer::{Problem, Timestamp};
@@ -11,7 +12,6 @@ use rltbe_limiter::rules::value::{Amount, HeaderName, Method, Named};
 use rltbe_limiter::rules::{
     Customer, Described, Facts, KeyPart, Limit, Request, from_json, parse_address,
 };
-use rltbe_limiter::telemetry::Subject;
 use rltbe_limiter::{Budget, Check, Decision, Reason, Receipt, Span, Time, Tokens};
 use serde::Deserialize;
 use serde_json::{Value, json};

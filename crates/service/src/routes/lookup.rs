@@ -9,6 +9,7 @@ use super::{Routed, from_fields, object, read_json};
 use crate::admit::Purpose;
 use crate::arrival::{About, Arrival};
 use crate::{Hosted, Reply, overrides};
+use rltbe_ledger::hex;
 use rltbe_ledger::overrides::ListOverrides;
 use rltbe_limiter::answer::Problem;
 use rltbe_limiter::rules::file::{Action, Missing, Rule};
@@ -16,7 +17,6 @@ use rltbe_limiter::rules::value::{Amount, Country};
 use rltbe_limiter::rules::{
     Described, Facts, Geo, Key, KeyPart, PREFLIGHT, Readings, Request, Rules, parse_address,
 };
-use rltbe_limiter::telemetry::hex;
 use rltbe_limiter::{Decision, Reason};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};

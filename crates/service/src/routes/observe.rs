@@ -6,11 +6,11 @@ use crate::check_in::NEW_SECRET;
 use crate::link::{NOTABLE_SKEW, skew_in_words};
 use crate::reply::{JSON, Reply};
 use crate::telemetry::NO_ADDRESS;
+use crate::telemetry::prometheus;
 use crate::{Hosted, Store, overrides};
 use rltbe_ledger::totals::{BINS, Bin, Overview, ReadTotals, Tally, Watch};
 use rltbe_limiter::answer::Problem;
 use rltbe_limiter::rules::{Facts, OWN_ROUTES};
-use rltbe_limiter::telemetry::prometheus;
 use serde::Serialize;
 
 /// The page loads nothing but its own files, and runs no script written into it.
@@ -70,7 +70,10 @@ pub async fn metrics(on: Hosted<'_>) -> Routed {
         prometheus(&totals.board, None)
     } else {
         let state = &mut *on.state();
-        prometheus(&state.own_board(on.host.now()), Some(&state.telemetry.id))
+        prometheus(
+            &state.telemetry.own_board(&state.limiter, on.host.now()),
+            Some(&state.telemetry.id),
+        )
     };
     Ok(Reply::new(200, "text/plain; version=0.0.4; charset=utf-8", text))
 }
@@ -81,7 +84,7 @@ pub async fn status(on: Hosted<'_>, request: &Arrival<'_>) -> Routed {
     let (state, is_fleet) = (&mut *on.state(), fleet.is_some());
     let now = if is_fleet { state.limiter.ledger_time(on.host.now()) } else { on.host.now() };
     let Overview { board, mut history, guard } = fleet.unwrap_or_else(|| Overview {
-        board: state.own_board(now),
+        board: state.telemetry.own_board(&state.limiter, now),
         history: state.telemetry.history.clone(),
         guard: None,
     });

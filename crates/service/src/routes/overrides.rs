@@ -4,6 +4,7 @@ use super::{Routed, id_in_path, object, parameter, read_json, requests};
 use crate::arrival::Arrival;
 use crate::reply::JSON;
 use crate::{Hosted, Reply};
+use rltbe_ledger::hex;
 use rltbe_ledger::overrides::{
     Change, Changed, Effect, ListOverrides, MOST_CLIENTS, NEVER, NewOverride, Override, Reset,
 };
@@ -11,7 +12,6 @@ use rltbe_limiter::answer::{Problem, Timestamp};
 use rltbe_limiter::rules::file::{Action, Rule};
 use rltbe_limiter::rules::value::{Amount, Duration, Frequency, List, Name, Quota};
 use rltbe_limiter::rules::{Figures, Key, Rules, Size};
-use rltbe_limiter::telemetry::hex;
 use rltbe_limiter::{Span, Time};
 use serde::Deserialize;
 use serde_json::{Value, json};

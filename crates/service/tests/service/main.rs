@@ -23,6 +23,7 @@ mod refusals;
 mod requests;
 mod spellings;
 mod strict;
+mod telemetry;
 mod tickets;
 mod usage;
 mod warnings;

@@ -1,6 +1,6 @@
 //! The Prometheus text format.
 
-use super::metrics::metrics;
+use super::metrics::{Point, metrics};
 use rltbe_ledger::totals::Board;
 
 /// With `isolate`, every series is labelled as that isolate's own. No label needs escaping:
@@ -12,10 +12,10 @@ pub fn prometheus(board: &Board, isolate: Option<&str>) -> String {
     }
     .to_owned();
     for metric in metrics(board) {
-        let (ending, kind) = if metric.counter { ("_total", "counter") } else { ("", "gauge") };
+        let (ending, kind) = if metric.is_counter { ("_total", "counter") } else { ("", "gauge") };
         let name = format!("rltbe_{}{ending}", metric.name);
         text += &format!("# HELP {name} {}\n# TYPE {name} {kind}\n", metric.help);
-        for (label, value) in metric.points {
+        for Point { label, value } in metric.points {
             let labels = label.into_iter().chain(isolate.map(|id| ("isolate", id)));
             let labels = labels
                 .map(|(label, value)| format!("{label}=\"{value}\""))

@@ -1,12 +1,13 @@
 //! The audit trail: decisions as JSON lines, sampled and capped.
 
-use super::{Name, headline, hex};
-use crate::Decision;
-use crate::answer::Timestamp;
-use rltbe_engine::{Allowance, Bucket, Span, Time};
-use rltbe_rules::Limit;
-use rltbe_rules::file::{Audit, Rule};
-use rltbe_rules::value::Frequency;
+use super::Name;
+use rltbe_ledger::hex;
+use rltbe_limiter::Decision;
+use rltbe_limiter::answer::Timestamp;
+use rltbe_limiter::rules::Limit;
+use rltbe_limiter::rules::file::{Audit, Rule};
+use rltbe_limiter::rules::value::Frequency;
+use rltbe_limiter::{Allowance, Bucket, Span, Time};
 use serde::Serialize;
 use std::net::IpAddr;
 
@@ -74,7 +75,7 @@ impl Auditor {
         random: &mut fastrand::Rng,
         subject: impl FnOnce(&Rule, &Limit) -> Subject<'a>,
     ) -> Option<String> {
-        let (rule, limit, check, outcome) = headline(decision)?;
+        let (rule, limit, check, outcome) = decision.headline()?;
         let (sample, default) = if check.over.is_some() {
             (settings.refused, 1.0)
         } else {

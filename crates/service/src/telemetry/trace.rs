@@ -1,8 +1,8 @@
 //! Which decisions get a span, and W3C trace context.
 
-use super::{headline, hex};
-use crate::Decision;
-use rltbe_engine::Time;
+use rltbe_ledger::hex;
+use rltbe_limiter::Decision;
+use rltbe_limiter::Time;
 
 /// The most spans kept between two exports. A client can ask for its request to be sampled.
 const MOST_SPANS: usize = 256;
@@ -52,8 +52,10 @@ impl Tracer {
         let caller = traceparent.and_then(parse);
         let sampled =
             caller.map_or_else(|| random.f64() < sample, |(_, _, sampled)| sampled && sample > 0.0);
-        let (rule, _, check, outcome) =
-            (sampled && self.spans.len() < MOST_SPANS).then(|| headline(decision))??;
+        if !sampled || self.spans.len() >= MOST_SPANS {
+            return None;
+        }
+        let (rule, _, check, outcome) = decision.headline()?;
         let mut new_id = || hex(random.u64(1..));
         let (trace, parent) = caller.map_or_else(
             || (new_id() + &new_id(), ""),

@@ -1,17 +1,42 @@
 //! Counts, their history, spans and the audit trail.
 
-use crate::*;
+use rltbe_ledger::hex;
 use rltbe_ledger::totals::{Board, Gauges, Tally};
-use rltbe_limiter::rules::{Fault, Geo, Request, Target};
-use rltbe_limiter::telemetry::{Auditor, Counting, Exporter, Subject, Tracer, hex, prometheus};
+use rltbe_limiter::rules::{Described, Document, Fault, Geo, Request, Target};
+use rltbe_limiter::{Decision, Limiter, Span, Time};
+use rltbe_service::memory::EPOCH;
+use rltbe_service::telemetry::{Auditor, Exporter, Subject, Tracer, count_decision, prometheus};
 use serde_json::Value;
 
 const RULES: &str = "{name: s, rate: 1/h, action: shadow}, {name: d, rate: 2/h, action: degrade}, {name: q, rate: 1/s, delay: {max: 3s}}";
 
+struct Isolate(Limiter);
+
+/// `text` is YAML: a whole file, or the list of its rules.
+fn isolate(text: &str) -> Isolate {
+    let file = if text.contains("rules:") { text.to_owned() } else { format!("rules: [{text}]") };
+    Isolate(Limiter::new(Document::new("rules.yaml", &file).rules().unwrap(), b"seed"))
+}
+
+fn at(secs: f64) -> Time {
+    Time::ZERO + EPOCH + Span::secs(secs)
+}
+
+impl Isolate {
+    fn ask(&mut self, path: &str, secs: f64) -> Decision {
+        let mut decision = Decision::default();
+        let request = Described::new("GET", path).from("192.0.2.1");
+        self.0.decide(&request, at(secs), &mut decision).unwrap();
+        decision
+    }
+}
+
 fn tally(requests: usize) -> Tally {
     let (mut isolate, mut tally) =
         (isolate(RULES), Tally { evictions: 2, ledger_errors: 3, ..Tally::default() });
-    (0..requests).for_each(|_| tally.record(&isolate.ask("/", 0.0), &|_, _| Default::default()));
+    (0..requests).for_each(|_| {
+        count_decision(&mut tally, &isolate.ask("/", 0.0), &|_, _| Default::default())
+    });
     tally.counts("q").unwrap().errors = 7;
     tally
 }
@@ -27,7 +52,7 @@ fn a_board_shows_its_counts_to_prometheus_and_to_a_collector() {
         .filter(|line| !line.starts_with('#') && !line.ends_with(" 0"))
         .filter_map(|line| line.strip_prefix("rltbe_"))
         .collect();
-    let wanted = r#"requests_total{outcome="allowed"} 16|requests_total{outcome="refused"} 20|allowed_total{rule="d"} 8|allowed_total{rule="q"} 16|allowed_total{rule="s"} 4|denied_total{rule="q"} 20|shadow_denied_total{rule="s"} 32|degraded_total{rule="d"} 8|delayed_total{rule="q"} 12|rule_errors_total{rule="q"} 28|evictions_total 8|ledger_errors_total 12|keys 10|estimated_isolates 3|new_clients_total{rule="d"} 4|new_clients_total{rule="q"} 4|new_clients_total{rule="s"} 4"#;
+    let wanted = r#"requests_total{outcome="allowed"} 16|requests_total{outcome="refused"} 20|allowed_total{rule="d"} 8|allowed_total{rule="q"} 16|allowed_total{rule="s"} 4|denied_total{rule="q"} 20|shadow_denied_total{rule="s"} 32|degraded_total{rule="d"} 8|delayed_total{rule="q"} 12|rule_errors_total{rule="q"} 28|new_clients_total{rule="d"} 4|new_clients_total{rule="q"} 4|new_clients_total{rule="s"} 4|evictions_total 8|ledger_errors_total 12|keys 10|estimated_isolates 3"#;
     assert_eq!(series.join("|"), wanted);
 
     let payload: Value = serde_json::from_str(
@@ -48,9 +73,9 @@ fn the_most_refused_key_stands_out_from_any_number_of_others() {
     for round in 0..4 {
         let mut tally = Tally::default();
         for path in (0..500).map(|turn| format!("/{round}-{turn}")) {
-            [&path, &path, "/loud"]
-                .into_iter()
-                .for_each(|path| tally.record(&isolate.ask(path, 0.0), &|_, _| Default::default()));
+            [&path, &path, "/loud"].into_iter().for_each(|path| {
+                count_decision(&mut tally, &isolate.ask(path, 0.0), &|_, _| Default::default())
+            });
         }
         total.add(&tally);
     }
@@ -167,7 +192,7 @@ fn a_rule_that_fails_is_counted_and_the_others_apply() {
     let (mut decision, mut tally) = (Decision::default(), Tally::default());
     for _ in 0..3 {
         isolate.0.decide(&Unplaceable, at(0.0), &mut decision).unwrap();
-        tally.record(&decision, &|_, _| Default::default());
+        count_decision(&mut tally, &decision, &|_, _| Default::default());
     }
     assert_eq!((tally.allowed, tally.refused, tally.counts("geo").unwrap().errors), (2, 1, 3));
 }
@@ -191,7 +216,9 @@ fn refusals_add_up_by_key_for_the_sixteen_most_refused() {
     for refusals in 1..=20 {
         let mut tally = Tally::default();
         (0..=refusals).for_each(|_| {
-            tally.record(&isolate.ask(&format!("/{refusals}"), 0.0), &|_, _| Default::default())
+            count_decision(&mut tally, &isolate.ask(&format!("/{refusals}"), 0.0), &|_, _| {
+                Default::default()
+            })
         });
         total.add(&tally);
     }

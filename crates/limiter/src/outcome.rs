@@ -1,33 +1,9 @@
-//! What an operator sees of the decisions: counters, spans and an audit trail. Everything here is
-//! bounded, so a flood makes no more of it than a busy day.
-
-mod audit;
-mod counting;
-mod metrics;
-mod otlp;
-mod prometheus;
-mod trace;
-
-pub use audit::{Auditor, Subject};
-pub use counting::Counting;
-pub use metrics::counters;
-pub use otlp::Exporter;
-pub use prometheus::prometheus;
-pub use rltbe_ledger::hex;
-pub use trace::Tracer;
+//! A decision in a word, for counters, logs and reports.
 
 use crate::{Check, Decision};
 use rltbe_engine::Span;
 use rltbe_rules::Limit;
 use rltbe_rules::file::{Action, Rule};
-
-/// Who a client is under one rule.
-#[derive(Default)]
-pub struct Name {
-    /// `None` if its key could not be read.
-    pub hash: Option<u64>,
-    pub label: Option<String>,
-}
 
 /// How a request fared under one rule.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -64,15 +40,17 @@ impl Outcome {
     }
 }
 
-/// The rule that best explains a decision: the one that refused it, else one that it was over, else
-/// one that delayed it, else the first.
-#[inline]
-fn headline(decision: &Decision) -> Option<(&Rule, &Limit, &Check, Outcome)> {
-    let notable = || {
-        decision
-            .checks()
-            .min_by_key(|(_, _, check)| (check.over.is_none(), check.wait == Span::ZERO))
-    };
-    let (rule, limit, check) = if decision.allowed() { notable() } else { decision.worst() }?;
-    Some((rule, limit, check, Outcome::of(decision, rule, check)?))
+impl Decision {
+    /// The rule that best explains it: the one that refused it, else one that it was over, else one that
+    /// delayed it, else the first.
+    #[inline]
+    pub fn headline(&self) -> Option<(&Rule, &Limit, &Check, Outcome)> {
+        let (rule, limit, check) = if self.allowed() {
+            self.checks()
+                .min_by_key(|(.., check)| (check.over.is_none(), check.wait == Span::ZERO))?
+        } else {
+            self.worst()?
+        };
+        Some((rule, limit, check, Outcome::of(self, rule, check)?))
+    }
 }

@@ -1,0 +1,276 @@
+//! What an operator sees of the decisions: counters, spans and an audit trail. Everything here is
+//! bounded, so a flood makes no more of it than a busy day.
+//!
+//! `Telemetry::record` takes each decision. `tally` counts it, `audit` may log it, and `trace` may keep a
+//! span. The counts go to the ledger in `batches`. As `metrics` they are shown to `prometheus`, and `export`
+//! sends them to a collector with the spans, as `otlp`.
+
+mod audit;
+mod batches;
+mod export;
+mod metrics;
+mod otlp;
+mod prometheus;
+mod tally;
+mod trace;
+
+pub use audit::{Auditor, Subject};
+pub(crate) use metrics::counters_by_name;
+pub use otlp::Exporter;
+pub use prometheus::prometheus;
+pub use tally::count_decision;
+pub(crate) use tally::{count_failed_token, count_unsettled};
+pub use trace::Tracer;
+
+use crate::arrival::Arrival;
+use crate::{Host, Level};
+use batches::Batches;
+use export::Export;
+use rltbe_ledger::hex;
+use rltbe_ledger::totals::{BINS, Bin, Board, Counters, Counts, Gauges, History, Tally};
+use rltbe_limiter::rules::file::Rule;
+use rltbe_limiter::rules::{Facts, KeyPart, Limit, Request, Rules, Secret};
+use rltbe_limiter::{Decision, Limiter, Span, Time};
+
+/// How long records gather before they are sent to a collector.
+pub(crate) const EXPORT: Span = Span::secs(5.0);
+pub(crate) const NO_ADDRESS: &str = "Requests are arriving with no client address, so they all share one bucket. On Cloudflare, turn off the managed transform \"Remove visitor IP headers\".";
+const DEFAULT_SAMPLE: f64 = 0.01;
+
+/// Who a client is under one rule.
+#[derive(Default)]
+pub struct Name {
+    /// `None` if its key could not be read.
+    pub hash: Option<u64>,
+    pub label: Option<String>,
+}
+
+pub(crate) struct Telemetry {
+    isolate: u64,
+    pub id: String,
+    started: Time,
+    random: fastrand::Rng,
+    /// Counted since `fresh_since`, and not yet in the totals. Other parts add to its counters.
+    pub fresh: Tally,
+    fresh_since: Time,
+    /// How many of the limiter's evictions have been counted.
+    evictions: u64,
+    /// This isolate's own.
+    totals: Counters,
+    pub history: History,
+    /// Shown as a gauge.
+    pub rules_invalid: bool,
+    batches: Batches,
+    tracer: Tracer,
+    auditor: Auditor,
+    /// Capped apart, so that a flood of refusals cannot crowd errors out.
+    complaints: Auditor,
+    next_export: Time,
+    has_unexported: bool,
+    /// The last bin in which the log said that an address was missing.
+    warned_of_address: Option<Time>,
+}
+
+fn rule_names(rules: &Rules) -> Vec<String> {
+    rules.all().map(|rule| rule.name.to_string()).collect()
+}
+
+impl Telemetry {
+    pub fn new(isolate: u64, seed: &[u8], now: Time) -> Self {
+        Self {
+            isolate,
+            id: hex(isolate),
+            started: now,
+            random: fastrand::Rng::with_seed(Secret::new(seed).hash(0, &[])),
+            fresh: Tally::default(),
+            fresh_since: now,
+            evictions: 0,
+            totals: Counters::default(),
+            history: History::default(),
+            rules_invalid: false,
+            batches: Batches::default(),
+            tracer: Tracer::default(),
+            auditor: Auditor::default(),
+            complaints: Auditor::default(),
+            next_export: Time::ZERO,
+            has_unexported: false,
+            warned_of_address: None,
+        }
+    }
+
+    /// Gives every rule its series, here and in the ledger.
+    pub fn expect(&mut self, rules: &Rules, now: Time) {
+        self.totals.expect(&rule_names(rules), now);
+        self.batches.rules_have_changed();
+    }
+
+    /// `asked` is the `request_id` and `timestamp` of a `check`. Returns the `traceparent` for the
+    /// origin, if the decision got a span.
+    pub fn record(
+        &mut self,
+        limiter: &Limiter,
+        decision: &Decision,
+        request: &Arrival,
+        asked: Option<Subject>,
+        start: Time,
+        host: &dyn Host,
+    ) -> Option<String> {
+        let rules = decision.rules()?;
+        let facts = Facts::new(request, rules);
+        if Bin::start(decision.at()) != Bin::start(self.fresh_since) {
+            self.add_to_totals(decision.at());
+        }
+        let name = |rule: &Rule, limit: &Limit| Name {
+            hash: limiter.hash(rule, limit, &facts),
+            label: rule.label_of(&facts),
+        };
+        count_decision(&mut self.fresh, decision, &name);
+        // A guard goes by the share of clients that are refused, and needs a ledger.
+        if limiter.ledger_lack.is_none()
+            && let Some((.., first)) = decision.checks().next()
+        {
+            let address = facts.address().map(|_| limiter.digest_secret().client(&facts));
+            self.fresh.clients.note(address.unwrap_or(first.digest), !decision.allowed());
+        }
+        if asked.is_none() && counts_by_address(decision) && request.peer().is_none() {
+            self.count_missing_address(decision.at(), host);
+        }
+        self.complain_of_rules(decision, rules, host);
+
+        let subject = |rule: &Rule, limit: &Limit| {
+            let own = || Subject { request_id: request.incoming.id(), ..Subject::default() };
+            let mut name = name(rule, limit);
+            if !rules.logs_label_of(rule) {
+                name.label = None;
+            }
+            Subject { address: facts.address(), name, ..asked.unwrap_or_else(own) }
+        };
+        if let Some(line) =
+            self.auditor.line(decision, &rules.telemetry.audit, &mut self.random, subject)
+        {
+            host.log(Level::Info, &line);
+        }
+        let sample =
+            rules.telemetry.otlp.as_ref()?.sample.map_or(DEFAULT_SAMPLE, |sample| sample.0);
+        self.tracer.record(decision, request.header("traceparent"), sample, start, &mut self.random)
+    }
+
+    fn count_missing_address(&mut self, now: Time, host: &dyn Host) {
+        self.fresh.without_address += 1;
+        let bin = Bin::start(now);
+        if self.warned_of_address.replace(bin) != Some(bin) {
+            host.error("address_missing", NO_ADDRESS);
+        }
+    }
+
+    /// Logs what the rules could not read of a request.
+    fn complain_of_rules(&mut self, decision: &Decision, rules: &Rules, host: &dyn Host) {
+        for (rule, part) in decision.skipped() {
+            let message = format!(
+                "The rule \"{}\" was skipped: the request's cf.{} is of the wrong type.",
+                rule.name,
+                part.name()
+            );
+            self.complain(rules, "rule_skipped", &message, host);
+        }
+        for (rule, ..) in decision.checks().filter(|(_, _, check)| check.has_odd_day) {
+            let message = format!(
+                "Under the rule \"{}\", a client's `resets_on` is not a day from 1 to 31, so its month starts on the 1st.",
+                rule.name
+            );
+            self.complain(rules, "resets_on_invalid", &message, host);
+        }
+    }
+
+    /// Logs an error that traffic can repeat, as often as decisions may be logged.
+    pub fn complain(&mut self, rules: &Rules, event: &str, message: &str, host: &dyn Host) {
+        if self.complaints.has_room(&rules.telemetry.audit, host.now()) {
+            host.error(event, message);
+        }
+    }
+
+    /// Moves the fresh counts to the totals, and to the bin in which they began.
+    fn add_to_totals(&mut self, now: Time) {
+        let tally = std::mem::take(&mut self.fresh);
+        let bin = Bin::start(self.fresh_since);
+        self.fresh_since = now;
+        self.history.forget_before(now - Bin::LENGTH * BINS as f64);
+        if tally != Tally::default() {
+            self.totals.add(&tally, now);
+            self.history.add(bin, &tally);
+            self.batches.add(bin, &tally);
+            self.has_unexported = true;
+        }
+    }
+
+    /// Brings the totals up to date, and reads the gauges.
+    fn take_stock(&mut self, limiter: &Limiter, now: Time) -> Gauges {
+        self.fresh.evictions += limiter.evictions() - self.evictions;
+        self.evictions = limiter.evictions();
+        self.add_to_totals(now);
+        let hints_age = limiter.hints.age().filter(|_| limiter.rules().fleet.hints);
+        Gauges {
+            keys: limiter.keys_held() as u64,
+            isolates: limiter.isolates(now),
+            hints_age: hints_age.map(Span::as_secs),
+            hinted_keys: limiter.hints.keys() as u64,
+            rules_invalid: self.rules_invalid,
+            clock_skew: (now - limiter.ledger_time(now)).as_secs(),
+        }
+    }
+
+    /// The figures of this isolate alone.
+    pub fn own_board(&mut self, limiter: &Limiter, now: Time) -> Board {
+        let isolates = vec![self.take_stock(limiter, now)];
+        Board { total: self.totals.total.clone(), isolates, secret_changed_at: None }
+    }
+
+    /// Whether anything has been counted that is worth a message to the ledger of its own.
+    pub fn has_news(&self) -> bool {
+        let Tally { rules, ledger_errors, lookup_errors, rules_undone, .. } = &self.fresh;
+        !rules.is_empty()
+            || ledger_errors + lookup_errors + rules_undone > 0
+            || self.batches.has_waiting()
+    }
+
+    /// All that the ledger is not known to have stored, and whether more has had to wait.
+    pub fn counts_for_ledger(&mut self, limiter: &Limiter, now: Time) -> (Counts, bool) {
+        let gauges = self.take_stock(limiter, now);
+        let (batches, has_more) = self.batches.to_send(limiter, now);
+        (Counts { isolate: self.isolate, gauges, batches }, has_more)
+    }
+
+    /// The ledger has the batches up to `received`, and has stored those up to `stored`.
+    pub fn confirm(&mut self, received: Option<u64>, stored: u64, now: Time) {
+        self.batches.confirm(received, stored, now);
+    }
+
+    pub fn export_is_due(&mut self, now: Time) -> bool {
+        let due =
+            now >= self.next_export && (self.has_unexported || self.fresh != Tally::default());
+        if due {
+            self.next_export = now + EXPORT;
+        }
+        due
+    }
+
+    /// Starts sending spans and metrics to the collector, if the rules name one.
+    pub fn start_export(&mut self, limiter: &Limiter, has_waited: bool, host: &dyn Host) -> Export {
+        let now = host.now();
+        // Requests from here on are not in this export, so the next of them must start another.
+        if has_waited {
+            self.next_export = now;
+        }
+        let board = self.own_board(limiter, now);
+        self.has_unexported = false;
+        let Some(otlp) = &limiter.rules().telemetry.otlp else { return Export::default() };
+        let service = otlp.service.as_deref().unwrap_or("rltbe");
+        let exporter = Exporter { service, isolate: &self.id, started: self.started };
+        Export::start(otlp, &exporter, &mut self.tracer, &board, now, host)
+    }
+}
+
+fn counts_by_address(decision: &Decision) -> bool {
+    let is_address = |part: &KeyPart| matches!(part, KeyPart::Ip { .. });
+    decision.checks().any(|(rule, ..)| rule.key.iter().any(is_address))
+}
