@@ -40,12 +40,12 @@ pub fn decide(
         return false;
     }
     if decision.rejection().is_some_and(|problem| problem.status == 401)
-        && let Some(mut toll) = decision.toll()
+        && let Some(mut charge) = decision.charge_for_guess()
     {
-        limiter.reserve(&mut toll, now);
-        match toll.allowed() {
-            true => limiter.answered_in_place(&mut toll, 401, now),
-            false => *decision = toll,
+        limiter.reserve(&mut charge, now);
+        match charge.allowed() {
+            true => limiter.settle_guess(&mut charge, 401, now),
+            false => *decision = charge,
         }
     }
     true

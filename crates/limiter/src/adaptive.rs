@@ -1,8 +1,10 @@
 //! Adaptive: the rate falls quickly while the origin fails, and climbs back slowly.
 
-use crate::{Decision, Limiter};
+use crate::Decision;
 use rltbe_engine::{Span, Time};
 use rltbe_rules::file::Rule;
+use rltbe_rules::{Limit, Rules};
+use std::collections::HashMap;
 
 /// The origin is judged on at least this long a time and this many responses, or after `LONGEST`.
 const WINDOW: Span = Span::SECOND;
@@ -16,12 +18,16 @@ const DEEPEST_CUT: f64 = 0.7;
 /// The part of the rate regained each second: from the default `min` to 90% in 47 s.
 const RECOVERY: f64 = 0.015;
 
+/// How well the origin is doing, as each `adaptive` rule sees it.
+#[derive(Default)]
+pub(crate) struct OriginHealth(HashMap<u64, Health>);
+
 /// One rule's view of the origin.
 ///
 /// The client with the most failures is left out of the verdict that holds for everyone, and gets
 /// a verdict of its own. The rest must be failing in numbers too, however much each of them sends.
 /// So nobody can slow the others down by sending bad requests from an address or two.
-pub(crate) struct Health {
+struct Health {
     since: Time,
     all: Sample,
     /// The likeliest worst client of this window, by majority vote among the failures.
@@ -78,7 +84,7 @@ impl Default for Health {
 }
 
 impl Health {
-    pub fn factor(&self, rule: &Rule, client: u64) -> f64 {
+    fn factor(&self, rule: &Rule, client: u64) -> f64 {
         // Slowing a bucket that strangers share would slow them too.
         let hurts_only_itself = self.alone || !rule.strangers_share_key();
         if client == self.suspect && hurts_only_itself {
@@ -134,10 +140,20 @@ fn bit(client: u64) -> u128 {
     1 << (client >> 57)
 }
 
-impl Limiter {
+impl OriginHealth {
+    /// The part of its rate that the rule now allows this client.
+    pub fn factor(&self, rule: &Rule, limit: &Limit, client: u64) -> f64 {
+        self.0.get(&limit.owner).map_or(1.0, |health| health.factor(rule, client))
+    }
+
+    /// Forgets the rules that are not among these.
+    pub fn keep_only(&mut self, rules: &Rules) {
+        self.0.retain(|owner, _| rules.limits().iter().any(|limit| limit.owner == *owner));
+    }
+
     /// Counts a request once. One that ends with no `status` counts only if it was already slow:
     /// an origin that hangs answers nobody.
-    pub(crate) fn judge_origin(&mut self, decision: &mut Decision, status: Option<u16>, now: Time) {
+    pub fn note(&mut self, decision: &mut Decision, status: Option<u16>, now: Time) {
         if std::mem::replace(&mut decision.answered, true) {
             return;
         }
@@ -147,7 +163,7 @@ impl Limiter {
             let slow = adaptive.latency.is_some_and(|most| latency > most.0);
             if slow || status.is_some() {
                 let failed = slow || matches!(status, Some(429 | 500..));
-                let health = self.health.entry(limit.owner).or_default();
+                let health = self.0.entry(limit.owner).or_default();
                 health.note(decision.client, failed, adaptive.min(), now);
             }
         }

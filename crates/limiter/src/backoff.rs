@@ -1,8 +1,8 @@
 //! Backoff: longer and longer waits for a key that will not wait.
 
 use crate::decision::Authority;
-use crate::table::{Entry, Priority};
-use crate::{Check, Limiter, Reason};
+use crate::table::{Entry, Priority, Table};
+use crate::{Check, Reason};
 use rltbe_engine::{Allowance, Bucket, Span, Time};
 use rltbe_rules::{Limit, file::Backoff};
 
@@ -15,105 +15,146 @@ const TOLERATED_REQUESTS: f64 = 8.0;
 /// A wait is up to this much longer than its turn says, so that clients do not return together.
 const JITTER: f64 = 0.25;
 
+/// The keys that have been refused under a rule with `backoff`.
+pub(crate) struct Bans(Table<Strikes>);
+
 /// Kept for a key from its first refusal.
-pub(crate) struct Strikes {
+struct Strikes {
     /// Drained by every request, counted in requests, and refilled at the tolerated rate.
-    patience: Bucket,
+    tolerance: Bucket,
     /// When the key was given its present wait, and when that ends.
     told_at: Time,
     until: Time,
     count: u8,
-    barred: bool,
+    /// The wait is a punishment, and not only the time until the next token.
+    is_banned: bool,
 }
 
 impl Entry for Strikes {
     fn last_seen(&self) -> Time {
-        self.patience.at
+        self.tolerance.at
+    }
+}
+
+impl Bans {
+    pub fn new(keys: usize) -> Self {
+        Self(Table::new(keys))
+    }
+
+    pub fn resize(&mut self, keys: usize) {
+        self.0.resize(keys);
+    }
+
+    pub fn evictions(&self) -> u64 {
+        self.0.evictions()
+    }
+
+    /// Refuses a key that is banned, whatever its bucket holds.
+    pub fn enforce(&self, limit: &Limit, check: &mut Check, now: Time) {
+        if let Some(strikes) = self.0.get(key_of(limit, check)) {
+            strikes.enforce(check, now);
+        }
+    }
+
+    pub fn pardon(&mut self, limit: &Limit, check: &Check) {
+        if let Some(slot) = self.0.get_mut(key_of(limit, check)) {
+            let strikes = &mut slot.value;
+            strikes.until = strikes.told_at;
+            strikes.count = 0;
+            strikes.is_banned = false;
+            strikes.tolerance.level = f64::MAX;
+        }
+    }
+
+    /// Takes a request that has been decided, and bans its key if that keeps retrying early.
+    pub fn note_attempt(
+        &mut self,
+        backoff: Backoff,
+        limit: &Limit,
+        check: &mut Check,
+        random: &mut fastrand::Rng,
+        now: Time,
+    ) {
+        // A request that costs nothing says nothing about the pace of those that do.
+        if check.cost == 0.0 {
+            return;
+        }
+        let is_refused = matches!(check.over, Some(Reason::Spent | Reason::Backoff));
+        let tolerated = tolerated_pace(check);
+        let slot = if is_refused {
+            self.0.get_or_insert(key_of(limit, check), now, || Strikes::new(tolerated, now))
+        } else {
+            self.0.get_mut(key_of(limit, check))
+        };
+        let Some(slot) = slot else { return };
+        let strikes = &mut slot.value;
+
+        let tolerance_left = strikes.tolerance.level(tolerated, now) - 1.0;
+        strikes.tolerance.set(tolerated, tolerance_left.max(0.0), now);
+        if now > strikes.forgiven_at() {
+            strikes.count = 0;
+        }
+        if !is_refused {
+            return;
+        }
+        if now >= strikes.until {
+            // The key waited, or has not been asked to. Retry-After counts whole seconds.
+            strikes.told_at = now;
+            strikes.until = now + Span::secs(check.wait.whole_secs().max(1) as f64);
+            strikes.is_banned = false;
+        } else if tolerance_left < 0.0 && now.since(strikes.told_at) > IN_FLIGHT {
+            strikes.ban(backoff, random, now);
+            strikes.enforce(check, now);
+        }
+        slot.priority = Priority::new(strikes.forgiven_at(), strikes.is_banned);
+    }
+}
+
+/// Each rule has its own strikes, even if it shares its bucket.
+fn key_of(limit: &Limit, check: &Check) -> u64 {
+    check.key ^ limit.owner
+}
+
+/// How fast a key may send, in requests, before it is punished.
+fn tolerated_pace(check: &Check) -> Allowance {
+    let Allowance { rate, burst } = check.allowance;
+    let at_once = burst.max(rate.over(IN_FLIGHT)) / check.cost;
+    Allowance {
+        rate: rate * (TOLERATED_RATES / check.cost),
+        burst: at_once.max(TOLERATED_REQUESTS),
     }
 }
 
 impl Strikes {
-    /// Refuses a key that is serving a wait, whatever its bucket holds.
-    pub fn enforce(&self, check: &mut Check, now: Time) {
-        if self.barred && now < self.until && check.over != Some(Reason::TooCostly) {
+    fn new(tolerated: Allowance, now: Time) -> Self {
+        let tolerance = Bucket::full(tolerated, now);
+        Self { tolerance, told_at: now, until: now, count: 0, is_banned: false }
+    }
+
+    fn enforce(&self, check: &mut Check, now: Time) {
+        if self.is_banned && now < self.until && check.over != Some(Reason::TooCostly) {
             let for_tokens = if check.over.is_some() { check.wait } else { Span::ZERO };
-            (check.over, check.wait) = (Some(Reason::Backoff), for_tokens.max(self.until - now));
+            check.over = Some(Reason::Backoff);
+            check.wait = for_tokens.max(self.until - now);
             check.authority = Authority::Isolate;
         }
     }
 
-    pub fn pardon(&mut self) {
-        (self.until, self.count, self.barred) = (self.told_at, 0, false);
-        self.patience.level = f64::MAX;
+    /// Each ban is twice as long as the last.
+    fn ban(&mut self, backoff: Backoff, random: &mut fastrand::Rng, now: Time) {
+        let doublings = f64::from(1u32 << self.count.min(31));
+        let length = backoff.base().0 * (doublings * (1.0 + JITTER * random.f64()));
+        // At the top the jitter goes downward, so that it still spreads clients and `max` holds.
+        let longest = backoff.max().0 * (1.0 - JITTER * random.f64());
+        let end = now + length.min(longest.max(backoff.base().0));
+        self.until = if self.is_banned { self.until.max(end) } else { end };
+        self.told_at = now;
+        self.count = self.count.saturating_add(1);
+        self.is_banned = true;
     }
 
     /// A key that stays out of trouble for as long again as its last wait starts afresh.
     fn forgiven_at(&self) -> Time {
         self.until + self.until.since(self.told_at)
-    }
-}
-
-impl Limiter {
-    pub(crate) fn note_attempt(
-        &mut self,
-        backoff: Backoff,
-        limit: &Limit,
-        check: &mut Check,
-        now: Time,
-    ) {
-        let refused = matches!(check.over, Some(Reason::Spent | Reason::Backoff));
-        // A request that costs nothing says nothing about the pace of those that do.
-        if check.cost == 0.0 {
-            return;
-        }
-        let lump = check.allowance.burst.max(check.allowance.rate.over(IN_FLIGHT)) / check.cost;
-        let allowance = Allowance {
-            rate: check.allowance.rate * (TOLERATED_RATES / check.cost),
-            burst: lump.max(TOLERATED_REQUESTS),
-        };
-        let new = || Strikes {
-            patience: Bucket::full(allowance, now),
-            told_at: now,
-            until: now,
-            count: 0,
-            barred: false,
-        };
-        let slot = if refused {
-            self.strikes.get_or_insert(check.key_for(limit), now, new)
-        } else {
-            self.strikes.get_mut(check.key_for(limit))
-        };
-        let Some(slot) = slot else { return };
-        let strikes = &mut slot.value;
-
-        let level = strikes.patience.level(allowance, now) - 1.0;
-        strikes.patience.set(allowance, level.max(0.0), now);
-        if now > strikes.forgiven_at() {
-            strikes.count = 0;
-        }
-        if !refused {
-            return;
-        }
-        if now >= strikes.until {
-            // The key waited, or has not been asked to. Retry-After counts whole seconds.
-            let told = Span::secs(check.wait.whole_secs().max(1) as f64);
-            (strikes.told_at, strikes.until, strikes.barred) = (now, now + told, false);
-        } else if level < 0.0 && now.since(strikes.told_at) > IN_FLIGHT {
-            let turn = backoff.base().0
-                * (f64::from(1u32 << strikes.count.min(31)) * (1.0 + JITTER * self.random.f64()));
-            // At the top the jitter goes downward, so that it still spreads clients and `max` holds.
-            let most = backoff.max().0 * (1.0 - JITTER * self.random.f64());
-            let wait = turn.min(most.max(backoff.base().0));
-            let until = if strikes.barred { strikes.until.max(now + wait) } else { now + wait };
-            *strikes = Strikes {
-                told_at: now,
-                until,
-                count: strikes.count.saturating_add(1),
-                barred: true,
-                ..*strikes
-            };
-            strikes.enforce(check, now);
-        }
-        slot.priority = Priority::new(strikes.forgiven_at(), strikes.barred);
     }
 }

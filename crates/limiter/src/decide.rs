@@ -116,9 +116,7 @@ impl Limiter {
                 self.meter(check, if check.is_reserved() { check.cost } else { 0.0 }, now);
             }
             if rule.concurrency.is_some() && !refused && check.over.is_none() {
-                *self.slots.entry(check.hash).or_default() += 1;
-                check.holds_slot = true;
-                check.free_slots = check.free_slots.saturating_sub(1);
+                self.slots.take(check);
             }
             if rule.mode() != Mode::Estimated {
                 self.link.prepare(rule, limit, check, now);
@@ -161,8 +159,7 @@ impl Limiter {
                 .filter(|_| estimates && !matches!(verdict, Verdict::Alone))
                 .map_or(1.0, |key| key.estimator.share(limit.allowance, isolates, now));
             if rule.adaptive.is_some() {
-                share *=
-                    self.health.get(&limit.owner).map_or(1.0, |health| health.factor(rule, client));
+                share *= self.origin_health.factor(rule, limit, client);
             }
             check.allowance =
                 if share < 1.0 { limit.allowance.leaking(share) } else { limit.allowance };
@@ -188,14 +185,10 @@ impl Limiter {
             }
         }
         if let Some(most) = rule.concurrency {
-            check.free_slots =
-                most.saturating_sub(self.slots.get(&check.hash).copied().unwrap_or(0));
-            if check.free_slots == 0 && check.over.is_none() {
-                (check.over, check.wait) = (Some(Reason::Busy), Span::SECOND);
-            }
+            self.slots.judge(most, check);
         }
         if rule.backoff.is_some() && !check.is_waived() {
-            self.strikes.get(check.key_for(limit)).inspect(|strikes| strikes.enforce(check, now));
+            self.bans.enforce(limit, check, now);
         }
         let pays = limit.frequency.is_some() && check.over.is_none() && !check.is_waived();
         check.payment = if pays { Payment::Reserved } else { Payment::None };
@@ -268,7 +261,7 @@ impl Limiter {
         let mut delayed = false;
         for (rule, limit, check) in decision.each_mut() {
             if let Some(backoff) = rule.backoff {
-                self.note_attempt(backoff, limit, check, now);
+                self.bans.note_attempt(backoff, limit, check, &mut self.random, now);
             }
             if limit.quota.is_some() && check.payment == Payment::Reserved {
                 self.bill_reservation(rule, check, now);
@@ -294,12 +287,12 @@ pub(crate) fn refuses(rule: &Rule, check: &Check) -> bool {
 #[inline]
 pub(crate) fn judge_tokens(rule: &Rule, limit: &Limit, check: &mut Check, now: Time) {
     let wait = check.bucket.wait(check.allowance, check.need(), now);
-    let patience = rule.delay.map_or(Span::ZERO, |delay| delay.max.0);
+    let longest_delay = rule.delay.map_or(Span::ZERO, |delay| delay.max.0);
     (check.over, check.wait) = match wait {
         _ if check.cost > limit.burst || limit.burst == 0.0 => {
             (Some(Reason::TooCostly), Span::ZERO)
         }
-        wait if wait > patience => (Some(Reason::Spent), wait - patience),
+        wait if wait > longest_delay => (Some(Reason::Spent), wait - longest_delay),
         wait => (None, wait),
     };
 }

@@ -216,12 +216,6 @@ impl Check {
         if need < self.allowance.burst { need } else { self.allowance.burst }
     }
 
-    /// The key of what a rule keeps for itself, even if it shares its bucket: strikes.
-    #[inline]
-    pub(crate) fn key_for(&self, limit: &Limit) -> u64 {
-        self.key ^ limit.owner
-    }
-
     pub fn budget(&self, rule: &Rule, limit: &Limit, now: Time) -> Budget {
         if !limit.has_tokens() {
             let burst = rule.concurrency.unwrap_or(0).into();

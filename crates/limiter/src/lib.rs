@@ -20,6 +20,7 @@ pub mod answer;
 mod backoff;
 mod decide;
 mod decision;
+mod guessing;
 mod head_count;
 pub mod hints;
 pub mod ledger;
@@ -29,21 +30,20 @@ mod pages;
 mod queue;
 mod select;
 mod settle;
+mod slots;
 mod table;
-mod toll;
 
 pub use decision::{Budget, Check, Decision, Reason};
+pub use guessing::Hold;
 pub use head_count::{HeadCount, Peer};
 pub use outcome::Outcome;
 pub use rltbe_engine::{Allowance, Bucket, Connection, Rate, SLACK, Span, Time, Tokens};
 pub use rltbe_meter::Usage;
 pub use rltbe_rules as rules;
 pub use settle::{Receipt, ResponseHead};
-pub use toll::Deposit;
 
 use rltbe_rules::file::Isolates;
 use rltbe_rules::{Rules, Secret};
-use std::collections::HashMap;
 use std::rc::Rc;
 use table::Table;
 
@@ -60,12 +60,10 @@ pub struct Limiter {
     no_secret: Secret,
     random: fastrand::Rng,
     keys: Table<decide::Key>,
-    strikes: Table<backoff::Strikes>,
-    /// Requests in flight, for each key that has any under a `concurrency` rule.
-    slots: HashMap<u64, u32>,
+    bans: backoff::Bans,
+    slots: slots::Slots,
     queue: queue::Queue,
-    /// For each `adaptive` rule.
-    health: HashMap<u64, adaptive::Health>,
+    origin_health: adaptive::OriginHealth,
     link: ledger::Link,
     /// Why there is no ledger, if there is none, in a sentence.
     pub ledger_lack: Option<String>,
@@ -85,10 +83,10 @@ impl Limiter {
             no_secret: Secret::new(&[]),
             random: fastrand::Rng::with_seed(secret.hash(0, b"random")),
             keys: Table::new(rules.max_keys()),
-            strikes: Table::new(side_keys),
-            slots: HashMap::new(),
+            bans: backoff::Bans::new(side_keys),
+            slots: slots::Slots::default(),
             queue: queue::Queue::default(),
-            health: HashMap::new(),
+            origin_health: adaptive::OriginHealth::default(),
             link: ledger::Link::new(side_keys, secret.hash(0, b"sender")),
             ledger_lack: None,
             overrides: Default::default(),
@@ -114,8 +112,7 @@ impl Limiter {
         self.rules = rules.into();
         self.resize_tables();
         self.overrides.forget_sizes();
-        self.health
-            .retain(|owner, _| self.rules.limits().iter().any(|limit| limit.owner == *owner));
+        self.origin_health.keep_only(&self.rules);
     }
 
     /// With no ledger behind them, the side tables must hold every key too.
@@ -123,7 +120,7 @@ impl Limiter {
         let most = self.rules.max_keys();
         let side_keys = if self.link.is_absent { most } else { side_keys(&self.rules) };
         self.keys.resize(most);
-        self.strikes.resize(side_keys);
+        self.bans.resize(side_keys);
         self.link.resize(side_keys);
     }
 
@@ -155,7 +152,7 @@ impl Limiter {
 
     /// Whether any bucket, quota or ban was dropped for room while it still mattered.
     pub fn has_forgotten(&self) -> bool {
-        self.keys.evictions() + self.strikes.evictions() + self.link.meters_evicted() > 0
+        self.keys.evictions() + self.bans.evictions() + self.link.meters_evicted() > 0
     }
 
     /// How many keys were dropped before their buckets had refilled.

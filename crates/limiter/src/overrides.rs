@@ -101,7 +101,7 @@ impl Limiter {
         if let Some(slot) = self.keys.get_mut(check.key) {
             slot.value = crate::decide::Key::full(limit.allowance, now);
         }
-        self.strikes.get_mut(check.key_for(limit)).into_iter().for_each(|slot| slot.value.pardon());
+        self.bans.pardon(limit, check);
         self.link.reset(check.key);
     }
 }

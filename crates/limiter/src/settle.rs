@@ -98,7 +98,7 @@ impl Decision {
 impl Limiter {
     /// Settles what the status and the headers can.
     pub fn responded(&mut self, decision: &mut Decision, head: &ResponseHead, now: Time) {
-        self.judge_origin(decision, Some(head.status), now);
+        self.origin_health.note(decision, Some(head.status), now);
         (decision.answered, decision.failed) = (true, head.status >= 300);
         let connection = decision.connection;
         for (rule, limit, check) in decision.each_mut() {
@@ -127,10 +127,10 @@ impl Limiter {
 
     /// Frees the slots and settles the rest. With no `usage`, the reservations stand.
     pub fn ended(&mut self, decision: &mut Decision, usage: Option<&Usage>, now: Time) {
-        self.judge_origin(decision, None, now);
+        self.origin_health.note(decision, None, now);
         let (connection, failed) = (decision.connection, decision.failed);
         for (rule, limit, check) in decision.each_mut() {
-            self.free_slot(check);
+            self.slots.free(check);
             let real = match (rule.cost.source(), usage) {
                 (Some(CostSource::Bytes), Some(usage)) => usage.bytes,
                 (Some(CostSource::Json(figure)), Some(usage)) => {
@@ -218,7 +218,7 @@ impl Limiter {
     /// Gives back everything, for a request that was refused after all.
     pub(crate) fn release(&mut self, decision: &mut Decision, now: Time) {
         for (rule, limit, check) in decision.each_mut() {
-            self.free_slot(check);
+            self.slots.free(check);
             self.correct(rule, limit, check, 0.0, now);
         }
     }
@@ -297,16 +297,6 @@ impl Limiter {
             if let Some(slot) = self.keys.get_or_insert(check.key, now, || Key::new(check, now)) {
                 slot.value.charge(check, difference, now);
                 slot.priority = priority(check);
-            }
-        }
-    }
-
-    fn free_slot(&mut self, check: &mut Check) {
-        let key = check.hash;
-        if std::mem::take(&mut check.holds_slot) {
-            check.free_slots += 1;
-            if let Some(others @ 1..) = self.slots.remove(&key).map(|held| held.saturating_sub(1)) {
-                self.slots.insert(key, others);
             }
         }
     }

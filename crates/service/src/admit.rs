@@ -69,8 +69,8 @@ impl<'a> Hosted<'a> {
         let is_large = body_room.as_ref().is_some_and(Claim::is_large) && decision.allowed();
         let awaits = Awaits::of(&decision).or(is_large.then_some(Awaits::Head));
         let awaits = awaits.filter(|_| request.sight.response);
-        let claim = awaits.map(|_| state.claim_ticket(&request, &decision));
-        if let Some(None) = claim {
+        let claim = if awaits.is_some() { state.claim_ticket(&request, &decision) } else { None };
+        if awaits.is_some() && claim.is_none() {
             state.limiter.withdraw(&mut decision, start);
             let reply = Reply::from(Problem::new(503, NO_ROOM)).with("Retry-After", "1");
             state.complain(
@@ -93,7 +93,7 @@ impl<'a> Hosted<'a> {
                 let response = response_edits(&decision, reader, decision.at() + delay);
                 let (drops_body, splice) =
                     (decision.is_preflight(), usage_splice(&request, &decision));
-                let ticket = awaits.zip(claim.flatten()).map(|(awaits, claim)| {
+                let ticket = awaits.zip(claim).map(|(awaits, claim)| {
                     state.tickets.issue(
                         std::mem::take(&mut decision),
                         awaits,
@@ -147,16 +147,16 @@ impl<'a> Hosted<'a> {
                     Box::pin(self.verify(request)).await
                 }
                 Err(Fault::NeedsCustomer) if decision.allowed() => {
-                    let deposit = self.state().limiter.deposit(&decision, self.host.now());
+                    let hold = self.state().limiter.hold(&decision, self.host.now());
                     Box::pin(self.find_customer(request)).await;
-                    self.state().limiter.return_deposit(deposit, self.host.now());
+                    self.state().limiter.release_hold(hold, self.host.now());
                 }
                 _ => return decision,
             }
         }
     }
 
-    /// Selects and decides, and takes the request's toll if it owes one.
+    /// Selects and decides, and charges for a wrong credential.
     pub(crate) async fn decide_on(self, request: &Arrival<'_>, purpose: Purpose<'_>) -> Decision {
         let mut tries = 1;
         let mut decision = loop {
@@ -171,19 +171,19 @@ impl<'a> Hosted<'a> {
         };
         let is_unauthorized = decision.rejection().is_some_and(|problem| problem.status == 401);
         if !decision.allowed() && (is_unauthorized || request.wasted_lookup.get()) {
-            Box::pin(self.take_toll(&mut decision)).await;
+            Box::pin(self.charge_for_guess(&mut decision)).await;
         }
         decision
     }
 
-    async fn take_toll(self, refused: &mut Decision) {
+    async fn charge_for_guess(self, refused: &mut Decision) {
         let status = refused.refusal().map_or(401, |problem| problem.status);
-        let Some(mut toll) = refused.toll() else { return };
-        self.decide(&mut toll).await;
-        if toll.allowed() {
-            self.state().limiter.answered_in_place(&mut toll, status, self.host.now());
+        let Some(mut charge) = refused.charge_for_guess() else { return };
+        self.decide(&mut charge).await;
+        if charge.allowed() {
+            self.state().limiter.settle_guess(&mut charge, status, self.host.now());
         } else {
-            *refused = toll;
+            *refused = charge;
         }
     }
 

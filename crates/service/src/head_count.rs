@@ -7,7 +7,7 @@ use rltbe_limiter::{HeadCount, Peer, Span, Time, hints};
 use serde::{Deserialize, Serialize};
 
 /// Writes in a row that may vanish before the cache is said to store nothing.
-const PATIENCE: u32 = 3;
+const MOST_VANISHED: u32 = 3;
 
 #[derive(Default)]
 pub struct Beats {
@@ -84,7 +84,7 @@ impl Beats {
         let expected =
             self.written_at.replace(now).is_some_and(|at| now.since(at) < HeadCount::LIFETIME);
         self.vanished = if found { 0 } else { self.vanished.saturating_add(expected.into()) };
-        if self.vanished >= PATIENCE && !std::mem::replace(&mut self.said_so, true) {
+        if self.vanished >= MOST_VANISHED && !std::mem::replace(&mut self.said_so, true) {
             host.error(
                 "head_count_unavailable",
                 "The cache stores nothing here, so N is 1 and each isolate allows the whole limit. Serve the Worker from your own domain, not behind Access or a Cache Rule that bypasses the cache, or declare fleet.isolates.",

@@ -13,6 +13,9 @@ const MIB: usize = 1024 * 1024;
 const KEY_BYTES: usize = 128;
 const USUAL_KEYS: usize = 200_000;
 const USUAL_RULES: usize = 9 * MIB / 2;
+/// Every ceiling loses 1% for each time that keys, rules and bodies go this many bytes over their part.
+const EXCESS_FOR_A_PERCENT: usize = 320_000;
+const LEAST_PERCENT: usize = 20;
 
 #[derive(Clone, Copy)]
 pub enum Use {
@@ -41,7 +44,9 @@ impl Use {
         let excess = KEY_BYTES * rules.max_keys().saturating_sub(USUAL_KEYS)
             + 2 * rules.weight.saturating_sub(USUAL_RULES)
             + 2 * rules.body_bytes().saturating_sub(PROMPT_BYTES);
-        whole / 100 * 100usize.saturating_sub(excess / 320_000).max(20)
+        let percent_lost = excess / EXCESS_FOR_A_PERCENT;
+        let percent = 100usize.saturating_sub(percent_lost).max(LEAST_PERCENT);
+        whole / 100 * percent
     }
 
     /// Room on top of the ceiling, so that the largest body that the rules read fits.

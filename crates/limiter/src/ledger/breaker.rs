@@ -3,8 +3,8 @@
 use rltbe_engine::{Span, Time};
 use rltbe_ledger::TIMEOUT;
 
-/// Failures in a row after which a ledger is down.
-const PATIENCE: u32 = 3;
+/// They must come in a row.
+const FAILURES_UNTIL_DOWN: u32 = 3;
 const FIRST_PAUSE: Span = Span::SECOND;
 const LONGEST_PAUSE: Span = Span::secs(30.0);
 
@@ -18,7 +18,7 @@ pub(super) struct Breaker {
 
 impl Breaker {
     pub fn is_down(&self) -> bool {
-        self.failures >= PATIENCE
+        self.failures >= FAILURES_UNTIL_DOWN
     }
 
     pub fn may_call(&self, now: Time) -> bool {
@@ -30,6 +30,11 @@ impl Breaker {
         self.is_down() && now.since(self.retry_at) > LONGEST_PAUSE
     }
 
+    /// Whether it is down, and that is recent news.
+    pub fn is_known_down(&self, now: Time) -> bool {
+        self.is_down() && !self.is_stale(now)
+    }
+
     pub fn until_retry(&self, now: Time) -> Span {
         self.retry_at.since(now)
     }
@@ -37,7 +42,7 @@ impl Breaker {
     /// A ledger that may well be back counts as up again, until one more call fails.
     pub fn calling(&mut self, now: Time) {
         if self.is_stale(now) {
-            self.failures = PATIENCE - 1;
+            self.failures = FAILURES_UNTIL_DOWN - 1;
         } else if self.is_down() {
             (self.retry_at, self.probing) = (now + TIMEOUT, true);
         }
@@ -51,7 +56,7 @@ impl Breaker {
         }
         self.failures = self.failures.saturating_add(1);
         // Calls that were already under way fail together, and are one failure.
-        if self.failures == PATIENCE || std::mem::take(&mut self.probing) {
+        if self.failures == FAILURES_UNTIL_DOWN || std::mem::take(&mut self.probing) {
             self.pause = (self.pause * 2.0).max(FIRST_PAUSE).min(LONGEST_PAUSE);
             self.retry_at = now + self.pause * (0.5 + jitter / 2.0);
         }

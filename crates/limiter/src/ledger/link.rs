@@ -119,7 +119,7 @@ impl Link {
     pub(super) fn is_secret_wrong(&self, digest: u64, now: Time) -> bool {
         let SecretVerdict::Wrong { heard_at } = self.secret else { return false };
         let breaker = self.breaker(digest);
-        now.since(heard_at) < TRUST || breaker.is_down() && !breaker.is_stale(now)
+        now.since(heard_at) < TRUST || breaker.is_known_down(now)
     }
 
     /// Notes whether a shard has answered. `jitter` is from 0 to 1.
@@ -155,7 +155,7 @@ impl Link {
         if rule.mode() == Mode::Exact && breaker.may_call(now) {
             let asks = check.over.is_none() || check.over == Some(Reason::Spent) && !is_trusted();
             check.authority = if asks { Authority::Ledger } else { Authority::Isolate };
-        } else if breaker.is_down() && !breaker.is_stale(now) {
+        } else if breaker.is_known_down(now) {
             self.without_ledger(rule, check, now);
         }
     }
