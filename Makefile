@@ -4,7 +4,7 @@ export CLOUDFLARE_CF_FETCH_ENABLED := false
 # Without this, make looks for simple commands on the PATH that it started with.
 SHELL := /usr/bin/env bash
 
-.PHONY: dev build deploy test lint bench prices simulate soak proof fuzz mutants example setup worker npm/dist package envoy test-hosts
+.PHONY: dev build deploy check test lint lint-rust trap bench prices simulate soak proof fuzz mutants example setup worker npm/dist package envoy test-hosts
 
 dev: worker
 	node scripts/dev.js
@@ -28,24 +28,28 @@ envoy: setup
 package: npm/dist
 	npm pack --ignore-scripts
 
-test: lint build example
-	scripts/need.sh nginx prometheus promtool:prometheus chromium curl faketime
+# The quick loop: everything in Rust but the simulation and the accuracy rows.
+check: lint-rust
 	cargo test --locked --workspace
-	RLTBE_RULES_FILE=tests/support/built-in.json node scripts/build.js trap
+
+test: lint check build example trap
+	scripts/need.sh nginx prometheus promtool:prometheus chromium curl faketime
+	cargo test --locked --workspace --test simulation --bench accuracy
 	node --test --test-concurrency=2 --test-timeout=900000 --test-reporter=spec 'tests/*.test.js'
 
-test-hosts: package envoy
+test-hosts: package envoy trap
 	scripts/hosts.sh
 	scripts/need.sh nginx openssl faketime strace
 	cargo build --locked -p rltbe-cli
-	RLTBE_RULES_FILE=tests/support/built-in.json node scripts/build.js trap
 	node scripts/package.js trap build/trap-package
 	node --test --test-concurrency=2 --test-timeout=1800000 --test-reporter=spec 'tests/hosts/*.test.js'
 
-lint: npm/dist
-	scripts/need.sh shellcheck
+lint-rust:
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
+
+lint: npm/dist lint-rust
+	scripts/need.sh shellcheck
 	cargo clippy --locked --features proxy --target wasm32-unknown-unknown -- -D warnings
 	cargo clippy --locked -p rltbe-cli -p rltbe-envoy --lib --target wasm32-unknown-unknown -- -D warnings
 	shellcheck scripts/*.sh proof/check.sh .ci/run
@@ -103,6 +107,10 @@ example: .tools/bin/worker-build
 
 worker: setup
 	node scripts/build.js
+
+# The Worker that traps on request, for tests.
+trap: setup
+	RLTBE_RULES_FILE=tests/support/built-in.json node scripts/build.js trap
 
 setup:
 	scripts/setup.sh

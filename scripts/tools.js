@@ -1,7 +1,8 @@
 // What the build scripts share: running tools, compiling Rust to Wasm, and bundling.
 
 import { execFileSync } from "node:child_process";
-import { rmSync } from "node:fs";
+import { createHash } from "node:crypto";
+import { existsSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { basename, delimiter, resolve } from "node:path";
 import * as esbuild from "esbuild";
 
@@ -49,18 +50,14 @@ export function compile(flags) {
 }
 
 /**
- * Writes NAME.wasm into a fresh folder, with NAME.js, through which JavaScript calls it.
+ * Writes NAME.wasm into a folder, with NAME.js, through which JavaScript calls it.
  * @param {string} wasm
  * @param {string} folder
  * @param {string} name
  * @param {string} flags For wasm-bindgen.
  */
 export function bind(wasm, folder, name, flags = "") {
-  rmSync(folder, { recursive: true, force: true });
-  run(
-    `wasm-bindgen --target web --omit-default-module-path --out-dir ${folder} --out-name ${name} ${flags}`.trim(),
-    wasm,
-  );
+  const bindgen = `wasm-bindgen --target web --omit-default-module-path --out-dir ${folder} --out-name ${name} ${flags}`;
   const keepNames = process.env.RLTBE_PROFILE ? " -g" : "";
   // Little inlining, and like functions side by side, make the gzipped file a tenth smaller. The exports
   // are those of workers-rs for streams, R2 and containers, which nothing here uses.
@@ -69,7 +66,16 @@ export function bind(wasm, folder, name, flags = "") {
     "--one-caller-inline-max-function-size=30 --skip-pass=merge-similar-functions --zero-filled-memory -Oz",
     "--reorder-functions-by-name --strip-producers",
   ].join(" ");
-  run(`wasm-opt ${small}${keepNames} ${folder}/${name}_bg.wasm -o ${folder}/${name}.wasm`);
+  const optimise = `wasm-opt ${small}${keepNames} ${folder}/${name}_bg.wasm -o ${folder}/${name}.wasm`;
+
+  // wasm-opt is slow, so the folder keeps a hash of what it was made from.
+  const stamp = `${folder}/made-from`;
+  const inputs = createHash("sha256").update(readFileSync(wasm)).update(bindgen).update(optimise).digest("hex");
+  if (existsSync(stamp) && readFileSync(stamp, "utf8") === inputs) return;
+  rmSync(folder, { recursive: true, force: true });
+  run(bindgen.trim(), wasm);
+  run(optimise);
+  writeFileSync(stamp, inputs);
 }
 
 /**
