@@ -184,7 +184,7 @@ pub async fn show(on: Hosted<'_>, request: &Arrival<'_>) -> Routed {
     if question.client.is_some() {
         return list(on, request, &question).await;
     }
-    let (began, mut patience) = (on.host.now(), Pauses::default());
+    let (began, mut pauses) = (on.host.now(), Pauses::default());
     while on.host.now() < on.state().listing_until {
         if on.host.now().since(began) > TURN * 2.0 {
             let problem = Problem::new(503, "Too many listings of usage are under way.");

@@ -39,7 +39,7 @@ impl Batches {
     }
 
     /// All that the ledger is not known to have stored, and whether more has had to wait.
-    pub fn to_send(&mut self, limiter: &Limiter, now: Time) -> (Vec<Batch>, bool) {
+    pub fn prepare(&mut self, limiter: &Limiter, now: Time) -> (Vec<Batch>, bool) {
         // What the ledger took long ago it has stored, and it would no longer recognise it.
         let is_old = |received_at: Time| now.since(received_at) > REMEMBERED * 0.5;
         self.unstored.retain(|sent| !sent.received_at.is_some_and(is_old));

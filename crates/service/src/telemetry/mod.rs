@@ -236,7 +236,7 @@ impl Telemetry {
     /// All that the ledger is not known to have stored, and whether more has had to wait.
     pub fn counts_for_ledger(&mut self, limiter: &Limiter, now: Time) -> (Counts, bool) {
         let gauges = self.take_stock(limiter, now);
-        let (batches, has_more) = self.batches.to_send(limiter, now);
+        let (batches, has_more) = self.batches.prepare(limiter, now);
         (Counts { isolate: self.isolate, gauges, batches }, has_more)
     }
 
