@@ -38,10 +38,9 @@ test("the command installs from the packaged crates and from a git URL, and work
   const packages = readdirSync(`${target}/package`).filter((name) => name.endsWith(".crate"));
   for (const name of packages) run("tar", ["-xzf", `${target}/package/${name}`, "-C", folder]);
   const unpacked = (name) => `${folder}/${readdirSync(folder).find((found) => found.startsWith(`rltbe-${name}-`))}`;
-  const patches = ["engine", "meter", "rules", "ledger", "limiter", "service", "nginx", "serve", "signatures"].flatMap((name) => [
-    "--config",
-    `patch.crates-io.rltbe-${name}.path="${unpacked(name)}"`,
-  ]);
+  const patches = ["engine", "meter", "rules", "ledger", "limiter", "service", "nginx", "serve", "signatures"].flatMap(
+    (name) => ["--config", `patch.crates-io.rltbe-${name}.path="${unpacked(name)}"`],
+  );
 
   const sources = {
     packaged: ["--path", unpacked("cli"), ...patches],

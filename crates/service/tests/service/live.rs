@@ -43,7 +43,8 @@ fn a_stale_read_does_not_undo_a_change_but_a_deleted_entry_does_in_the_end() {
 
 #[test]
 fn a_store_that_fails_leaves_the_rules_and_is_complained_of_once() {
-    for fault in [Fault::Fails, Fault::Hangs] {
+    for (fault, why) in [(Fault::Fails, "out of order"), (Fault::Hangs, "no answer within 5000 ms")]
+    {
         let fleet = fleet();
         fleet.admin(0, "PUT rules", LIVE);
         fleet.spoil(Store::Config, fault);
@@ -53,7 +54,7 @@ fn a_store_that_fails_leaves_the_rules_and_is_complained_of_once() {
             assert_eq!(rule_in_force(&fleet, 0), "live");
         }
         assert_eq!(fleet.logged("live_rules_unreadable").len(), 1);
-        assert!(fleet.admin(0, "GET status", "").body.contains("RLTBE_CONFIG: out of order"));
+        assert!(fleet.admin(0, "GET status", "").body.contains(&format!("RLTBE_CONFIG: {why}")));
     }
 }
 
