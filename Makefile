@@ -44,7 +44,7 @@ test-hosts: package envoy trap
 	node scripts/package.js trap build/trap-package
 	node --test --test-concurrency=2 --test-timeout=1800000 --test-reporter=spec 'tests/hosts/*.test.js'
 
-lint-rust:
+lint-rust: setup
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 

@@ -1,7 +1,7 @@
 // What the build scripts share: running tools, compiling Rust to Wasm, and bundling.
 
 import { execFileSync } from "node:child_process";
-import { createHash } from "node:crypto";
+import { hash } from "node:crypto";
 import { existsSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { basename, delimiter, resolve } from "node:path";
 import * as esbuild from "esbuild";
@@ -70,7 +70,8 @@ export function bind(wasm, folder, name, flags = "") {
 
   // wasm-opt is slow, so the folder keeps a hash of what it was made from.
   const stamp = `${folder}/made-from`;
-  const inputs = createHash("sha256").update(readFileSync(wasm)).update(bindgen).update(optimise).digest("hex");
+  const parts = [wasm, "package-lock.json"].map((file) => readFileSync(file));
+  const inputs = hash("sha256", Buffer.concat([...parts, Buffer.from(bindgen + optimise)]));
   if (existsSync(stamp) && readFileSync(stamp, "utf8") === inputs) return;
   rmSync(folder, { recursive: true, force: true });
   run(bindgen.trim(), wasm);

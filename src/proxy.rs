@@ -7,6 +7,7 @@ use crate::incoming::Fetched;
 use crate::platform::{Bindings, Context, NativeRequest};
 use crate::services::{Resident, Scope};
 use rltbe_service::BuiltIn;
+use rltbe_service::Neighbours;
 use wasm_bindgen::prelude::*;
 use worker::js_sys::{Array, Error};
 
@@ -37,7 +38,9 @@ pub fn open(json: String, flags: u8, most: usize) -> JsValue {
 pub fn examine(limiter: usize, env: Bindings) -> Option<String> {
     let limiter = Resident::numbered(limiter)?;
     let host = Cloudflare { env, ctx: JsValue::UNDEFINED.unchecked_into(), limiter };
-    let why = rltbe_service::examine(&limiter.built_in, &host).err()?;
+    // The program is still starting, and may go on to make other limiters.
+    let neighbours = Neighbours { names: limiter.names_of_others(), is_open_ended: true };
+    let why = rltbe_service::examine(&limiter.built_in, &host, neighbours).err()?;
     Some(why.replacen("built-in rules", "The rules do not suit this host", 1))
 }
 

@@ -165,16 +165,16 @@ test("an isolate whose Wasm cannot start still knows the strict paths of the liv
   await (await broken.miniflare.getKVNamespace("RLTBE_CONFIG", "isolate-0")).put("rules", record);
   assert.deepEqual(await statusesOf(broken, ["POST /login", "GET /"]), [503, 200]);
 
-  // A deploy may have taken the place of the live rules, so their setting opens only their own paths.
-  await fleet.send("/.rltbe/rules", {
-    method: "PUT",
-    headers: ADMIN,
-    body: JSON.stringify({ fallback: "open", rules: API }),
-  });
-  const open = await (await fleet.miniflare.getKVNamespace("RLTBE_CONFIG", "ledger")).get("rules");
-  const redeployed = await start(t, LOGIN, { wasmIsBroken: true, kv: true });
-  await (await redeployed.miniflare.getKVNamespace("RLTBE_CONFIG", "isolate-0")).put("rules", open);
-  assert.deepEqual(await statusesOf(redeployed, ["POST /login"]), [503]);
+  // A deploy may have taken the place of the live rules, so the stricter of the two settings holds.
+  for (const [fallback, deployed, request] of [
+    ["open", LOGIN, "POST /login"],
+    ["closed", API, "GET /"],
+  ]) {
+    const entry = JSON.stringify({ format: 1, revision: 1, rules: JSON.stringify({ fallback, rules: API }) });
+    const redeployed = await start(t, deployed, { wasmIsBroken: true, kv: true });
+    await (await redeployed.miniflare.getKVNamespace("RLTBE_CONFIG", "isolate-0")).put("rules", entry);
+    assert.deepEqual(await statusesOf(redeployed, [request]), [503], fallback);
+  }
 
   const cutOff = await start(t, API, { wasmIsBroken: true, kv: true });
   await cutOff.rig({ broken: { wasm: true, kv: "hang" } });

@@ -76,10 +76,7 @@ export class Fallback {
     limiters += 1;
   }
 
-  /**
-   * Any rules that may be in force. The live ones come last, since a deploy may have taken their place.
-   * @param {Env} env
-   */
+  /** Any rules that may be in force. @param {Env} env */
   #known({ RLTBE_RULES: variable }) {
     const live = this.#live ? [this.#live] : [];
     if (this.inForce) return [this.inForce, ...live];
@@ -116,18 +113,19 @@ export class Fallback {
    * @param {string} client
    */
   #refusal(known, { method, url }, client) {
-    const [{ setting }] = known;
+    // It cannot tell which of the rules are in force, so the strictest setting holds.
+    const settings = known.map(({ setting }) => setting).filter((setting) => setting !== "open");
     const isStrict = (/** @type {Prepared} */ rules) =>
       rules.setting !== "open" && isRefused(rules, method.toUpperCase(), pathOf(url));
-    if (setting === "closed" || known.some(isStrict)) return restarting();
-    if (setting === "open") return undefined;
+    if (settings.includes("closed") || known.some(isStrict)) return restarting();
+    if (!settings.length) return undefined;
 
     const [now, counts] = [Math.floor(Date.now() / 1000), this.#counts];
     if (now !== this.#second) counts.clear();
     this.#second = now;
     const count = (counts.get(client) ?? 0) + 1;
     if (count > 1 || counts.size < MOST_ADDRESSES) counts.set(client, count);
-    const most = typeof setting === "number" ? setting : DEFAULT_PER_SECOND;
+    const most = Math.min(...settings.map((setting) => (typeof setting === "number" ? setting : DEFAULT_PER_SECOND)));
     if (count <= most) return undefined;
     const detail = `At most ${most} requests a second are allowed. Retry in 1 second.`;
     return problem(429, "Too Many Requests", detail, RETRY);
@@ -143,7 +141,11 @@ export class Fallback {
     if (pathOf(request.url).startsWith("/.rltbe/")) return restarting();
     return this.#withLiveRules(env, () => {
       const known = this.#known(env);
-      const address = clientAddress(peer, request.headers, known[0].proxies);
+      const address = clientAddress(
+        peer,
+        request.headers,
+        known.flatMap(({ proxies }) => proxies),
+      );
       const client = clientKey(address, request.headers.get("cf-worker"));
       return this.#refusal(known, request, client) ?? pass(request, address, address !== peer, env);
     });

@@ -196,7 +196,10 @@ export function call(millis, env, service, url, headers, body, most) {
     const source = service ? binding(env, service) : globalThis;
     const method = body === undefined ? "GET" : "POST";
     const response = await source.fetch(url, { method, headers, body, signal, redirect: "manual" });
-    return { status: response.status, text: await textOf(response.body, most) };
+    const { status, body: stream } = response;
+    if (most > 0 && status !== 404) return { status, text: await textOf(stream, most) };
+    await stream?.cancel();
+    return { status, text: "" };
   });
 }
 

@@ -310,7 +310,8 @@ fn llm_cost(reply: &Reply, failed: bool, limit: &Limit, check: &mut Check) -> To
         None if failed || reply.is_only_error() => 0.0,
         None => {
             check.lacks_figure |= check.is_reserved();
-            check.prompt.unwrap_or(check.cost) + reply.uncounted()
+            let seen = check.prompt.unwrap_or(check.cost) + reply.uncounted();
+            if check.call == Call::Uncounted { seen.max(check.cost) } else { seen }
         }
     }
 }

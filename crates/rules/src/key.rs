@@ -210,16 +210,17 @@ impl Rule {
     /// Whether its `match` holds.
     #[inline]
     pub fn applies(&self, facts: &Facts<impl Request>) -> Result<bool, Fault> {
-        let names_address = |it: &Match| it.ip.is_some();
-        let turns_on_address = || {
-            names_address(&self.when) || self.when.not.iter().any(|it| it.mentions(&names_address))
-        };
-        if !facts.lacks_address() || !turns_on_address() {
+        if !facts.lacks_address() {
             return self.when.holds(facts, Readings::Any);
         }
+        let name_address =
+            |list: &[Match]| list.iter().any(|it| it.mentions(&|it| it.ip.is_some()));
+        // An address could have turned these answers the other way.
         match self.when.first_miss(facts, Readings::Any)? {
-            None | Some("ip") => self.applies_without_address(),
-            Some(_) => Ok(false),
+            Some("ip") => self.applies_without_address(),
+            Some("any") if name_address(self.when.alternatives()) => self.applies_without_address(),
+            None if name_address(&self.when.not) => self.applies_without_address(),
+            miss => Ok(miss.is_none()),
         }
     }
 

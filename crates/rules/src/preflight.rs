@@ -54,8 +54,8 @@ impl<R: Request> Facts<'_, R> {
 }
 
 impl Rule {
-    /// Whether it judges preflights: it asks for them, or it blocks by something that a preflight shares
-    /// with the request that follows.
+    /// Whether it judges preflights: it asks for them, or it blocks by where the client is, or only by
+    /// what a preflight shares with the request that follows.
     pub fn applies_to_preflights(&self) -> bool {
         let differs = |it: &Match| {
             let named = [&it.cookie, &it.body, &it.claim, &it.customer];
@@ -63,7 +63,11 @@ impl Rule {
                 || !it.header.0.is_empty()
                 || named.iter().any(|fields| !fields.0.is_empty())
         };
-        self.when.names_options() || self.action == Action::Block && !self.when.mentions(&differs)
+        let is_about_client = |it: &Match| it.ip.is_some() || it.names_place();
+        let goes_by_client = self.when.mentions(&is_about_client) && !self.needs_credential();
+        let blocks =
+            self.action == Action::Block && (goes_by_client || !self.when.mentions(&differs));
+        self.when.names_options() || blocks
     }
 
     /// Whether its key is nothing but the client's address.

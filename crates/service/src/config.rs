@@ -53,6 +53,10 @@ impl Edition {
         Ok(Self { source, text: text.trim_start_matches('\u{feff}').into(), rules: rules.into() })
     }
 
+    pub fn is_built_in(&self) -> bool {
+        self.source == BUILT_IN
+    }
+
     pub fn fingerprint(&self) -> String {
         hex(Secret::new(&[]).hash(0, self.text.as_bytes()))
     }
@@ -243,7 +247,7 @@ impl State {
         let config = &mut self.config;
         let name = config.name().map(str::to_owned);
         let offered = config.built_in.for_host(host, host.neighbours());
-        if config.variable.is_some() && offered.as_ref().is_ok_and(|it| it.source == BUILT_IN) {
+        if config.variable.is_some() && offered.as_ref().is_ok_and(Edition::is_built_in) {
             let message =
                 "RLTBE_RULES has another `name` than these rules, so it does not replace them.";
             host.info("rules_not_replaced", &[("message", message)]);

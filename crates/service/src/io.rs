@@ -95,7 +95,8 @@ pub struct Fetch<'a> {
     pub service: Option<&'a str>,
     pub headers: &'a Edits,
     pub body: Option<&'a str>,
-    /// The host may stop reading the response once it has more than this many bytes.
+    /// The host may stop reading the response once it has more than this many bytes. It need not read
+    /// the body of a 404.
     pub most: usize,
     pub deadline: Span,
 }

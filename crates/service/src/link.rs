@@ -268,3 +268,19 @@ fn answer_in(Response { status, body }: Response) -> Result<Option<String>, IoEr
         _ => Err(IoError::Failed(format!("the ledger answered {status}: {body:.300}"))),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_host_that_borrows_the_ledger_learns_which_failures_are_not_to_be_repeated() {
+        let passed_on =
+            |error: &IoError| answer_in(Response { status: status_for(error), body: "why".into() });
+        for error in &[IoError::Overloaded, IoError::TimedOut(rltbe_ledger::TIMEOUT)] {
+            assert_eq!(passed_on(error).as_ref(), Err(error));
+        }
+        let failed = IoError::failed("why");
+        assert_eq!(passed_on(&failed), Err(IoError::failed("the ledger answered 503: why")));
+    }
+}

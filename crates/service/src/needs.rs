@@ -1,6 +1,5 @@
 //! What rules need of their host, and what to say when it lacks that.
 
-use crate::config::Edition;
 use crate::{BuiltIn, Host, Neighbours, Store};
 use rltbe_limiter::rules::file::Rule;
 use rltbe_limiter::rules::{Error, LedgerUse, Rules, Target, parse_address, steps};
@@ -74,10 +73,14 @@ pub fn misfit(rules: &Rules, host: &dyn Host) -> Option<Error> {
 
 /// For a host that can fail as it starts. Fails if it would refuse requests under these rules for as
 /// long as it runs.
-pub fn examine(built_in: &BuiltIn, host: &dyn Host) -> Result<(), String> {
-    // The program may go on to make other limiters.
-    let neighbours = Neighbours { is_open_ended: true, ..host.neighbours() };
-    let Edition { rules, .. } = built_in.for_host(host, neighbours)?;
+pub fn examine(built_in: &BuiltIn, host: &dyn Host, neighbours: Neighbours) -> Result<(), String> {
+    let may_get_neighbours = neighbours.is_open_ended;
+    let edition = built_in.for_host(host, neighbours)?;
+    // The variable will replace these rules after all, unless a limiter that is yet to be made has its name.
+    if may_get_neighbours && edition.is_built_in() && host.text("RLTBE_RULES").is_some() {
+        return Ok(());
+    }
+    let rules = edition.rules;
     let insisting = rules.list.iter().find(|rule| rule.insists_on_ledger());
     match insisting.zip(host.ledger_lack()) {
         Some((rule, lack)) => Err(uses_ledger(rule, &lack)),

@@ -17,7 +17,7 @@ use proxy_wasm::traits::{Context, HttpContext, RootContext};
 use proxy_wasm::types::{ContextType, MetricType};
 use rltbe_rules::Document;
 use rltbe_service::limiter::Span;
-use rltbe_service::{BuiltIn, Host, Hosted, Incoming, Level, Service, Sight};
+use rltbe_service::{BuiltIn, Host, Hosted, Incoming, Level, Neighbours, Service, Sight};
 use std::{
     cell::RefCell,
     collections::HashMap,
@@ -86,7 +86,7 @@ fn read_rules(text: Vec<u8>, envoy: &Envoy) -> Result<BuiltIn, String> {
         return Err(annotate(error));
     }
     let built_in = BuiltIn::read(&document.json().map_err(annotate)?);
-    rltbe_service::examine(&built_in, envoy)?;
+    rltbe_service::examine(&built_in, envoy, Neighbours::default())?;
     Ok(built_in)
 }
 

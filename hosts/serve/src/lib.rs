@@ -11,7 +11,7 @@ use anyhow::{Context, bail, ensure};
 use connections::Connections;
 use host::Machine;
 use rltbe_service::rules::Rules;
-use rltbe_service::{BuiltIn, Hosted, Incoming, Service, Sight};
+use rltbe_service::{BuiltIn, Hosted, Incoming, Neighbours, Service, Sight};
 use signals::Signals;
 use std::{net::SocketAddr, path::PathBuf, rc::Rc, time::Duration};
 use tokio::net::TcpListener;
@@ -98,7 +98,8 @@ async fn serve(options: Options) -> anyhow::Result<()> {
     };
     let (built_in, mut acceptor) = (read_built_in()?, read_tls()?);
     let machine = Machine::open(data.as_deref(), is_private, sight)?;
-    rltbe_service::examine(&built_in, &machine).map_err(anyhow::Error::msg)?;
+    rltbe_service::examine(&built_in, &machine, Neighbours::default())
+        .map_err(anyhow::Error::msg)?;
     let service = Service::new(built_in, &machine);
     let server = Rc::new(Server {
         service,

@@ -1,4 +1,4 @@
-//! The tables of docs/accuracy.md, from `rltbe simulate`. `cargo test` runs this too, and fails if a
+//! The tables of docs/accuracy.md, from `rltbe simulate`. `make test` runs this too, and fails if a
 //! figure leaves its target, or if one that misses its target is not listed as a known miss.
 #![allow(clippy::unwrap_used, clippy::indexing_slicing)]
 

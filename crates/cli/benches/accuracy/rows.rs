@@ -104,7 +104,7 @@ fn hinted_good_clients() -> Vec<Row> {
     rows
 }
 
-/// These take too long for `cargo test`.
+/// These take too long for `make test`.
 fn hinted_crowds() -> Vec<Row> {
     let crowd = |shape| {
         let flags = format!("--hints --seeds 1 --shape {shape} --clients 200 --light 50000");

@@ -57,6 +57,8 @@ impl Problem {
             451 => "Unavailable For Legal Reasons",
             500 => "Internal Server Error",
             503 => "Service Unavailable",
+            504 => "Gateway Timeout",
+            529 => "Overloaded",
             _ => "Error",
         };
         Self(Box::new(Members {

@@ -17,6 +17,8 @@ pub enum Call {
     Promptless,
     /// It is about a stored response. That is free, unless it comes as a stream and so is being made now.
     Stored,
+    /// It may be a stream with no count, and cannot be changed to ask for one. If so it pays its guess at least.
+    Uncounted,
     /// Its tokens are spent where the limiter cannot see: in the background, or over a WebSocket.
     Deferred,
 }

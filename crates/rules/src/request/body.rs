@@ -6,7 +6,9 @@ use crate::file::{File, Paths, Upfront};
 use crate::value::normalise;
 use crate::{KeyPart, Match, Rules};
 use rltbe_meter::is_nested_over;
-use rltbe_meter::llm::{PROMPT_BYTES, Prompt, Splice, ask_for_usage, is_only_metadata, is_signed};
+use rltbe_meter::llm::{
+    Call, PROMPT_BYTES, Prompt, Splice, ask_for_usage, is_only_metadata, is_signed,
+};
 use serde::de::IgnoredAny;
 use std::borrow::Cow;
 
@@ -110,11 +112,9 @@ impl Body {
             && normalise(request.target().path, Paths::Loose).ends_with("/chat/completions");
         let is_whole = bytes.len() <= rules.body_bytes();
         let mut usage_splice = (is_chat && is_whole).then(|| ask_for_usage(bytes)).flatten();
-        // A stream that cannot be made to give its count must not be the cheaper for that.
-        if usage_splice.take_if(|_| is_signed(&|name| request.header(name))).is_some()
-            || is_chat && !is_whole
-        {
-            prompt.own = None;
+        let must_stay = usage_splice.take_if(|_| is_signed(&|name| request.header(name))).is_some();
+        if prompt.call == Call::Ordinary && (must_stay || is_chat && !is_whole) {
+            prompt.call = Call::Uncounted;
         }
         Self {
             fields: wanted.fields.iter().map(|name| (name.clone(), values(name))).collect(),

@@ -124,6 +124,7 @@ fn a_blocked_path_takes_no_preflight_unless_the_request_that_follows_might_pass(
     let cases = [
         (json!({ "path": "/items" }), 403),
         (json!({ "not": { "path": "/open" } }), 403),
+        (json!({ "ip": "192.0.2.1", "not": { "method": "GET" } }), 403),
         (json!({ "path": "/items", "not": { "header": { "x-staff": "yes" } } }), 200),
     ];
     for (when, status) in cases {

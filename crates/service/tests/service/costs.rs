@@ -378,6 +378,7 @@ fn a_chat_stream_is_made_to_ask_for_its_count_unless_it_does_or_is_signed() {
     assert_eq!(left_alone.map(sent), [const { None }; 6]);
     assert_eq!(sent(chat(stream).with("content-digest", "sha-256=:x:")), Some(asking));
 
+    let answer = events(&[json!({ "choices": [{ "delta": { "content": "Hello" } }] })]);
     let signed = chat(r#"{"stream": true, "max_tokens": 9000}"#).with("signature", "made-up");
-    assert_eq!(charge("llm".into(), signed, 200, EVENTS, &[b"data: [DONE]\n\n"]), 9000);
+    assert_eq!(charge("llm".into(), signed, 200, EVENTS, &[&answer]), 9000);
 }

@@ -233,6 +233,7 @@ fn a_question_with_no_address_is_outside_rules_on_the_address() {
         { "name": "login", "match": { "path": "/login" }, "rate": "5/min", "mode": "exact" },
         { "name": "outside", "match": { "not": { "ip": "::1" } }, "action": "block" },
         { "name": "office", "match": { "path": "/print", "ip": "::1" }, "key": [], "quota": "9/day" },
+        { "name": "lab", "match": { "path": "/scan", "any": { "ip": "::1" } }, "key": [], "quota": "9/day" },
     ]);
     let fleet = Fleet::new(1, rules);
     for user in 0..100 {
@@ -240,7 +241,7 @@ fn a_question_with_no_address_is_outside_rules_on_the_address() {
     }
     let with_address = [(); 3].map(|()| check(&fleet, json!({ "endpoint": "/", "ip": "::1" })));
     assert_eq!(with_address.map(|(_, answer)| answer["allowed"] == true), [true, true, false]);
-    for endpoint in ["/login", "/print"] {
+    for endpoint in ["/login", "/print", "/scan"] {
         let (status, problem) = check(&fleet, json!({ "endpoint": endpoint }));
         assert!(status == 400 && problem.to_string().contains("give `ip`"), "{problem}");
     }
