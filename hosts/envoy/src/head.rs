@@ -3,7 +3,7 @@
 use proxy_wasm::{hostcalls, types::MapType};
 use rltbe_rules::{Described, PeerHeaders, Request, Target};
 use rltbe_service::limiter::Span;
-use rltbe_service::{Editable, Incoming, Pending, Sight};
+use rltbe_service::{Editable, Incoming, IoError, Pending, Sight};
 use std::{future::ready, net::IpAddr};
 
 fn text(bytes: Vec<u8>) -> String {
@@ -70,7 +70,7 @@ impl Incoming for Head {
     }
 
     fn read_body(&self, _: usize, _: Span) -> Pending<usize> {
-        Box::pin(ready(Err("the Envoy filter reads none".to_owned())))
+        Box::pin(ready(Err(IoError::failed("the Envoy filter reads none"))))
     }
 
     fn copy_body(&self, _: &mut [u8]) {}
