@@ -97,17 +97,18 @@ impl BuiltIn {
         host: &dyn Host,
         neighbours: Neighbours,
     ) -> Result<Edition, String> {
-        let Some(text) = variable(host) else { return self.0.clone()?.on(host) };
+        let own = || self.0.clone()?.on(host);
+        let Some(text) = variable(host) else { return own() };
         let variable = Edition::new("RLTBE_RULES", &text)?;
         let Neighbours { names, is_open_ended } = neighbours;
         let wanted = variable.rules.name.as_deref();
-        let is_own = self.rules().is_ok_and(|own| own.name.as_deref() == wanted);
+        let is_own = self.rules().is_ok_and(|rules| rules.name.as_deref() == wanted);
         let others = names.iter().filter(|name| name.as_deref() == wanted).count();
         match (is_own, others) {
             (true, 0) => variable.on(host),
-            (false, 0) if is_open_ended => self.0.clone()?.on(host),
+            (false, 0) if is_open_ended => own(),
             (false, 0) if names.is_empty() => variable.on(host),
-            (false, 1) => self.0.clone()?.on(host),
+            (false, 1) => own(),
             _ => Err("RLTBE_RULES: this program has several limiters, so `name` must be that of exactly one".to_owned()),
         }
     }

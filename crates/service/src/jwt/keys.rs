@@ -94,10 +94,8 @@ impl Hosted<'_> {
     async fn key_document(self, url: &str) -> Result<String, String> {
         self.host.trust_url("it", url)?;
         let response = self.host.fetch(Fetch::get(url, &Edits::default(), LARGEST_DOCUMENT));
-        match response.await.map_err(|why| why.to_string())? {
-            Response { status: 200, body } => Ok(body),
-            Response { status, .. } => Err(format!("the source answered {status}")),
-        }
+        let document = response.await.and_then(Response::found).map_err(|why| why.to_string())?;
+        Ok(document.ok_or("the source answered 404")?)
     }
 
     /// Makes a fetch that has been booked.
