@@ -2,7 +2,7 @@
 //! cargo fuzz drives them, and so does the seeded test in crates/cli/tests/fuzz.rs.
 
 use rltbe_ledger::{Ledger, Sqlite};
-use rltbe_limiter::{Decision, Limiter, ResponseHead, Time};
+use rltbe_limiter::{Decision, Limiter, ResponseHead, Selection, Time, answer::write_headers};
 use rltbe_rules::value::{CostSource, Duration, Frequency, Network, PathPattern, Pattern, Quota};
 use rltbe_rules::{Customer, Described, Document, KeyPart, Rules, Token, parse_address};
 use rltbe_service::memory::{Conditions, EPOCH, World};
@@ -19,8 +19,9 @@ fn exercise(rules: Rules, request: &Described) {
     let (mut limiter, mut decision) =
         (Limiter::new(rules.with_max_keys(16), b"fuzz"), Decision::default());
     for _ in 0..3 {
-        if limiter.decide(request, NOW, &mut decision).is_ok() {
-            decision.write_headers(NOW, &mut |_, value| {
+        if limiter.select(request, NOW, &mut decision) == Selection::Complete {
+            limiter.reserve(&mut decision, NOW);
+            write_headers(&decision, NOW, &mut |_, value| {
                 assert!(!value.is_empty() && value.bytes().all(|byte| (32..127).contains(&byte)))
             });
             assert!(decision.has_questions() || decision.allowed() == decision.refusal().is_none());

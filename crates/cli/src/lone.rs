@@ -2,29 +2,20 @@
 //! estimate and no ledger.
 
 use crate::output::open_rules;
-use rltbe_limiter::{Decision, Limiter, Time};
+use rltbe_limiter::{Decision, LedgerAccess, Limiter, Selection, Time};
 use rltbe_rules::{OWN_ROUTES, Request, Rules};
-use serde_json::{Map, Value, json};
 use std::{path::Path, rc::Rc};
 
 pub const MOST_KEYS: u32 = 600_000;
 
 pub fn rules(path: &Path) -> anyhow::Result<Rc<Rules>> {
-    let json = open_rules(path)?.0.json()?;
-    let mut file: Map<String, Value> = serde_json::from_str(&json)?;
-    file.insert("fleet".to_owned(), json!({ "isolates": 1 }));
-    let listed = match file.get_mut("rules") {
-        Some(Value::Array(rules)) => rules.iter_mut().collect(),
-        lone => Vec::from_iter(lone),
-    };
-    for rule in listed.into_iter().filter_map(Value::as_object_mut) {
-        rule.retain(|field, _| field != "mode" && field != "on_ledger_error");
-    }
-    Ok(Rules::from_json(&Value::from(file).to_string())?.with_max_keys(MOST_KEYS).into())
+    Ok(open_rules(path)?.1.with_max_keys(MOST_KEYS).into())
 }
 
 pub fn limiter(rules: &Rc<Rules>) -> Limiter {
-    Limiter::new(rules.clone(), b"replay").alone()
+    let mut limiter = Limiter::new(rules.clone(), b"replay");
+    limiter.set_ledger(LedgerAccess::Unneeded);
+    limiter
 }
 
 /// Decides as the Worker does. False if the request is not the rules' to judge.
@@ -35,12 +26,13 @@ pub fn decide(
     decision: &mut Decision,
 ) -> bool {
     if request.target().path.starts_with(OWN_ROUTES)
-        || limiter.decide(request, now, decision).is_err()
+        || limiter.select(request, now, decision) != Selection::Complete
     {
         return false;
     }
+    limiter.reserve(decision, now);
     if decision.rejection().is_some_and(|problem| problem.status == 401)
-        && let Some(mut charge) = decision.charge_for_guess()
+        && let Some(mut charge) = Limiter::charge_for_guess(decision)
     {
         limiter.reserve(&mut charge, now);
         match charge.allowed() {

@@ -3,6 +3,7 @@
 use crate::overrides::Standing;
 use rltbe_engine::{Allowance, Rate, SLACK, Span, Time, Tokens};
 use rltbe_rules::value::Period;
+use rltbe_rules::{BucketId, ClientId, LimitId, RuleId};
 use serde::{Deserialize, Serialize};
 
 /// One isolate's calls to one shard. They are answered in order.
@@ -21,10 +22,9 @@ pub struct Call {
     pub number: u64,
     /// When the call was made, by the ledger's clock. It stays the same when the call is sent again.
     pub made_at: Time,
-    /// Names the bucket or the count.
-    pub digest: u64,
-    /// The digest of the rule and key alone, by which overrides and resets go.
-    pub hash: u64,
+    pub bucket: BucketId,
+    /// Overrides and resets go by this.
+    pub client: ClientId,
     pub limit: Limit,
     pub action: Action,
 }
@@ -40,13 +40,13 @@ pub enum Limit {
 pub struct RateLimit {
     pub per_second: f64,
     pub burst: Tokens,
-    /// Names the bucket of an `exact` rule, in which what is used stays the same when the burst changes.
-    pub exact: Option<u64>,
+    /// Set for an `exact` rule, under which what is used stays the same when the burst changes.
+    pub exact: Option<LimitId>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct QuotaLimit {
-    pub rule: u64,
+    pub rule: RuleId,
     pub count: Tokens,
     pub period: Period,
     pub first_day: u8,
@@ -181,6 +181,13 @@ impl Window {
         Self { start, end, share: 1.0 }
     }
 
+    /// The part of this whole period that lies between two others, which ran under another billing day.
+    pub fn between(self, previous_end: Option<Time>, next_start: Option<Time>) -> Self {
+        let start = previous_end.map_or(self.start, |end| end.max(self.start));
+        let end = next_start.map_or(self.end, |start| start.min(self.end));
+        Self { start, end, share: (end - start).as_millis() / (self.end - self.start).as_millis() }
+    }
+
     pub fn holds(self, at: Time) -> bool {
         self.start <= at && at < self.end
     }
@@ -204,7 +211,7 @@ impl Stamp {
 }
 
 impl RateLimit {
-    pub fn new(allowance: Allowance, exact: Option<u64>) -> Self {
+    pub fn new(allowance: Allowance, exact: Option<LimitId>) -> Self {
         Self { per_second: allowance.rate.over(Span::SECOND), burst: allowance.burst, exact }
     }
 
@@ -225,11 +232,17 @@ impl Report {
 
 impl Call {
     pub fn shard(&self) -> usize {
-        crate::shard(self.digest)
+        crate::shard(self.bucket)
     }
 }
 
 /// What a guess of `cost` comes to when only `left` is left.
 pub fn cut_guess(cost: Tokens, left: Tokens) -> Tokens {
     cost.min(left.max(1.0))
+}
+
+/// The level of an exact rate's bucket once its burst has grown by `gained`. What has been used stays
+/// the same, so a larger burst is there to spend at once. A smaller one leaves no debt.
+pub fn level_after_resize(level: Tokens, gained: Tokens) -> Tokens {
+    (level + gained).max(level.min(0.0))
 }

@@ -4,9 +4,10 @@
 use crate::calls::{KnownOverrides, Stamp};
 use crate::object::Turn;
 use crate::overrides::{KEPT_FOR_POLLS, Spread, Standing};
-use crate::sql::{Hex, Json, Sql, values};
+use crate::sql::{Json, Sql, values};
 use crate::{Error, usage};
 use rltbe_engine::Time;
+use rltbe_rules::ClientId;
 
 #[derive(Default)]
 pub struct Copied {
@@ -16,9 +17,9 @@ pub struct Copied {
 }
 
 impl Copied {
-    pub fn read(sql: &dyn Sql, hash: u64) -> Result<Self, Error> {
+    pub fn read(sql: &dyn Sql, hash: ClientId) -> Result<Self, Error> {
         let query = "SELECT standing, reset, reset_at FROM copies WHERE hash = ?";
-        let copy = sql.row(query, values![Hex(hash)], |row| {
+        let copy = sql.row(query, values![hash], |row| {
             let Json(standing) = row.next()?;
             let reset = Stamp { reset: row.next()?, at: row.next()? };
             Ok(Self { standing: Some(standing), reset })
@@ -28,12 +29,12 @@ impl Copied {
 
     pub fn write(sql: &dyn Sql, standing: &Standing, reset: Stamp) -> Result<(), Error> {
         let Standing { hash, keep_until, .. } = *standing;
-        let row = values![Hex(hash), Json(standing), reset.reset, reset.at, keep_until];
+        let row = values![hash, Json(standing), reset.reset, reset.at, keep_until];
         sql.execute("INSERT OR REPLACE INTO copies VALUES (?, ?, ?, ?, ?)", row)
     }
 
     /// The key's standing, if an isolate that knows this much is behind.
-    pub fn newer_than(&self, known: KnownOverrides, hash: u64, now: Time) -> Option<Standing> {
+    pub fn newer_than(&self, known: KnownOverrides, hash: ClientId, now: Time) -> Option<Standing> {
         if let Some(standing) = &self.standing {
             return (standing.version > known.version).then(|| standing.clone());
         }

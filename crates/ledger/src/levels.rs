@@ -3,12 +3,13 @@
 //! An index of when each will be full would double the rows written. So a row is filed under the time
 //! at which it is swept, rounded up so coarsely that a lookup can try every such time.
 
-use crate::calls::{Action, Call, Level, RateLimit, Stamp};
+use crate::calls::{Action, Call, Level, RateLimit, Stamp, level_after_resize};
 use crate::object::Turn;
 use crate::receipts::{CallId, Recent};
-use crate::sql::{Hex, Sql, ToValue, values};
+use crate::sql::{Sql, ToValue, values};
 use crate::{Error, HOUR};
 use rltbe_engine::{Bucket, Span, Time, Tokens};
+use rltbe_rules::BucketId;
 
 /// In hours. A sweep is at a multiple of the shortest step that is longer than the wait.
 const STEPS: [f64; 6] = [1.0, 8.0, 64.0, 512.0, 4096.0, 32_768.0];
@@ -34,10 +35,10 @@ pub fn sweep_time(full_at: Time, now: Time) -> Time {
 }
 
 impl Stored {
-    fn read(turn: &Turn, digest: u64) -> Result<Option<Self>, Error> {
+    fn read(turn: &Turn, id: BucketId) -> Result<Option<Self>, Error> {
         let query = "SELECT sweep_at, level, at, burst, reset FROM levels
             WHERE key = ? AND sweep_at IN (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
-        let mut values = vec![Hex(digest).to_value()];
+        let mut values = vec![id.to_value()];
         for step in STEPS.map(|hours| HOUR * hours) {
             let next = next_multiple(step, turn.now);
             values.extend([next.to_value(), (next + step).to_value()]);
@@ -49,25 +50,24 @@ impl Stored {
         })
     }
 
-    pub fn write(&self, sql: &dyn Sql, digest: u64) -> Result<(), Error> {
+    pub fn write(&self, sql: &dyn Sql, id: BucketId) -> Result<(), Error> {
         let Self { sweep_at, bucket, burst, reset } = *self;
         let write = "INSERT INTO levels VALUES (?1, ?2, ?3, ?4, ?5, ?6)
             ON CONFLICT DO UPDATE SET level = ?3, at = ?4, burst = ?5, reset = ?6";
-        sql.execute(write, values![sweep_at, Hex(digest), bucket.level, bucket.at, burst, reset])
+        sql.execute(write, values![sweep_at, id, bucket.level, bucket.at, burst, reset])
     }
 
-    /// What a key has used of an exact limit stays the same when the burst changes, so a larger burst
-    /// is there to spend at once. A smaller one leaves no debt.
+    /// The bucket under a limit whose burst may have changed since it was stored.
     fn bucket_under(&self, sql: &dyn Sql, limit: RateLimit) -> Result<Bucket, Error> {
         let Bucket { level, at } = self.bucket;
         let past = "SELECT burst FROM past_bursts WHERE bucket = ? AND since <= ? ORDER BY since DESC LIMIT 1";
         let burst = match (limit.exact, self.burst) {
             (None, _) => None,
             (Some(_), Some(burst)) => Some(burst),
-            (Some(bucket), None) => sql.value(past, values![Hex(bucket), at])?,
+            (Some(bucket), None) => sql.value(past, values![bucket, at])?,
         };
         let gained = limit.burst - burst.unwrap_or(limit.burst);
-        Ok(Bucket { level: (level + gained).max(level.min(0.0)), at })
+        Ok(Bucket { level: level_after_resize(level, gained), at })
     }
 }
 
@@ -80,7 +80,7 @@ pub fn answer(
     reset: Stamp,
 ) -> Result<Level, Error> {
     let (allowance, now) = (limit.allowance(), turn.now);
-    let stored = Stored::read(turn, call.digest)?;
+    let stored = Stored::read(turn, call.bucket)?;
     let is_void =
         |stored: &Stored| Stamp { reset: stored.reset, at: stored.bucket.at }.is_before(reset);
     let mut bucket = match &stored {
@@ -112,10 +112,10 @@ pub fn answer(
         let sweep_at = filed_at.filter(|at| *at >= full_at).unwrap_or(sweep_time(full_at, now));
         if let Some(old) = filed_at.filter(|old| *old != sweep_at) {
             let delete = "DELETE FROM levels WHERE sweep_at = ? AND key = ?";
-            turn.sql.execute(delete, values![old, Hex(call.digest)])?;
+            turn.sql.execute(delete, values![old, call.bucket])?;
         }
         let row = Stored { sweep_at, bucket, burst: Some(limit.burst), reset: reset.reset };
-        row.write(turn.sql, call.digest)?;
+        row.write(turn.sql, call.bucket)?;
         turn.sweep_at(sweep_at);
     }
     Ok(Level { found, charged, quota: None })

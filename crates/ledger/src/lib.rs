@@ -31,6 +31,7 @@ pub use sql::{Sql, Value};
 pub use sqlite::Sqlite;
 
 use rltbe_engine::Span;
+use rltbe_rules::BucketId;
 
 /// How many objects share the keys. Changing it would strand every stored level.
 pub const SHARDS: usize = 16;
@@ -56,12 +57,12 @@ pub enum Error {
     Unreadable,
 }
 
-/// The object that holds a key.
-pub fn shard(digest: u64) -> usize {
-    (digest % SHARDS as u64) as usize
+/// The object that holds a bucket.
+pub fn shard(bucket: BucketId) -> usize {
+    (bucket.0 % SHARDS as u64) as usize
 }
 
-/// A digest as it is shown and stored.
-pub fn hex(digest: u64) -> String {
-    format!("{digest:016x}")
+/// A hash as it is shown.
+pub fn hex(hash: u64) -> String {
+    format!("{hash:016x}")
 }

@@ -8,10 +8,11 @@ use crate::levels::{Stored, sweep_time};
 use crate::overrides::{Client, Effect, NEVER, Override, Standing, Summary};
 use crate::requests::{self, NewRequest, Request};
 use crate::schema::has_table;
-use crate::sql::{FromValue, Hex, Json, Row, Sql, values};
+use crate::sql::{FromValue, Json, Row, Sql, values};
 use crate::totals::{Bin, History, Lasting, Minute, Tally};
 use crate::{DAY, Error, Value};
 use rltbe_engine::{Bucket, Time};
+use rltbe_rules::ClientId;
 use rltbe_rules::Figures;
 use rltbe_rules::value::{Amount, Frequency, Period, Quota, parse_time};
 use serde::Deserialize;
@@ -44,30 +45,30 @@ pub fn from_format_1(sql: &dyn Sql, now: Time) -> Result<(), Error> {
 }
 
 /// Gives `each` the hash and the further `columns` of every row, with only a page of them in memory.
-fn each_row<T>(
+fn each_row<Id: FromValue + ToString, T>(
     sql: &dyn Sql,
     [table, key, columns]: [&str; 3],
     read: fn(&mut Row) -> Result<T, Error>,
-    mut each: impl FnMut(u64, T) -> Result<(), Error>,
+    mut each: impl FnMut(Id, T) -> Result<(), Error>,
 ) -> Result<(), Error> {
     let query =
         format!("SELECT {key}, {columns} FROM {table} WHERE {key} > ? ORDER BY {key} LIMIT ?");
     let mut after = String::new();
     loop {
         let page = sql.rows(&query, values![after, ROWS_AT_ONCE], |row| {
-            Ok((row.next::<Hex>()?.0, read(row)?))
+            Ok((row.next::<Id>()?, read(row)?))
         })?;
         let Some((last, _)) = page.last() else { return Ok(()) };
-        after = crate::hex(*last);
+        after = last.to_string();
         page.into_iter().try_for_each(|(hash, row)| each(hash, row))?;
     }
 }
 
 fn accounts(sql: &dyn Sql, now: Time) -> Result<(), Error> {
     let read = |row: &mut Row| Ok((Bucket { level: row.next()?, at: row.next()? }, row.next()?));
-    each_row(sql, ["accounts", "key", "level, at, full_at"], read, |digest, (bucket, full_at)| {
+    each_row(sql, ["accounts", "key", "level, at, full_at"], read, |id, (bucket, full_at)| {
         let sweep_at = sweep_time(full_at, now);
-        Stored { sweep_at, bucket, burst: None, reset: 0 }.write(sql, digest)
+        Stored { sweep_at, bucket, burst: None, reset: 0 }.write(sql, id)
     })
 }
 
@@ -93,8 +94,11 @@ impl FromValue for Line {
         let mut words = line.splitn(6, ' ');
         let mut number = || words.next()?.parse::<u64>().ok();
         let time = |millis: u64| Time::from_millis(millis as f64);
-        let (hash, version, reset) = (number()?, number()?, number()?);
-        let (kept_until, until) = (time(number()?), time(number()?));
+        let hash = ClientId(number()?);
+        let version = number()?;
+        let reset = number()?;
+        let kept_until = time(number()?);
+        let until = time(number()?);
         let effect = effect(words.next()?).map(|effect| (effect, until));
 
         let reset_until = match reset {

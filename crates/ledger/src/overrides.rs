@@ -3,11 +3,12 @@
 
 use crate::object::Turn;
 use crate::requests::{self, Request, State};
-use crate::sql::{Hex, Json, Row, Sql, values};
+use crate::sql::{Json, Row, Sql, values};
 use crate::{Error, HOUR};
 use rltbe_engine::{Span, Time};
 use rltbe_rules::Figures;
 use rltbe_rules::value::Period;
+use rltbe_rules::{ClientId, RuleId};
 use serde::{Deserialize, Serialize};
 
 /// Keys with an override, or with one that has just ended, or with a recent reset.
@@ -38,7 +39,7 @@ pub enum Effect {
 pub struct Override {
     pub id: u64,
     pub rule: String,
-    pub hash: u64,
+    pub hash: ClientId,
     pub label: Option<String>,
     pub note: Option<String>,
     pub effect: Effect,
@@ -49,7 +50,7 @@ pub struct Override {
 /// What shards and isolates hold of one rule and key.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Standing {
-    pub hash: u64,
+    pub hash: ClientId,
     /// Rises over all changes to all keys, and follows the clock.
     pub version: u64,
     /// The version that last reset the key, or 0.
@@ -69,7 +70,7 @@ pub enum Change {
     },
     /// Isolates and shards must know of it for as long as `lasts`.
     Reset {
-        hash: u64,
+        hash: ClientId,
         lasts: Span,
     },
     /// A client asks for more.
@@ -82,7 +83,7 @@ pub enum Change {
 #[derive(Serialize, Deserialize)]
 pub struct NewOverride {
     pub rule: String,
-    pub hash: u64,
+    pub hash: ClientId,
     pub label: Option<String>,
     pub note: Option<String>,
     pub effect: Effect,
@@ -117,7 +118,7 @@ pub struct Spread {
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Reset {
     /// The rule and its period, if it is a quota.
-    pub quota: Option<(u64, Period)>,
+    pub quota: Option<(RuleId, Period)>,
 }
 
 /// Says that every shard has the standings of these versions.
@@ -148,7 +149,7 @@ pub enum ListOverrides {
         most: u64,
     },
     Of {
-        hash: u64,
+        hash: ClientId,
     },
 }
 
@@ -168,7 +169,7 @@ impl Summary {
 /// One row of the table `clients`.
 #[derive(Default)]
 pub(crate) struct Client {
-    pub hash: u64,
+    pub hash: ClientId,
     pub version: u64,
     pub reset: u64,
     pub reset_until: Time,
@@ -180,7 +181,7 @@ pub(crate) struct Client {
 impl Client {
     fn read(row: &mut Row) -> Result<Self, Error> {
         Ok(Self {
-            hash: row.next::<Hex>()?.0,
+            hash: row.next()?,
             version: row.next()?,
             reset: row.next()?,
             reset_until: row.next()?,
@@ -207,7 +208,7 @@ impl Client {
         let Self { hash, version, reset, reset_until, keep_until, is_spread, ref latest } = *self;
         let (json, id) = (latest.as_ref().map(Json), latest.as_ref().map(|latest| latest.id));
         let row = values![
-            Hex(hash),
+            hash,
             version,
             reset,
             reset_until,
@@ -230,10 +231,10 @@ impl Client {
 /// Gives a key's row the next version, and stores it as `change` leaves it. `None` if there is no room.
 fn amend(
     turn: &mut Turn,
-    hash: u64,
+    hash: ClientId,
     change: impl FnOnce(&mut Client),
 ) -> Result<Option<Client>, Error> {
-    let stored = Client::select(turn.sql, "hash = ?", values![Hex(hash)])?.pop();
+    let stored = Client::select(turn.sql, "hash = ?", values![hash])?.pop();
     if stored.is_none() {
         remove_ended(turn)?;
     }
@@ -343,7 +344,7 @@ pub(crate) fn list(turn: &Turn, query: ListOverrides) -> Result<Vec<Override>, E
             Client::select(turn.sql, condition, values![turn.now, before, most])?
         }
         ListOverrides::Of { hash } => {
-            Client::select(turn.sql, "until > ? AND hash = ?", values![turn.now, Hex(hash)])?
+            Client::select(turn.sql, "until > ? AND hash = ?", values![turn.now, hash])?
         }
     };
     Ok(clients.into_iter().filter_map(|client| client.latest).collect())

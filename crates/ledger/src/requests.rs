@@ -2,9 +2,10 @@
 
 use crate::object::Turn;
 use crate::overrides::Changed;
-use crate::sql::{Hex, Json, Sql, values};
+use crate::sql::{Json, Sql, values};
 use crate::{DAY, Error, Value};
 use rltbe_engine::Time;
+use rltbe_rules::ClientId;
 use rltbe_rules::Figures;
 use serde::{Deserialize, Serialize};
 
@@ -16,7 +17,7 @@ const FACT: &str = "open_requests";
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct NewRequest {
     pub rule: String,
-    pub hash: u64,
+    pub hash: ClientId,
     pub label: Option<String>,
     pub reason: Option<String>,
     pub figures: Figures,
@@ -44,19 +45,14 @@ pub enum ListRequests {
     /// The oldest first.
     Open,
     Of {
-        hash: u64,
+        hash: ClientId,
     },
 }
 
 impl Request {
     pub(crate) fn write(&self, sql: &dyn Sql, keep_until: Time) -> Result<(), Error> {
-        let row = values![
-            Hex(self.asked.hash),
-            self.id,
-            self.state == State::Open,
-            keep_until,
-            Json(self)
-        ];
+        let row =
+            values![self.asked.hash, self.id, self.state == State::Open, keep_until, Json(self)];
         sql.execute("INSERT OR REPLACE INTO requests_for_more VALUES (?, ?, ?, ?, ?)", row)
     }
 }
@@ -80,7 +76,7 @@ fn select(turn: &Turn, condition: &str, value: &[Value]) -> Result<Vec<Request>,
 pub(crate) fn list(turn: &Turn, query: ListRequests) -> Result<Vec<Request>, Error> {
     match query {
         ListRequests::Open => select(turn, "is_open = 1 ORDER BY +id", &[]),
-        ListRequests::Of { hash } => select(turn, "hash = ?2", values![Hex(hash)]),
+        ListRequests::Of { hash } => select(turn, "hash = ?2", values![hash]),
     }
 }
 

@@ -25,7 +25,7 @@ impl Shard {
     }
 
     fn answer_one(&mut self, turn: &mut Turn, id: CallId, call: &Call) -> Result<Answer, Error> {
-        let copy = Copied::read(turn.sql, call.hash)?;
+        let copy = Copied::read(turn.sql, call.client)?;
         if let Action::Ask(question) = &call.action
             && let Some(retry) = self.objection(turn, call, question, &copy)?
         {
@@ -57,7 +57,7 @@ impl Shard {
             return Ok(Some(Retry::UnknownSecret));
         }
         let newer =
-            question.overrides.and_then(|known| copy.newer_than(known, call.hash, turn.now));
+            question.overrides.and_then(|known| copy.newer_than(known, call.client, turn.now));
         if let Some(standing) = newer {
             return Ok(Some(Retry::Outdated(standing)));
         }

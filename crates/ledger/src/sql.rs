@@ -1,7 +1,8 @@
 //! The database that a host provides, and typed reading and writing of its rows.
 
-use crate::{Error, hex};
+use crate::Error;
 use rltbe_engine::Time;
+use rltbe_rules::{BucketId, ClientId, LimitId, RuleId};
 use serde::{Serialize, de::DeserializeOwned};
 
 /// A SQLite database that belongs to one ledger object.
@@ -29,10 +30,6 @@ pub(crate) trait ToValue {
 pub(crate) trait FromValue: Sized {
     fn from_value(value: Value) -> Option<Self>;
 }
-
-/// A 64-bit hash. It is stored as text, since a Durable Object passes numbers as doubles.
-#[derive(Clone, Copy)]
-pub(crate) struct Hex(pub u64);
 
 pub(crate) struct Json<T>(pub T);
 
@@ -164,17 +161,23 @@ impl FromValue for String {
     }
 }
 
-impl ToValue for Hex {
-    fn to_value(&self) -> Value {
-        Value::Text(hex(self.0))
-    }
-}
+/// Ids are stored as text, since a Durable Object passes numbers as doubles.
+macro_rules! stored_as_hex {
+    ($($id:ident),*) => {$(
+        impl ToValue for $id {
+            fn to_value(&self) -> Value {
+                Value::Text(self.to_string())
+            }
+        }
 
-impl FromValue for Hex {
-    fn from_value(value: Value) -> Option<Self> {
-        u64::from_str_radix(&String::from_value(value)?, 16).ok().map(Self)
-    }
+        impl FromValue for $id {
+            fn from_value(value: Value) -> Option<Self> {
+                u64::from_str_radix(&String::from_value(value)?, 16).ok().map(Self)
+            }
+        }
+    )*};
 }
+stored_as_hex!(RuleId, LimitId, ClientId, BucketId);
 
 impl<T: Serialize> ToValue for Json<T> {
     fn to_value(&self) -> Value {

@@ -101,9 +101,9 @@ fn requests(others: usize) -> impl FnMut() {
     move || {
         for turn in 0..BATCH {
             millis += f64::from(turn % 100 == 0);
-            limiter
-                .decide(&requests[turn as usize % 1000], Time::from_millis(millis), &mut decision)
-                .unwrap();
+            let now = Time::from_millis(millis);
+            limiter.select(&requests[turn as usize % 1000], now, &mut decision);
+            limiter.reserve(&mut decision, now);
             black_box(decision.allowed());
         }
     }

@@ -1,18 +1,23 @@
 //! What the limiter decided about one request. A refusal is a value here, not an error.
 
-use crate::answer::Problem;
-use crate::ledger::Terms;
-use rltbe_engine::{Allowance, Bucket, Connection, SLACK, Span, Time, Tokens};
-use rltbe_meter::llm::Call;
+use crate::answer::{self, Form, Problem};
+use crate::counts::Caller;
+use crate::{Budget, Check, Outcome, Receipt, Usage, outcome};
+use rltbe_engine::{Span, Time, Tokens};
 use rltbe_rules::file::{Action, Rule};
+use rltbe_rules::value::CostSource;
 use rltbe_rules::{Geo, Limit, Rules};
 use std::rc::Rc;
+
+/// About what a quota's terms take on the heap, and what reading one figure from a body does.
+const QUOTA_BYTES: usize = 256;
+const READER_BYTES: usize = 1024;
 
 /// Reuse one for many requests, and deciding allocates nothing.
 #[derive(Clone, Debug, Default)]
 pub struct Decision {
     /// The rules in force when the request arrived.
-    pub(crate) rules: Option<Rc<Rules>>,
+    rules: Option<Rc<Rules>>,
     pub(crate) candidates: Vec<usize>,
     pub(crate) checks: Vec<Check>,
     /// Limits that hold for this client alone.
@@ -21,9 +26,7 @@ pub struct Decision {
     pub(crate) skipped: Vec<(usize, Geo)>,
     /// Why a rule that refuses could not judge the request, or blocks it.
     pub(crate) rejection: Option<Problem>,
-    pub(crate) connection: Connection,
-    /// The hash of the address, if an `adaptive` rule needs it.
-    pub(crate) client: u64,
+    pub(crate) caller: Caller,
     pub(crate) is_preflight: bool,
     pub(crate) refused: bool,
     /// The head of the origin's response has come.
@@ -33,223 +36,24 @@ pub struct Decision {
     pub(crate) at: Time,
 }
 
-/// One limit, applied to one request.
-#[derive(Clone, Debug, Default)]
-pub struct Check {
-    /// Its place in [`Rules::limits`].
-    pub limit: usize,
-    /// The place among the decision's own limits of one that holds instead.
-    pub(crate) own_limit: Option<u16>,
-    /// Set for a quota.
-    pub(crate) terms: Option<Box<Terms>>,
-    /// What `resets_on` found is no day of a month, so the 1st stands in.
-    pub has_odd_day: bool,
-    /// The key as it may leave the isolate.
-    pub digest: u64,
-    /// The digest of the rule and key alone, if overrides or the ledger may need it.
-    pub hash: u64,
-    /// This isolate had not seen the key before.
-    pub is_new: bool,
-    pub(crate) was_reset: bool,
-    /// The key in this isolate's tables.
-    pub(crate) key: u64,
-    /// The key as hints name it, which is the same in every isolate.
-    pub(crate) hinted: u64,
-    pub cost: Tokens,
-    /// What a call to a language model costs besides its output, if the provider gives no count.
-    /// `None` if that is what it reserved.
-    pub(crate) prompt: Option<Tokens>,
-    pub(crate) call: Call,
-    /// A status under `count.reset` may refill the bucket.
-    pub(crate) may_reset: bool,
-    /// Why the request is over this limit, if it is.
-    pub over: Option<Reason>,
-    /// If over, how long until the request would pass. Otherwise how long it is delayed.
-    pub wait: Span,
-    pub(crate) bucket: Bucket,
-    /// The limit's allowance, less what is estimated to leak elsewhere.
-    pub(crate) allowance: Allowance,
-    /// Set if `bucket` and `allowance` are the hints' view of the fleet: the allowance of the isolate's own bucket.
-    pub(crate) own_allowance: Option<Allowance>,
-    /// The level down to which this rule may take a shared bucket.
-    pub(crate) floor: Tokens,
-    pub(crate) free_slots: u32,
-    pub(crate) holds_slot: bool,
-    /// The response has no usable figure for the cost, so the reservation stood.
-    pub lacks_figure: bool,
-    pub(crate) payment: Payment,
-    pub(crate) authority: Authority,
-}
-
-/// Who has been charged for a check, and can still be refunded or charged more.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(crate) enum Payment {
-    /// The request was refused, another rule paid the shared bucket, or the cost is settled.
-    #[default]
-    None,
-    Reserved,
-    /// The ledger's bucket was charged as well as the isolate's.
-    ReservedInLedger,
-}
-
-/// Who has the last word on a check.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(crate) enum Authority {
-    #[default]
-    Isolate,
-    /// The request waits until the ledger has answered.
-    Ledger,
-    /// The ledger is down, and the rule says to allow.
-    Waived,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Reason {
-    /// The bucket holds too few tokens.
-    Spent,
-    /// The key kept retrying early.
-    Backoff,
-    /// The key has as many requests in flight as it may.
-    Busy,
-    /// The cost is above the burst.
-    TooCostly,
-    /// The key is missing, or is given in a way that the origin might read differently.
-    BadKey,
-    /// Something that the rule needs is down, or is not to be had on this host.
-    CannotJudge,
-    /// The key has its share of the places for delayed requests.
-    QueueFull,
-    LedgerDown,
-    /// The ledger is down, and there is no room to note the request for the bill.
-    CannotBill,
-    /// Quotas are counted under another `RLTBE_SECRET`.
-    SecretChanged,
-    /// What is left of a quota is held by calls that are still open, and may come back.
-    Reserved,
-    /// An operator has blocked the key, or a rule the request.
-    Blocked,
-}
-
-impl Reason {
-    pub(crate) fn waiting_helps(self) -> bool {
-        !matches!(self, Self::TooCostly | Self::Blocked) && !self.has_no_bucket()
-    }
-
-    /// Whether the request never got as far as a bucket.
-    pub fn has_no_bucket(self) -> bool {
-        matches!(self, Self::BadKey | Self::CannotJudge)
-    }
-
-    /// Whether the limiter is at fault, and not the client.
-    pub(crate) fn is_outage(self) -> bool {
-        matches!(self, Self::LedgerDown | Self::CannotBill | Self::SecretChanged)
-    }
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Spent => "spent",
-            Self::Backoff => "backoff",
-            Self::Busy => "concurrency",
-            Self::TooCostly => "cost_above_burst",
-            Self::BadKey => "bad_key",
-            Self::CannotJudge => "cannot_judge",
-            Self::QueueFull => "queue_full",
-            Self::LedgerDown | Self::CannotBill => "ledger_down",
-            Self::SecretChanged => "secret_changed",
-            Self::Reserved => "reserved",
-            Self::Blocked => "blocked",
-        }
-    }
-}
-
-/// What is left of a limit after a request.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Budget {
-    pub burst: Tokens,
-    pub remaining: Tokens,
-    pub until_full: Span,
-    /// Zero while there is a whole token.
-    pub until_next: Span,
-}
-
-impl Check {
-    /// Whether it is under figures of the client's own, from an override or its customer.
-    pub fn has_own_limit(&self) -> bool {
-        self.own_limit.is_some()
-    }
-
-    /// An operator has exempted the client from this quota, so the request is only counted.
-    pub fn is_exempt(&self) -> bool {
-        self.terms.as_ref().is_some_and(|terms| terms.is_exempt)
-    }
-
-    /// The rule's action, but that a block refuses, and a quota does not serve what it cannot bill.
-    #[inline]
-    pub(crate) fn action(&self, rule: &Rule) -> Action {
-        match self.over {
-            Some(Reason::CannotBill | Reason::SecretChanged) => Action::Refuse,
-            _ if rule.refuses() => Action::Refuse,
-            _ => rule.action,
-        }
-    }
-
-    #[inline]
-    pub(crate) fn is_reserved(&self) -> bool {
-        self.payment != Payment::None
-    }
-
-    #[inline]
-    pub(crate) fn asks_ledger(&self) -> bool {
-        self.authority == Authority::Ledger
-    }
-
-    #[inline]
-    pub(crate) fn is_waived(&self) -> bool {
-        self.authority == Authority::Waived
-    }
-
-    /// The level at which the request passes at once. Under a leak the capacity may be less than
-    /// the cost, and the rest becomes debt.
-    #[inline]
-    pub(crate) fn need(&self) -> Tokens {
-        let need = self.floor + self.cost;
-        if need < self.allowance.burst { need } else { self.allowance.burst }
-    }
-
-    pub fn budget(&self, rule: &Rule, limit: &Limit, now: Time) -> Budget {
-        if !limit.has_tokens() {
-            let burst = rule.concurrency.unwrap_or(0).into();
-            return Budget {
-                burst,
-                remaining: self.free_slots.into(),
-                until_full: self.wait,
-                until_next: self.wait,
-            };
-        }
-        let until =
-            |level: Tokens| self.bucket.wait(self.allowance, level.min(self.allowance.burst), now);
-        let is_barred = |why: Reason| why == Reason::Backoff || why.is_outage();
-        let barred = self.over.is_some_and(is_barred).then_some(self.wait);
-        let left = (self.bucket.level(self.allowance, now) - self.floor).max(0.0);
-        Budget {
-            burst: self.terms.as_ref().map_or(limit.burst, |terms| terms.quota()),
-            remaining: if barred.is_some() { 0.0 } else { left },
-            until_full: match &self.terms {
-                Some(terms) => terms.local_end().since(now),
-                None => until(self.allowance.burst).max(barred.unwrap_or_default()),
-            },
-            until_next: until(self.floor + 1.0).max(barred.unwrap_or_default()),
-        }
-    }
-}
-
-impl Budget {
-    pub fn whole_tokens(&self) -> u64 {
-        (self.remaining + SLACK) as u64
-    }
-}
-
 impl Decision {
+    /// Empties the decision for a new request.
+    #[inline]
+    pub(crate) fn begin(&mut self, rules: &Rc<Rules>) {
+        if !self.rules.as_ref().is_some_and(|known| Rc::ptr_eq(known, rules)) {
+            self.rules = Some(Rc::clone(rules));
+        }
+        self.checks.clear();
+        self.own_limits.clear();
+        self.skipped.clear();
+        self.rejection = None;
+        self.is_preflight = false;
+        self.refused = false;
+        self.answered = false;
+        self.failed = false;
+        self.at = Time::ZERO;
+    }
+
     #[inline]
     pub fn allowed(&self) -> bool {
         !self.refused
@@ -258,14 +62,6 @@ impl Decision {
     /// Whether it was let past the rules as a browser's preflight.
     pub fn is_preflight(&self) -> bool {
         self.is_preflight
-    }
-
-    pub fn heap_bytes(&self) -> usize {
-        self.checks.capacity() * size_of::<Check>()
-            + self.checks.iter().filter(|check| check.terms.is_some()).count() * 256
-            + self.sources().count() * 1024
-            + self.own_limits.capacity() * size_of::<Limit>()
-            + self.candidates.capacity() * size_of::<usize>()
     }
 
     pub fn at(&self) -> Time {
@@ -279,23 +75,35 @@ impl Decision {
     /// Every limit that applied, in the file's order.
     #[inline]
     pub fn checks(&self) -> impl Iterator<Item = (&Rule, &Limit, &Check)> {
-        self.checks.iter().filter(|check| !check.is_waived()).filter_map(|check| {
+        self.checks.iter().filter(|check| !check.reservation.is_waived()).filter_map(|check| {
             let (rule, limit) = limit_of(self.rules.as_ref()?, &self.own_limits, check)?;
             Some((rule, limit, check))
         })
+    }
+
+    /// Every check, with its rule. Unlike [`Self::checks`], this has those that an outage waived.
+    #[inline]
+    pub(crate) fn checks_mut(&mut self) -> impl Iterator<Item = (&Rule, &mut Check)> {
+        let rules = self.rules.as_deref();
+        self.checks.iter_mut().filter_map(move |check| Some((rule_of(rules?, check)?, check)))
+    }
+
+    pub(crate) fn retain_checks(&mut self, keeps: impl Fn(&Rule, &Check) -> bool) {
+        let Some(rules) = &self.rules else { return };
+        self.checks.retain(|check| rule_of(rules, check).is_some_and(|rule| keeps(rule, check)));
     }
 
     /// The limits that the request is over and whose rules take `action`.
     #[inline]
     pub fn over(&self, action: Action) -> impl Iterator<Item = (&Rule, &Limit, &Check)> {
         self.checks()
-            .filter(move |(rule, _, check)| check.over.is_some() && check.action(rule) == action)
+            .filter(move |(rule, _, check)| check.over().is_some() && check.action(rule) == action)
     }
 
     /// Whether the request is over no limit, of any action.
     #[inline]
     pub fn is_within_all(&self) -> bool {
-        self.checks.iter().all(|check| check.over.is_none())
+        self.checks.iter().all(|check| check.over().is_none())
     }
 
     /// Of the limits that refuse the request, the one that is hardest to get past.
@@ -303,9 +111,15 @@ impl Decision {
         if self.is_within_all() {
             return None;
         }
-        let severity = |check: &Check| (check.retry_after().is_none(), check.wait);
+        let severity = |check: &Check| (check.retry_after().is_none(), check.wait());
         self.over(Action::Refuse)
             .reduce(|worst, next| if severity(next.2) > severity(worst.2) { next } else { worst })
+    }
+
+    /// The rule that best explains the decision, and how the request fared under it.
+    #[inline]
+    pub fn headline(&self) -> Option<(&Rule, &Limit, &Check, Outcome)> {
+        outcome::headline(self)
     }
 
     pub fn has_own_limits(&self) -> bool {
@@ -319,13 +133,13 @@ impl Decision {
 
     /// How long an allowed request waits before it is forwarded.
     pub fn delay(&self) -> Span {
-        if self.checks.iter().all(|check| check.wait == Span::ZERO) {
+        if self.checks.iter().all(|check| check.wait() == Span::ZERO) {
             return Span::ZERO;
         }
         let delays = self
             .checks()
-            .filter(|(rule, _, check)| rule.action == Action::Refuse && check.over.is_none());
-        delays.map(|(_, _, check)| check.wait).fold(Span::ZERO, Span::max)
+            .filter(|(rule, _, check)| rule.action == Action::Refuse && check.over().is_none());
+        delays.map(|(.., check)| check.wait()).fold(Span::ZERO, Span::max)
     }
 
     /// The rules that failed at run time, and what they could not read.
@@ -333,15 +147,102 @@ impl Decision {
         self.skipped.iter().filter_map(|&(at, part)| Some((self.rules.as_ref()?.rule(at), part)))
     }
 
-    /// Splits the decision so that its checks can change while its rules are read.
+    /// Says that no response will be seen, so that nobody is told to wait for this request to settle.
+    pub fn expect_no_response(&mut self) {
+        for quota in self.checks.iter_mut().filter_map(|check| check.counted.quota_mut()) {
+            quota.terms.is_held = false;
+        }
+    }
+
+    /// Replaces the cost under every limit selected, for a caller who knows it better.
+    pub fn set_cost(&mut self, cost: Tokens) {
+        for check in &mut self.checks {
+            check.reservation.cost = cost;
+            if let Some(quota) = check.counted.quota_mut() {
+                quota.terms.is_guess = false;
+            }
+        }
+    }
+
+    /// Whether it stands only once the ledger has answered its [questions](crate::Limiter::questions).
     #[inline]
-    pub(crate) fn each_mut(&mut self) -> impl Iterator<Item = (&Rule, &Limit, &mut Check)> {
-        let (rules, own) = (self.rules.as_deref(), &self.own_limits);
-        self.checks.iter_mut().filter_map(move |check| {
-            let (rule, limit) = limit_of(rules?, own, check)?;
-            Some((rule, limit, check))
+    pub fn has_questions(&self) -> bool {
+        self.checks.iter().any(|check| check.reservation.asks_ledger())
+    }
+
+    /// Whether the limiter needs to hear of the response at all.
+    pub fn awaits_response(&self) -> bool {
+        self.allowed()
+            && self.checks().any(|(rule, _, check)| {
+                let is_correctable = rule.settles() || check.counted.is_billed();
+                check.counted.holds_slot()
+                    || rule.adaptive.is_some()
+                    || rule.delay.is_some() && check.wait() > Span::ZERO
+                    || check.reservation.is_charged() && is_correctable
+            })
+    }
+
+    /// Once the head of the response is settled: whether it also needs to hear of the end of the body.
+    pub fn awaits_end(&self) -> bool {
+        self.checks().any(|(rule, _, check)| {
+            check.counted.holds_slot() || check.reservation.is_charged() && rule.settles()
         })
     }
+
+    /// Where the reservations still open get their figures.
+    pub fn sources(&self) -> impl Iterator<Item = &CostSource> {
+        self.checks()
+            .filter(|(.., check)| check.reservation.is_charged())
+            .filter_map(|(rule, ..)| rule.cost.source())
+    }
+
+    /// A reader for the response's body, which looks for the figures that are still needed.
+    pub fn usage(&self, content_type: &str) -> Usage {
+        CostSource::usage(self.sources(), content_type)
+    }
+
+    /// What the rules that are `wanted` have been charged, for [`Limiter::amend`](crate::Limiter::amend).
+    pub fn receipt(&self, wanted: impl Fn(&Rule) -> bool) -> Receipt {
+        Receipt::new(self.checks().map(|(rule, _, check)| (rule, check)).filter(|it| wanted(it.0)))
+    }
+
+    pub fn heap_bytes(&self) -> usize {
+        self.checks.capacity() * size_of::<Check>()
+            + self.checks.iter().filter_map(|check| check.counted.quota()).count() * QUOTA_BYTES
+            + self.sources().count() * READER_BYTES
+            + self.own_limits.capacity() * size_of::<Limit>()
+            + self.candidates.capacity() * size_of::<usize>()
+    }
+
+    /// The budget that refused the request, or else the one with the fewest such requests left.
+    pub fn tightest(&self, now: Time) -> Option<Budget> {
+        answer::tightest(self, now)
+    }
+
+    /// The limit headers, in the order of [`HEADER_NAMES`](answer::HEADER_NAMES).
+    pub fn headers(&self, now: Time) -> Vec<(&'static str, String)> {
+        answer::list_headers(self, now)
+    }
+
+    /// The names of the rules that are [over](Self::over), as the value of a header.
+    pub fn names_over(&self, action: Action) -> String {
+        answer::names_over(self, action)
+    }
+
+    /// What a refused client is told. `None` if the request is allowed.
+    pub fn refusal(&self) -> Option<Problem> {
+        Problem::of(self)
+    }
+
+    /// The [refusal](Self::refusal) in the form that the rules ask for. `None` if it is sent as it is.
+    pub fn form(&self, refusal: &Problem) -> Option<Form> {
+        Form::of(self, refusal)
+    }
+}
+
+#[inline]
+fn rule_of<'a>(rules: &'a Rules, check: &Check) -> Option<&'a Rule> {
+    Some(rules.rule(rules.limits().get(check.limit)?.rule))
 }
 
 #[inline]

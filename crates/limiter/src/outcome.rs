@@ -19,12 +19,12 @@ impl Outcome {
     /// `None` if the rule had room, and another refused the request.
     #[inline]
     pub fn of(decision: &Decision, rule: &Rule, check: &Check) -> Option<Self> {
-        Some(match (check.over, check.action(rule)) {
+        Some(match (check.over(), check.action(rule)) {
             (Some(_), Action::Refuse | Action::Block) => Self::Refused,
             (Some(_), Action::Shadow) => Self::Shadowed,
             _ if !decision.allowed() => return None,
             (Some(_), Action::Degrade) => Self::Degraded,
-            (None, Action::Refuse) if check.wait > Span::ZERO => Self::Delayed,
+            (None, Action::Refuse) if check.wait() > Span::ZERO => Self::Delayed,
             (None, _) => Self::Allowed,
         })
     }
@@ -40,17 +40,14 @@ impl Outcome {
     }
 }
 
-impl Decision {
-    /// The rule that best explains it: the one that refused it, else one that it was over, else one that
-    /// delayed it, else the first.
-    #[inline]
-    pub fn headline(&self) -> Option<(&Rule, &Limit, &Check, Outcome)> {
-        let (rule, limit, check) = if self.allowed() {
-            self.checks()
-                .min_by_key(|(.., check)| (check.over.is_none(), check.wait == Span::ZERO))?
-        } else {
-            self.worst()?
-        };
-        Some((rule, limit, check, Outcome::of(self, rule, check)?))
-    }
+/// The rule that refused the request, else one that it was over, else one that delayed it, else the first.
+#[inline]
+pub(crate) fn headline(decision: &Decision) -> Option<(&Rule, &Limit, &Check, Outcome)> {
+    let (rule, limit, check) = if decision.allowed() {
+        let rank = |check: &Check| (check.over().is_none(), check.wait() == Span::ZERO);
+        decision.checks().min_by_key(|(.., check)| rank(check))?
+    } else {
+        decision.worst()?
+    };
+    Some((rule, limit, check, Outcome::of(decision, rule, check)?))
 }

@@ -1,107 +1,178 @@
-//! What operators have said about single clients, as an isolate holds it.
+//! What operators have said about single clients, as an isolate holds it: what that means for a request,
+//! and how the copy is kept up to date.
+//!
+//! The ledger has the list. A change reaches the isolate that takes it at once, and the others by polls.
 
-use crate::{Check, Limiter};
-use rltbe_engine::Time;
+use crate::ids::LocalKey;
+use rltbe_engine::{Span, Time};
 use rltbe_ledger::calls::KnownOverrides;
-use rltbe_ledger::overrides::{Effect, Standing};
-use rltbe_rules::file::Rule;
-use rltbe_rules::{Figures, Limit, Size};
+use rltbe_ledger::overrides::{Changes, ChangesAfter, Effect, KEPT_FOR_POLLS, Standing};
+use rltbe_rules::file::{Action, Rule};
+use rltbe_rules::{ClientId, Size};
 use std::cell::OnceCell;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
-pub(crate) struct Held {
-    pub standing: Standing,
-    /// Worked out when the key first comes.
-    size: OnceCell<Option<Box<Size>>>,
-    /// Which of the client's buckets, one for each tier, have been refilled here since its last reset.
-    refilled: Vec<u64>,
-}
-
-impl Held {
-    /// The size that its figures set, if the rule can take it.
-    pub fn size(&self, figures: Figures, rule: &Rule) -> Option<&Size> {
-        let size = self.size.get_or_init(|| figures.size(&rule.name).ok().map(Box::new));
-        size.as_deref().filter(|size| size.fits(rule))
-    }
-}
+/// A poll starts afresh after this part of the time for which the ledger remembers removals.
+const SAFE_PART: f64 = 0.9;
 
 #[derive(Default)]
 pub struct Overrides {
-    by_hash: HashMap<u64, Held>,
+    by_client: HashMap<ClientId, Entry>,
     /// Every change up to this version is here.
-    pub version: u64,
-    /// The ledger's time, by which effects have ended or not.
-    pub now: Time,
+    version: u64,
+    /// When the last poll began that was answered in full.
+    polled_at: Time,
 }
 
+struct Entry {
+    standing: Standing,
+    /// The size that its figures set, worked out when the client first comes.
+    size: OnceCell<Option<Box<Size>>>,
+    /// Which of the client's buckets, one for each tier, have been refilled here since its last reset.
+    refilled: Vec<LocalKey>,
+}
+
+/// What a client's override means under its rule.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Treatment<'a> {
+    Usual,
+    /// It is exempt from a rate.
+    Uncounted,
+    /// It is exempt from a quota. What it is served is counted all the same, as forgiven.
+    Forgiven,
+    Blocked,
+    Resized(&'a Size),
+}
+
+/// A poll that is under way.
+pub struct Poll {
+    /// What to ask the ledger next.
+    pub question: ChangesAfter,
+    began: Time,
+    listed: HashSet<ClientId>,
+}
+
+impl Entry {
+    fn effect(&self, ledger_time: Time) -> Option<Effect> {
+        let (effect, until) = self.standing.effect?;
+        (ledger_time < until).then_some(effect)
+    }
+}
+
+/// What they mean for a request.
 impl Overrides {
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.by_hash.is_empty()
+        self.by_client.is_empty()
     }
 
+    /// Whether the client has an override or a reset, or has had one lately.
     #[inline]
-    pub(crate) fn get(&self, hash: u64) -> Option<&Held> {
-        if self.is_empty() { None } else { self.by_hash.get(&hash) }
+    pub fn has(&self, client: ClientId) -> bool {
+        !self.is_empty() && self.by_client.contains_key(&client)
     }
 
-    pub fn has(&self, hash: u64) -> bool {
-        self.get(hash).is_some()
+    pub(crate) fn treatment(
+        &self,
+        client: ClientId,
+        rule: &Rule,
+        ledger_time: Time,
+    ) -> Treatment<'_> {
+        let Some(entry) = self.by_client.get(&client) else { return Treatment::Usual };
+        let is_billed = rule.quota.is_some();
+        match entry.effect(ledger_time) {
+            None => Treatment::Usual,
+            Some(Effect::Exempt) if is_billed => Treatment::Forgiven,
+            Some(Effect::Exempt) => Treatment::Uncounted,
+            // A quota that has since stopped refusing must still bill what it serves.
+            Some(Effect::Block) if is_billed && rule.action != Action::Refuse => Treatment::Usual,
+            Some(Effect::Block) => Treatment::Blocked,
+            Some(Effect::Resize(figures)) => {
+                let size = entry.size.get_or_init(|| figures.size(&rule.name).ok().map(Box::new));
+                let fitting = size.as_deref().filter(|size| size.fits(rule));
+                fitting.map_or(Treatment::Usual, Treatment::Resized)
+            }
+        }
     }
 
-    /// The effect that is in force.
-    pub(crate) fn effect(&self, held: &Held) -> Option<Effect> {
-        let (effect, until) = held.standing.effect?;
-        (self.now < until).then_some(effect)
+    /// The version of the client's last reset, or 0.
+    pub(crate) fn last_reset(&self, client: ClientId) -> u64 {
+        self.by_client.get(&client).map_or(0, |entry| entry.standing.reset)
     }
 
-    pub(crate) fn known(&self, hash: u64) -> KnownOverrides {
-        let held = self.get(hash);
-        let version = held.map(|held| held.standing.version);
+    /// True once for each bucket of a client after each reset: the caller must then refill it.
+    #[cold]
+    pub(crate) fn take_reset(&mut self, client: ClientId, key: LocalKey) -> bool {
+        let Some(entry) = self.by_client.get_mut(&client) else { return false };
+        let is_due = !entry.refilled.contains(&key);
+        if is_due {
+            entry.refilled.push(key);
+        }
+        is_due
+    }
+
+    /// What a question tells the ledger, so that it is not answered under an override that is out of date.
+    pub(crate) fn known(&self, client: ClientId, ledger_time: Time) -> KnownOverrides {
+        let entry = self.by_client.get(&client);
+        let in_force = entry.filter(|entry| entry.effect(ledger_time).is_some());
         KnownOverrides {
-            version: version.unwrap_or(0).max(self.version),
-            applied: held.and_then(|held| self.effect(held)).and(version),
+            version: entry.map_or(0, |entry| entry.standing.version).max(self.version),
+            applied: in_force.map(|entry| entry.standing.version),
         }
-    }
-
-    pub fn learn(&mut self, standing: Standing) {
-        let known = self.by_hash.get(&standing.hash);
-        if known.is_none_or(|known| known.standing.version < standing.version) {
-            let of_same_reset = known.filter(|known| known.standing.reset == standing.reset);
-            let refilled = of_same_reset.map(|known| known.refilled.clone()).unwrap_or_default();
-            self.by_hash.insert(standing.hash, Held { standing, size: OnceCell::new(), refilled });
-        }
-    }
-
-    /// As [`Self::learn`], from an answer that a poll may have overtaken.
-    pub fn learn_late(&mut self, standing: Standing) {
-        if standing.version > self.version || self.has(standing.hash) {
-            self.learn(standing);
-        }
-    }
-
-    pub fn retain(&mut self, keeps: &dyn Fn(&Standing) -> bool) {
-        self.by_hash.retain(|_, held| keeps(&held.standing));
     }
 
     /// A size holds its rule's name, which new rules may have changed.
     pub(crate) fn forget_sizes(&mut self) {
-        self.by_hash.values_mut().for_each(|held| held.size = OnceCell::new());
+        for entry in self.by_client.values_mut() {
+            entry.size = OnceCell::new();
+        }
     }
 }
 
-impl Limiter {
-    /// Forgets what this isolate holds against a key that has been reset, once for each reset.
-    #[cold]
-    pub(crate) fn reset(&mut self, limit: &Limit, check: &Check, now: Time) {
-        match self.overrides.by_hash.get_mut(&check.hash) {
-            Some(held) if !held.refilled.contains(&check.key) => held.refilled.push(check.key),
-            _ => return,
+/// How they are kept up to date.
+impl Overrides {
+    /// Takes a change that has come outside a poll, and that a poll may have overtaken.
+    pub fn learn(&mut self, standing: Standing) {
+        if standing.version > self.version || self.has(standing.hash) {
+            self.keep_if_newer(standing);
         }
-        if let Some(slot) = self.keys.get_mut(check.key) {
-            slot.value = crate::decide::Key::full(limit.allowance, now);
+    }
+
+    fn keep_if_newer(&mut self, standing: Standing) {
+        let refilled = match self.by_client.get(&standing.hash) {
+            Some(known) if known.standing.version >= standing.version => return,
+            Some(known) if known.standing.reset == standing.reset => known.refilled.clone(),
+            _ => Vec::new(),
+        };
+        self.by_client.insert(standing.hash, Entry { standing, size: OnceCell::new(), refilled });
+    }
+
+    pub fn begin_poll(&self, now: Time) -> Poll {
+        // The ledger may have forgotten removals that this isolate has not been told of.
+        let is_afresh = now.since(self.polled_at) > KEPT_FOR_POLLS * SAFE_PART;
+        let version = if is_afresh { 0 } else { self.version };
+        Poll { question: ChangesAfter { version, is_afresh }, began: now, listed: HashSet::new() }
+    }
+
+    /// Takes the answer to a poll's question. Gives the poll back if there is another page to ask for.
+    /// `clock_offset` is how far the ledger's clock is ahead.
+    pub fn take_page(&mut self, mut poll: Poll, page: Changes, clock_offset: Span) -> Option<Poll> {
+        for standing in page.standings {
+            poll.listed.insert(standing.hash);
+            self.keep_if_newer(standing);
         }
-        self.bans.pardon(limit, check);
-        self.link.reset(check.key);
+        if page.has_more {
+            poll.question.version = page.version;
+            return Some(poll);
+        }
+        self.version = self.version.max(page.version);
+        self.polled_at = poll.began;
+        self.by_client.retain(|client, Entry { standing, .. }| {
+            let is_gone = poll.question.is_afresh
+                && standing.version <= page.version
+                && !poll.listed.contains(client);
+            standing.keep_until >= poll.began + clock_offset && !is_gone
+        });
+        None
     }
 }

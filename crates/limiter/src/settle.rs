@@ -1,14 +1,12 @@
-//! Settle: correct a reservation once the response shows what the request really cost.
+//! Settle: replace what was reserved with what the response shows the request to have cost.
 
-use crate::decide::{Key, priority};
-use crate::decision::Payment;
-use crate::ledger::{Billed, LEDGER_BURSTS};
-use crate::{Check, Decision, Limiter, Usage};
-use rltbe_engine::{Bucket, Connection, Span, Time, Tokens};
+use crate::counts::{Billed, Counts};
+use crate::ids::Secrets;
+use crate::{Check, Decision, Usage};
+use rltbe_engine::{Time, Tokens};
 use rltbe_meter::is_stream;
 use rltbe_meter::llm::{Call, Reply};
-use rltbe_rules::Limit;
-use rltbe_rules::file::{Mode, Rule};
+use rltbe_rules::file::Rule;
 use rltbe_rules::value::{CostSource, number};
 use serde::{Deserialize, Serialize};
 
@@ -23,19 +21,17 @@ const MOST_BILLED: Tokens = 1e14;
 /// Cloudflare answers this when it has waited too long for an origin, which has been working meanwhile.
 const ORIGIN_TIMED_OUT: u16 = 524;
 
-/// What a decision was charged, for a caller that keeps this in place of the decision.
-#[derive(Default, Serialize, Deserialize)]
-pub struct Receipt {
-    /// Each rule's name and cost.
-    rates: Vec<(String, Tokens)>,
-    quotas: Vec<Billed>,
-}
-
-impl Receipt {
-    /// What the rate of this rule was charged.
-    pub fn rate(&self, rule: &Rule) -> Option<Tokens> {
-        self.rates.iter().find(|(name, _)| *name == *rule.name).map(|(_, cost)| *cost)
-    }
+/// What a check keeps of its request, to tell the real cost from the response.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Pricing {
+    /// What a call to a language model costs besides its output, if the provider gives no count.
+    /// `None` if that is what it reserved.
+    pub prompt: Option<Tokens>,
+    pub call: Call,
+    /// A status under `count.reset` may refill the bucket.
+    pub may_reset: bool,
+    /// The response has no usable figure for the cost, so the reservation stood.
+    pub lacks_figure: bool,
 }
 
 /// The head of the origin's response.
@@ -50,275 +46,170 @@ impl ResponseHead<'_> {
     }
 }
 
-impl Decision {
-    /// Whether the limiter needs to hear of the response at all.
-    pub fn awaits_response(&self) -> bool {
-        self.allowed()
-            && self.checks().any(|(rule, limit, check)| {
-                check.holds_slot
-                    || rule.adaptive.is_some()
-                    || rule.delay.is_some() && check.wait > Span::ZERO
-                    || check.is_reserved() && (rule.settles() || limit.quota.is_some())
-            })
+pub fn by_head(counts: &mut Counts, decision: &mut Decision, head: &ResponseHead, now: Time) {
+    note_origin_health(counts, decision, Some(head.status), now);
+    decision.failed = head.status >= 300;
+    let caller = decision.caller;
+    for (rule, check) in decision.checks_mut() {
+        let real = match (&rule.count, rule.cost.source()) {
+            (Some(count), _) if count.resets(head.status) && check.pricing.may_reset => {
+                counts.refill(check, now);
+                continue;
+            }
+            (Some(count), _) if count.resets(head.status) => check.cost(),
+            (Some(count), _) if !count.counts(head.status) => 0.0,
+            (_, Some(CostSource::Header(name))) => {
+                believed((head.header)(name).and_then(|text| number(&text)), check)
+            }
+            (_, Some(CostSource::Llm))
+                if check.pricing.call == Call::Stored && !head.is_stream() =>
+            {
+                0.0
+            }
+            (_, Some(CostSource::Llm)) if head.status == ORIGIN_TIMED_OUT => prompt_cost(check),
+            (Some(_), None) => check.cost(),
+            _ => continue,
+        };
+        counts.settle(check, real, caller, now);
     }
+}
 
-    /// After [`Limiter::responded`]: whether it also needs to hear of the end of the body.
-    pub fn awaits_end(&self) -> bool {
-        self.checks()
-            .any(|(rule, _, check)| check.holds_slot || check.is_reserved() && rule.settles())
+pub fn by_body(counts: &mut Counts, decision: &mut Decision, usage: Option<&Usage>, now: Time) {
+    note_origin_health(counts, decision, None, now);
+    let caller = decision.caller;
+    let failed = decision.failed;
+    for (rule, check) in decision.checks_mut() {
+        counts.free_slot(check);
+        let real = match (rule.cost.source(), usage) {
+            (Some(CostSource::Bytes), Some(usage)) => usage.bytes,
+            (Some(CostSource::Json(figure)), Some(usage)) => believed(usage.figure(figure), check),
+            (Some(CostSource::Llm), Some(usage)) => match usage.reply() {
+                Some(reply) => llm_cost(reply, failed, check),
+                None => check.cost(),
+            },
+            _ => check.cost(),
+        };
+        if rule.settles() {
+            counts.settle(check, real, caller, now);
+        }
     }
+}
 
-    /// What the rules that are `wanted` have been charged, for [`Limiter::amend`].
-    pub fn receipt(&self, wanted: impl Fn(&Rule) -> bool) -> Receipt {
-        let mut receipt = Receipt::default();
-        for (rule, _, check) in
-            self.checks().filter(|(it, _, check)| check.is_reserved() && wanted(it))
-        {
-            match Billed::of(check) {
-                Some(billed) => receipt.quotas.push(billed),
-                None => receipt.rates.push((rule.name.to_string(), check.cost)),
+/// Settles calls to a language model at their prompt, unless a response has come after all.
+pub fn without_response(counts: &mut Counts, decision: &mut Decision, now: Time) {
+    if decision.answered {
+        return;
+    }
+    let caller = decision.caller;
+    for (rule, check) in decision.checks_mut() {
+        if rule.cost.source() == Some(&CostSource::Llm) {
+            counts.settle(check, prompt_cost(check), caller, now);
+        }
+    }
+}
+
+/// Gives back everything that the decision holds.
+pub fn cancel(counts: &mut Counts, decision: &mut Decision, now: Time) {
+    for check in &mut decision.checks {
+        counts.cancel(check, now);
+    }
+}
+
+pub fn cancel_bills(counts: &mut Counts, decision: &mut Decision, now: Time) {
+    for check in decision.checks.iter_mut().filter(|check| check.counted.is_billed()) {
+        counts.cancel(check, now);
+    }
+}
+
+/// Each request counts once, at the head of its response or else at its end.
+fn note_origin_health(
+    counts: &mut Counts,
+    decision: &mut Decision,
+    status: Option<u16>,
+    now: Time,
+) {
+    if !decision.answered {
+        decision.answered = true;
+        counts.rates.origin_health.note(decision, status, now);
+    }
+}
+
+fn prompt_cost(check: &Check) -> Tokens {
+    check.pricing.prompt.unwrap_or(check.cost())
+}
+
+fn llm_cost(reply: &Reply, failed: bool, check: &mut Check) -> Tokens {
+    let most = if check.counted.is_billed() { MOST_BILLED } else { MOST_MODEL_TOKENS };
+    match reply.counted() {
+        Some(counted) => (counted + reply.uncounted()).min(most),
+        None if check.pricing.call == Call::Promptless => 0.0,
+        None if failed || reply.is_only_error() => 0.0,
+        None => {
+            check.pricing.lacks_figure |= check.reservation.is_charged();
+            let seen = prompt_cost(check) + reply.uncounted();
+            if check.pricing.call == Call::Uncounted { seen.max(check.cost()) } else { seen }
+        }
+    }
+}
+
+/// The origin's figure within bounds, or else the reservation.
+fn believed(figure: Option<Tokens>, check: &mut Check) -> Tokens {
+    let Some(figure) = figure.filter(|figure| *figure >= 0.0) else {
+        check.pricing.lacks_figure |= check.reservation.is_charged();
+        return check.cost();
+    };
+    if check.counted.is_billed() {
+        figure.min(MOST_BILLED)
+    } else {
+        figure.min(MOST_BURSTS * check.counted.largest_cost())
+    }
+}
+
+/// What a decision was charged, for a caller that keeps this in place of the decision.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Receipt {
+    /// Each rule's name and cost.
+    rates: Vec<(String, Tokens)>,
+    quotas: Vec<Billed>,
+}
+
+impl Receipt {
+    pub(crate) fn new<'a>(checks: impl Iterator<Item = (&'a Rule, &'a Check)>) -> Self {
+        let mut receipt = Self::default();
+        for (rule, check) in checks.filter(|(_, check)| check.reservation.is_charged()) {
+            match check.counted.quota() {
+                Some(quota) => receipt.quotas.push(Billed::new(&check.reservation, quota)),
+                None => receipt.rates.push((rule.name.to_string(), check.cost())),
             }
         }
         receipt
     }
 
-    /// A reader for the response's body, which looks for the figures that are still needed.
-    pub fn usage(&self, content_type: &str) -> Usage {
-        CostSource::usage(self.sources(), content_type)
+    /// What the rate of this rule was charged.
+    pub fn rate(&self, rule: &Rule) -> Option<Tokens> {
+        self.rates.iter().find(|(name, _)| *name == *rule.name).map(|(_, cost)| *cost)
     }
 
-    /// Where the reservations still open get their figures.
-    pub fn sources(&self) -> impl Iterator<Item = &CostSource> {
-        self.checks()
-            .filter(|(_, _, check)| check.is_reserved())
-            .filter_map(|(rule, ..)| rule.cost.source())
-    }
-}
-
-impl Limiter {
-    /// Settles what the status and the headers can.
-    pub fn responded(&mut self, decision: &mut Decision, head: &ResponseHead, now: Time) {
-        self.origin_health.note(decision, Some(head.status), now);
-        (decision.answered, decision.failed) = (true, head.status >= 300);
-        let connection = decision.connection;
-        for (rule, limit, check) in decision.each_mut() {
-            let real = match (&rule.count, rule.cost.source()) {
-                (Some(count), _) if count.resets(head.status) && check.may_reset => {
-                    self.refill(rule, limit, check, now);
-                    continue;
-                }
-                (Some(count), _) if count.resets(head.status) => check.cost,
-                (Some(count), _) if !count.counts(head.status) => 0.0,
-                (_, Some(CostSource::Header(name))) => {
-                    believed((head.header)(name).and_then(|text| number(&text)), limit, check)
-                }
-                (_, Some(CostSource::Llm)) if check.call == Call::Stored && !head.is_stream() => {
-                    0.0
-                }
-                (_, Some(CostSource::Llm)) if head.status == ORIGIN_TIMED_OUT => {
-                    check.prompt.unwrap_or(check.cost)
-                }
-                (Some(_), None) => check.cost,
-                _ => continue,
-            };
-            self.settle(rule, limit, check, real, connection, now);
-        }
-    }
-
-    /// Frees the slots and settles the rest. With no `usage`, the reservations stand.
-    pub fn ended(&mut self, decision: &mut Decision, usage: Option<&Usage>, now: Time) {
-        self.origin_health.note(decision, None, now);
-        let (connection, failed) = (decision.connection, decision.failed);
-        for (rule, limit, check) in decision.each_mut() {
-            self.slots.free(check);
-            let real = match (rule.cost.source(), usage) {
-                (Some(CostSource::Bytes), Some(usage)) => usage.bytes,
-                (Some(CostSource::Json(figure)), Some(usage)) => {
-                    believed(usage.figure(figure), limit, check)
-                }
-                (Some(CostSource::Llm), Some(usage)) => match usage.reply() {
-                    Some(reply) => llm_cost(reply, failed, limit, check),
-                    None => check.cost,
-                },
-                _ => check.cost,
-            };
-            if rule.settles() {
-                self.settle(rule, limit, check, real, connection, now);
-            }
-        }
-    }
-
-    /// No response will be seen, so the reservations stand and no slot is held.
-    pub fn unobserved(&mut self, decision: &mut Decision) {
-        if decision.allowed() {
-            decision.answered = true;
-            self.ended(decision, None, decision.at);
-        }
-    }
-
-    /// Replaces what a receipt's request was charged with `real`. `selected` is the same request,
-    /// selected again under the receipt's rates.
-    pub fn amend(&mut self, receipt: Receipt, selected: &mut Decision, real: Tokens, now: Time) {
-        for (rule, limit, check) in selected.each_mut().filter(|(.., check)| check.over.is_none()) {
-            let Some(cost) = receipt.rate(rule).filter(|_| limit.quota.is_none()) else { continue };
-            check.allowance = limit.allowance;
-            check.bucket = Bucket::full(limit.allowance, now);
-            check.cost = cost;
-            check.payment = match rule.mode() {
-                Mode::Exact => Payment::ReservedInLedger,
-                Mode::Synced | Mode::Estimated => Payment::Reserved,
-            };
-            if rule.mode() == Mode::Synced && real != cost {
-                self.link.tell(limit, check, real - cost, now);
-            }
-            self.correct(rule, limit, check, real, now);
-        }
-        for billed in receipt.quotas {
-            self.rebill(billed, real, now);
-        }
-    }
-
-    /// The client has left after its request was forwarded. If it was waiting for a language model, it
-    /// pays for its prompt.
-    pub fn left(&mut self, decision: &mut Decision, now: Time) {
-        if decision.answered {
-            return;
-        }
-        let connection = decision.connection;
-        for (rule, limit, check) in decision.each_mut() {
-            if rule.cost.source() == Some(&CostSource::Llm) {
-                self.settle(
-                    rule,
-                    limit,
-                    check,
-                    check.prompt.unwrap_or(check.cost),
-                    connection,
-                    now,
-                );
-            }
-        }
-    }
-
-    /// The origin could not be reached, so no quota is billed. The rates have still been used.
-    pub fn unserved(&mut self, decision: &mut Decision, now: Time) {
-        for (rule, limit, check) in decision.each_mut().filter(|(_, it, _)| it.quota.is_some()) {
-            self.correct(rule, limit, check, 0.0, now);
-        }
-    }
-
-    /// Takes back a decision to allow a request that will not be forwarded after all.
-    pub fn withdraw(&mut self, decision: &mut Decision, now: Time) {
-        if decision.delay() > Span::ZERO {
-            self.queue.leave(decision.at + decision.delay(), &decision.waiting_keys());
-        }
-        self.release(decision, now);
-        decision.answered = true;
-    }
-
-    /// Gives back everything, for a request that was refused after all.
-    pub(crate) fn release(&mut self, decision: &mut Decision, now: Time) {
-        for (rule, limit, check) in decision.each_mut() {
-            self.slots.free(check);
-            self.correct(rule, limit, check, 0.0, now);
-        }
-    }
-
-    fn refill(&mut self, rule: &Rule, limit: &Limit, check: &mut Check, now: Time) {
-        if rule.mode() == Mode::Synced && check.is_reserved() {
-            self.link.tell(limit, check, -limit.allowance.burst * LEDGER_BURSTS, now);
-        }
-        let debt = -check.bucket.level.min(0.0);
-        self.correct(rule, limit, check, -limit.allowance.burst - debt, now);
-    }
-
-    fn settle(
-        &mut self,
-        rule: &Rule,
-        limit: &Limit,
-        check: &mut Check,
-        real: Tokens,
-        connection: Connection,
-        now: Time,
-    ) {
-        if !check.is_reserved() {
-            return;
-        }
-        self.report_cost(rule, limit, check, real, now);
-        self.correct(rule, limit, check, real, now);
-        let isolates = self.isolates(now);
-        if let Some(slot) = self.keys.get_mut(check.key) {
-            slot.value.estimator.observe(limit.allowance, isolates, connection, real, now);
-        }
-    }
-
-    /// Tells the ledger a final cost that it has not been charged.
-    pub(crate) fn report_cost(
-        &mut self,
-        rule: &Rule,
-        limit: &Limit,
-        check: &Check,
-        cost: Tokens,
-        now: Time,
-    ) {
-        match (rule.mode(), check.payment) {
-            (Mode::Synced, Payment::Reserved) => {
-                self.link.spend(limit, check, cost, &mut self.random, now)
-            }
-            (Mode::Exact, Payment::Reserved) if cost > 0.0 => {
-                self.link.adjust(limit, check, cost, now)
-            }
-            _ => {}
-        }
-    }
-
-    /// Replaces a reservation with `real`, here and in the ledger.
-    pub(crate) fn correct(
-        &mut self,
-        rule: &Rule,
-        limit: &Limit,
-        check: &mut Check,
+    pub(crate) fn amend(
+        self,
+        counts: &mut Counts,
+        secrets: &Secrets,
+        selected: &mut Decision,
         real: Tokens,
         now: Time,
     ) {
-        let difference = real - check.cost;
-        let payment = std::mem::take(&mut check.payment);
-        if payment == Payment::ReservedInLedger && limit.quota.is_some() {
-            self.bill_difference(rule, check, difference, now);
-        } else if payment == Payment::ReservedInLedger && difference != 0.0 {
-            self.link.adjust(limit, check, difference, now);
-        }
-        if payment != Payment::None && limit.quota.is_some() {
-            self.meter(check, difference, now);
-        } else if payment != Payment::None {
-            if difference != 0.0 {
-                self.hint(rule, limit, check, (difference, difference), now);
-            }
-            // A key that was evicted meanwhile had nothing to lose, but may have a debt to gain.
-            if let Some(slot) = self.keys.get_or_insert(check.key, now, || Key::new(check, now)) {
-                slot.value.charge(check, difference, now);
-                slot.priority = priority(check);
+        let Counts { rates, quotas, peers, .. } = counts;
+        for (rule, Check { reservation, counted, .. }) in selected.checks_mut() {
+            if reservation.over.is_none()
+                && let Some(cost) = self.rate(rule)
+                && let Some(rate) = counted.rate_mut()
+            {
+                reservation.cost = cost;
+                rates.amend(reservation, rate, real, peers, now);
             }
         }
-    }
-}
-
-fn llm_cost(reply: &Reply, failed: bool, limit: &Limit, check: &mut Check) -> Tokens {
-    let most = if limit.quota.is_some() { MOST_BILLED } else { MOST_MODEL_TOKENS };
-    match reply.counted() {
-        Some(counted) => (counted + reply.uncounted()).min(most),
-        None if check.call == Call::Promptless => 0.0,
-        None if failed || reply.is_only_error() => 0.0,
-        None => {
-            check.lacks_figure |= check.is_reserved();
-            let seen = check.prompt.unwrap_or(check.cost) + reply.uncounted();
-            if check.call == Call::Uncounted { seen.max(check.cost) } else { seen }
+        for billed in self.quotas {
+            quotas.amend(billed, real, secrets, &mut peers.link, now);
         }
     }
-}
-
-fn believed(figure: Option<Tokens>, limit: &Limit, check: &mut Check) -> Tokens {
-    let most = if limit.quota.is_some() { MOST_BILLED } else { MOST_BURSTS * limit.burst };
-    let figure = figure.filter(|figure| *figure >= 0.0).map(|figure| figure.min(most));
-    check.lacks_figure |= figure.is_none() && check.is_reserved();
-    figure.unwrap_or(check.cost)
 }

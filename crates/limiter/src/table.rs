@@ -1,5 +1,6 @@
-//! A hash table of fixed capacity. It never rehashes, and makes room by looking at a few entries.
+//! A hash table of fixed capacity. It never rehashes, and makes space by looking at a few entries.
 
+use crate::ids::LocalKey;
 use crate::pages::Pages;
 use rltbe_engine::Time;
 
@@ -47,7 +48,7 @@ impl Priority {
 /// In this order, so that the key arrives from memory together with the start of its value.
 #[repr(C)]
 pub(crate) struct Slot<T> {
-    key: u64,
+    key: LocalKey,
     next: Link,
     pub priority: Priority,
     pub value: T,
@@ -63,6 +64,13 @@ pub(crate) struct Table<T> {
     slots: Pages<Slot<T>>,
     hand: usize,
     evictions: u64,
+}
+
+/// It holds one entry until it is [resized](Table::resize).
+impl<T: Entry> Default for Table<T> {
+    fn default() -> Self {
+        Self::new(1)
+    }
 }
 
 impl<T: Entry> Table<T> {
@@ -90,12 +98,12 @@ impl<T: Entry> Table<T> {
     }
 
     #[inline]
-    fn chain(&self, key: u64) -> usize {
-        (((key >> 32) * self.chains.len() as u64) >> 32) as usize
+    fn chain(&self, key: LocalKey) -> usize {
+        (((key.0 >> 32) * self.chains.len() as u64) >> 32) as usize
     }
 
     #[inline]
-    fn find(&self, key: u64) -> Option<usize> {
+    fn find(&self, key: LocalKey) -> Option<usize> {
         let mut link = *self.chains.get(self.chain(key))?;
         loop {
             let at = (link as usize).wrapping_sub(1);
@@ -108,19 +116,19 @@ impl<T: Entry> Table<T> {
     }
 
     #[inline]
-    pub fn get(&self, key: u64) -> Option<&T> {
+    pub fn get(&self, key: LocalKey) -> Option<&T> {
         Some(&self.slots.get(self.find(key)?)?.value)
     }
 
     #[inline]
-    pub fn get_mut(&mut self, key: u64) -> Option<&mut Slot<T>> {
+    pub fn get_mut(&mut self, key: LocalKey) -> Option<&mut Slot<T>> {
         self.find(key).and_then(|at| self.slots.get_mut(at))
     }
 
     #[inline]
     pub fn get_or_insert(
         &mut self,
-        key: u64,
+        key: LocalKey,
         now: Time,
         new: impl FnOnce() -> T,
     ) -> Option<&mut Slot<T>> {
@@ -212,7 +220,7 @@ mod tests {
         let (mut table, mut hasher) = (Table::new(1000), DefaultHasher::new());
         for key in 0..10_000 {
             key.hash(&mut hasher);
-            table.get_or_insert(hasher.finish(), Time::default(), || ());
+            table.get_or_insert(LocalKey(hasher.finish()), Time::default(), || ());
         }
         let slot = |link: Link| table.slots.get((link as usize).wrapping_sub(1));
         let length = |&first| std::iter::successors(slot(first), |at| slot(at.next)).count();

@@ -31,8 +31,8 @@ fn ten_million_keys_stay_under_32_mib_and_a_spent_key_stays_refused() {
                 &mut decision,
             );
             limiter.reserve(&mut decision, now);
-            for shard in limiter.busy_shards() {
-                if let Some(delivery) = limiter.next_delivery(shard, now) {
+            for shard in limiter.link().busy_shards() {
+                if let Some(delivery) = limiter.link_mut().next_delivery(shard, now) {
                     let answers =
                         vec![Answer::Level(Level::default()); delivery.message.calls.len()];
                     limiter.delivered(delivery, Some(answers), now);
@@ -45,8 +45,10 @@ fn ten_million_keys_stay_under_32_mib_and_a_spent_key_stays_refused() {
                 ..8,
                 std::str::from_utf8(&key.to_le_bytes().map(|byte| byte & 0x7f)).unwrap(),
             );
-            limiter.decide(&long, now, &mut decision).unwrap();
-            limiter.decide(&spent, now, &mut decision).unwrap();
+            for request in [&long, &spent] {
+                limiter.select(request, now, &mut decision);
+                limiter.reserve(&mut decision, now);
+            }
             assert_eq!(decision.allowed(), key == 0, "after {key} keys");
         }
         if key == 200_000 {

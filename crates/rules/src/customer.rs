@@ -2,7 +2,7 @@
 
 use crate::file::{Customers, Rule};
 use crate::value::number;
-use crate::{Facts, Fault, Figures, KeyPart, Request, Rules, Size, bearer, from_json};
+use crate::{Facts, Fault, Figures, KeyPart, RateSize, Request, Rules, Size, bearer, from_json};
 use rltbe_engine::Span;
 use serde_json::{Map, Value};
 use std::borrow::Cow;
@@ -65,7 +65,7 @@ fn sizes(limits: Value) -> Vec<(String, Result<Size, String>)> {
     };
     let size = |name: &str, figures: Value| {
         if is_no_rate(&figures) {
-            return Ok(Size::no_rate(name));
+            return Ok(Size::Rate(RateSize::zero(name)));
         }
         let figures: Figures =
             from_json(&figures.to_string()).map_err(|error| error.to_string())?;

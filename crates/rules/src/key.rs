@@ -5,7 +5,9 @@ use crate::error::did_you_mean;
 use crate::file::{Missing, Rule};
 use crate::secret::{Secret, feed};
 use crate::value::{HeaderName, PathForm, from_text};
-use crate::{Absent, Facts, Fault, Geo, Match, Readings, Request};
+use crate::{
+    Absent, BucketId, ClientId, Facts, Fault, Geo, LimitId, Match, Readings, Request, RuleId,
+};
 use ipnet::IpNet;
 use std::{borrow::Cow, fmt, hash::Hasher, net::IpAddr, str::FromStr};
 
@@ -260,15 +262,36 @@ impl Rule {
         Ok(true)
     }
 
-    /// The hash of the request's key in `bucket`, or `None` if the rule is to be skipped.
+    /// Who the request's client is under this rule, or `None` if the rule is to be skipped.
     #[inline]
-    pub fn digest(
+    pub fn client(
         &self,
         facts: &Facts<impl Request>,
         secret: Secret,
-        bucket: u64,
+        rule: RuleId,
+    ) -> Result<Option<ClientId>, Fault> {
+        Ok(self.hash_key(facts, secret, rule.0)?.map(ClientId))
+    }
+
+    /// The client's bucket under one of this rule's limits, or `None` if the rule is to be skipped.
+    #[inline]
+    pub fn bucket(
+        &self,
+        facts: &Facts<impl Request>,
+        secret: Secret,
+        limit: LimitId,
+    ) -> Result<Option<BucketId>, Fault> {
+        Ok(self.hash_key(facts, secret, limit.0)?.map(BucketId))
+    }
+
+    #[inline]
+    fn hash_key(
+        &self,
+        facts: &Facts<impl Request>,
+        secret: Secret,
+        purpose: u64,
     ) -> Result<Option<u64>, Fault> {
-        let mut hasher = secret.hasher(bucket);
+        let mut hasher = secret.hasher(purpose);
         // The commonest keys are quicker to read here.
         let common = match *self.key {
             [KeyPart::Ip { v4, v6 }] => facts.address().map(|_| Value::address(facts, v4, v6)),

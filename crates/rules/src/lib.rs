@@ -14,6 +14,7 @@ mod document;
 mod error;
 mod fallback;
 pub mod file;
+mod ids;
 mod index;
 mod json;
 mod key;
@@ -39,6 +40,7 @@ pub use customer::{Customer, MAX_CUSTOMER_BYTES};
 #[cfg(feature = "files")]
 pub use document::Document;
 pub use error::{Error, Place, Step};
+pub use ids::{BucketId, ClientId, LimitId, RuleId};
 pub use json::from_json;
 pub use key::KeyPart;
 pub use limit::{Limit, PREFLIGHT, Rules};
@@ -46,11 +48,11 @@ pub use matching::{Match, Readings};
 pub use named::Key;
 pub use read::MAX_FILE_BYTES;
 pub use request::{
-    Absent, Body, Described, Facts, Fault, Found, Geo, PeerHeaders, Request, Target,
+    Absent, Body, Described, Fact, Facts, Fault, Found, Geo, PeerHeaders, Request, Target,
     USUAL_BODY_BYTES, cut, parse_address,
 };
 pub use secret::Secret;
-pub use size::{Figures, Size};
+pub use size::{Figures, RateSize, Size};
 pub use strict::LedgerUse;
 pub use token::Token;
 

@@ -6,8 +6,10 @@ use crate::preflight::credential_headers;
 use crate::request::BodyUse;
 use crate::size::burst;
 use crate::value::{Frequency, Name};
-use crate::{Facts, Fault, Match, Readings, Request, Secret, Size, USUAL_BODY_BYTES};
-use rltbe_engine::{Allowance, Span};
+use crate::{
+    Fact, Facts, Fault, Figures, LimitId, Match, Readings, Request, RuleId, Secret, Size,
+    USUAL_BODY_BYTES,
+};
 use std::ops::{Deref, Range};
 
 /// The name of the built-in rule behind `cors.preflight_rate`.
@@ -42,12 +44,8 @@ pub struct Limit {
     pub rule: usize,
     pub tier: Option<Name>,
     pub size: Size,
-    /// The bucket's, which is as large as the largest burst among the rules that share it.
-    pub allowance: Allowance,
-    /// Names the bucket, and stays the same when other things in the file change.
-    pub bucket: u64,
-    /// Names the rule in the same way.
-    pub owner: u64,
+    pub id: LimitId,
+    pub rule_id: RuleId,
     /// Clients see its figures only when it refuses them.
     pub hides_figures: bool,
     reads_customer: bool,
@@ -61,11 +59,7 @@ impl Rules {
         let (mut limits, mut limits_of) = (Vec::new(), Vec::new());
         for (at, rule) in file.list.iter().chain([&preflight]).enumerate() {
             let first = limits.len();
-            let mut own = Limit::new(&file, at, rule, None);
-            let sharers = file.list.iter().filter(|other| share_a_bucket(rule, other));
-            own.allowance.burst =
-                sharers.map(|other| burst(other.rate, other.burst)).fold(own.burst, f64::max);
-            limits.push(own);
+            limits.push(Limit::new(&file, at, rule, None));
             limits.extend(rule.tiers.iter().map(|tier| Limit::new(&file, at, rule, Some(tier))));
             let hides_figures = rule.hides_figures(&file);
             limits.iter_mut().skip(first).for_each(|limit| limit.hides_figures = hides_figures);
@@ -148,16 +142,17 @@ impl Rules {
         }
     }
 
-    /// An exemption that cannot be read does not exempt.
+    /// An exemption that cannot be read does not exempt. Fails only to ask for a fact.
     #[inline]
-    pub fn exempts(&self, facts: &Facts<impl Request>) -> Result<bool, Fault> {
+    pub fn exempts(&self, facts: &Facts<impl Request>) -> Result<bool, Fact> {
         for exemption in self.exempt.iter() {
             facts.insist(true);
-            let result = holds(exemption, facts, Readings::All);
+            let result = exemption.holds(facts, Readings::All);
             facts.insist(false);
             match result {
-                Ok(false) | Err(Fault::Rejected(..)) => {}
-                decided => return decided,
+                Ok(true) => return Ok(true),
+                Err(Fault::Needs(fact)) => return Err(fact),
+                Ok(false) | Err(Fault::Rejected(..) | Fault::Unreadable(_)) => {}
             }
         }
         Ok(false)
@@ -182,9 +177,8 @@ impl Rules {
         }
         // A tier that only some readings match applies too, if it is the stricter.
         let size = |place: usize| {
-            self.limits
-                .get(place)
-                .map(|limit| (limit.allowance.rate.over(Span::SECOND), limit.burst))
+            let size = &self.limits.get(place)?.size;
+            Some((size.rate().map(|rate| rate.allowance.rate), size.largest_cost()))
         };
         let passed_over = if chosen == own { tiers.len() } else { chosen - own - 1 };
         for (place, tier) in (own + 1..).zip(tiers.iter().take(passed_over)) {
@@ -195,16 +189,15 @@ impl Rules {
         Ok(chosen)
     }
 
-    /// What takes the place of `limit`, if the request's customer has figures of its own for the rule.
+    /// The figures that the request's customer has in place of the limit's, if any.
     #[inline]
-    pub fn own_limit(
+    pub fn customers_size<'a>(
         &self,
         limit: &Limit,
-        facts: &Facts<impl Request>,
-    ) -> Result<Option<Limit>, Fault> {
+        facts: &Facts<'a, impl Request>,
+    ) -> Result<Option<&'a Size>, Fault> {
         let customer = if limit.reads_customer { facts.customer()? } else { None };
-        let size = customer.and_then(|customer| customer.size_for(self.rule(limit.rule)));
-        Ok(size.map(|size| limit.resized(size)))
+        Ok(customer.and_then(|customer| customer.size_for(self.rule(limit.rule))))
     }
 }
 
@@ -217,7 +210,7 @@ pub(crate) fn is_shadow(rule: &Rule) -> bool {
     rule.action == Action::Shadow
 }
 
-/// A tier or an exemption does not hold where the platform has placed the client nowhere.
+/// A tier does not hold where the platform has placed the client nowhere.
 fn holds(
     condition: &Match,
     facts: &Facts<impl Request>,
@@ -239,63 +232,67 @@ impl Deref for Rules {
 }
 
 impl File {
-    fn id(&self, words: &[&str]) -> u64 {
+    fn hash_of(&self, words: &[&str]) -> u64 {
         let limiter = Secret::new(self.name.as_deref().unwrap_or_default().as_bytes());
         limiter.hash(0, words.join(" ").as_bytes())
     }
 
-    /// The [`Limit::owner`] of a rule of this [id](Rule::id).
-    pub fn owner(&self, rule: &str) -> u64 {
-        self.id(&["rule", rule])
+    /// The number for a rule of this [id](Rule::id), whether or not the file has one.
+    pub fn rule_id(&self, rule: &str) -> RuleId {
+        RuleId(self.hash_of(&["rule", rule]))
     }
 }
 
 impl Rule {
     /// Its own size, or that of one of its tiers.
     pub(crate) fn size(&self, tier: Option<&Tier>) -> Size {
-        match (tier, self.concurrency) {
-            (Some(tier), _) => Size::new(&self.name, tier.rate, tier.burst, tier.quota),
-            (None, Some(slots)) if self.rate.is_none() => Size::of_slots(&self.name, slots),
-            (None, _) => Size::new(&self.name, self.rate, self.burst, self.quota),
-        }
+        let figures = match tier {
+            Some(tier) => Figures { rate: tier.rate, burst: tier.burst, quota: tier.quota },
+            None => Figures { rate: self.rate, burst: self.burst, quota: self.quota },
+        };
+        let without_tokens = self.concurrency.map_or(Size::Blocked, Size::Slots);
+        figures.size(&self.name).unwrap_or(without_tokens)
     }
 }
 
 impl Limit {
     fn new(file: &File, at: usize, rule: &Rule, tier: Option<&Tier>) -> Self {
-        let (id, owner) = (|words: &[&str]| file.id(words), file.owner(rule.id()));
-        let bucket = match (tier, &rule.bucket) {
-            (Some(tier), _) if rule.quota.is_none() => id(&["tier", &rule.name, &tier.name]),
-            (None, Some(bucket)) if is_shadow(rule) => id(&["shadow bucket", bucket]),
-            (None, Some(bucket)) => id(&["bucket", bucket]),
-            _ => owner,
+        let rule_id = file.rule_id(rule.id());
+        let named = |words: &[&str]| LimitId(file.hash_of(words));
+        let id = match (tier, &rule.bucket) {
+            (Some(tier), _) if rule.quota.is_none() => named(&["tier", &rule.name, &tier.name]),
+            (None, Some(bucket)) if is_shadow(rule) => named(&["shadow bucket", bucket]),
+            (None, Some(bucket)) => named(&["bucket", bucket]),
+            _ => rule_id.own_limit(),
         };
-        let (size, tier) = (rule.size(tier), tier.map(|tier| tier.name.clone()));
-        let (allowance, reads_customer) = (size.allowance(), rule.reads_customer());
+        let mut size = rule.size(tier);
+        if let (Size::Rate(rate), None) = (&mut size, tier) {
+            let sharers = file.list.iter().filter(|other| share_a_bucket(rule, other));
+            let bursts = sharers.filter_map(|other| Some(burst(other.rate?, other.burst)));
+            rate.allowance.burst = bursts.fold(rate.burst, f64::max);
+        }
         Self {
             rule: at,
-            tier,
+            tier: tier.map(|tier| tier.name.clone()),
             size,
-            allowance,
-            bucket,
-            owner,
+            id,
+            rule_id,
             hides_figures: false,
-            reads_customer,
+            reads_customer: rule.reads_customer(),
         }
     }
 
     /// This limit at another size. A rate gets a bucket for each burst, so a new one starts full.
     pub fn resized(&self, size: &Size) -> Self {
-        let bucket = self.owner ^ if size.quota.is_some() { 0 } else { size.burst.to_bits() };
-        Self { tier: None, size: size.clone(), allowance: size.allowance(), bucket, ..*self }
+        let id = match size {
+            Size::Rate(rate) => LimitId(self.rule_id.0 ^ rate.burst.to_bits()),
+            _ => self.rule_id.own_limit(),
+        };
+        Self { id, ..self.resized_in_place(size) }
     }
-}
 
-impl Deref for Limit {
-    type Target = Size;
-
-    #[inline]
-    fn deref(&self) -> &Size {
-        &self.size
+    /// This limit at another size, in the rule's own set of buckets.
+    pub fn resized_in_place(&self, size: &Size) -> Self {
+        Self { tier: None, size: size.clone(), id: self.rule_id.own_limit(), ..*self }
     }
 }

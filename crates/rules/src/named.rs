@@ -6,7 +6,7 @@ use crate::key::{Value, ZONE, network};
 use crate::request::one_spelling;
 use crate::secret::feed;
 use crate::value::{Network, normalise};
-use crate::{KeyPart, Request, Rules, Secret, parse_address};
+use crate::{BucketId, ClientId, KeyPart, LimitId, Request, RuleId, Rules, Secret, parse_address};
 use std::{hash::Hasher, net::IpAddr};
 
 /// A value for each part of a rule's key.
@@ -60,10 +60,21 @@ let block = parse_address(text).map(Into::into).or_else(range).ok_or("give an ad
         Self(vec![Value::Network(network(Some(address), 32, 64))])
     }
 
-    /// As [`Rule::digest`].
-    pub fn digest(&self, secret: Secret, bucket: u64) -> u64 {
-        let mut hasher = secret.hasher(bucket);
-        self.0.iter().for_each(|value| feed(&mut hasher, value));
+    /// As [`Rule::client`].
+    pub fn client(&self, secret: Secret, rule: RuleId) -> ClientId {
+        ClientId(self.hash(secret, rule.0))
+    }
+
+    /// As [`Rule::bucket`].
+    pub fn bucket(&self, secret: Secret, limit: LimitId) -> BucketId {
+        BucketId(self.hash(secret, limit.0))
+    }
+
+    fn hash(&self, secret: Secret, purpose: u64) -> u64 {
+        let mut hasher = secret.hasher(purpose);
+        for value in &self.0 {
+            feed(&mut hasher, value);
+        }
         hasher.finish()
     }
 

@@ -6,7 +6,7 @@ use ipnet::IpNet;
 use siphasher::{sip::SipHasher13, sip128::SipHasher24};
 use std::hash::Hasher;
 
-/// Keys a hash, so that clients can neither choose collisions nor be recognised from a digest.
+/// Keys a hash, so that clients can neither choose collisions nor be recognised from one.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Secret(u64, u64);
 
@@ -29,7 +29,7 @@ impl Secret {
 
     /// The hash of the client's address, as the key `ip` sees it.
     #[inline]
-    pub fn client(self, facts: &Facts<impl Request>) -> u64 {
+    pub fn address(self, facts: &Facts<impl Request>) -> u64 {
         let mut hasher = self.hasher(0);
         feed(&mut hasher, &Value::address(facts, 32, 64));
         hasher.finish()
@@ -46,7 +46,7 @@ impl Secret {
     }
 }
 
-/// The ledger stores digests, so these bytes are a storage format. No UTF-8 text holds the marks.
+/// The ledger stores these hashes, so these bytes are a storage format. No UTF-8 text holds the marks.
 #[inline]
 pub(crate) fn feed(hasher: &mut SipHasher13, value: &Value) {
     match value {

@@ -1,25 +1,33 @@
-//! How much a limit lets through.
+//! What a limit counts, and how much of that it lets through.
 
 use crate::file::Rule;
 use crate::value::{Amount, Frequency, Quota};
-use rltbe_engine::{Allowance, Rate, Span, Tokens};
+use rltbe_engine::{Allowance, Tokens};
 use std::{fmt, rc::Rc};
-
-/// A quota is a bucket that stands still until its period ends, and then fills at this rate.
-const AT_ONCE: Rate = Rate::new(1e18, Span::millis(1.0));
 
 /// The figures of a rule, of a tier or of one customer.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Size {
-    pub frequency: Option<Frequency>,
-    pub quota: Option<Quota>,
-    /// For a quota, its count.
+pub enum Size {
+    /// The rule may have `concurrency` as well.
+    Rate(RateSize),
+    Quota(Quota),
+    /// So many requests in flight at once.
+    Slots(u32),
+    /// The rule blocks, and counts nothing.
+    Blocked,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct RateSize {
+    pub frequency: Frequency,
     pub burst: Tokens,
-    /// Its item of `RateLimit-Policy`. A quota has none, since that depends on the period.
+    /// The bucket's. One that rules share is as large as the largest of their bursts.
+    pub allowance: Allowance,
+    /// Its item of `RateLimit-Policy`.
     pub policy: Rc<str>,
 }
 
-/// A size as someone gives it for one client.
+/// A size as someone writes it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a limit, such as { \"rate\": \"500/s\" }")]
 pub struct Figures {
@@ -30,11 +38,11 @@ pub struct Figures {
 
 impl Figures {
     pub fn size(self, rule: &str) -> Result<Size, &'static str> {
-        let Self { rate, burst, quota } = self;
-        if rate.is_some() == quota.is_some() || quota.is_some() && burst.is_some() {
-            return Err("give `rate`, with or without `burst`, or else `quota`");
+        match (self.rate, self.burst, self.quota) {
+            (Some(rate), burst, None) => Ok(Size::Rate(RateSize::new(rule, rate, burst))),
+            (None, None, Some(quota)) => Ok(Size::Quota(quota)),
+            _ => Err("give `rate`, with or without `burst`, or else `quota`"),
         }
-        Ok(Size::new(rule, rate, burst, quota))
     }
 }
 
@@ -45,62 +53,66 @@ impl Size {
 
     /// Whether it can take the place of the rule's own.
     pub fn fits(&self, rule: &Rule) -> bool {
-        let period = |quota: Option<Quota>| quota.map(|quota| quota.period);
-        self.frequency.is_some() == rule.rate.is_some() && period(self.quota) == period(rule.quota)
+        match self {
+            Self::Rate(_) => rule.rate.is_some(),
+            Self::Quota(quota) => rule.quota.is_some_and(|own| own.period == quota.period),
+            Self::Slots(_) | Self::Blocked => false,
+        }
     }
 
-    pub(crate) fn new(
-        name: &str,
-        frequency: Option<Frequency>,
-        given: Option<Amount>,
-        quota: Option<Quota>,
-    ) -> Self {
-        let burst = quota.map_or(burst(frequency, given), |quota| quota.count);
-        let policy = match frequency.map(whole_numbers) {
-            Some((count, secs)) => {
-                format!("\"{name}\";q={count};w={secs};rltbe-burst={}", burst as u64)
-            }
-            None => String::new(),
-        };
-        Self { frequency, quota, burst, policy: policy.into() }
+    #[inline]
+    pub fn rate(&self) -> Option<&RateSize> {
+        if let Self::Rate(rate) = self { Some(rate) } else { None }
+    }
+
+    #[inline]
+    pub fn quota(&self) -> Option<Quota> {
+        if let Self::Quota(quota) = self { Some(*quota) } else { None }
+    }
+
+    /// The most that one request can cost and still pass.
+    #[inline]
+    pub fn largest_cost(&self) -> Tokens {
+        match self {
+            Self::Rate(rate) => rate.burst,
+            Self::Quota(quota) => quota.count,
+            Self::Slots(_) | Self::Blocked => 1.0,
+        }
+    }
+}
+
+impl RateSize {
+    pub(crate) fn new(rule: &str, frequency: Frequency, written_burst: Option<Amount>) -> Self {
+        let burst = burst(frequency, written_burst);
+        let (count, secs) = whole_numbers(frequency);
+        let policy = format!("\"{rule}\";q={count};w={secs};rltbe-burst={}", burst as u64);
+        let allowance = Allowance { rate: frequency.rate(), burst };
+        Self { frequency, burst, allowance, policy: policy.into() }
     }
 
     /// A rate that allows nothing. No token ever fits its bucket, however they arrive.
-    pub(crate) fn no_rate(name: &str) -> Self {
-        let policy = format!("\"{name}\";q=0;w=1").into();
-        Self { frequency: Some(Frequency::per_second(1.0)), quota: None, burst: 0.0, policy }
-    }
-
-    /// The size of a rule that limits concurrency alone.
-    pub(crate) fn of_slots(name: &str, slots: u32) -> Self {
-        let policy = format!("\"{name}\";q={slots};qu=\"concurrent-requests\"").into();
-        Self { frequency: None, quota: None, burst: 1.0, policy }
-    }
-
-    /// False if the rule limits concurrency alone.
-    #[inline]
-    pub fn has_tokens(&self) -> bool {
-        self.frequency.is_some() || self.quota.is_some()
-    }
-
-    pub(crate) fn allowance(&self) -> Allowance {
-        Allowance { rate: self.frequency.map_or(AT_ONCE, Frequency::rate), burst: self.burst }
+    pub(crate) fn zero(rule: &str) -> Self {
+        let frequency = Frequency::per_second(1.0);
+        let allowance = Allowance { rate: frequency.rate(), burst: 0.0 };
+        Self { frequency, burst: 0.0, allowance, policy: format!("\"{rule}\";q=0;w=1").into() }
     }
 }
 
 /// "200 at once, then 100 a second", or "10000 each calendar month".
 impl fmt::Display for Size {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match (self.frequency, self.quota) {
-            (Some(rate), _) => write!(f, "{} at once, then {rate}", self.burst),
-            (None, Some(quota)) => quota.fmt(f),
-            (None, None) => Ok(()),
+        match self {
+            Self::Rate(rate) => write!(f, "{} at once, then {}", rate.burst, rate.frequency),
+            Self::Quota(quota) => quota.fmt(f),
+            Self::Slots(slots) => write!(f, "at most {slots} in flight"),
+            Self::Blocked => f.write_str("blocks every request that it matches"),
         }
     }
 }
 
-pub(crate) fn burst(rate: Option<Frequency>, burst: Option<Amount>) -> Tokens {
-    burst.map_or(rate.map_or(1.0, |rate| rate.count.max(1.0)), |burst| burst.0)
+/// The burst that is written, or else the count in the rate.
+pub(crate) fn burst(rate: Frequency, written: Option<Amount>) -> Tokens {
+    written.map_or(rate.count.max(1.0), |burst| burst.0)
 }
 
 /// The same rate as a whole count in whole seconds: 0.5/s is 1 in 2.

@@ -71,7 +71,7 @@ impl Rule {
             return None;
         }
         let tiers = || [None].into_iter().chain(self.tiers.iter().map(Some));
-        let allowances = || tiers().map(|tier| self.size(tier).allowance());
+        let allowances = || tiers().filter_map(|tier| Some(self.size(tier).rate()?.allowance));
         // A millisecond's margin, so that rounding cannot make `5/5min` slow.
         let is_slow =
             allowances().any(|it| it.rate.time_for(it.burst) > SLOW_REFILL + Span::millis(1.0));

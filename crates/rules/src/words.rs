@@ -139,12 +139,11 @@ impl Display for Match {
 /// The limit itself: "200 at once, then 100 a second, per address".
 impl Display for Rule {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        if self.action == Action::Block {
-            return f.write_str("blocks every request that it matches");
+        match (self.size(None), self.concurrency) {
+            (size @ Size::Blocked, _) => return size.fmt(f),
+            (size @ Size::Rate(_), Some(slots)) => write!(f, "{size}, {}, ", Size::Slots(slots))?,
+            (size, _) => write!(f, "{size}, ")?,
         }
-        let rate = Some(self.size(None)).filter(Size::has_tokens).map(|size| size.to_string());
-        let slots = self.concurrency.map(|slots| format!("at most {slots} in flight"));
-        write!(f, "{}, ", joined(rate.into_iter().chain(slots), ", "))?;
         match &*self.key {
             [] => f.write_str("for everyone together"),
             parts => write!(f, "per {}", joined(parts, " and ")),

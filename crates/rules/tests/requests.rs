@@ -152,10 +152,10 @@ fn a_body_field_is_found_wherever_a_framework_would_look() {
 fn the_parts_of_a_key_cannot_run_together() {
     let rules = rules("", "key: [query:a, query:b]");
     let digest = |url| {
-        rules.rule(0).digest(
+        rules.rule(0).client(
             &Facts::new(&Described::new("GET", url), &rules),
             rltbe_rules::Secret::new(b"s"),
-            0,
+            Default::default(),
         )
     };
     assert_ne!(digest("/?a=xy&b=z"), digest("/?a=x&b=yz"));

@@ -8,9 +8,9 @@ use crate::{Awaits, Forward, Hosted, Incoming, Reply, Sight, routes};
 use rltbe_ledger::calls::{Answer, Retry};
 use rltbe_limiter::answer::Problem;
 use rltbe_limiter::rules::file::Rule;
-use rltbe_limiter::rules::{Fault, OWN_ROUTES};
-use rltbe_limiter::{Decision, Limiter, Time, Tokens};
-use std::{cell::RefMut, rc::Rc};
+use rltbe_limiter::rules::{Fact, OWN_ROUTES};
+use rltbe_limiter::{Decision, Limiter, Selection, Time, Tokens};
+use std::rc::Rc;
 
 /// The ledger may send a question back for the secret or the time, and then for an override.
 const TRIES: usize = 3;
@@ -33,7 +33,7 @@ pub enum Purpose<'a> {
     Ask(&'a dyn Fn(&Rule) -> bool),
 }
 
-impl<'a> Hosted<'a> {
+impl Hosted<'_> {
     /// Most requests need nothing from outside, and for those this is ready when first polled.
     pub async fn admit(self, incoming: &dyn Incoming) -> Step {
         let start = self.host.now();
@@ -123,30 +123,32 @@ impl<'a> Hosted<'a> {
     /// Finds the limits that apply. A token, a body or a customer is fetched only if a rule asks.
     pub(crate) async fn select(self, request: &Arrival<'_>, purpose: Purpose<'_>) -> Decision {
         let mut decision = std::mem::take(&mut self.state().spare);
-        let wanted = |rule: &Rule| match purpose {
-            Purpose::Admit | Purpose::Check(_) => true,
-            Purpose::Ask(wanted) => wanted(rule),
-        };
         self.state().recall_customer(request, self.host);
         loop {
-            let selected = self.current_limiter().select_among(request, &mut decision, wanted);
+            let now = self.host.now();
+            let selected = match purpose {
+                Purpose::Ask(wanted) => {
+                    self.state().limiter.select_among(request, wanted, now, &mut decision)
+                }
+                _ => self.state().limiter.select(request, now, &mut decision),
+            };
             if let Purpose::Check(Some(cost)) = purpose {
                 decision.set_cost(cost);
             }
-            if let (Err(_), Purpose::Admit) | (Err(Fault::NeedsCustomer), Purpose::Check(_)) =
-                (&selected, purpose)
+            if let (Selection::Needs(_), Purpose::Admit)
+            | (Selection::Needs(Fact::Customer), Purpose::Check(_)) = (&selected, purpose)
             {
                 self.state().expire_tickets(self.host.now());
                 self.state().limiter.refuse_early(&mut decision, self.host.now());
             }
             match selected {
-                Err(Fault::NeedsBody) if decision.allowed() => {
+                Selection::Needs(Fact::Body) if decision.allowed() => {
                     Box::pin(self.read_body(request)).await
                 }
-                Err(Fault::NeedsClaims) if decision.allowed() => {
+                Selection::Needs(Fact::Claims) if decision.allowed() => {
                     Box::pin(self.verify(request)).await
                 }
-                Err(Fault::NeedsCustomer) if decision.allowed() => {
+                Selection::Needs(Fact::Customer) if decision.allowed() => {
                     let hold = self.state().limiter.hold(&decision, self.host.now());
                     Box::pin(self.find_customer(request)).await;
                     self.state().limiter.release_hold(hold, self.host.now());
@@ -178,22 +180,13 @@ impl<'a> Hosted<'a> {
 
     async fn charge_for_guess(self, refused: &mut Decision) {
         let status = refused.refusal().map_or(401, |problem| problem.status);
-        let Some(mut charge) = refused.charge_for_guess() else { return };
+        let Some(mut charge) = Limiter::charge_for_guess(refused) else { return };
         self.decide(&mut charge).await;
         if charge.allowed() {
             self.state().limiter.settle_guess(&mut charge, status, self.host.now());
         } else {
             *refused = charge;
         }
-    }
-
-    /// The limiter, with overrides that have ended out of force.
-    pub(crate) fn current_limiter(self) -> RefMut<'a, Limiter> {
-        let mut limiter = self.service.limiter();
-        if !limiter.overrides.is_empty() {
-            limiter.overrides.now = limiter.ledger_time(self.host.now());
-        }
-        limiter
     }
 
     /// Judges and charges the limits that were selected. Only the ledger makes this wait.
@@ -210,7 +203,7 @@ impl<'a> Hosted<'a> {
     }
 
     async fn ask_about(self, decision: &mut Decision, mut is_last_try: bool) -> bool {
-        let questions = self.state().limiter.questions(decision, is_last_try, decision.at());
+        let questions = self.state().limiter.questions(decision, is_last_try);
         let asked = self.ask_ledger(questions).await;
         let unknown_secret = Some(Answer::Retry(Retry::UnknownSecret));
         if !is_last_try && asked.iter().any(|asked| asked.answer == unknown_secret) {

@@ -5,7 +5,7 @@ use crate::room::Claim;
 use crate::sight::Unseen;
 use crate::{Incoming, Sight};
 use rltbe_limiter::rules::{
-    Absent, Body, Customer, Described, Fault, Found, Geo, Request, Rules, Target,
+    Absent, Body, Customer, Described, Fact, Fault, Found, Geo, Request, Rules, Target,
 };
 use serde_json::{Map, Value};
 use std::cell::{Cell, OnceCell};
@@ -139,11 +139,11 @@ impl Request for Arrival<'_> {
     }
 
     fn claims(&self) -> Found<'_, Map<String, Value>> {
-        Ok(self.claims.get().ok_or(Fault::NeedsClaims)?.as_ref().map_err(|why| *why))
+        Ok(self.claims.get().ok_or(Fault::Needs(Fact::Claims))?.as_ref().map_err(|why| *why))
     }
 
     fn customer(&self) -> Found<'_, Customer> {
-        let outcome = self.customer.get().ok_or(Fault::NeedsCustomer)?;
+        let outcome = self.customer.get().ok_or(Fault::Needs(Fact::Customer))?;
         Ok(outcome.as_ref().map_err(Fault::clone)?.as_deref().map_err(|why| *why))
     }
 
@@ -151,7 +151,7 @@ impl Request for Arrival<'_> {
         match &self.about {
             _ if !self.sight.body => Err(Unseen::Body.fault()),
             About::Another(described) => Ok(Body::read(&described.body, self, rules).into()),
-            _ => self.body.get().ok_or(Fault::NeedsBody)?.clone(),
+            _ => self.body.get().ok_or(Fault::Needs(Fact::Body))?.clone(),
         }
     }
 }

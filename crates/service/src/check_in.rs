@@ -58,14 +58,17 @@ impl Schedule {
 impl Hosted<'_> {
     /// While this fails, an isolate keeps its counts, and the overrides that it has.
     pub(crate) async fn check_in(self) {
-        let poll = overrides::lacking(self.host).is_none().then(|| self.begin_poll());
+        let poll = overrides::lacking(self.host)
+            .is_none()
+            .then(|| self.state().limiter.overrides.begin_poll(self.host.now()));
         let (counts, has_more) = {
             let State { telemetry, limiter, .. } = &mut *self.state();
             telemetry.counts_for_ledger(limiter, self.host.now())
         };
         let last_batch = counts.batches.last().map(|batch| batch.number);
         let secret = self.secret_check(false);
-        let message = CheckIn { counts, overrides: poll.as_ref().map(|poll| poll.after), secret };
+        let message =
+            CheckIn { counts, overrides: poll.as_ref().map(|poll| poll.question), secret };
         let Ok(news) = self.tell(message).await else { return };
 
         self.state().telemetry.confirm(last_batch, news.stored, self.host.now());
@@ -104,7 +107,7 @@ impl Hosted<'_> {
     fn hear_of_secret(self, check: CheckSecret, is_right: bool) {
         let limiter = &mut self.state().limiter;
         let is_current = limiter.secret_fingerprint() == Some(check.fingerprint);
-        if is_current && limiter.hear_of_secret(is_right, self.host.now()) && !is_right {
+        if is_current && limiter.note_secret(is_right, self.host.now()) && !is_right {
             self.host.error("secret_changed", NEW_SECRET);
         }
     }

@@ -9,6 +9,7 @@ use crate::needs::{misfit, missing_bindings};
 use crate::revisions::Record;
 use crate::{Host, Hosted, Neighbours, Sight, State, hurried, routes};
 use rltbe_ledger::hex;
+use rltbe_limiter::LedgerAccess;
 use rltbe_limiter::answer::Problem;
 use rltbe_limiter::rules::{Rules, Secret};
 use serde_json::Value;
@@ -230,7 +231,9 @@ impl Hosted<'_> {
         let state = &mut *self.state();
         state.limiter.share_secret(self.host.text("RLTBE_SECRET").as_deref());
         state.origin = Origin::of(self.host);
-        state.limiter.ledger_lack = self.host.ledger_lack();
+        state.limiter.set_ledger(
+            self.host.ledger_lack().map_or(LedgerAccess::Linked, LedgerAccess::Lacking),
+        );
         state.limiter.rules().use_ledger(self.host.ledger_use());
         let variable = variable(self.host).map(|text| (text, self.host.neighbours()));
         if state.config.in_force.is_none() || variable != state.config.variable {

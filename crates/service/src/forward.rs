@@ -4,6 +4,7 @@ use crate::arrival::Arrival;
 use crate::edits::AUTHORIZED;
 use crate::{Awaits, Edit, Edits, Host, Incoming, Ticket};
 use rltbe_limiter::answer::HEADER_NAMES;
+use rltbe_limiter::answer::write_headers;
 use rltbe_limiter::rules::file::Action;
 use rltbe_limiter::rules::value::CostSource;
 use rltbe_limiter::rules::{Facts, Request, Rules};
@@ -133,7 +134,7 @@ pub struct Reader {
 pub fn response_edits(decision: &Decision, reader: Reader, now: Time) -> Edits {
     let mut edits = Edits::with_capacity(704);
     let is_cacheable = decision.rules().is_some_and(|rules| rules.headers.cacheable);
-    decision.write_headers(now, &mut |name, value| {
+    write_headers(decision, now, &mut |name, value| {
         if edits.is_empty() {
             edits.push_own(Edit::DeleteIfAged, "RateLimit", "");
             edits.push_own(Edit::DeleteIfAged, "X-RateLimit-Remaining", "");

@@ -5,7 +5,6 @@ use crate::customers::Digest;
 use crate::{Hosted, Incoming, State, Store, check_in, head_count, link, telemetry};
 use rltbe_limiter::Span;
 use rltbe_limiter::ledger::{Delivery, Timer};
-use rltbe_limiter::rules::file::Isolates;
 
 pub struct Job {
     /// How long the job waits, so that more can gather. A host that freezes between requests can
@@ -39,11 +38,13 @@ impl Hosted<'_> {
     pub fn jobs(self, request: Option<&dyn Incoming>) -> Vec<Job> {
         let (state, now, mut jobs) = (&mut *self.state(), self.host.now(), Vec::new());
         let mut add = |after, work| jobs.push(Job { after, work });
-        for shard in state.limiter.busy_shards() {
-            if let Some(delivery) = state.limiter.next_delivery(shard, now) {
+        for shard in state.limiter.link().busy_shards() {
+            if let Some(delivery) = state.limiter.link_mut().next_delivery(shard, now) {
                 add(Span::ZERO, Work::Deliver(delivery));
             }
-            if let Some(timer) = state.limiter.next_timer(shard, now, link::last_timer(now)) {
+            if let Some(timer) =
+                state.limiter.link_mut().next_timer(shard, now, link::last_timer(now))
+            {
                 add(timer.after, Work::Timer(timer));
             }
         }
@@ -52,8 +53,7 @@ impl Hosted<'_> {
         }
         state.tokens.next_refresh().into_iter().for_each(|url| add(Span::ZERO, Work::Keys(url)));
         if let Some(request) = request
-            && state.limiter.rules().fleet.isolates == Isolates::Auto
-            && let Some(after) = state.next_beat(now)
+            && let Some(after) = state.limiter.fleet_mut().plan_beat(now)
             && self.host.has(Store::Cache)
         {
             let url = head_count::entry_url(request.target().authority, state.limiter.rules());
@@ -83,7 +83,7 @@ impl Hosted<'_> {
         match job.work {
             Work::Deliver(first) => self.see_through(first.shard, Some(first), job.after).await,
             Work::Timer(timer) => {
-                self.state().limiter.ring(&timer, self.host.now());
+                self.state().limiter.link_mut().ring(&timer, self.host.now());
                 self.see_through(timer.shard, None, job.after).await;
             }
             Work::Refresh(digest) => drop(self.look_up(&digest).await),

@@ -74,8 +74,6 @@ struct State {
     live: live::Poller,
     link: link::Link,
     check_ins: check_in::Schedule,
-    /// When the last poll for overrides began that was answered in full.
-    overrides_heard: Time,
     /// Until when a listing of usage has the memory for those to itself.
     listing_until: Time,
     gate: routes::Gate,
@@ -107,14 +105,13 @@ impl Service {
         let seed = host.seed();
         let seed_for = |purpose: &str| [&seed, purpose.as_bytes()].concat();
         let limiter = Limiter::new(Rules::none(), &seed);
-        let id = limiter.head_count.id();
+        let id = limiter.fleet().head_count.id();
         let service = Self(RefCell::new(State {
             limiter,
             config: config::Config::new(built_in),
             live: Default::default(),
             link: Default::default(),
             check_ins: Default::default(),
-            overrides_heard: Time::ZERO,
             listing_until: Time::ZERO,
             gate: routes::Gate::new(&seed_for("gate")),
             tokens: jwt::Verified::new(&seed_for("tokens")),

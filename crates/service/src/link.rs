@@ -4,8 +4,8 @@ use crate::{Edit, Edits, Fetch, Host, Hosted, Io, IoError, Pending, Response, St
 use rltbe_ledger::calls::{Answer, Call, Calls};
 use rltbe_ledger::hex;
 use rltbe_ledger::protocol::{self, Exchange, Message, PROTOCOL, Unread};
-use rltbe_limiter::ledger::{Asked, Delivery};
 use rltbe_limiter::rules::OWN_ROUTES;
+use rltbe_limiter::{Asked, ledger::Delivery};
 use rltbe_limiter::{Span, Time};
 
 /// The name of the object that keeps the fleet's counters. The others are `keys-0` and onward.
@@ -69,8 +69,8 @@ impl State {
     fn note_reply(&mut self, ledger_time: Time, sent: Time, host: &dyn Host) {
         let now = host.now();
         self.link.mismatch_since = None;
-        self.limiter.hear_time(ledger_time, sent, now);
-        let skew = (self.limiter.ledger_time(now) - now).as_secs().abs();
+        self.limiter.link_mut().note_time(ledger_time, sent, now);
+        let skew = (self.limiter.link().ledger_time(now) - now).as_secs().abs();
         let is_notable = skew > NOTABLE_SKEW.as_secs();
         if is_notable && !self.link.has_told_of_skew {
             host.error("clock_skew", &skew_in_words(skew));
@@ -82,9 +82,11 @@ impl State {
     fn note_shard(&mut self, shard: usize, failure: Option<&Failure>, now: Time) {
         let is_mismatch = matches!(failure, Some(Failure::OtherProtocol(_)));
         let since = self.link.mismatch_since.filter(|_| is_mismatch);
-        self.limiter.upgrading(shard, since.map_or(Time::ZERO, |since| since + DEPLOY));
+        self.limiter
+            .link_mut()
+            .note_upgrade(shard, since.map_or(Time::ZERO, |since| since + DEPLOY));
         if let Some(Failure::Io(IoError::Overloaded)) = failure {
-            self.limiter.overloaded(shard, now);
+            self.limiter.link_mut().note_overload(shard, now);
         }
     }
 
@@ -164,7 +166,7 @@ impl<'a> Hosted<'a> {
     /// Makes calls that a request waits for, all at once.
     pub(crate) async fn ask_ledger(self, calls: Vec<Call>) -> Vec<Asked> {
         let start = |call: Call| {
-            let message = self.state().limiter.message(call.clone());
+            let message = self.state().limiter.link().message(call.shard(), vec![call.clone()]);
             let pending = self.send_calls(call.shard(), message);
             (call, pending)
         };
@@ -187,7 +189,7 @@ impl<'a> Hosted<'a> {
         async move {
             let mut result = first.await;
             for pause in PAUSES_BEFORE_REPEATS {
-                let is_down = self.state().limiter.is_shard_down(shard);
+                let is_down = self.state().limiter.link().is_shard_down(shard);
                 if matches!(result, Err(Failure::Io(IoError::Failed(_)))) && !is_down {
                     self.host.sleep(pause).await;
                     result = self.send(&name, message.clone()).await;
@@ -207,7 +209,7 @@ impl<'a> Hosted<'a> {
     }
 
     fn next_delivery(self, shard: usize) -> Option<Delivery> {
-        self.state().limiter.next_delivery(shard, self.host.now())
+        self.state().limiter.link_mut().next_delivery(shard, self.host.now())
     }
 
     /// Sends a shard what is due, starting with `first`. No further request may come to this isolate, so
@@ -221,16 +223,17 @@ impl<'a> Hosted<'a> {
                 }
                 continue;
             }
-            let timer = self.state().limiter.next_timer(shard, self.host.now(), deadline);
+            let timer =
+                self.state().limiter.link_mut().next_timer(shard, self.host.now(), deadline);
             let Some(timer) = timer else { return };
             self.host.sleep(timer.after).await;
-            self.state().limiter.ring(&timer, self.host.now());
+            self.state().limiter.link_mut().ring(&timer, self.host.now());
         }
     }
 
     /// Sends everything that is due, and ends once it is answered or has failed.
     pub(crate) async fn deliver_all(self) {
-        let shards = self.state().limiter.busy_shards();
+        let shards = self.state().limiter.link().busy_shards();
         let due: Vec<_> = shards.filter_map(|shard| self.next_delivery(shard)).collect();
         for first in due {
             let (shard, mut next) = (first.shard, Some(first));

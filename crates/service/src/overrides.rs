@@ -3,21 +3,13 @@
 use crate::link::shard_name;
 use crate::{Host, Hosted};
 use rltbe_ledger::SHARDS;
-use rltbe_ledger::overrides::{
-    Changes, ChangesAfter, KEPT_FOR_POLLS, MarkSpread, Reset, Spread, Standing,
-};
+use rltbe_ledger::overrides::{Changes, MarkSpread, Reset, Spread, Standing};
 use rltbe_ledger::protocol::Exchange;
-use rltbe_limiter::Time;
 use rltbe_limiter::answer::Problem;
-use std::collections::HashSet;
+use rltbe_limiter::overrides::Poll;
 
 /// A shard that misses a change is sent it this many times in all.
 const TRIES: usize = 2;
-
-pub struct Poll {
-    pub after: ChangesAfter,
-    began: Time,
-}
 
 /// The bindings that overrides need and the Worker lacks. Without the secret, isolates disagree on hashes.
 pub fn lacking(host: &dyn Host) -> Option<&'static str> {
@@ -30,41 +22,16 @@ pub fn lacking(host: &dyn Host) -> Option<&'static str> {
 }
 
 impl Hosted<'_> {
-    pub(crate) fn begin_poll(self) -> Poll {
-        let (state, began) = (self.state(), self.host.now());
-        // The ledger may have forgotten removals that this isolate has not heard of.
-        let is_afresh = began.since(state.overrides_heard) > KEPT_FOR_POLLS * 0.9;
-        let version = if is_afresh { 0 } else { state.limiter.overrides.version };
-        Poll { after: ChangesAfter { version, is_afresh }, began }
-    }
-
     /// Takes the first page of changes, and fetches the rest.
-    pub(crate) async fn finish_poll(self, Poll { after, began }: Poll, mut page: Changes) {
-        let mut listed = HashSet::new();
+    pub(crate) async fn finish_poll(self, mut poll: Poll, mut page: Changes) {
         loop {
-            for standing in std::mem::take(&mut page.standings) {
-                listed.insert(standing.hash);
-                self.state().limiter.overrides.learn(standing);
-            }
-            if !page.has_more {
-                break;
-            }
-            match self.tell(ChangesAfter { version: page.version, ..after }).await {
-                Ok(next) => page = next,
-                Err(_) => return,
-            }
+            let offset = self.state().limiter.link().clock_offset();
+            let Some(next) = self.state().limiter.overrides.take_page(poll, page, offset) else {
+                return;
+            };
+            let Ok(next_page) = self.tell(next.question).await else { return };
+            (poll, page) = (next, next_page);
         }
-        let state = &mut *self.state();
-        let began_at = state.limiter.ledger_time(began);
-        let overrides = &mut state.limiter.overrides;
-        overrides.version = overrides.version.max(page.version);
-        overrides.retain(&|standing| {
-            let is_gone = after.is_afresh
-                && standing.version <= page.version
-                && !listed.contains(&standing.hash);
-            standing.keep_until >= began_at && !is_gone
-        });
-        state.overrides_heard = began;
     }
 
     /// Sends an operator's or a client's message about overrides. `outcome` ends the sentence of a failure.
@@ -85,7 +52,7 @@ impl Hosted<'_> {
         reset: Option<Reset>,
     ) -> Result<(), Problem> {
         for standing in &standings {
-            self.state().limiter.overrides.learn_late(standing.clone());
+            self.state().limiter.overrides.learn(standing.clone());
         }
         let versions = standings.iter().map(|standing| standing.version).collect();
         let (message, mut shards) = (Spread { standings, reset }, Vec::from_iter(0..SHARDS));

@@ -1,6 +1,7 @@
 //! The responses that the service makes itself. None may be cached.
 
 use crate::{Edit, Edits, Incoming, State};
+use rltbe_limiter::answer::write_headers;
 use rltbe_limiter::answer::{Form, HEADER_NAMES, Problem};
 use rltbe_limiter::rules::Rules;
 use rltbe_limiter::{Decision, Reason, Tokens};
@@ -46,7 +47,7 @@ impl Reply {
 
     pub fn with_limits(mut self, decision: &Decision) -> Self {
         let mut set = |name, value: &str| self.headers.push(Edit::Set, name, value);
-        decision.write_headers(decision.at(), &mut set);
+        write_headers(decision, decision.at(), &mut set);
         self
     }
 
@@ -115,9 +116,9 @@ impl State {
             return make();
         }
         let mut limits = String::with_capacity(256);
-        decision.write_headers(decision.at(), &mut |_, value| limits.extend([value, "\n"]));
+        write_headers(decision, decision.at(), &mut |_, value| limits.extend([value, "\n"]));
         let causes =
-            || decision.checks().map(|(_, _, check)| (check.limit, check.over, check.cost));
+            || decision.checks().map(|(_, _, check)| (check.limit, check.over(), check.cost()));
         let origin = if rules.cors.origins.is_empty() { None } else { request.header("origin") };
         let is_same = |last: &LastRefusal| {
             last.limits == limits

@@ -112,9 +112,9 @@ impl<'a> Stage<'a> {
 
 fn wrong_outcome(step: &Step, decision: &Decision, origin: &Origin) -> Option<String> {
     let refusal = decision.refusal();
-    let over = decision
-        .checks()
-        .filter(|(rule, _, check)| check.over.is_some() && (decision.allowed() || rule.refuses()));
+    let over = decision.checks().filter(|(rule, _, check)| {
+        check.over().is_some() && (decision.allowed() || rule.refuses())
+    });
     let over: Vec<&str> = over.map(|(rule, ..)| &*rule.name).collect();
     let status = refusal.as_ref().map_or(origin.status, |problem| problem.status);
     let (wanted, holds) = match step.expect {
@@ -144,8 +144,8 @@ fn wrong_figure(step: &Step, decision: &Decision) -> Option<String> {
         (wanted != got).then(|| format!("expected {what} to be {wanted}, but it was {got}"))
     };
     let left = |name: &str| {
-        let (rule, limit, check) = decision.checks().find(|(rule, ..)| &*rule.name == name)?;
-        Some(check.budget(rule, limit, now).whole_tokens().to_string())
+        let (.., check) = decision.checks().find(|(rule, ..)| &*rule.name == name)?;
+        Some(check.budget(now).whole_tokens().to_string())
     };
     let remaining = match &step.remaining {
         None => None,

@@ -2,7 +2,8 @@
 
 use super::logic::{covers, disjoint, impossible};
 use super::slips;
-use rltbe_limiter::Span;
+use rltbe_limiter::{Rate, Span};
+use rltbe_rules::RateSize;
 use rltbe_rules::file::{Action, Mode, Rule, Tier};
 use rltbe_rules::value::Duration;
 use rltbe_rules::{Error, KeyPart, Limit, Match, Rules, Step, steps};
@@ -67,7 +68,8 @@ pub fn on(rules: &Rules) -> Vec<(Code, Error)> {
         for (place, (tier, limit)) in rule.tiers.iter().zip(limits().skip(1)).enumerate() {
             let path = |field| steps!["rules", at, "tiers", place, field];
             warn(Code::NeverMatches, path("match"), idle_tier(rule, tier, rules));
-            let is_better = limit.allowance.rate > own.allowance.rate || limit.burst > own.burst;
+            let is_better =
+                pace(limit) > pace(own) || limit.size.largest_cost() > own.size.largest_cost();
             warn(Code::ForgedMatch, path("match"), forged_tier(rule, tier).filter(|_| is_better));
             warn(Code::SmallBurst, path("burst"), small_burst(rule, limit));
         }
@@ -124,7 +126,7 @@ fn needs_ledger<'a>(rule: &Rule, limits: impl Iterator<Item = &'a Limit>) -> Opt
         ));
     }
     let period = limits
-        .filter_map(|limit| limit.frequency)
+        .filter_map(|limit| limit.size.rate().map(|rate| rate.frequency))
         .map(|rate| rate.period)
         .find(|&period| period > LONG_PERIOD)?;
     Some(format!(
@@ -135,8 +137,9 @@ fn needs_ledger<'a>(rule: &Rule, limits: impl Iterator<Item = &'a Limit>) -> Opt
 }
 
 fn monthly_rate<'a>(rule: &Rule, limits: impl Iterator<Item = &'a Limit>) -> Option<String> {
-    let rate =
-        limits.filter_map(|limit| limit.frequency).find(|rate| MONTH.contains(&rate.period))?;
+    let rate = limits
+        .filter_map(|limit| limit.size.rate().map(|rate| rate.frequency))
+        .find(|rate| MONTH.contains(&rate.period))?;
     Some(format!(
         "`{}` refills a little at a time, so a month can admit twice its count, and it keeps no usage; for a calendar month, use \"quota\": \"{}/month\" in place of `rate`",
         rule.name, rate.count
@@ -220,10 +223,15 @@ fn forged_tier(rule: &Rule, tier: &Tier) -> Option<String> {
     (!lists_keys && is_forgeable(&tier.when)).then_some(message)
 }
 
+fn pace(limit: &Limit) -> Option<Rate> {
+    Some(limit.size.rate()?.allowance.rate)
+}
+
 fn small_burst(rule: &Rule, limit: &Limit) -> Option<String> {
-    let rate = limit.frequency.filter(|_| rule.delay.is_none())?;
+    let &RateSize { frequency: rate, burst, .. } =
+        limit.size.rate().filter(|_| rule.delay.is_none())?;
     let pair = 2.0 * rule.cost.least();
     let pairs_are_common = rate.rate().over(Span::SECOND) > pair;
     let least = rate.rate().over(SHORTEST_BURST).max(if pairs_are_common { pair } else { 0.0 });
-    (limit.burst < least).then(|| format!("with a burst of {}, a client well under {rate} is refused whenever its requests clump; use {} or more, or add `delay`", limit.burst, least.ceil()))
+    (burst < least).then(|| format!("with a burst of {burst}, a client well under {rate} is refused whenever its requests clump; use {} or more, or add `delay`", least.ceil()))
 }

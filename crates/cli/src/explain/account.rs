@@ -55,7 +55,8 @@ impl Verdict {
             return Ok(Self { near, ..Self::new(rule, false, why) });
         };
         let usual = rules.limits().get(rules.limit_for(at, facts)?);
-        let own = usual.map(|usual| rules.own_limit(usual, facts)).transpose()?.flatten();
+        let own = usual.map(|usual| rules.customers_size(usual, facts)).transpose()?.flatten();
+        let own = usual.zip(own).map(|(usual, size)| usual.resized(size));
         let limit = match (&own, usual) {
             (Some(own), _) => format!("{}, which is the customer's own", own.size),
             (None, Some(usual)) if usual.tier.is_some() => usual.size.to_string(),
@@ -78,7 +79,11 @@ impl Verdict {
             label: rule.label_of(facts),
             tier: tier.map(str::to_owned),
             limit: Some(limit),
-            cost: Some(rule.cost.upfront(facts, in_force.map_or(1.0, |limit| limit.burst))?.guess),
+            cost: Some(
+                rule.cost
+                    .upfront(facts, in_force.map_or(1.0, |limit| limit.size.largest_cost()))?
+                    .guess,
+            ),
             ..Self::new(rule, true, why)
         })
     }

@@ -9,7 +9,7 @@ use crate::output::{Output, open_rules, printable};
 use crate::sketch::Sketch;
 use crate::system;
 use anyhow::{Context, anyhow, ensure};
-use rltbe_limiter::{Decision, Limiter, Time};
+use rltbe_limiter::{Decision, Time};
 use rltbe_rules::value::{Country, Method};
 use rltbe_rules::{Customer, Described, OWN_ROUTES, Request, Rules};
 use serde_json::{Value, json};
@@ -99,8 +99,7 @@ pub fn run(args: &Args, as_json: bool) -> anyhow::Result<Output> {
 
     let mut decision = Decision::default();
     if !request.target().path.starts_with(OWN_ROUTES) {
-        let decided = Limiter::new(rules.clone(), &[]).alone().decide(&request, now, &mut decision);
-        ensure!(decided.is_ok(), "the rules need more than is known about this request");
+        crate::lone::decide(&mut crate::lone::limiter(&rules), &request, now, &mut decision);
     }
     let refusal = decision.refusal().map(|problem| (problem.status, problem.detail.clone()));
     let headers = decision.headers(now);

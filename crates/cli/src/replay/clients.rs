@@ -3,15 +3,16 @@
 use super::line::{ADDRESS, HOST_NAME, Logged};
 use rltbe_limiter::answer::Timestamp;
 use rltbe_limiter::{Check, Time};
+use rltbe_rules::BucketId;
 use rltbe_rules::file::Rule;
 use rltbe_rules::{Facts, KeyPart, Rules};
 use std::collections::HashMap;
 
 const SECRET_WORDS: [&str; 6] = ["auth", "key", "token", "secret", "session", "cookie"];
 
-/// By limit and digest.
+/// By limit and bucket.
 #[derive(Default)]
-pub struct Clients(HashMap<(usize, u64), Client>);
+pub struct Clients(HashMap<(usize, BucketId), Client>);
 
 struct Client {
     key: String,
@@ -48,7 +49,7 @@ impl Clients {
             let (key, label) = names();
             Client { key, label, refused: 0, first: now, last: now }
         };
-        let client = self.0.entry((check.limit, check.digest)).or_insert_with(new);
+        let client = self.0.entry((check.limit, check.bucket())).or_insert_with(new);
         (client.refused, client.last) = (client.refused + 1, now);
         client.refused == 1
     }

@@ -72,7 +72,7 @@ impl<'a> Player<'a> {
             .limits()
             .iter()
             .map(|limit| Tally {
-                demand: limit.frequency.map(|rate| Demand::new(rate, each)),
+                demand: limit.size.rate().map(|size| Demand::new(size.frequency, each)),
                 ..Tally::default()
             })
             .collect();
@@ -126,21 +126,21 @@ impl<'a> Player<'a> {
         for (rule, _, check) in self.decision.checks() {
             let Some(tally) = self.tallies.get_mut(check.limit) else { continue };
             tally.matched += 1;
-            tally.over += u64::from(check.over.is_some());
+            tally.over += u64::from(check.over().is_some());
             tally.delayed +=
                 u64::from(Outcome::of(&self.decision, rule, check) == Some(Outcome::Delayed));
-            if check.over.is_some_and(Reason::has_no_bucket) {
+            if check.over().is_some_and(Reason::has_no_bucket) {
                 continue;
             }
             let real = match (&rule.count, rule.cost.source(), stamp.bytes) {
                 (Some(count), ..) if !count.counts(status) => 0.0,
                 (_, Some(CostSource::Bytes), Some(bytes)) => bytes as f64,
-                _ => check.cost,
+                _ => check.cost(),
             };
             if let Some(demand) = &mut tally.demand {
-                demand.note(check.digest, check.cost, real, now);
+                demand.note(check.bucket().0, check.cost(), real, now);
             }
-            if check.over.is_some() {
+            if check.over().is_some() {
                 let is_new =
                     self.refused_clients.note(check, now, || clients::names(rule, rules, request));
                 tally.clients_over += u64::from(is_new);
@@ -180,7 +180,7 @@ impl<'a> Player<'a> {
             matched: tally.matched,
             refused: tally.over,
             enforced: rules.rule(limit.rule).refuses(),
-            is_quota: limit.quota.is_some(),
+            is_quota: limit.size.quota().is_some(),
             delayed: tally.delayed,
             clients_refused: tally.clients_over,
             log_lacks: needs::fields(rules.rule(limit.rule), rules)
@@ -188,7 +188,10 @@ impl<'a> Player<'a> {
                 .filter(|field| self.unseen.contains(field))
                 .map(|field| needs::in_words(field))
                 .collect(),
-            suggestion: tally.demand.as_ref().and_then(|demand| demand.suggest(limit.burst, spare)),
+            suggestion: tally
+                .demand
+                .as_ref()
+                .and_then(|demand| demand.suggest(limit.size.largest_cost(), spare)),
         });
         Findings {
             file: self.name,

@@ -248,7 +248,7 @@ impl<'a> Run<'a> {
     fn respond(&mut self, isolate: &Rc<Isolate>, decision: &mut Decision, cost: Tokens) {
         let refusal = decision
             .checks()
-            .find_map(|(_, _, check)| check.over.map(|_| check.retry_after().unwrap_or(1)));
+            .find_map(|(_, _, check)| check.over().map(|_| check.retry_after().unwrap_or(1)));
         match (self.args.retry, refusal) {
             (Some(Retry::Obey), Some(secs)) => {
                 self.after(Span::secs(secs as f64) + TURNAROUND, Event::Request(0))

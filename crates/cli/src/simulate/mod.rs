@@ -14,6 +14,7 @@ use crate::table::table;
 use anyhow::{Context, anyhow, bail, ensure};
 use outcome::Outcome;
 use rltbe_limiter::{Allowance, Span, Tokens};
+use rltbe_rules::RateSize;
 use rltbe_rules::Rules;
 use rltbe_rules::file::{Isolates, Mode};
 use rltbe_rules::value::Frequency;
@@ -91,21 +92,19 @@ impl Subject {
         let (at, limit) = limits
             .find(|(_, limit)| limit.tier.as_deref() == args.tier.as_deref())
             .context("the rule has no such tier")?;
-        let Some(rate) = limit.frequency else { bail!("the rule has no rate to simulate") };
+        let Some(&RateSize { frequency: rate, burst, allowance, .. }) = limit.size.rate() else {
+            bail!("the rule has no rate to simulate")
+        };
         let rule = rules.rule(0);
         let costs = match &args.cost[..] {
             [] => vec![rule.cost.least()],
             given => given.iter().map(|cost| cost.0).collect(),
         };
-        ensure!(
-            costs.iter().all(|&cost| cost <= limit.burst),
-            "--cost is above the burst of {}",
-            limit.burst
-        );
+        ensure!(costs.iter().all(|&cost| cost <= burst), "--cost is above the burst of {burst}");
         let counted_status = (200..600)
             .find(|&status| rule.count.as_ref().is_none_or(|count| count.counts(status)))
             .unwrap_or(200);
-        Ok(Self { limit: at, rate, allowance: limit.allowance, costs, counted_status, rules, text })
+        Ok(Self { limit: at, rate, allowance, costs, counted_status, rules, text })
     }
 
     fn mean_cost(&self) -> Tokens {

@@ -2,6 +2,7 @@
 
 use super::Clients;
 use super::counter::{Counter, with_counters};
+use rltbe_rules::BucketId;
 use serde::{Deserialize, Serialize};
 
 /// How many of the most refused keys are followed.
@@ -67,7 +68,7 @@ pub struct Offender {
     /// Never more than the truth, and less by at most a sixteenth of all refusals.
     pub refused: u64,
     #[serde(skip)]
-    pub digest: u64,
+    pub bucket: BucketId,
 }
 
 impl Tally {

@@ -1,15 +1,16 @@
 //! Reading a rule's usage, a page at a time.
 
 use crate::Error;
-use crate::sql::{Hex, Sql, values};
+use crate::sql::{Sql, values};
 use rltbe_engine::{Time, Tokens};
 use rltbe_rules::value::Period;
+use rltbe_rules::{ClientId, RuleId};
 use serde::{Deserialize, Serialize};
 
 /// Asks for a rule's rows, in the order of their [`Cursor`]s.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct ListUsage {
-    pub rule: u64,
+    pub rule: RuleId,
     pub periods: Periods,
     pub client: Option<Client>,
     pub after: Option<Cursor>,
@@ -30,7 +31,7 @@ pub enum Periods {
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Client {
-    Hash(u64),
+    Hash(ClientId),
     Label(String),
 }
 
@@ -39,7 +40,7 @@ pub enum Client {
 pub struct Cursor {
     pub period: Period,
     pub end: Time,
-    pub hash: u64,
+    pub hash: ClientId,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -78,13 +79,13 @@ fn list_kind(
         Periods::Since(at) => (at, at, "+ends_at >= ?3"),
     };
     let (after_end, after_key) = match listing.after.filter(|after| after.period == period) {
-        Some(after) => (after.end, crate::hex(after.hash)),
+        Some(after) => (after.end, after.hash.to_string()),
         None => (first_end, String::new()),
     };
     // Here the plus sign keeps SQLite from the index, so that it reads only the rows of one key.
     let by_end = "INDEXED BY periods_by_end";
     let (index, filter, client) = match &listing.client {
-        Some(Client::Hash(hash)) => ("", "+kind = ?2 AND key = ?7", Some(crate::hex(*hash))),
+        Some(Client::Hash(hash)) => ("", "+kind = ?2 AND key = ?7", Some(hash.to_string())),
         Some(Client::Label(label)) => (by_end, "kind = ?2 AND label = ?7", Some(label.clone())),
         None => (by_end, "kind = ?2 AND ?7 IS NULL", None),
     };
@@ -93,9 +94,9 @@ fn list_kind(
         WHERE rule = ?1 AND {filter} AND {condition} AND (ends_at, key) > (?4, ?5)
         ORDER BY ends_at, key LIMIT ?6"
     );
-    let values = values![Hex(listing.rule), period.name(), at, after_end, after_key, most, client];
+    let values = values![listing.rule, period.name(), at, after_end, after_key, most, client];
     sql.rows(&query, values, |row| {
-        let cursor = Cursor { period, end: row.next()?, hash: row.next::<Hex>()?.0 };
+        let cursor = Cursor { period, end: row.next()?, hash: row.next()? };
         let (start, label, limit) = (row.next()?, row.next()?, row.next()?);
         let (used, forgiven): (Tokens, Tokens) = (row.next()?, row.next()?);
         // A refund can be a moment ahead of its charge, or fall on the other side of a reset.

@@ -16,6 +16,7 @@ use crate::object::Turn;
 use crate::receipts::{CallId, Receipt, Recent};
 use rltbe_engine::{SLACK, Span, Time, Tokens};
 use rltbe_rules::value::Period;
+use rltbe_rules::{ClientId, RuleId};
 use row::{Key, Row};
 
 /// A question's time may be this far from the ledger's.
@@ -44,7 +45,7 @@ pub(crate) fn answer(
     let now = turn.now;
     let is_read = call.action == Action::Read;
     let at = if is_read && !is_timely(limit, now) { now } else { limit.at };
-    let key = Key { rule: limit.rule, digest: call.digest, period: limit.period };
+    let key = Key { rule: limit.rule, client: call.client, period: limit.period };
     let mut row = Row::find_or_begin(turn, key, at, limit, reset)?;
     let quota = row.window.part_of(limit.count);
     let mut state = QuotaLevel {
@@ -108,12 +109,12 @@ pub(crate) fn answer(
 /// Forgives what the key has used in the period that is running.
 pub(crate) fn reset(
     turn: &mut Turn,
-    rule: u64,
-    digest: u64,
+    rule: RuleId,
+    client: ClientId,
     period: Period,
     reset: Stamp,
 ) -> Result<(), Error> {
-    let latest = Row::latest(turn.sql, Key { rule, digest, period }, turn.now)?;
+    let latest = Row::latest(turn.sql, Key { rule, client, period }, turn.now)?;
     let is_open = |row: &Row| row.window.holds(turn.now) && row.reset.reset < reset.reset;
     let Some(mut row) = latest.filter(is_open) else { return Ok(()) };
     row.forgive(reset);

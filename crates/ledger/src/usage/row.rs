@@ -5,9 +5,10 @@ use crate::Error;
 use crate::calls::{Call, QuotaLimit, Stamp, Window};
 use crate::object::Turn;
 use crate::receipts::{CallId, Receipt};
-use crate::sql::{Hex, Json, Sql, ToValue, Value, values};
+use crate::sql::{Json, Sql, ToValue, Value, values};
 use rltbe_engine::{Span, Time, Tokens};
 use rltbe_rules::value::Period;
+use rltbe_rules::{ClientId, RuleId};
 
 /// Reservations count as open for at most this long after the last, since their isolate may have died.
 const LONGEST_HOLD: Span = Span::secs(600.0);
@@ -16,8 +17,8 @@ const THIS_ROW: &str = "rule = ?1 AND key = ?2 AND kind = ?3 AND starts_at = ?4"
 /// Counts by the day and by the month are different things, even under one rule's name.
 #[derive(Clone, Copy)]
 pub struct Key {
-    pub rule: u64,
-    pub digest: u64,
+    pub rule: RuleId,
+    pub client: ClientId,
     pub period: Period,
 }
 
@@ -45,7 +46,7 @@ pub struct Row {
 impl Key {
     /// The values of `?1` to `?4`, and then `more`.
     fn with(self, at: Time, more: &[Value]) -> Vec<Value> {
-        let own = [Hex(self.rule).to_value(), Hex(self.digest).to_value()];
+        let own = [self.rule.to_value(), self.client.to_value()];
         [&own[..], values![self.period.name(), at], more].concat()
     }
 }
@@ -95,11 +96,8 @@ impl Row {
             WHERE rule = ?1 AND key = ?2 AND kind = ?3 AND starts_at > ?4";
         let next_start = turn.sql.value::<Time>(query, &key.with(at, &[]))?;
         let whole = Window::around(at, limit.period, limit.first_day);
-        let start =
-            before.as_ref().map_or(whole.start, |before| before.window.end.max(whole.start));
-        let end = next_start.filter(|next| *next < whole.end).unwrap_or(whole.end);
-        let share = (end - start).as_millis() / (whole.end - whole.start).as_millis();
-        let window = Window { start, end, share };
+        let window = whole.between(before.as_ref().map(|before| before.window.end), next_start);
+        let end = window.end;
         Ok(Self {
             key,
             window,

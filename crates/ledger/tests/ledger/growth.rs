@@ -24,7 +24,7 @@ fn change(object: &mut Object, change: Change, reset: Option<Reset>) -> bool {
 fn block(object: &mut Object, hash: u64, secs: Option<f64>) -> bool {
     let new = NewOverride {
         rule: "api".to_owned(),
-        hash,
+        hash: ClientId(hash),
         label: Some("192.0.2.1".to_owned()),
         note: None,
         effect: Effect::Block,
@@ -42,8 +42,12 @@ fn a_reset_and_one_clients_usage_read_only_that_client() {
     }
     let steps = object.steps_of(|object| {
         let quota = Some((RULE, Period::Month));
-        change(object, Change::Reset { hash: 77, lasts: Span::secs(DAY) }, Some(Reset { quota }));
-        let (periods, client) = (Periods::Since(at(0.0)), Some(Client::Hash(77)));
+        change(
+            object,
+            Change::Reset { hash: ClientId(77), lasts: Span::secs(DAY) },
+            Some(Reset { quota }),
+        );
+        let (periods, client) = (Periods::Since(at(0.0)), Some(Client::Hash(ClientId(77))));
         let rows = object.send(ListUsage { rule: RULE, periods, client, after: None, most: 9 });
         assert_eq!((rows.len(), rows[0].used, rows[0].forgiven), (1, 0.0, 4.0));
     });

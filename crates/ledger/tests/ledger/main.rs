@@ -14,13 +14,14 @@ use rltbe_ledger::protocol::{Exchange, read_reply, write_message};
 use rltbe_ledger::usage::{ListUsage, Periods, Usage};
 use rltbe_ledger::{Error, Ledger, Sql, Sqlite, Value};
 use rltbe_rules::value::Period;
+use rltbe_rules::{ClientId, RuleId};
 use rusqlite::StatementStatus;
 use std::cell::Cell;
 use std::rc::Rc;
 
 const HOUR: f64 = 3600.0;
 const DAY: f64 = 24.0 * HOUR;
-const RULE: u64 = 7;
+const RULE: RuleId = RuleId(7);
 
 /// Seconds after 08:00 on 15 January 2027.
 fn at(secs: f64) -> Time {
@@ -96,9 +97,10 @@ impl Object {
         }
     }
 
-    fn ask(&self, number: u64, digest: u64, limit: Limit, cost: f64) -> Call {
+    fn ask(&self, number: u64, key: u64, limit: Limit, cost: f64) -> Call {
         let action = Action::Ask(Question { cost, need: Some(cost), ..Question::default() });
-        Call { number, made_at: at(self.secs), digest, hash: digest, limit, action }
+        let client = ClientId(key);
+        Call { number, made_at: at(self.secs), bucket: client.own_bucket(), client, limit, action }
     }
 
     fn quota(&self, count: f64) -> Limit {
@@ -127,7 +129,7 @@ impl Object {
 
 /// A bucket of this burst that takes this long to refill.
 fn rate(burst: f64, secs: f64) -> Limit {
-    Limit::Rate(RateLimit { per_second: burst / secs, burst, exact: Some(RULE) })
+    Limit::Rate(RateLimit { per_second: burst / secs, burst, exact: Some(RULE.own_limit()) })
 }
 
 #[test]

@@ -18,11 +18,11 @@ fn released(object: &str) -> String {
 fn format_1(connection: Connection, customers: u32) -> Sqlite {
     let more = format!(
         "WITH RECURSIVE keys(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM keys WHERE n < {customers})
-        INSERT INTO usage SELECT '{RULE:016x}', printf('%016x-month', n), start, end, stale, n, 1e6, 'c' || n, ''
+        INSERT INTO usage SELECT '{RULE}', printf('%016x-month', n), start, end, stale, n, 1e6, 'c' || n, ''
         FROM keys, (SELECT 1796083200000 start, 1798761600000 end, 1801440000000 stale
             UNION SELECT 1798761600000, 1801440000000, 1803859200000);
         INSERT INTO accounts SELECT substr(key, 1, 16), 0, 1799999999000, 1802592000000 FROM usage GROUP BY key;
-        INSERT INTO bursts VALUES ('{RULE:016x}', 0, 3), ('{RULE:016x}', 1799999999500, 8);
+        INSERT INTO bursts VALUES ('{RULE}', 0, 3), ('{RULE}', 1799999999500, 8);
         INSERT INTO standings SELECT hash, line, 0, 0, keep_until FROM overrides;
         INSERT INTO guard VALUES (1, '{{\"undo\":{{\"watch\":{{\"revision\":4,\"fingerprint\":\"f\",\"until\":1.9e12}},\
             \"shares\":[0.0,0.0]}},\"began\":1.8e12,\"stretch\":[1.8e12,0,0],\"too_high\":0,\"next_turn\":0.0}}')"

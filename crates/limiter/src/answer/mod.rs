@@ -6,6 +6,7 @@ mod problem;
 mod refusal;
 
 pub use calendar::Timestamp;
-pub use headers::HEADER_NAMES;
+pub use headers::{HEADER_NAMES, write_headers};
+pub(crate) use headers::{list_headers, names_over, tightest};
 pub use problem::Problem;
 pub use refusal::Form;

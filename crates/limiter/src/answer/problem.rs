@@ -1,9 +1,9 @@
 //! Problem documents, as RFC 9457 defines them.
 
 use super::Timestamp;
-use crate::{Decision, Reason};
-use rltbe_rules::Fault;
+use crate::{Check, Decision, Reason};
 use rltbe_rules::file::{Action, Rule};
+use rltbe_rules::{Fault, Limit};
 use serde::Serialize;
 
 /// Each type has the one title under which it is registered.
@@ -78,6 +78,31 @@ impl Problem {
         problem
     }
 
+    /// What a refused client is told. `None` if the request is allowed.
+    pub(crate) fn of(decision: &Decision) -> Option<Self> {
+        if let Some(rejection) = decision.rejection() {
+            return Some(rejection.clone());
+        }
+        let (rule, limit, check) = decision.worst()?;
+        let why = check.over()?;
+        let advice = match check.retry_after() {
+            Some(1) => "Retry in 1 second.".to_owned(),
+            Some(secs) => format!("Retry in {secs} seconds."),
+            None if limit.size.largest_cost() == 0.0 => "Waiting will not help.".to_owned(),
+            None => "Waiting will not help: send a smaller request.".to_owned(),
+        };
+        let ((kind, title), status) = match why {
+            _ if why.is_outage() => (REDUCED_CAPACITY, 503),
+            // Whatever status says that a quota is used up, this is one that clients retry.
+            Reason::Reserved => (QUOTA_EXCEEDED, 429),
+            _ => (QUOTA_EXCEEDED, rule.status.unwrap_or(429)),
+        };
+        let detail = format!("{} {advice}", cause(why, rule, limit, check));
+        let refusing = decision.over(Action::Refuse);
+        let violated = refusing.map(|(rule, ..)| rule.name.to_string()).collect();
+        Some(Self(Box::new(Members { kind, title, status, detail, violated })))
+    }
+
     /// For a request that was rejected: the limiter itself was busy, and a second later may not be.
     pub fn retry_after(&self) -> Option<u64> {
         (self.status == 503).then_some(1)
@@ -93,71 +118,42 @@ impl From<Fault> for Problem {
     }
 }
 
-impl Decision {
-    /// What a refused client is told. `None` if the request is allowed.
-    pub fn refusal(&self) -> Option<Problem> {
-        if let Some(rejection) = self.rejection() {
-            return Some(rejection.clone());
+/// Why a request is over a limit, in a sentence.
+fn cause(why: Reason, rule: &Rule, limit: &Limit, check: &Check) -> String {
+    let name = &rule.name;
+    let largest_cost = limit.size.largest_cost();
+    match (why, check.counted.quota().map(|quota| &quota.terms)) {
+        (Reason::TooCostly, _) if largest_cost == 0.0 => {
+            format!("The limit \"{name}\" allows this client nothing.")
         }
-        let (rule, limit, check) = self.worst()?;
-        let (name, burst) = (&rule.name, limit.burst);
-        let cause = match (check.over?, &check.terms) {
-            (Reason::TooCostly, _) if burst == 0.0 => {
-                format!("The limit \"{name}\" allows this client nothing.")
-            }
-            (Reason::TooCostly, _) => format!(
-                "This request costs {}, and the limit \"{name}\" never holds more than {burst}.",
-                check.cost
-            ),
-            (Reason::Spent, None) => format!("The limit \"{name}\" allows {}.", limit.size),
-            (Reason::Spent, Some(terms)) if terms.quota() < burst => format!(
-                "The quota \"{name}\" allows {} in this short period, and starts again at {}.",
-                terms.quota(),
-                Timestamp::at_or_after(terms.window.end)
-            ),
-            (Reason::Spent, Some(terms)) => format!(
-                "The quota \"{name}\" allows {}, and starts again at {}.",
-                limit.size,
-                Timestamp::at_or_after(terms.window.end)
-            ),
-            (Reason::Backoff, _) => format!(
-                "Requests kept coming before Retry-After, so the limit \"{name}\" has made the wait longer."
-            ),
-            (Reason::QueueFull, _) => {
-                format!("Too many requests are waiting their turn under the limit \"{name}\".")
-            }
-            (Reason::Reserved, _) => {
-                format!(
-                    "The rest of the quota \"{name}\" is reserved by requests that are still open."
-                )
-            }
-            (why, _) if why.is_outage() => {
-                format!("The limit \"{name}\" cannot be checked just now.")
-            }
-            _ => format!(
-                "The limit \"{name}\" allows {} in flight at once.",
-                rule.concurrency.unwrap_or(0)
-            ),
-        };
-        let advice = match check.retry_after() {
-            Some(1) => "Retry in 1 second.".to_owned(),
-            Some(secs) => format!("Retry in {secs} seconds."),
-            None if burst == 0.0 => "Waiting will not help.".to_owned(),
-            None => "Waiting will not help: send a smaller request.".to_owned(),
-        };
-        let ((kind, title), status) = match check.over {
-            Some(why) if why.is_outage() => (REDUCED_CAPACITY, 503),
-            // Whatever status says that a quota is used up, this is one that clients retry.
-            Some(Reason::Reserved) => (QUOTA_EXCEEDED, 429),
-            _ => (QUOTA_EXCEEDED, rule.status.unwrap_or(429)),
-        };
-        let violated = self.over(Action::Refuse).map(|(rule, ..)| rule.name.to_string()).collect();
-        Some(Problem(Box::new(Members {
-            kind,
-            title,
-            status,
-            detail: format!("{cause} {advice}"),
-            violated,
-        })))
+        (Reason::TooCostly, _) => format!(
+            "This request costs {}, and the limit \"{name}\" never holds more than {largest_cost}.",
+            check.cost()
+        ),
+        (Reason::Spent, None) => format!("The limit \"{name}\" allows {}.", limit.size),
+        (Reason::Spent, Some(terms)) if terms.quota() < largest_cost => format!(
+            "The quota \"{name}\" allows {} in this short period, and starts again at {}.",
+            terms.quota(),
+            Timestamp::at_or_after(terms.window.end)
+        ),
+        (Reason::Spent, Some(terms)) => format!(
+            "The quota \"{name}\" allows {}, and starts again at {}.",
+            limit.size,
+            Timestamp::at_or_after(terms.window.end)
+        ),
+        (Reason::Backoff, _) => format!(
+            "Requests kept coming before Retry-After, so the limit \"{name}\" has made the wait longer."
+        ),
+        (Reason::QueueFull, _) => {
+            format!("Too many requests are waiting their turn under the limit \"{name}\".")
+        }
+        (Reason::Reserved, _) => {
+            format!("The rest of the quota \"{name}\" is reserved by requests that are still open.")
+        }
+        (why, _) if why.is_outage() => format!("The limit \"{name}\" cannot be checked just now."),
+        _ => format!(
+            "The limit \"{name}\" allows {} in flight at once.",
+            rule.concurrency.unwrap_or(0)
+        ),
     }
 }

@@ -15,20 +15,20 @@ pub struct Form {
     pub headers: Vec<(String, String)>,
 }
 
-impl Decision {
-    /// `problem` is the decision's [refusal](Self::refusal). `None` if it is to be sent as it is.
-    pub fn form(&self, problem: &Problem) -> Option<Form> {
-        let (rule, limit, check) = self.worst()?;
-        let is_rejected = self.rejection.is_some();
+impl Form {
+    /// `problem` is the decision's refusal. `None` if that is to be sent as it is.
+    pub(crate) fn of(decision: &Decision, problem: &Problem) -> Option<Self> {
+        let (rule, _, check) = decision.worst()?;
+        let is_rejected = decision.rejection().is_some();
         let blanks = Blanks {
             rule: &rule.name,
             detail: &problem.detail,
             status: problem.status,
             retry_after: if is_rejected { problem.retry_after() } else { check.retry_after() },
-            limit: (!is_rejected).then(|| check.budget(rule, limit, self.at).burst as u64),
+            limit: (!is_rejected).then(|| check.budget(decision.at()).burst as u64),
         };
-        let is_used_up = limit.quota.is_some() && check.over != Some(Reason::Reserved);
-        Some(match rule.refusal.as_ref().or(self.rules()?.refusal.as_ref())? {
+        let is_used_up = check.counted.is_billed() && check.over() != Some(Reason::Reserved);
+        Some(match rule.refusal.as_ref().or(decision.rules()?.refusal.as_ref())? {
             Refusal::Preset(provider) => preset(*provider, &blanks, is_used_up),
             Refusal::Template(template) => filled(template, &blanks),
         })

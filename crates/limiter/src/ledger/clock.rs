@@ -15,13 +15,10 @@ pub(crate) struct Clock {
 }
 
 impl Clock {
-    pub fn ledger_time(&self, now: Time) -> Time {
-        now + self.offset
-    }
-
     /// Takes the time in a reply, which the ledger made between `sent` and `received`.
-    pub fn hear(&mut self, ledger_time: Time, sent: Time, received: Time) {
-        let (least, most) = (ledger_time - received, ledger_time - sent);
+    pub fn note(&mut self, ledger_time: Time, sent: Time, received: Time) {
+        let least = ledger_time - received;
+        let most = ledger_time - sent;
         if self.offset < least - TOLERATED || self.offset > most + TOLERATED {
             self.offset = Span::millis(((least + most).as_millis() / 2.0).round());
         }

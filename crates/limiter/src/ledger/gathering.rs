@@ -2,7 +2,7 @@
 //!
 //! Each request keeps its own time, since a reset or the end of a period may fall between two.
 
-use super::Terms;
+use crate::counts::Terms;
 use rltbe_engine::{Span, Time, Tokens};
 use rltbe_ledger::calls::{Charge, QuotaLimit, Report};
 use rltbe_rules::value::Period;
@@ -32,8 +32,8 @@ impl Gathering {
     }
 
     pub fn add(&mut self, terms: &Terms, cost: Tokens, held: Tokens) {
-        let (at, charge) =
-            (terms.limit.at, Charge { cost, stamp: terms.stamp, is_exempt: terms.is_exempt });
+        let at = terms.limit.at;
+        let charge = Charge { cost, stamp: terms.stamp, is_exempt: terms.is_exempt };
         if at >= self.limit.at {
             self.limit.clone_from(&terms.limit);
         }
@@ -62,7 +62,7 @@ impl Gathering {
     }
 
     /// Joins the two entries that are closest in time, if there are too many.
-    pub fn make_room(&mut self) {
+    pub fn compact(&mut self) {
         if self.entries.len() <= MOST_ENTRIES_KEPT {
             return;
         }

@@ -3,11 +3,13 @@
 //! A call stays here from the moment that it has a number until it has been answered. The runtime may
 //! drop the request or the job that carries it, so whoever takes one has it only on a lease.
 
-use super::Terms;
 use super::breaker::Breaker;
 use super::gathering::Gathering;
+use crate::counts::Terms;
+use crate::ids::LocalKey;
 use rltbe_engine::{Allowance, Span, Time, Tokens};
 use rltbe_ledger::calls::{Action, Call, Calls, Limit, RateLimit, Report};
+use rltbe_rules::{BucketId, ClientId};
 use std::collections::BTreeMap;
 
 /// Keys whose quotas or rates wait for a ledger that is down.
@@ -25,12 +27,12 @@ pub(super) struct Outbox {
     waiting: BTreeMap<u64, Entry>,
     /// By number, each with the end of its lease.
     under_way: BTreeMap<u64, (Entry, Time)>,
-    /// By digest and kind of period.
-    quotas: BTreeMap<(u64, u8), Gathering>,
+    /// By client and kind of period.
+    quotas: BTreeMap<(ClientId, u8), Gathering>,
     /// When all of those go, unless they have gone sooner.
     pub flush_at: Option<Time>,
-    /// What exact rates allowed while the ledger was down, by digest.
-    rates: BTreeMap<u64, Owed>,
+    /// What exact rates allowed while the ledger was down.
+    rates: BTreeMap<BucketId, Owed>,
     /// When a job will come back for this outbox.
     pub timer: Option<Time>,
     /// Until when a message is under way only to learn the ledger's time.
@@ -38,14 +40,22 @@ pub(super) struct Outbox {
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Entry {
+pub(crate) struct Entry {
     pub call: Call,
-    /// For a synced rate: the isolate's own allowance, which is not the ledger's, and the time of the call.
-    pub synced: Option<(Allowance, Time)>,
+    pub sample: Option<Sample>,
+}
+
+/// What is kept of a call about a synced rate, to make sense of its answer.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Sample {
+    pub key: LocalKey,
+    /// The limit's own, which is smaller than the ledger's.
+    pub allowance: Allowance,
+    pub sent: Time,
 }
 
 struct Owed {
-    hash: u64,
+    client: ClientId,
     limit: RateLimit,
     cost: Tokens,
     at: Time,
@@ -80,7 +90,7 @@ impl Outbox {
     /// Numbers a question, which its request carries.
     pub fn ask(&mut self, call: &mut Call, now: Time) {
         let number = self.number(call);
-        self.under_way.insert(number, (Entry { call: call.clone(), synced: None }, now + LEASE));
+        self.under_way.insert(number, (Entry { call: call.clone(), sample: None }, now + LEASE));
     }
 
     pub fn post(&mut self, mut entry: Entry) {
@@ -108,7 +118,7 @@ impl Outbox {
     fn keep_failed(&mut self, mut entry: Entry) {
         let still_counts = match &entry.call.action {
             Action::Read => false,
-            Action::Report(report) if entry.synced.is_some() => report.cost() > 0.0,
+            Action::Report(report) if entry.sample.is_some() => report.cost() > 0.0,
             Action::Report(_) | Action::Undo => true,
             Action::Ask(_) => {
                 entry.call.action = Action::Undo;
@@ -121,34 +131,43 @@ impl Outbox {
     }
 
     /// What a synced key spent before an outage must not land on it as debt afterwards.
-    pub fn forget_synced(&mut self) {
-        self.waiting.retain(|_, entry| entry.synced.is_none());
+    pub fn forget_samples(&mut self) {
+        self.waiting.retain(|_, entry| entry.sample.is_none());
     }
 
-    pub fn has_room_for(&self, digest: u64, terms: &Terms) -> bool {
+    pub fn has_space_for(&self, client: ClientId, terms: &Terms) -> bool {
         self.quotas.len() < MOST_KEYS
-            || self.quotas.contains_key(&(digest, terms.limit.period as u8))
+            || self.quotas.contains_key(&(client, terms.limit.period as u8))
     }
 
-    /// This always has room, since a request that has been served must be billed.
-    pub fn gathering(&mut self, digest: u64, terms: &Terms) -> &mut Gathering {
-        let key = (digest, terms.limit.period as u8);
+    /// This never fails, since a request that has been served must be billed.
+    pub fn gathering(&mut self, client: ClientId, terms: &Terms) -> &mut Gathering {
+        let key = (client, terms.limit.period as u8);
         self.quotas.entry(key).or_insert_with(|| Gathering::new(terms))
     }
 
     pub fn shift_gatherings(&mut self, offset: Span) {
-        self.quotas.values_mut().for_each(|gathering| gathering.shift(offset));
+        for gathering in self.quotas.values_mut() {
+            gathering.shift(offset);
+        }
     }
 
     /// Notes what an exact rate has allowed or refunded while the ledger is down.
-    pub fn owe(&mut self, digest: u64, hash: u64, limit: RateLimit, cost: Tokens, now: Time) {
-        let earlier = self.rates.remove(&digest).map_or(0.0, |owed| {
+    pub fn owe(
+        &mut self,
+        bucket: BucketId,
+        client: ClientId,
+        limit: RateLimit,
+        cost: Tokens,
+        now: Time,
+    ) {
+        let earlier = self.rates.remove(&bucket).map_or(0.0, |owed| {
             // The rate pays off whatever is above a burst, so a long outage does not end in a long debt.
             let paid_off = limit.allowance().rate.over(now.since(owed.at));
             owed.cost.min((owed.cost - paid_off).max(limit.burst))
         });
         if self.rates.len() < MOST_KEYS {
-            self.rates.insert(digest, Owed { hash, limit, cost: earlier + cost, at: now });
+            self.rates.insert(bucket, Owed { client, limit, cost: earlier + cost, at: now });
         }
     }
 
@@ -192,16 +211,20 @@ impl Outbox {
         calls
     }
 
-    /// A message with no calls has failed.
-    pub fn time_was_not_heard(&mut self) {
+    pub fn delivery_failed(&mut self, calls: &[Call]) {
+        for call in calls {
+            self.failed(call);
+        }
+        // It may have been sent to learn the ledger's time.
         self.asking_time_until = Time::ZERO;
     }
 
     fn number_rates(&mut self, made_at: Time) {
-        for (digest, Owed { hash, limit, cost, .. }) in std::mem::take(&mut self.rates) {
-            let (limit, action) = (Limit::Rate(limit), Action::Report(Report::of(cost)));
-            let call = Call { number: 0, made_at, digest, hash, limit, action };
-            self.post(Entry { call, synced: None });
+        for (bucket, Owed { client, limit, cost, .. }) in std::mem::take(&mut self.rates) {
+            let limit = Limit::Rate(limit);
+            let action = Action::Report(Report::of(cost));
+            let call = Call { number: 0, made_at, bucket, client, limit, action };
+            self.post(Entry { call, sample: None });
         }
     }
 
@@ -209,11 +232,13 @@ impl Outbox {
         let is_flush =
             self.quotas.len() >= CALLS_AT_ONCE || self.flush_at.is_some_and(|at| at <= now);
         let due: Vec<_> = self.quotas.extract_if(.., |_, it| is_flush || it.is_due).collect();
-        for ((digest, _), gathering) in due {
+        for ((client, _), gathering) in due {
             for (limit, report) in gathering.into_reports() {
-                let (limit, action) = (Limit::Quota(limit.into()), Action::Report(report));
-                let call = Call { number: 0, made_at, digest, hash: digest, limit, action };
-                self.post(Entry { call, synced: None });
+                let bucket = client.own_bucket();
+                let limit = Limit::Quota(limit.into());
+                let action = Action::Report(report);
+                let call = Call { number: 0, made_at, bucket, client, limit, action };
+                self.post(Entry { call, sample: None });
             }
         }
         if self.quotas.is_empty() {

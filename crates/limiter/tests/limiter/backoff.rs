@@ -9,7 +9,7 @@ fn hammer(isolate: &mut Isolate, from: f64, to: f64) -> Vec<f64> {
     let ticks = (0..((to - from) * 100.0) as u32)
         .map(|tick| isolate.ask("/", from + f64::from(tick) / 100.0));
     let waits: Vec<f64> =
-        ticks.filter_map(|decision| Some(decision.worst()?.2.wait.as_secs())).collect();
+        ticks.filter_map(|decision| Some(decision.worst()?.2.wait().as_secs())).collect();
     waits.windows(2).filter(|pair| pair[1] > pair[0] + 0.2).map(|pair| pair[1]).collect()
 }
 
@@ -32,7 +32,7 @@ fn good_behaviour_clears_the_record_and_a_quick_relapse_does_not() {
         assert_eq!(hammer(&mut isolate, 0.0, 2.0).len(), 3);
         let barred = isolate.ask("/", 2.0);
         assert!(limits(&barred).starts_with("r;r=0;"));
-        let free = 2.0 + barred.worst().unwrap().2.wait.as_secs() + 0.001;
+        let free = 2.0 + barred.worst().unwrap().2.wait().as_secs() + 0.001;
         assert_eq!([isolate.admit(1, "/", free - 0.01), isolate.admit(1, "/", free)], [0, 1]);
         let next = hammer(&mut isolate, free + pause, free + pause + 1.0)[0];
         assert!(next > wait && next <= wait * 1.25, "{next} after {pause} s");
@@ -71,7 +71,7 @@ fn only_more_than_twice_the_rate_is_punished_whatever_a_request_costs() {
     for (per_second, punished) in [(19.0, false), (30.0, true)] {
         let mut isolate = isolate("{name: r, rate: 50/s, cost: 5, backoff: {base: 5s}}");
         let waits = (0..3000).filter_map(|turn| {
-            Some(isolate.ask("/", f64::from(turn) / per_second).worst()?.2.wait.as_secs())
+            Some(isolate.ask("/", f64::from(turn) / per_second).worst()?.2.wait().as_secs())
         });
         assert_eq!(waits.fold(0.0, f64::max) >= 5.0, punished, "{per_second}");
     }
@@ -82,7 +82,7 @@ fn rules_that_share_a_bucket_each_count_a_request_once() {
     let rule = |name| format!("{{name: {name}, rate: 10/s, bucket: b, backoff: {{base: 5s}}}}");
     let mut isolate = isolate(&["a", "b"].map(rule).join(", "));
     let waits = (0..3000).filter_map(|turn| {
-        Some(isolate.ask("/", f64::from(turn) / 19.0).worst()?.2.wait.as_secs())
+        Some(isolate.ask("/", f64::from(turn) / 19.0).worst()?.2.wait().as_secs())
     });
     assert!((0.01..1.0).contains(&waits.fold(0.0, f64::max)));
 }

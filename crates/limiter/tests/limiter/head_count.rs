@@ -1,7 +1,7 @@
 //! One isolate's view of the fleet.
 
 use crate::*;
-use rltbe_limiter::Peer;
+use rltbe_limiter::fleet::Peer;
 
 const RULE: &str = "{name: r, rate: 1000/s}";
 
@@ -20,8 +20,8 @@ fn peers(count: u32, load: f32, secs: f64) -> Vec<Peer> {
 }
 
 fn isolates(isolate: &mut Isolate, list: Vec<Peer>, secs: f64) -> f64 {
-    isolate.0.head_count.merge(list, at(secs));
-    isolate.0.isolates(at(secs)).round()
+    isolate.0.fleet_mut().head_count.merge(list, at(secs));
+    isolate.0.fleet().isolates(at(secs)).round()
 }
 
 #[test]
@@ -39,11 +39,14 @@ fn n_is_the_lesser_of_the_heads_and_the_share_of_the_load() {
 fn a_lost_write_is_mended_and_an_overdue_peer_forgotten() {
     let mut isolate = isolate(RULE);
     load(&mut isolate, 1, 0..30);
-    isolate.0.head_count.merge(peers(5, 1.5, 30.0), at(30.0));
-    let written =
-        isolate.0.head_count.merge([peers(2, 1.5, 33.0), peers(5, 9.0, 29.0)].concat(), at(33.0));
+    isolate.0.fleet_mut().head_count.merge(peers(5, 1.5, 30.0), at(30.0));
+    let written = isolate
+        .0
+        .fleet_mut()
+        .head_count
+        .merge([peers(2, 1.5, 33.0), peers(5, 9.0, 29.0)].concat(), at(33.0));
     let own = Peer {
-        id: isolate.0.head_count.id() as u32,
+        id: isolate.0.fleet_mut().head_count.id() as u32,
         load: written[5].load,
         at: at(33.0).as_millis() as u64,
     };
@@ -53,7 +56,7 @@ fn a_lost_write_is_mended_and_an_overdue_peer_forgotten() {
         [isolates(&mut isolate, written, 37.0), isolates(&mut isolate, Vec::new(), 37.1)],
         [6.0, 3.0]
     );
-    assert_eq!([67.1, 67.2].map(|secs| isolate.0.isolates(at(secs))), [3.0, 1.0]);
+    assert_eq!([67.1, 67.2].map(|secs| isolate.0.fleet().isolates(at(secs))), [3.0, 1.0]);
 }
 
 #[test]
@@ -62,7 +65,7 @@ fn a_surge_voids_what_peers_said_before_it_and_one_busy_connection_is_no_surge()
     load(&mut isolate, 10, 0..30);
     assert_eq!(isolates(&mut isolate, peers(9, 10.0, 30.0), 30.0), 10.0);
     isolate.admit(5000, "/", 30.0);
-    assert_eq!(isolate.0.isolates(at(30.0)).round(), 10.0);
+    assert_eq!(isolate.0.fleet().isolates(at(30.0)).round(), 10.0);
     load(&mut isolate, 100, 30..31);
     assert_eq!(
         [
@@ -76,11 +79,11 @@ fn a_surge_voids_what_peers_said_before_it_and_one_busy_connection_is_no_surge()
 #[test]
 fn beats_start_quickly_and_settle_at_two_to_four_seconds() {
     let mut isolate = isolate(RULE);
-    assert!(!isolate.0.head_count.beat_is_due(at(0.0)));
+    assert!(!isolate.0.fleet_mut().head_count.start_beat(at(0.0)));
     isolate.ask("/", 0.0);
     let beats: Vec<f64> = (0..30_000)
         .map(|tick| f64::from(tick) / 100.0)
-        .filter(|&secs| isolate.0.head_count.beat_is_due(at(secs)))
+        .filter(|&secs| isolate.0.fleet_mut().head_count.start_beat(at(secs)))
         .collect();
     let gaps: Vec<f64> = beats.windows(2).map(|pair| pair[1] - pair[0]).collect();
     assert!(beats[3] < 1.0 && gaps[5..].iter().all(|gap| (2.0..4.02).contains(gap)), "{gaps:?}");
@@ -89,7 +92,7 @@ fn beats_start_quickly_and_settle_at_two_to_four_seconds() {
 
 /// The connections a second that an isolate tells the others of.
 fn told(isolate: &mut Isolate, secs: f64) -> f32 {
-    isolate.0.head_count.merge(Vec::new(), at(secs)).pop().unwrap().load
+    isolate.0.fleet_mut().head_count.merge(Vec::new(), at(secs)).pop().unwrap().load
 }
 
 #[test]
@@ -110,9 +113,9 @@ fn connections_that_stay_busy_count_once_in_two_seconds_and_make_no_surge() {
         let (request, secs) = (get("/"), f64::from(turn) / 200.0);
         isolate.decide(&Described { connection: (turn % 20).to_string(), ..request }, secs);
         if turn == 11_000 {
-            isolate.0.head_count.merge(peers(9, 10.0, secs), at(secs));
+            isolate.0.fleet_mut().head_count.merge(peers(9, 10.0, secs), at(secs));
         }
     }
-    assert_eq!(isolate.0.isolates(at(60.0)).round(), 10.0);
+    assert_eq!(isolate.0.fleet().isolates(at(60.0)).round(), 10.0);
     assert!((9.0..10.5).contains(&told(&mut isolate, 60.0)));
 }

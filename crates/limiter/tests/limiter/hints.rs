@@ -2,7 +2,7 @@
 
 use crate::{at, get, isolate};
 use rltbe_limiter::rules::Described;
-use rltbe_limiter::{Peer, Span};
+use rltbe_limiter::{Span, fleet::Peer};
 
 const RULES: &str = "{ fleet: { hints: true }, rules: { name: api, rate: 100/s, burst: 200 } }";
 
@@ -15,8 +15,12 @@ fn first_refusal(mut cache: impl FnMut(f64, &str) -> Option<String>) -> Option<f
         let is_refused = !isolate.decide(&request, secs).allowed();
         if turn % 25 == 10 {
             let peer = |id| Peer { id, load: 1000.0, at: at(secs).as_millis() as u64 };
-            isolate.0.head_count.merge((1..16).map(peer).collect(), at(secs));
-            written = isolate.0.hints.exchange(cache(secs, &written).as_deref(), 16.0, at(secs));
+            isolate.0.fleet_mut().head_count.merge((1..16).map(peer).collect(), at(secs));
+            written = isolate.0.fleet_mut().hints.exchange(
+                cache(secs, &written).as_deref(),
+                16.0,
+                at(secs),
+            );
         }
         is_refused.then_some(secs)
     })
@@ -36,7 +40,9 @@ fn however_urgent_the_news_beats_stay_under_five_a_second() {
     for turn in 0..20_000 {
         let secs = f64::from(turn) / 1000.0;
         isolate.decide(&get("/").from(&format!("10.0.{}.{}", turn / 5000, turn / 25 % 200)), secs);
-        beats.extend(isolate.0.head_count.plan_beat(at(secs)).map(|wait| at(secs) + wait));
+        beats.extend(
+            isolate.0.fleet_mut().head_count.plan_beat(at(secs)).map(|wait| at(secs) + wait),
+        );
     }
     assert!(beats.len() > 60, "{} beats", beats.len());
     assert!(beats.windows(6).all(|six| six[5] - six[0] > Span::SECOND));
@@ -46,15 +52,15 @@ fn however_urgent_the_news_beats_stay_under_five_a_second() {
 fn any_damage_to_a_summary_is_survived() {
     let mut writer = isolate(RULES);
     (0..100).for_each(|_| _ = writer.decide(&get("/"), 0.0));
-    let whole = writer.0.hints.exchange(None, 16.0, at(0.0));
+    let whole = writer.0.fleet_mut().hints.exchange(None, 16.0, at(0.0));
     for (place, letter) in
         (0..whole.len()).flat_map(|place| ["/", "f", "A", ""].map(|letter| (place, letter)))
     {
         let (mut damaged, mut reader) = (whole.clone(), isolate(RULES));
         damaged.replace_range(place..=place, letter);
-        reader.0.hints.exchange(Some(&damaged), 16.0, at(1.0));
+        reader.0.fleet_mut().hints.exchange(Some(&damaged), 16.0, at(1.0));
         reader.decide(&get("/"), 1.0);
-        reader.0.hints.exchange(None, 16.0, at(700.0));
+        reader.0.fleet_mut().hints.exchange(None, 16.0, at(700.0));
         assert!(reader.decide(&get("/"), 700.0).allowed(), "{damaged}");
     }
 }

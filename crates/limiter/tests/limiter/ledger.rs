@@ -4,7 +4,8 @@ use crate::*;
 use rltbe_ledger::calls::{Action, Answer, Call, Calls, Limit, RateLimit, Report};
 use rltbe_ledger::protocol::{read_reply, write_message};
 use rltbe_ledger::{Sql, Sqlite, Value};
-use rltbe_limiter::ledger::Asked;
+use rltbe_limiter::rules::{BucketId, ClientId};
+use rltbe_limiter::{Asked, Viewer};
 
 struct Ledger {
     sql: Sqlite,
@@ -44,15 +45,16 @@ impl Ledger {
 
     fn answer_all(&mut self, isolate: &Isolate, calls: Vec<Call>, secs: f64) -> Vec<Asked> {
         let ask = |call: Call| {
-            let answers = self.answer(&isolate.0.message(call.clone()), secs);
+            let answers =
+                self.answer(&isolate.0.link().message(call.shard(), vec![call.clone()]), secs);
             Asked { call, answer: answers.and_then(|mut answers| answers.pop()) }
         };
         calls.into_iter().map(ask).collect()
     }
 
     fn deliver(&mut self, isolate: &mut Isolate, secs: f64) {
-        for shard in isolate.0.busy_shards() {
-            if let Some(delivery) = isolate.0.next_delivery(shard, at(secs)) {
+        for shard in isolate.0.link().busy_shards() {
+            if let Some(delivery) = isolate.0.link_mut().next_delivery(shard, at(secs)) {
                 let answers = self.answer(&delivery.message, secs);
                 isolate.0.delivered(delivery, answers, at(secs));
             }
@@ -60,7 +62,7 @@ impl Ledger {
     }
 
     fn conclude(&mut self, isolate: &mut Isolate, decision: &mut Decision, secs: f64) {
-        let questions = isolate.0.questions(decision, true, at(secs));
+        let questions = isolate.0.questions(decision, true);
         let asked = self.answer_all(isolate, questions, secs);
         isolate.0.conclude(decision, asked, true, at(secs));
     }
@@ -79,9 +81,10 @@ impl Ledger {
     }
 
     fn look(&mut self, isolate: &mut Isolate, path: &str, secs: f64) -> String {
-        let mut decision = isolate.look(&get(path), secs);
-        let asked = self.answer_all(isolate, isolate.0.level_queries(&decision), secs);
-        isolate.0.use_levels(&mut decision, &asked);
+        let mut decision = isolate.select(&get(path), secs);
+        let reads = isolate.0.begin_preview(&mut decision, Viewer::Client, at(secs));
+        let asked = self.answer_all(isolate, reads, secs);
+        isolate.0.finish_preview(&mut decision, &asked, Viewer::Client);
         limits(&decision)
     }
 
@@ -93,11 +96,12 @@ impl Ledger {
     }
 
     /// Leaves a key of the rule `SYNCED` at this level.
-    fn drain(&mut self, digest: u64, level: f64) {
+    fn drain(&mut self, bucket: BucketId, level: f64) {
         self.sql.run("DELETE FROM levels", &[]).unwrap();
         let limit = Limit::Rate(RateLimit { per_second: 1.0, burst: 150.0, exact: None });
         let action = Action::Report(Report::of(150.0 - level));
-        let call = Call { number: 1, made_at: at(0.0), digest, hash: digest, limit, action };
+        let call =
+            Call { number: 1, made_at: at(0.0), bucket, client: ClientId(bucket.0), limit, action };
         self.answer(&Calls { sender: 0, floor: 0, calls: vec![call] }, 0.0).unwrap();
     }
 }
@@ -238,10 +242,11 @@ fn a_failed_report_is_sent_again() {
 fn a_new_isolate_learns_of_a_debt_at_once_and_stays_wary_after_it() {
     let (mut ledger, mut isolate) = (Ledger::default(), member(SYNCED, 1));
     ledger.admit(&mut member(SYNCED, 2), 1, "/", 0.0);
-    let digest = isolate.ask("/", 0.0).checks().next().unwrap().2.digest;
-    ledger.drain(digest, -50.0);
+    let bucket = isolate.ask("/", 0.0).checks().next().unwrap().2.bucket();
+    ledger.drain(bucket, -50.0);
     isolate.ask("/", 0.0);
-    let delivery = isolate.0.next_delivery(rltbe_ledger::shard(digest), at(0.0)).unwrap();
+    let delivery =
+        isolate.0.link_mut().next_delivery(rltbe_ledger::shard(bucket), at(0.0)).unwrap();
     let answers = ledger.answer(&delivery.message, 0.0);
     isolate.0.delivered(delivery, answers, at(2.0));
     assert_eq!(limits(&isolate.ask("/", 2.0)), "a;r=0;t=51");
@@ -315,7 +320,7 @@ fn backoff_counts_a_request_that_waits_for_the_ledger_once() {
     let mut isolate = member("{name: r, rate: 10/s, mode: exact, backoff: {base: 5s}}", 1);
     let mut ledger = Ledger::default();
     let waits = (0..3000).filter_map(|turn| {
-        Some(ledger.ask(&mut isolate, "/", f64::from(turn) / 19.0).worst()?.2.wait.as_secs())
+        Some(ledger.ask(&mut isolate, "/", f64::from(turn) / 19.0).worst()?.2.wait().as_secs())
     });
     assert!((0.01..1.0).contains(&waits.fold(0.0, f64::max)));
 }
@@ -355,8 +360,8 @@ fn a_budget_is_the_ledgers_if_exact_and_the_lesser_of_the_two_if_synced() {
 fn a_synced_key_in_debt_outlasts_a_flood_of_others() {
     let text = "max_keys: 64\nrules: [{name: a, key: path, rate: 1/s, burst: 100, cost: 10, mode: synced}]";
     let (mut ledger, mut isolate) = (Ledger::default(), member(text, 1));
-    let digest = isolate.look(&get("/"), 0.0).checks().next().unwrap().2.digest;
-    ledger.drain(digest, -500.0);
+    let bucket = isolate.look(&get("/"), 0.0).checks().next().unwrap().2.bucket();
+    ledger.drain(bucket, -500.0);
     assert_eq!(ledger.admit(&mut isolate, 1, "/", 0.0), 1);
     for key in 0..500 {
         assert_eq!(ledger.admit(&mut isolate, 1, &format!("/{key}"), 200.0), 1);

@@ -2,6 +2,7 @@
 
 use crate::*;
 use proptest::prelude::*;
+use rltbe_limiter::rules::file::Action;
 use rltbe_limiter::{Reason, Span};
 
 #[test]
@@ -34,7 +35,7 @@ fn shadow_and_degrade_never_refuse_and_are_not_charged_for_a_refusal() {
     assert_eq!(
         ["/", "/", "/?k=1&k=2"]
             .map(|path| isolate.ask(path, 0.0))
-            .map(|decision| (decision.allowed(), decision.degraded())),
+            .map(|decision| (decision.allowed(), decision.names_over(Action::Degrade))),
         [(true, "".into()), (true, "d".into()), (true, "d".into())]
     );
 }
@@ -43,14 +44,13 @@ fn shadow_and_degrade_never_refuse_and_are_not_charged_for_a_refusal() {
 fn a_shadow_rule_that_is_over_runs_up_no_debt() {
     let mut isolate = isolate("{name: s, rate: 1/s, action: shadow}");
     assert_eq!(isolate.admit(50, "/", 0.0), 50);
-    assert!(isolate.ask("/", 1.0).checks().all(|(_, _, check)| check.over.is_none()));
+    assert!(isolate.ask("/", 1.0).checks().all(|(_, _, check)| check.over().is_none()));
 }
 
 #[test]
 fn rules_with_buckets_of_their_own_both_pay_what_the_caller_says() {
     let mut isolate = isolate("{name: a, rate: 9/9s, bucket: a}, {name: b, rate: 5/5s, bucket: b}");
-    let mut decision = Decision::default();
-    isolate.0.select(&get("/"), &mut decision).unwrap();
+    let mut decision = isolate.select(&get("/"), 0.0);
     decision.set_cost(3.0);
     isolate.0.reserve(&mut decision, at(0.0));
     assert_eq!(limits(&decision), "a;r=6;t=3, b;r=2;t=3");
@@ -80,7 +80,7 @@ fn a_queue_paces_in_order_up_to_its_longest_wait() {
         .map(|secs| isolate.ask("/", secs))
         .map(|decision| decision.allowed().then(|| decision.delay().as_millis()));
     assert_eq!(turns, [Some(0.0), Some(0.0), Some(250.0), Some(500.0), None]);
-    assert_eq!(isolate.ask("/", 0.1).worst().unwrap().2.wait, Span::millis(150.0));
+    assert_eq!(isolate.ask("/", 0.1).worst().unwrap().2.wait(), Span::millis(150.0));
     assert_eq!(isolate.ask("/", 0.25).delay(), Span::millis(500.0));
 }
 
@@ -92,7 +92,7 @@ fn an_isolate_holds_a_bounded_number_of_delayed_requests_and_no_key_holds_them_a
     assert_eq!([0, 1, 2].map(|key| delayed(key, 0.0)), [1000, 500, 250]);
     assert_eq!((3..20).map(|key| delayed(key, 0.0)).sum::<usize>(), 250);
     assert_eq!([delayed(20, 0.009), delayed(21, 10.0)], [0, 1000]);
-    assert_eq!(isolate.ask("/21", 10.0).worst().unwrap().2.over, Some(Reason::QueueFull));
+    assert_eq!(isolate.ask("/21", 10.0).worst().unwrap().2.over(), Some(Reason::QueueFull));
 }
 
 #[test]
@@ -103,11 +103,12 @@ fn a_key_that_cannot_be_read_is_refused_by_its_rule_and_charged_to_none() {
     let mut decision = isolate.ask("/", 0.0);
     let (rule, _, check) = decision.worst().unwrap();
     assert_eq!(
-        (&*rule.name, check.over.map(Reason::name), check.retry_after()),
+        (&*rule.name, check.over().map(Reason::name), check.retry_after()),
         ("k", Some("bad_key"), None)
     );
     assert_eq!((decision.refusal().unwrap().status, decision.headers(at(0.0))), (400, Vec::new()));
-    isolate.0.decide(&get("/?k=1"), at(0.0), &mut decision).unwrap();
+    isolate.select_into(&get("/?k=1"), 0.0, &mut decision);
+    isolate.0.reserve(&mut decision, at(0.0));
     assert_eq!((decision.allowed(), decision.refusal()), (true, None));
 }
 

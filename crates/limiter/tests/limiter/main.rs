@@ -13,7 +13,7 @@ mod settling;
 mod table;
 
 use rltbe_limiter::rules::{Described, Document, Rules};
-use rltbe_limiter::{Decision, Limiter, ResponseHead, Time};
+use rltbe_limiter::{Decision, Limiter, ResponseHead, Selection, Time};
 
 const START: f64 = 1.8e12;
 
@@ -38,16 +38,25 @@ fn get(path: &str) -> Described {
 }
 
 impl Isolate {
-    fn decide(&mut self, request: &Described, secs: f64) -> Decision {
+    fn select_into(&self, request: &Described, secs: f64, decision: &mut Decision) {
+        assert_eq!(self.0.select(request, at(secs), decision), Selection::Complete);
+    }
+
+    fn select(&self, request: &Described, secs: f64) -> Decision {
         let mut decision = Decision::default();
-        self.0.decide(request, at(secs), &mut decision).unwrap();
+        self.select_into(request, secs, &mut decision);
+        decision
+    }
+
+    fn decide(&mut self, request: &Described, secs: f64) -> Decision {
+        let mut decision = self.select(request, secs);
+        self.0.reserve(&mut decision, at(secs));
         decision
     }
 
     /// Judges, and spends nothing.
     fn look(&mut self, request: &Described, secs: f64) -> Decision {
-        let mut decision = Decision::default();
-        self.0.select(request, &mut decision).unwrap();
+        let mut decision = self.select(request, secs);
         self.0.judge(&mut decision, at(secs));
         decision
     }

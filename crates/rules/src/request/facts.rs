@@ -29,7 +29,7 @@ impl<'a, R: Request> Facts<'a, R> {
         Self { request, rules, target, paths, host, address, body, insists }
     }
 
-    pub(crate) fn rules(&self) -> &'a Rules {
+    pub fn rules(&self) -> &'a Rules {
         self.rules
     }
 

@@ -169,10 +169,16 @@ pub enum Fault {
     Rejected(u16, String),
     /// The platform gave a value that makes no sense. The rule is skipped.
     Unreadable(Geo),
-    /// The caller must read the body and ask again.
-    NeedsBody,
-    /// The caller must verify the token and ask again.
-    NeedsClaims,
-    /// The caller must look the customer up and ask again.
-    NeedsCustomer,
+    /// The rule cannot go on until the caller has fetched this.
+    Needs(Fact),
+}
+
+/// What can be known of a request only by waiting for it, and so is fetched only when a rule asks.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fact {
+    /// The claims of its token, which must be verified.
+    Claims,
+    /// The customer behind its credential, who must be looked up.
+    Customer,
+    Body,
 }

@@ -189,7 +189,8 @@ fn about_tokens(rule: &Rule) -> [(&'static str, bool); 9] {
 }
 
 fn affordable(rule: &Rule, tier: Option<&Tier>) -> Result<(), Error> {
-    let (burst, cost) = (rule.size(tier).burst, rule.cost.least());
+    let burst = rule.size(tier).largest_cost();
+    let cost = rule.cost.least();
     let field = if rule.quota.is_some() { "quota" } else { "burst" };
     refuse_if!(
         cost > burst,

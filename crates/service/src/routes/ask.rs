@@ -10,9 +10,9 @@ use rltbe_limiter::answer::{Problem, Timestamp};
 use rltbe_limiter::rules::file::{Action, Rule};
 use rltbe_limiter::rules::value::{Amount, HeaderName, Method, Named};
 use rltbe_limiter::rules::{
-    Customer, Described, Facts, KeyPart, Limit, Request, from_json, parse_address,
+    ClientId, Customer, Described, KeyPart, Limit, Request, from_json, parse_address,
 };
-use rltbe_limiter::{Budget, Check, Decision, Reason, Receipt, Span, Time, Tokens};
+use rltbe_limiter::{Budget, Check, Decision, Reason, Receipt, Span, Time, Tokens, Viewer};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -127,7 +127,7 @@ async fn answer(
     let mut decision = on.decide_on(&about, Purpose::Check(question.cost.map(|cost| cost.0))).await;
     // A key that cannot be read is the caller's mistake. A 401 or 403 would read as if its token were wrong.
     let is_blocked =
-        decision.checks().any(|(rule, _, it)| rule.refuses() && it.over == Some(Reason::Blocked));
+        decision.checks().any(|(rule, _, it)| rule.refuses() && it.over() == Some(Reason::Blocked));
     if let Some(problem) = decision.rejection().filter(|it| it.status != 401 && !is_blocked) {
         return Err(problem.clone());
     }
@@ -139,11 +139,11 @@ async fn answer(
     let budget = decision.tightest(now);
     let reset = Timestamp::at_or_after(now + budget.map_or(Span::ZERO, |budget| budget.until_full));
     let refused = decision.worst().map(|(_, _, check)| check);
-    let reason = refused.and_then(|check| check.over).map(Reason::name);
+    let reason = refused.and_then(|check| check.over()).map(Reason::name);
     let unauthorized = decision.rejection().filter(|problem| problem.status == 401);
     let violated = decision.over(Action::Refuse).map(|(rule, ..)| &*rule.name);
     let headers = decision.headers(now).into_iter().map(|(name, value)| (name, value.into()));
-    let (delay, degraded) = (decision.delay().as_secs(), decision.degraded());
+    let (delay, degraded) = (decision.delay().as_secs(), decision.names_over(Action::Degrade));
     let fields = [
         ("allowed", Some(json!(decision.allowed()))),
         ("remaining", Some(json!(budget.map(|budget| budget.remaining)))),
@@ -190,25 +190,21 @@ pub async fn budget(on: Hosted<'_>, request: &Arrival<'_>) -> Routed {
     };
     let mut decision = on.select(&about, Purpose::Ask(&is_own)).await;
     decision.rejection().cloned().map_or(Ok(()), Err)?;
-    on.state().limiter.judge(&mut decision, on.host.now());
-    let queries = on.state().limiter.level_queries(&decision);
+    let queries = on.state().limiter.begin_preview(&mut decision, Viewer::Client, on.host.now());
     let asked = on.ask_ledger(queries).await;
-    on.state().limiter.use_levels(&mut decision, &asked);
+    on.state().limiter.finish_preview(&mut decision, &asked, Viewer::Client);
     let (now, mut budgets) = (decision.at(), Vec::new());
     for (rule, limit, check) in decision.checks().filter(|(.., check)| !check.is_exempt()) {
-        let hash = decision
-            .rules()
-            .filter(|_| rule.requests)
-            .and_then(|rules| on.state().limiter.hash(rule, limit, &Facts::new(&about, rules)));
+        let hash = rule.requests.then(|| check.client());
         let asked = if let Some(hash) = hash { request_of(on, hash).await } else { None };
-        let fields = budget_fields(rule, limit, check, check.budget(rule, limit, now), now);
+        let fields = budget_fields(rule, limit, check, check.budget(now), now);
         budgets.push(object(fields.chain(rule.requests.then(|| ("request", asked.into())))));
     }
     Ok(Reply::json(&object([("budgets", budgets.into())])))
 }
 
 /// A client's latest request for more.
-async fn request_of(on: Hosted<'_>, hash: u64) -> Option<Value> {
+async fn request_of(on: Hosted<'_>, hash: ClientId) -> Option<Value> {
     on.about_overrides(ListRequests::Of { hash }, "").await.ok()?.first().map(requests::shown)
 }
 
@@ -222,14 +218,14 @@ pub fn budget_fields(
     let fields = [
         ("rule", json!(&*rule.name)),
         ("tier", json!(limit.tier.as_deref())),
-        ("rate", json!(limit.frequency.map(|rate| rate.to_string()))),
+        ("rate", json!(limit.size.rate().map(|rate| rate.frequency).map(|rate| rate.to_string()))),
         ("limit", json!(budget.burst)),
         ("remaining", json!(budget.whole_tokens())),
         ("reset_time", json!(Timestamp::at_or_after(now + budget.until_full).to_string())),
         ("retry_after", json!(check.retry_after())),
-        ("reason", json!(check.over.map(Reason::name))),
+        ("reason", json!(check.over().map(Reason::name))),
     ];
-    fields.into_iter().chain(limit.quota.map(|quota| ("quota", json!(quota.to_string()))))
+    fields.into_iter().chain(limit.size.quota().map(|quota| ("quota", json!(quota.to_string()))))
 }
 
 /// A page that sends its API key to `budget` or `requests` must first be allowed to.

@@ -49,7 +49,7 @@ impl Gate {
 
     /// The hash of a request's address.
     pub fn client(&self, request: &Arrival, rules: &Rules) -> u64 {
-        self.secret.client(&Facts::new(request, rules))
+        self.secret.address(&Facts::new(request, rules))
     }
 
     /// Compares keyed hashes, so the time taken says nothing about where two tokens differ.

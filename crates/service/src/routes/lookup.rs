@@ -9,15 +9,15 @@ use super::{Routed, from_fields, object, read_json};
 use crate::admit::Purpose;
 use crate::arrival::{About, Arrival};
 use crate::{Hosted, Reply, overrides};
-use rltbe_ledger::hex;
 use rltbe_ledger::overrides::ListOverrides;
 use rltbe_limiter::answer::Problem;
 use rltbe_limiter::rules::file::{Action, Missing, Rule};
 use rltbe_limiter::rules::value::{Amount, Country};
 use rltbe_limiter::rules::{
-    Described, Facts, Geo, Key, KeyPart, PREFLIGHT, Readings, Request, Rules, parse_address,
+    BucketId, ClientId, Described, Facts, Geo, Key, KeyPart, PREFLIGHT, Readings, Request, Rules,
+    parse_address,
 };
-use rltbe_limiter::{Decision, Reason};
+use rltbe_limiter::{Decision, NamedClient, Reason, Viewer};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
@@ -48,7 +48,7 @@ struct Row {
 /// A client under one rule.
 struct Client {
     rule: usize,
-    hash: u64,
+    hash: ClientId,
     label: Option<String>,
     /// What the value was taken for, in words.
     counted_as: String,
@@ -77,22 +77,22 @@ pub async fn lookup(on: Hosted<'_>, request: &Arrival<'_>) -> Routed {
         (_, Some(row)) => open_row(on, request, row, &rules).await?,
         _ => describe(on, request, fields, extras, &rules).await?,
     };
-    on.state().limiter.judge_for_operator(&mut decision, on.host.now());
-    let queries = on.state().limiter.level_queries(&decision);
+    let viewer = Viewer::Operator { is_tier_unknown: !is_described };
+    let queries = on.state().limiter.begin_preview(&mut decision, viewer, on.host.now());
     let (answers, now) = (on.ask_ledger(queries).await, decision.at());
-    let sights = on.state().limiter.inspect(&mut decision, answers, !is_described, now);
+    let sights = on.state().limiter.finish_preview(&mut decision, &answers, viewer);
 
     let mut budgets = Vec::new();
     for ((rule, limit, check), sight) in decision.checks().zip(sights) {
         let more = [
-            ("key", json!(hex(check.digest))),
-            ("hash", json!(hex(check.hash))),
+            ("key", json!(check.bucket().to_string())),
+            ("hash", json!(check.client().to_string())),
             ("source", json!(sight.source)),
             ("is_own", json!(check.has_own_limit())),
-            ("cost", json!(check.cost)),
+            ("cost", json!(check.cost())),
         ];
         let has_bucket =
-            rule.action != Action::Block && !check.over.is_some_and(Reason::has_no_bucket);
+            rule.action != Action::Block && !check.over().is_some_and(Reason::has_no_bucket);
         if has_bucket && !check.is_exempt() {
             budgets.push(object(budget_fields(rule, limit, check, sight.budget, now).chain(more)));
         }
@@ -105,7 +105,7 @@ pub async fn lookup(on: Hosted<'_>, request: &Arrival<'_>) -> Routed {
         let found = list.and_then(|list| list.first().map(shown));
         listed.push(object([
             ("rule", json!(&*rules.rule(client.rule).name)),
-            ("hash", json!(hex(client.hash))),
+            ("hash", json!(client.hash.to_string())),
             ("label", json!(client.label)),
             ("counted_as", json!(client.counted_as)),
             ("is_certain", json!(client.is_certain)),
@@ -146,18 +146,17 @@ async fn describe(
     let mut decision = on.select(&about, Purpose::Ask(&|_| true)).await;
     question.cost.inspect(|cost| decision.set_cost(cost.0));
 
-    let (facts, secret) = (Facts::new(&about, rules), on.state().limiter.digest_secret());
+    let (facts, secret) = (Facts::new(&about, rules), on.state().limiter.secret());
     let mut clients = Vec::new();
     for (at, rule) in rules.list.iter().enumerate() {
         let applies = rule.when.holds(&facts, Readings::Any) == Ok(true);
-        let hash = rule.digest(&facts, secret, rules.owner(rule.id()));
+        let hash = rule.client(&facts, secret, rules.rule_id(rule.id()));
         let (true, Ok(Some(hash))) = (applies && rules.exempts(&facts) != Ok(true), hash) else {
             continue;
         };
         let absent = rule.key.iter().find(|part| part.text(rule, &facts) == Ok(None));
         let counted_as =
             absent.map_or(in_words(rule), |it| format!("address, since no {it} was given"));
-        decision.name_client(at, hash);
         clients.push(Client {
             rule: at,
             hash,
@@ -224,7 +223,7 @@ async fn search(on: Hosted<'_>, request: &Arrival<'_>, text: &str, rules: &Rules
         (Facts::new(&holder, rules), holder.customer().ok().and_then(Result::ok));
 
     let (secret, mut findings, mut wanted) =
-        (on.state().limiter.digest_secret(), Findings::default(), Vec::new());
+        (on.state().limiter.secret(), Findings::default(), Vec::new());
     for (at, rule) in rules.all().enumerate().filter(|(_, rule)| &*rule.name != PREFLIGHT) {
         let keys = keys_for(text, rule, &facts, rules);
         let is_stand_in = key_is_address(text) && !keys.iter().any(|(_, is_certain)| *is_certain);
@@ -233,14 +232,19 @@ async fn search(on: Hosted<'_>, request: &Arrival<'_>, text: &str, rules: &Rules
             findings.needs.push(json!({ "rule": &*rule.name, "give": in_words(rule) }));
         }
         for (key, is_certain) in keys.iter().take(MOST_BUDGETS.saturating_sub(wanted.len())) {
-            let hash = key.digest(secret, rules.owner(rule.id()));
+            let hash = key.client(secret, rules.rule_id(rule.id()));
             let size = customer.filter(|_| rule.reads_customer()).and_then(|it| it.size_for(rule));
             // Which tier applies depends on the request, so each is read. The likeliest comes first.
             let first = rules.first_limit(at);
             let likeliest = rules.limit_for(at, &facts).unwrap_or(first);
             for place in [likeliest].into_iter().chain(first..=first + rule.tiers.len()) {
-                let bucket = rules.limits().get(place).map_or(0, |limit| limit.bucket);
-                wanted.push((place, size, [hash, key.digest(secret, bucket)]));
+                let bucket = rules.limits().get(place).map(|limit| limit.id).unwrap_or_default();
+                wanted.push(NamedClient {
+                    limit: place,
+                    own_size: size,
+                    id: hash,
+                    bucket: key.bucket(secret, bucket),
+                });
             }
             let label = key
                 .label(rule)
@@ -260,7 +264,7 @@ async fn search(on: Hosted<'_>, request: &Arrival<'_>, text: &str, rules: &Rules
             });
         }
     }
-    on.current_limiter().select_clients(&wanted, &mut findings.decision);
+    on.state().limiter.select_clients(&wanted, on.host.now(), &mut findings.decision);
     findings
 }
 
@@ -273,11 +277,14 @@ async fn open_row(
 ) -> Result<Findings, Problem> {
     let found = rules.all().enumerate().find(|(_, rule)| *rule.name == row.rule);
     let (at, rule) = found.ok_or_else(|| wrong("That rule is not in force any more."))?;
-    let (hash, digest) = (read_hash(&row.hash)?, row.key.as_deref().map(read_hash).transpose()?);
+    let (hash, digest) = (
+        read_hash(&row.hash)?,
+        row.key.as_deref().map(read_hash).transpose()?.map(|it| BucketId(it.0)),
+    );
     if let Some(label) = &row.label {
         let mut findings = search(on, request, label, rules).await;
         let is_own_unknown = digest
-            .is_some_and(|it| findings.decision.checks().all(|(.., check)| check.digest != it));
+            .is_some_and(|it| findings.decision.checks().all(|(.., check)| check.bucket() != it));
         let same = findings.clients.iter_mut().find(|client| client.hash == hash);
         if let Some(client) = same.filter(|_| !is_own_unknown || row.tier.is_some()) {
             client.is_certain = true;
@@ -286,8 +293,16 @@ async fn open_row(
     }
     let mut decision = Decision::default();
     let place = rules.first_limit(at) + row.tier.unwrap_or(0).min(rule.tiers.len());
-    on.current_limiter()
-        .select_clients(&[(place, None, [hash, digest.unwrap_or(hash)])], &mut decision);
+    on.state().limiter.select_clients(
+        &[NamedClient {
+            limit: place,
+            own_size: None,
+            id: hash,
+            bucket: digest.unwrap_or(hash.own_bucket()),
+        }],
+        on.host.now(),
+        &mut decision,
+    );
     // Without its size, the bucket of a customer's own limit cannot be read.
     let is_readable = row.tier.is_some() || rule.quota.is_some() || decision.has_own_limits();
     let client = Client {

@@ -82,7 +82,8 @@ pub async fn status(on: Hosted<'_>, request: &Arrival<'_>) -> Routed {
     let has_ledger = on.host.reaches_ledger();
     let fleet = if has_ledger { fleet_totals(on, true).await } else { None };
     let (state, is_fleet) = (&mut *on.state(), fleet.is_some());
-    let now = if is_fleet { state.limiter.ledger_time(on.host.now()) } else { on.host.now() };
+    let now =
+        if is_fleet { state.limiter.link().ledger_time(on.host.now()) } else { on.host.now() };
     let Overview { board, mut history, guard } = fleet.unwrap_or_else(|| Overview {
         board: state.telemetry.own_board(&state.limiter, now),
         history: state.telemetry.history.clone(),

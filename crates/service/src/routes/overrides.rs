@@ -4,14 +4,13 @@ use super::{Routed, id_in_path, object, parameter, read_json, requests};
 use crate::arrival::Arrival;
 use crate::reply::JSON;
 use crate::{Hosted, Reply};
-use rltbe_ledger::hex;
 use rltbe_ledger::overrides::{
     Change, Changed, Effect, ListOverrides, MOST_CLIENTS, NEVER, NewOverride, Override, Reset,
 };
 use rltbe_limiter::answer::{Problem, Timestamp};
 use rltbe_limiter::rules::file::{Action, Rule};
 use rltbe_limiter::rules::value::{Amount, Duration, Frequency, List, Name, Quota};
-use rltbe_limiter::rules::{Figures, Key, Rules, Size};
+use rltbe_limiter::rules::{ClientId, Figures, Key, Rules, Size};
 use rltbe_limiter::{Span, Time};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -47,9 +46,10 @@ pub fn wrong(why: impl Into<String>) -> Problem {
     Problem::new(400, why)
 }
 
-pub fn read_hash(text: &str) -> Result<u64, Problem> {
+pub fn read_hash(text: &str) -> Result<ClientId, Problem> {
     let hash = u64::from_str_radix(text.trim(), 16).ok().filter(|_| text.trim().len() == 16);
-    hash.ok_or_else(|| wrong("`hash` is 16 hexadecimal digits, as the log and usage show it."))
+    hash.map(ClientId)
+        .ok_or_else(|| wrong("`hash` is 16 hexadecimal digits, as the log and usage show it."))
 }
 
 /// The hash of a client that is given by a value for each part of the rule's key, and its label if
@@ -59,11 +59,11 @@ pub fn key_hash(
     rule: &Rule,
     values: &[String],
     request: &Arrival,
-) -> Result<(u64, Option<String>), Problem> {
+) -> Result<(ClientId, Option<String>), Problem> {
     let rules = on.rules();
     let key =
         Key::new(rule, values, &rules, request).map_err(|why| wrong(format!("`key`: {why}.")))?;
-    let hash = key.digest(on.state().limiter.digest_secret(), rules.owner(rule.id()));
+    let hash = key.client(on.state().limiter.secret(), rules.rule_id(rule.id()));
     Ok((hash, key.label(rule)))
 }
 
@@ -99,7 +99,7 @@ impl Order {
         on: Hosted,
         rule: &Rule,
         request: &Arrival,
-    ) -> Result<(u64, Option<String>), Problem> {
+    ) -> Result<(ClientId, Option<String>), Problem> {
         let values = match (&self.key, &self.hash) {
             (None, Some(hash)) => return Ok((read_hash(hash)?, self.label.clone())),
             (Some(values), None) => values.iter().map(super::as_text).collect::<Vec<_>>(),
@@ -142,7 +142,7 @@ pub fn timestamp(time: Time) -> Value {
 pub fn figure_fields(figures: Figures) -> Vec<Field> {
     match figures.rate {
         Some(rate) => {
-            let burst = figures.size("").ok().map(|size| size.burst);
+            let burst = figures.size("").ok().map(|size| size.largest_cost());
             vec![("rate", json!(rate)), ("burst", json!(burst))]
         }
         None => vec![("quota", json!(figures.quota))],
@@ -153,7 +153,7 @@ pub fn shown(made: &Override) -> Value {
     let fields = [
         ("id", json!(made.id.to_string())),
         ("rule", json!(made.rule)),
-        ("hash", json!(hex(made.hash))),
+        ("hash", json!(made.hash.to_string())),
         ("label", json!(made.label)),
         ("note", json!(made.note)),
         ("created", timestamp(made.created)),
@@ -269,7 +269,9 @@ pub async fn reset(on: Hosted<'_>, request: &Arrival<'_>) -> Routed {
     let (hash, label) = order.client(on, rule, request)?;
     // By then the key has come, or what was held against it has run out by itself.
     let limits = rules.limits().iter().filter(|limit| rules.rule(limit.rule).name == rule.name);
-    let refills = limits.map(|limit| limit.allowance.rate.time_for(2.0 * limit.allowance.burst));
+    let refills = limits
+        .filter_map(|limit| limit.size.rate())
+        .map(|size| size.allowance.rate.time_for(2.0 * size.allowance.burst));
     let bans = rule.backoff.map(|backoff| backoff.max().0);
     let lasts = refills.chain(bans).fold(Span::secs(86_400.0), Span::max);
     let Changed::Reset(standing) =
@@ -279,12 +281,12 @@ pub async fn reset(on: Hosted<'_>, request: &Arrival<'_>) -> Routed {
     };
     let about = object([
         ("rule", json!(&*rule.name)),
-        ("hash", json!(hex(hash))),
+        ("hash", json!(hash.to_string())),
         ("label", json!(label)),
         ("note", json!(order.note)),
     ]);
     log(on, request, "reset", &about);
-    let quota = rule.quota.map(|quota| (rules.owner(rule.id()), quota.period));
+    let quota = rule.quota.map(|quota| (rules.rule_id(rule.id()), quota.period));
     on.spread(vec![standing], Some(Reset { quota })).await?;
     Ok(Reply::json(&about))
 }

@@ -4,12 +4,11 @@ use super::overrides::{Order, change, figure_fields, make, timestamp, wrong};
 use super::{Routed, id_in_path, object};
 use crate::arrival::Arrival;
 use crate::{Hosted, Reply};
-use rltbe_ledger::hex;
 use rltbe_ledger::overrides::Change;
 use rltbe_ledger::requests::{ListRequests, NewRequest, Request};
 use rltbe_limiter::answer::Problem;
 use rltbe_limiter::rules::file::Missing;
-use rltbe_limiter::rules::{Facts, Fault, Figures};
+use rltbe_limiter::rules::{Fact, Facts, Fault, Figures};
 use serde_json::{Value, json};
 
 pub fn shown(Request { id, state, created, asked }: &Request) -> Value {
@@ -17,7 +16,7 @@ pub fn shown(Request { id, state, created, asked }: &Request) -> Value {
         ("id", json!(id.to_string())),
         ("state", json!(state)),
         ("rule", json!(asked.rule)),
-        ("hash", json!(hex(asked.hash))),
+        ("hash", json!(asked.hash.to_string())),
         ("label", json!(asked.label)),
         ("reason", json!(asked.reason)),
         ("created", timestamp(*created)),
@@ -34,8 +33,8 @@ pub async fn open(on: Hosted<'_>, request: &Arrival<'_>) -> Routed {
         rule.ok_or_else(|| wrong("`rule` must name a rule that takes requests for more."))?;
     for part in rule.key.iter().chain(&rule.label) {
         match part.is_ready(&Facts::new(request, &rules)) {
-            Err(Fault::NeedsClaims) => on.verify(request).await,
-            Err(Fault::NeedsCustomer) => on.find_customer(request).await,
+            Err(Fault::Needs(Fact::Claims)) => on.verify(request).await,
+            Err(Fault::Needs(Fact::Customer)) => on.find_customer(request).await,
             _ => {}
         }
     }
@@ -44,11 +43,11 @@ pub async fn open(on: Hosted<'_>, request: &Arrival<'_>) -> Routed {
         let value = part.text(rule, &facts).map_err(Problem::from)?;
         value.ok_or_else(|| Problem::from(part.lacking(Missing::Unauthorized, request)))?;
     }
-    let secret = on.state().limiter.digest_secret();
-    let hash = rule.digest(&facts, secret, rules.owner(rule.id())).map_err(Problem::from)?;
+    let secret = on.state().limiter.secret();
+    let hash = rule.client(&facts, secret, rules.rule_id(rule.id())).map_err(Problem::from)?;
     let asked = NewRequest {
         rule: rule.name.to_string(),
-        hash: hash.unwrap_or(0),
+        hash: hash.unwrap_or_default(),
         label: rule.label_of(&facts),
         figures: order.figures_for(rule)?,
         reason: order.reason,
@@ -72,7 +71,7 @@ pub async fn approve(on: Hosted<'_>, request: &Arrival<'_>) -> Routed {
         Figures { rate: order.rate, burst: order.burst, quota: order.quota } = asked.figures;
     }
     order.rule = asked.rule.parse().ok();
-    order.hash = Some(hex(asked.hash));
+    order.hash = Some(asked.hash.to_string());
     order.label = asked.label;
     order.note = order.note.or(asked.reason);
     make(on, request, order, Some(id)).await

@@ -117,7 +117,7 @@ async fn set_guard(
         return Err(Problem::new(409, format!("A guard needs the fleet's totals. {lack}")));
     }
     on.check_in().await;
-    let until = on.state().limiter.ledger_time(on.host.now()) + length;
+    let until = on.state().limiter.link().ledger_time(on.host.now()) + length;
     let watch = Watch { revision, fingerprint: new.fingerprint(), until };
     let failed =
         |_| Problem::new(503, "The ledger did not take the guard, so the rules are unchanged.");

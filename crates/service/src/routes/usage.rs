@@ -8,11 +8,11 @@ use crate::link::shard_name;
 use crate::reply::JSON;
 use crate::{Hosted, Reply, overrides};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use rltbe_ledger::SHARDS;
 use rltbe_ledger::usage::{Client, Cursor, ListUsage, Periods, Usage};
-use rltbe_ledger::{SHARDS, hex};
 use rltbe_limiter::answer::{Problem, Timestamp};
 use rltbe_limiter::rules::value::{Name, Period, parse_time};
-use rltbe_limiter::rules::{Facts, Request};
+use rltbe_limiter::rules::{Facts, Request, RuleId};
 use rltbe_limiter::{Span, Time, Tokens};
 use serde_json::{Value, json};
 use std::collections::VecDeque;
@@ -42,7 +42,7 @@ impl Place {
 
     fn written(self) -> String {
         let Cursor { period, end, hash } = self.after;
-        format!("{}.{}.{}.{}", self.at.as_millis(), period.name(), end.as_millis(), hex(hash))
+        format!("{}.{}.{}.{}", self.at.as_millis(), period.name(), end.as_millis(), hash)
     }
 }
 
@@ -56,7 +56,7 @@ enum Wanted {
 #[derive(Clone)]
 struct Question {
     name: Name,
-    rule: u64,
+    rule: RuleId,
     is_quota: bool,
     periods: Wanted,
     client: Option<Client>,
@@ -103,7 +103,7 @@ impl Question {
         };
         let accepted = request.header("accept").unwrap_or_default().to_ascii_lowercase();
         Ok(Self {
-            rule: rules.owner(rule.map_or(&name, |rule| rule.id())),
+            rule: rules.rule_id(rule.map_or(&name, |rule| rule.id())),
             is_quota: rule.is_some_and(|rule| rule.quota.is_some()),
             name,
             periods,
@@ -130,7 +130,7 @@ impl Question {
     ) -> Result<(Vec<Usage>, bool), Problem> {
         let wanted = self.rows.unwrap_or(MOST_ROWS);
         let (shards, most) = match &self.client {
-            Some(Client::Hash(hash)) => (vec![rltbe_ledger::shard(*hash)], wanted + 1),
+            Some(Client::Hash(hash)) => (vec![rltbe_ledger::shard(hash.own_bucket())], wanted + 1),
             // Keys are spread evenly, so a little more than its share from each shard fills a page.
             _ => (Vec::from_iter(0..SHARDS), wanted / (SHARDS as u64 - 2) + 8),
         };
@@ -199,7 +199,7 @@ pub async fn show(on: Hosted<'_>, request: &Arrival<'_>) -> Routed {
 }
 
 async fn list(on: Hosted<'_>, request: &Arrival<'_>, question: &Question) -> Routed {
-    let ledger_time = || on.state().limiter.ledger_time(on.host.now());
+    let ledger_time = || on.state().limiter.link().ledger_time(on.host.now());
     let skew = || ledger_time() - on.host.now();
     let (mut at, skew_before) = (question.place.map_or_else(ledger_time, |it| it.at), skew());
     let mut after = question.place.map(|place| place.after);
@@ -277,7 +277,7 @@ fn rounded(tokens: Tokens) -> Tokens {
 
 fn figures(row: &Usage) -> (String, [Tokens; 3], [Timestamp; 2]) {
     let amounts = [row.used, row.limit, row.forgiven].map(rounded);
-    (hex(row.cursor.hash), amounts, [row.start, row.cursor.end].map(Timestamp::at_or_before))
+    (row.cursor.hash.to_string(), amounts, [row.start, row.cursor.end].map(Timestamp::at_or_before))
 }
 
 /// Written by hand, so that whole numbers have no fraction and the fields keep the CSV's order.

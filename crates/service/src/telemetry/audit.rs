@@ -4,7 +4,6 @@ use super::Name;
 use rltbe_ledger::hex;
 use rltbe_limiter::Decision;
 use rltbe_limiter::answer::Timestamp;
-use rltbe_limiter::rules::Limit;
 use rltbe_limiter::rules::file::{Audit, Rule};
 use rltbe_limiter::rules::value::Frequency;
 use rltbe_limiter::{Allowance, Bucket, Span, Time};
@@ -73,10 +72,10 @@ impl Auditor {
         decision: &Decision,
         settings: &Audit,
         random: &mut fastrand::Rng,
-        subject: impl FnOnce(&Rule, &Limit) -> Subject<'a>,
+        subject: impl FnOnce(&Rule) -> Subject<'a>,
     ) -> Option<String> {
-        let (rule, limit, check, outcome) = decision.headline()?;
-        let (sample, default) = if check.over.is_some() {
+        let (rule, _, check, outcome) = decision.headline()?;
+        let (sample, default) = if check.over().is_some() {
             (settings.refused, 1.0)
         } else {
             (settings.allowed, DEFAULT_ALLOWED)
@@ -86,18 +85,18 @@ impl Auditor {
         {
             return None;
         }
-        let (subject, cut) =
-            (subject(rule, limit), |text: &str| text.chars().take(LONGEST_TEXT).collect());
+        let subject = subject(rule);
+        let cut = |text: &str| text.chars().take(LONGEST_TEXT).collect();
         let line = Line {
             event: "decision",
             time: Timestamp::at_or_before(decision.at()).to_string(),
             request_id: subject.request_id.map_or_else(|| hex(random.u64(..)), cut),
             rule: &rule.name,
-            key: hex(check.digest),
-            hash: subject.name.hash.map(hex),
+            key: check.bucket().to_string(),
+            hash: subject.name.hash.map(|hash| hash.to_string()),
             label: subject.name.label,
             outcome: outcome.name(),
-            reason: check.over.map(|reason| reason.name()),
+            reason: check.over().map(|reason| reason.name()),
             timestamp: subject.timestamp.map(cut),
             address: subject
                 .address

@@ -65,7 +65,7 @@ impl Batches {
         self.last_number += 1;
         let mut batch = Batch { number: self.last_number, ..Batch::default() };
         for bin in std::mem::take(&mut self.waiting).bins() {
-            let middle = limiter.ledger_time(bin.at + Bin::LENGTH * 0.5);
+            let middle = limiter.link().ledger_time(bin.at + Bin::LENGTH * 0.5);
             batch.history.add(Bin::start(middle), &bin.tally);
         }
         batch.history.fit_in_a_row();

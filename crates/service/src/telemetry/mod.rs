@@ -29,7 +29,7 @@ use export::Export;
 use rltbe_ledger::hex;
 use rltbe_ledger::totals::{BINS, Bin, Board, Counters, Counts, Gauges, History, Tally};
 use rltbe_limiter::rules::file::Rule;
-use rltbe_limiter::rules::{Facts, KeyPart, Limit, Request, Rules, Secret};
+use rltbe_limiter::rules::{ClientId, Facts, KeyPart, Request, Rules, Secret};
 use rltbe_limiter::{Decision, Limiter, Span, Time};
 
 /// How long records gather before they are sent to a collector.
@@ -41,7 +41,7 @@ const DEFAULT_SAMPLE: f64 = 0.01;
 #[derive(Default)]
 pub struct Name {
     /// `None` if its key could not be read.
-    pub hash: Option<u64>,
+    pub hash: Option<ClientId>,
     pub label: Option<String>,
 }
 
@@ -120,26 +120,24 @@ impl Telemetry {
         if Bin::start(decision.at()) != Bin::start(self.fresh_since) {
             self.add_to_totals(decision.at());
         }
-        let name = |rule: &Rule, limit: &Limit| Name {
-            hash: limiter.hash(rule, limit, &facts),
-            label: rule.label_of(&facts),
-        };
+        let name =
+            |rule: &Rule| Name { hash: limiter.client(rule, &facts), label: rule.label_of(&facts) };
         count_decision(&mut self.fresh, decision, &name);
         // A guard goes by the share of clients that are refused, and needs a ledger.
-        if limiter.ledger_lack.is_none()
+        if limiter.has_ledger()
             && let Some((.., first)) = decision.checks().next()
         {
-            let address = facts.address().map(|_| limiter.digest_secret().client(&facts));
-            self.fresh.clients.note(address.unwrap_or(first.digest), !decision.allowed());
+            let address = facts.address().map(|_| limiter.secret().address(&facts));
+            self.fresh.clients.note(address.unwrap_or(first.bucket().0), !decision.allowed());
         }
         if asked.is_none() && counts_by_address(decision) && request.peer().is_none() {
             self.count_missing_address(decision.at(), host);
         }
         self.complain_of_rules(decision, rules, host);
 
-        let subject = |rule: &Rule, limit: &Limit| {
+        let subject = |rule: &Rule| {
             let own = || Subject { request_id: request.incoming.id(), ..Subject::default() };
-            let mut name = name(rule, limit);
+            let mut name = name(rule);
             if !rules.logs_label_of(rule) {
                 name.label = None;
             }
@@ -173,7 +171,7 @@ impl Telemetry {
             );
             self.complain(rules, "rule_skipped", &message, host);
         }
-        for (rule, ..) in decision.checks().filter(|(_, _, check)| check.has_odd_day) {
+        for (rule, ..) in decision.checks().filter(|(_, _, check)| check.has_odd_day()) {
             let message = format!(
                 "Under the rule \"{}\", a client's `resets_on` is not a day from 1 to 31, so its month starts on the 1st.",
                 rule.name
@@ -208,14 +206,14 @@ impl Telemetry {
         self.fresh.evictions += limiter.evictions() - self.evictions;
         self.evictions = limiter.evictions();
         self.add_to_totals(now);
-        let hints_age = limiter.hints.age().filter(|_| limiter.rules().fleet.hints);
+        let hints_age = limiter.fleet().hints.age().filter(|_| limiter.rules().fleet.hints);
         Gauges {
             keys: limiter.keys_held() as u64,
-            isolates: limiter.isolates(now),
+            isolates: limiter.fleet().isolates(now),
             hints_age: hints_age.map(Span::as_secs),
-            hinted_keys: limiter.hints.keys() as u64,
+            hinted_keys: limiter.fleet().hints.keys() as u64,
             rules_invalid: self.rules_invalid,
-            clock_skew: (now - limiter.ledger_time(now)).as_secs(),
+            clock_skew: (now - limiter.link().ledger_time(now)).as_secs(),
         }
     }
 

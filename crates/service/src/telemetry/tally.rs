@@ -1,18 +1,13 @@
 //! How decisions are counted.
 
 use super::Name;
-use rltbe_ledger::hex;
 use rltbe_ledger::totals::{OFFENDERS, Offender, Tally};
 use rltbe_limiter::rules::file::Rule;
 use rltbe_limiter::rules::{Absent, Limit};
 use rltbe_limiter::{Check, Decision, Outcome};
 
 /// `name` is asked only for a client that joins the list of the most refused.
-pub fn count_decision(
-    tally: &mut Tally,
-    decision: &Decision,
-    name: &dyn Fn(&Rule, &Limit) -> Name,
-) {
+pub fn count_decision(tally: &mut Tally, decision: &Decision, name: &dyn Fn(&Rule) -> Name) {
     let mut has_applied = false;
     for (rule, limit, check) in decision.checks() {
         has_applied = true;
@@ -20,7 +15,7 @@ pub fn count_decision(
         let (Some(counts), Some(outcome)) = (counts, Outcome::of(decision, rule, check)) else {
             continue;
         };
-        counts.new_clients += u64::from(check.is_new);
+        counts.new_clients += u64::from(check.is_new());
         counts.delayed += u64::from(outcome == Outcome::Delayed);
         match outcome {
             Outcome::Allowed | Outcome::Delayed => counts.allowed += 1,
@@ -28,7 +23,7 @@ pub fn count_decision(
             Outcome::Shadowed => counts.shadow_refused += 1,
             Outcome::Degraded => counts.degraded += 1,
         }
-        if check.over.is_some() {
+        if check.over().is_some() {
             count_offender(tally, rule, limit, check, name);
         }
     }
@@ -46,7 +41,7 @@ pub fn count_decision(
 
 /// After a successful response has ended: counts the costs that it should have settled, and did not.
 pub(crate) fn count_unsettled(tally: &mut Tally, decision: &Decision) {
-    for (rule, ..) in decision.checks().filter(|(_, _, check)| check.lacks_figure) {
+    for (rule, ..) in decision.checks().filter(|(_, _, check)| check.lacks_figure()) {
         if let Some(counts) = tally.counts(&rule.name) {
             counts.unsettled += 1;
         }
@@ -66,24 +61,24 @@ fn count_offender(
     rule: &Rule,
     limit: &Limit,
     check: &Check,
-    name: &dyn Fn(&Rule, &Limit) -> Name,
+    name: &dyn Fn(&Rule) -> Name,
 ) {
-    let digest = check.digest;
+    let bucket = check.bucket();
     if let Some(known) =
-        tally.offenders.iter_mut().find(|known| known.digest == digest && known.rule == *rule.name)
+        tally.offenders.iter_mut().find(|known| known.bucket == bucket && known.rule == *rule.name)
     {
         known.refused += 1;
     } else if tally.offenders.len() < OFFENDERS {
-        let Name { hash, label } = name(rule, limit);
+        let Name { hash, label } = name(rule);
         let tier = rule.tiers.iter().position(|tier| Some(&tier.name) == limit.tier.as_ref());
         tally.offenders.push(Offender {
             rule: rule.name.to_string(),
-            hash: hash.map(hex),
+            hash: hash.map(|hash| hash.to_string()),
             tier: Some(tier.map_or(0, |at| at + 1)).filter(|_| !check.has_own_limit()),
-            key: hex(digest),
+            key: bucket.to_string(),
             label,
             refused: 1,
-            digest,
+            bucket,
         });
     } else {
         tally.offenders.retain_mut(|known| {

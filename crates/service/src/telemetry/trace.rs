@@ -64,9 +64,9 @@ impl Tracer {
         let mut attributes = vec![
             ("rltbe.outcome", outcome.name().to_owned()),
             ("rltbe.rule", rule.name.to_string()),
-            ("rltbe.key", hex(check.digest)),
+            ("rltbe.key", check.bucket().to_string()),
         ];
-        attributes.extend(check.over.map(|reason| ("rltbe.reason", reason.name().to_owned())));
+        attributes.extend(check.over().map(|reason| ("rltbe.reason", reason.name().to_owned())));
         let span = DecisionSpan {
             trace,
             id: new_id(),

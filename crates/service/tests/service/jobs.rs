@@ -16,7 +16,7 @@ fn isolates_counted(fleet: &Fleet, secs: usize) -> f64 {
         fleet.wait(0.1);
     }
     let first = &fleet.isolates[0];
-    first.service.limiter().isolates(first.host.now())
+    first.service.limiter().fleet().isolates(first.host.now())
 }
 
 #[test]

@@ -1,6 +1,5 @@
 //! Counts, their history, spans and the audit trail.
 
-use rltbe_ledger::hex;
 use rltbe_ledger::totals::{Board, Gauges, Tally};
 use rltbe_limiter::rules::{Described, Document, Fault, Geo, Request, Target};
 use rltbe_limiter::{Decision, Limiter, Span, Time};
@@ -26,7 +25,8 @@ impl Isolate {
     fn ask(&mut self, path: &str, secs: f64) -> Decision {
         let mut decision = Decision::default();
         let request = Described::new("GET", path).from("192.0.2.1");
-        self.0.decide(&request, at(secs), &mut decision).unwrap();
+        self.0.select(&request, at(secs), &mut decision);
+        self.0.reserve(&mut decision, at(secs));
         decision
     }
 }
@@ -34,9 +34,8 @@ impl Isolate {
 fn tally(requests: usize) -> Tally {
     let (mut isolate, mut tally) =
         (isolate(RULES), Tally { evictions: 2, ledger_errors: 3, ..Tally::default() });
-    (0..requests).for_each(|_| {
-        count_decision(&mut tally, &isolate.ask("/", 0.0), &|_, _| Default::default())
-    });
+    (0..requests)
+        .for_each(|_| count_decision(&mut tally, &isolate.ask("/", 0.0), &|_| Default::default()));
     tally.counts("q").unwrap().errors = 7;
     tally
 }
@@ -74,13 +73,13 @@ fn the_most_refused_key_stands_out_from_any_number_of_others() {
         let mut tally = Tally::default();
         for path in (0..500).map(|turn| format!("/{round}-{turn}")) {
             [&path, &path, "/loud"].into_iter().for_each(|path| {
-                count_decision(&mut tally, &isolate.ask(path, 0.0), &|_, _| Default::default())
+                count_decision(&mut tally, &isolate.ask(path, 0.0), &|_| Default::default())
             });
         }
         total.add(&tally);
     }
     let worst = total.offenders.iter().max_by_key(|offender| offender.refused).unwrap();
-    assert_eq!(worst.key, hex(isolate.ask("/loud", 0.0).worst().unwrap().2.digest));
+    assert_eq!(worst.key, isolate.ask("/loud", 0.0).worst().unwrap().2.bucket().to_string());
     assert!((1750..2000).contains(&worst.refused) && total.offenders.len() <= 16, "{total:?}");
 }
 
@@ -133,7 +132,7 @@ fn the_audit_trail_names_the_telling_rule_and_keeps_to_its_cap() {
     let (mut auditor, mut random) = (Auditor::default(), fastrand::Rng::with_seed(1));
     let lines = [0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 12.0].map(|secs| {
         let decision = isolate.ask("/", secs);
-        let subject = |_: &_, _: &_| Subject {
+        let subject = |_: &_| Subject {
             name: Default::default(),
             request_id: Some("id"),
             timestamp: None,
@@ -191,8 +190,9 @@ fn a_rule_that_fails_is_counted_and_the_others_apply() {
     let mut isolate = isolate("{name: geo, key: country, rate: 1/h}, {name: r, rate: 2/h}");
     let (mut decision, mut tally) = (Decision::default(), Tally::default());
     for _ in 0..3 {
-        isolate.0.decide(&Unplaceable, at(0.0), &mut decision).unwrap();
-        count_decision(&mut tally, &decision, &|_, _| Default::default());
+        isolate.0.select(&Unplaceable, at(0.0), &mut decision);
+        isolate.0.reserve(&mut decision, at(0.0));
+        count_decision(&mut tally, &decision, &|_| Default::default());
     }
     assert_eq!((tally.allowed, tally.refused, tally.counts("geo").unwrap().errors), (2, 1, 3));
 }
@@ -216,7 +216,7 @@ fn refusals_add_up_by_key_for_the_sixteen_most_refused() {
     for refusals in 1..=20 {
         let mut tally = Tally::default();
         (0..=refusals).for_each(|_| {
-            count_decision(&mut tally, &isolate.ask(&format!("/{refusals}"), 0.0), &|_, _| {
+            count_decision(&mut tally, &isolate.ask(&format!("/{refusals}"), 0.0), &|_| {
                 Default::default()
             })
         });

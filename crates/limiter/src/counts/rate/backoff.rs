@@ -1,10 +1,12 @@
 //! Backoff: longer and longer waits for a key that will not wait.
 
-use crate::decision::Authority;
+use super::RateCheck;
+use crate::Reason;
+use crate::counts::{Authority, Reservation};
+use crate::ids::LocalKey;
 use crate::table::{Entry, Priority, Table};
-use crate::{Check, Reason};
-use rltbe_engine::{Allowance, Bucket, Span, Time};
-use rltbe_rules::{Limit, file::Backoff};
+use rltbe_engine::{Allowance, Bucket, Span, Time, Tokens};
+use rltbe_rules::file::Backoff;
 
 /// Requests that arrive this soon after a refusal were sent before it was received.
 const IN_FLIGHT: Span = Span::millis(500.0);
@@ -16,7 +18,10 @@ const TOLERATED_REQUESTS: f64 = 8.0;
 const JITTER: f64 = 0.25;
 
 /// The keys that have been refused under a rule with `backoff`.
-pub(crate) struct Bans(Table<Strikes>);
+pub(super) struct Bans {
+    keys: Table<Strikes>,
+    random: fastrand::Rng,
+}
 
 /// Kept for a key from its first refusal.
 struct Strikes {
@@ -37,27 +42,27 @@ impl Entry for Strikes {
 }
 
 impl Bans {
-    pub fn new(keys: usize) -> Self {
-        Self(Table::new(keys))
+    pub fn new(seed: u64) -> Self {
+        Self { keys: Table::default(), random: fastrand::Rng::with_seed(seed) }
     }
 
     pub fn resize(&mut self, keys: usize) {
-        self.0.resize(keys);
+        self.keys.resize(keys);
     }
 
     pub fn evictions(&self) -> u64 {
-        self.0.evictions()
+        self.keys.evictions()
     }
 
     /// Refuses a key that is banned, whatever its bucket holds.
-    pub fn enforce(&self, limit: &Limit, check: &mut Check, now: Time) {
-        if let Some(strikes) = self.0.get(key_of(limit, check)) {
-            strikes.enforce(check, now);
+    pub fn enforce(&self, reservation: &mut Reservation, check: &RateCheck, now: Time) {
+        if let Some(strikes) = self.keys.get(key_of(reservation, check)) {
+            strikes.enforce(reservation, now);
         }
     }
 
-    pub fn pardon(&mut self, limit: &Limit, check: &Check) {
-        if let Some(slot) = self.0.get_mut(key_of(limit, check)) {
+    pub fn pardon(&mut self, reservation: &Reservation, check: &RateCheck) {
+        if let Some(slot) = self.keys.get_mut(key_of(reservation, check)) {
             let strikes = &mut slot.value;
             strikes.until = strikes.told_at;
             strikes.count = 0;
@@ -70,21 +75,21 @@ impl Bans {
     pub fn note_attempt(
         &mut self,
         backoff: Backoff,
-        limit: &Limit,
-        check: &mut Check,
-        random: &mut fastrand::Rng,
+        reservation: &mut Reservation,
+        check: &RateCheck,
         now: Time,
     ) {
         // A request that costs nothing says nothing about the pace of those that do.
-        if check.cost == 0.0 {
+        if reservation.cost == 0.0 {
             return;
         }
-        let is_refused = matches!(check.over, Some(Reason::Spent | Reason::Backoff));
-        let tolerated = tolerated_pace(check);
+        let is_refused = matches!(reservation.over, Some(Reason::Spent | Reason::Backoff));
+        let tolerated = tolerated_pace(check.allowance, reservation.cost);
         let slot = if is_refused {
-            self.0.get_or_insert(key_of(limit, check), now, || Strikes::new(tolerated, now))
+            self.keys
+                .get_or_insert(key_of(reservation, check), now, || Strikes::new(tolerated, now))
         } else {
-            self.0.get_mut(key_of(limit, check))
+            self.keys.get_mut(key_of(reservation, check))
         };
         let Some(slot) = slot else { return };
         let strikes = &mut slot.value;
@@ -100,29 +105,25 @@ impl Bans {
         if now >= strikes.until {
             // The key waited, or has not been asked to. Retry-After counts whole seconds.
             strikes.told_at = now;
-            strikes.until = now + Span::secs(check.wait.whole_secs().max(1) as f64);
+            strikes.until = now + Span::secs(reservation.wait.whole_secs().max(1) as f64);
             strikes.is_banned = false;
         } else if tolerance_left < 0.0 && now.since(strikes.told_at) > IN_FLIGHT {
-            strikes.ban(backoff, random, now);
-            strikes.enforce(check, now);
+            strikes.ban(backoff, &mut self.random, now);
+            strikes.enforce(reservation, now);
         }
         slot.priority = Priority::new(strikes.forgiven_at(), strikes.is_banned);
     }
 }
 
 /// Each rule has its own strikes, even if it shares its bucket.
-fn key_of(limit: &Limit, check: &Check) -> u64 {
-    check.key ^ limit.owner
+fn key_of(reservation: &Reservation, check: &RateCheck) -> LocalKey {
+    reservation.key.with(check.rule_id.0)
 }
 
 /// How fast a key may send, in requests, before it is punished.
-fn tolerated_pace(check: &Check) -> Allowance {
-    let Allowance { rate, burst } = check.allowance;
-    let at_once = burst.max(rate.over(IN_FLIGHT)) / check.cost;
-    Allowance {
-        rate: rate * (TOLERATED_RATES / check.cost),
-        burst: at_once.max(TOLERATED_REQUESTS),
-    }
+fn tolerated_pace(Allowance { rate, burst }: Allowance, cost: Tokens) -> Allowance {
+    let at_once = burst.max(rate.over(IN_FLIGHT)) / cost;
+    Allowance { rate: rate * (TOLERATED_RATES / cost), burst: at_once.max(TOLERATED_REQUESTS) }
 }
 
 impl Strikes {
@@ -131,12 +132,11 @@ impl Strikes {
         Self { tolerance, told_at: now, until: now, count: 0, is_banned: false }
     }
 
-    fn enforce(&self, check: &mut Check, now: Time) {
-        if self.is_banned && now < self.until && check.over != Some(Reason::TooCostly) {
-            let for_tokens = if check.over.is_some() { check.wait } else { Span::ZERO };
-            check.over = Some(Reason::Backoff);
-            check.wait = for_tokens.max(self.until - now);
-            check.authority = Authority::Isolate;
+    fn enforce(&self, reservation: &mut Reservation, now: Time) {
+        if self.is_banned && now < self.until && reservation.over != Some(Reason::TooCostly) {
+            let for_tokens = if reservation.over.is_some() { reservation.wait } else { Span::ZERO };
+            reservation.deny(Reason::Backoff, for_tokens.max(self.until - now));
+            reservation.authority = Authority::Isolate;
         }
     }
 

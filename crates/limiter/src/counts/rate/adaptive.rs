@@ -3,7 +3,7 @@
 use crate::Decision;
 use rltbe_engine::{Span, Time};
 use rltbe_rules::file::Rule;
-use rltbe_rules::{Limit, Rules};
+use rltbe_rules::{RuleId, Rules};
 use std::collections::HashMap;
 
 /// The origin is judged on at least this long a time and this many responses, or after `LONGEST`.
@@ -20,7 +20,7 @@ const RECOVERY: f64 = 0.015;
 
 /// How well the origin is doing, as each `adaptive` rule sees it.
 #[derive(Default)]
-pub(crate) struct OriginHealth(HashMap<u64, Health>);
+pub(crate) struct OriginHealth(HashMap<RuleId, Health>);
 
 /// One rule's view of the origin.
 ///
@@ -113,7 +113,8 @@ impl Health {
             };
             self.general = others.steer(self.general, min, elapsed);
             self.personal = theirs.steer(self.personal, min, elapsed);
-            (self.since, self.alone) = (now, others.responses == 0);
+            self.since = now;
+            self.alone = others.responses == 0;
             // The suspect stays in place until the others have failed a few times more than it.
             self.votes = self.votes.min(ENOUGH);
         }
@@ -142,29 +143,26 @@ fn bit(client: u64) -> u128 {
 
 impl OriginHealth {
     /// The part of its rate that the rule now allows this client.
-    pub fn factor(&self, rule: &Rule, limit: &Limit, client: u64) -> f64 {
-        self.0.get(&limit.owner).map_or(1.0, |health| health.factor(rule, client))
+    pub fn factor(&self, rule: &Rule, id: RuleId, client: u64) -> f64 {
+        self.0.get(&id).map_or(1.0, |health| health.factor(rule, client))
     }
 
     /// Forgets the rules that are not among these.
     pub fn keep_only(&mut self, rules: &Rules) {
-        self.0.retain(|owner, _| rules.limits().iter().any(|limit| limit.owner == *owner));
+        self.0.retain(|id, _| rules.limits().iter().any(|limit| limit.rule_id == *id));
     }
 
-    /// Counts a request once. One that ends with no `status` counts only if it was already slow:
-    /// an origin that hangs answers nobody.
-    pub fn note(&mut self, decision: &mut Decision, status: Option<u16>, now: Time) {
-        if std::mem::replace(&mut decision.answered, true) {
-            return;
-        }
+    /// Counts a request. One that ends with no `status` counts only if it was already slow: an origin
+    /// that hangs answers nobody.
+    pub fn note(&mut self, decision: &Decision, status: Option<u16>, now: Time) {
         let latency = now.since(decision.at + decision.delay());
         for (rule, limit, _) in decision.checks() {
             let Some(adaptive) = rule.adaptive else { continue };
             let slow = adaptive.latency.is_some_and(|most| latency > most.0);
             if slow || status.is_some() {
                 let failed = slow || matches!(status, Some(429 | 500..));
-                let health = self.0.entry(limit.owner).or_default();
-                health.note(decision.client, failed, adaptive.min(), now);
+                let health = self.0.entry(limit.rule_id).or_default();
+                health.note(decision.caller.address, failed, adaptive.min(), now);
             }
         }
     }

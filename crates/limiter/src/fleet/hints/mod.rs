@@ -8,6 +8,7 @@
 mod news;
 mod summary;
 
+use crate::ids::{HintKey, LocalKey};
 use crate::table::{Entry, Priority, Table};
 use news::{Item, News};
 use rltbe_engine::{Allowance, Bucket, Span, Time, Tokens};
@@ -37,21 +38,21 @@ const LEAST_ISOLATES: f64 = 16.0;
 const STEP: f64 = 0.1;
 /// Such a beat waits this long for each isolate that sees the key, so that writes seldom collide.
 const PAUSE_EACH: Span = Span::millis(20.0);
-const KEYS_WATCHED: usize = 4096;
+const LOCAL_KEYS: usize = 4096;
 
 pub struct Hints {
     isolate: u32,
     summary: Summary,
     news: News,
-    watched: Table<Watched>,
+    local: Table<Local>,
     last_beat: Option<Time>,
     /// When the newest summary that the cache gave back was written.
-    heard: Time,
+    newest_read: Time,
 }
 
 /// One key in this isolate.
 #[derive(Default)]
-struct Watched {
+struct Local {
     hash: u64,
     allowance: Allowance,
     last_seen: Time,
@@ -67,7 +68,7 @@ struct Watched {
     alone_until: Time,
 }
 
-impl Entry for Watched {
+impl Entry for Local {
     fn last_seen(&self) -> Time {
         self.last_seen
     }
@@ -87,7 +88,7 @@ fn capacity(allowance: Allowance) -> Tokens {
     allowance.burst + allowance.rate.over(SLACK)
 }
 
-impl Watched {
+impl Local {
     fn has_news(&self) -> bool {
         self.asked != 0.0 || self.spent != 0.0
     }
@@ -115,28 +116,34 @@ impl Watched {
 
 /// How many requests across the fleet one request here stands for. A client that has just moved here
 /// has asked for more since the last beat than the summary shows.
-fn multiple(key: &Heavy, here: Option<&Watched>, isolates: f64) -> f64 {
+fn multiple(key: &Heavy, here: Option<&Local>, isolates: f64) -> f64 {
     let own = here.map_or(0.0, |here| here.asked.max(here.demand.into()));
     (f64::from(key.demand) / own).min(isolates.max(LEAST_ISOLATES)).max(1.0)
 }
 
 impl Hints {
     pub(crate) fn new(isolate: u32) -> Self {
-        let (summary, news, last_beat, heard) = Default::default();
-        Self { isolate, summary, news, watched: Table::new(KEYS_WATCHED), last_beat, heard }
+        Self {
+            isolate,
+            summary: Summary::default(),
+            news: News::default(),
+            local: Table::new(LOCAL_KEYS),
+            last_beat: None,
+            newest_read: Time::ZERO,
+        }
     }
 
-    /// `local` is the key in this isolate's tables, and `hash` the key in the summary.
     #[inline]
     pub(crate) fn verdict(
         &self,
-        (local, hash): (u64, u64),
+        local: LocalKey,
+        HintKey(hash): HintKey,
         allowance: Allowance,
         cost: Tokens,
         isolates: f64,
         now: Time,
     ) -> Verdict {
-        let here = self.watched.get(local);
+        let here = self.local.get(local);
         if here.is_some_and(|here| now < here.alone_until) {
             return Verdict::Alone;
         }
@@ -164,13 +171,14 @@ impl Hints {
     #[inline]
     pub(crate) fn note(
         &mut self,
-        (local, hash): (u64, u64),
+        local: LocalKey,
+        HintKey(hash): HintKey,
         allowance: Allowance,
         (asked, spent): (Tokens, Tokens),
         isolates: f64,
         now: Time,
     ) -> Option<Span> {
-        let slot = self.watched.get_or_insert(local, now, Watched::default)?;
+        let slot = self.local.get_or_insert(local, now, Local::default)?;
         let here = &mut slot.value;
         (here.hash, here.allowance, here.last_seen) = (hash, allowance, now);
         if !here.has_news() {
@@ -203,11 +211,12 @@ impl Hints {
         let (read, isolates) =
             (read.and_then(|text| Summary::decode(text, now)), isolates.max(LEAST_ISOLATES));
         if self.last_beat.replace(now).is_none_or(|last| now.since(last) > VERDICT_LASTS) {
-            self.heard = now;
+            self.newest_read = now;
         }
         let receipt = read.as_ref().and_then(|read| read.receipt(self.isolate));
         self.news.confirm(receipt.unwrap_or(0));
-        self.heard = read.as_ref().map_or(self.heard, |read| read.at.max(self.heard));
+        self.newest_read =
+            read.as_ref().map_or(self.newest_read, |read| read.at.max(self.newest_read));
         let is_fresh = |read: &&Summary| receipt.is_some() && now.since(read.at) <= VERDICT_LASTS;
         let (fresh, last) = (read.as_ref().filter(is_fresh), &self.summary);
         // The cache may have lost the summary, or an isolate that knows little may have begun anew.
@@ -218,7 +227,7 @@ impl Hints {
         // Under a slow limit, most isolates are too quiet to be in the head count.
         let spenders = isolates.max(summary.receipts.len() as f64);
         let mut batch = Vec::new();
-        for here in self.watched.values_mut() {
+        for here in self.local.values_mut() {
             let has_news = here.has_news();
             if has_news || here.demand > 0.0 {
                 let item = here.take_news(summary.at.since(last.at), spenders, summary.at);
@@ -237,7 +246,7 @@ impl Hints {
         self.news.tell(self.isolate, &mut summary);
         summary.trim();
 
-        for here in self.watched.values_mut().filter(|here| here.demand > 0.0) {
+        for here in self.local.values_mut().filter(|here| here.demand > 0.0) {
             let Some(key) = summary.get(here.hash) else { continue };
             if key.demand > ALONE * here.demand {
                 here.alone_until = Time::ZERO;
@@ -251,7 +260,7 @@ impl Hints {
 
     /// How old the newest summary from the cache was at the last beat. It grows while none comes.
     pub fn age(&self) -> Option<Span> {
-        Some(self.last_beat?.since(self.heard))
+        Some(self.last_beat?.since(self.newest_read))
     }
 
     pub fn keys(&self) -> usize {

@@ -3,6 +3,7 @@
 //! Load is counted in connections, the unit that is spread over isolates, so that one busy client
 //! does not distort it. Every doubt is settled toward fewer isolates, which refuses nobody.
 
+use crate::Schedule;
 use rltbe_engine::{Connection, Span, Time};
 
 /// A connection counts once in each period of this many milliseconds in which it is used.
@@ -64,7 +65,7 @@ pub struct HeadCount {
     others_load: f64,
     viewed_at: Time,
     isolates: f64,
-    next_beat: Time,
+    beats: Schedule,
     pause: Span,
     /// May be in the future, if a beat has been planned.
     last_beat: Time,
@@ -89,7 +90,7 @@ impl HeadCount {
             others_load: 0.0,
             viewed_at: Time::ZERO,
             isolates: 1.0,
-            next_beat: Time::ZERO,
+            beats: Schedule::default(),
             pause: FIRST_BEAT,
             last_beat: Time::ZERO,
             hurry: None,
@@ -124,8 +125,10 @@ impl HeadCount {
         *evidence += 3f64.ln() - 2.0 * expected;
         *recent = Load { connections: recent.connections + 1.0, secs: recent.secs + secs };
         if *evidence > SURGE {
-            (self.load, self.surged_at) = (*recent, now);
-            (self.next_beat, self.pause) = (now, FIRST_BEAT);
+            self.load = *recent;
+            self.surged_at = now;
+            self.beats.set(now);
+            self.pause = FIRST_BEAT;
             self.adopt(Vec::new(), now);
         } else {
             let fade = 1.0 / (1.0 + (secs / HORIZON.as_secs()).min(expected / ENOUGH));
@@ -146,16 +149,16 @@ impl HeadCount {
             1.0 + peers.min(self.others_load / self.load.per_second().max(f64::MIN_POSITIVE));
     }
 
-    /// Whether it is time for a beat: to read the shared list, [merge](Self::merge) it and write it back.
+    /// True if it is time for a beat: to read the shared list, [merge](Self::merge) it and write it back.
     #[inline]
-    pub fn beat_is_due(&mut self, now: Time) -> bool {
-        let due = now >= self.next_beat && self.last_seen.is_some();
-        if due {
-            // Jitter keeps isolates from overwriting each other time after time.
-            self.next_beat = now + self.pause * ((2.0 + 2.0 * self.random.f64()) / 3.0);
-            self.pause = (self.pause * 2.0).min(BEAT);
+    pub fn start_beat(&mut self, now: Time) -> bool {
+        if !self.beats.is_due(now) || self.last_seen.is_none() {
+            return false;
         }
-        due
+        // Jitter keeps isolates from overwriting each other time after time.
+        self.beats.set(now + self.pause * ((2.0 + 2.0 * self.random.f64()) / 3.0));
+        self.pause = (self.pause * 2.0).min(BEAT);
+        true
     }
 
     #[inline]
@@ -163,21 +166,22 @@ impl HeadCount {
         self.hurry = Some(self.hurry.map_or(pause, |known| known.min(pause)));
     }
 
-    /// As [`Self::beat_is_due`], with hints. Returns how long to wait before the beat: urgent news
+    /// As [`Self::start_beat`], with hints. Returns how long to wait before the beat: urgent news
     /// must go out even if no further request comes here to start it.
     #[inline]
     pub fn plan_beat(&mut self, now: Time) -> Option<Span> {
-        if now < self.last_beat || self.hurry.is_none() && now < self.next_beat {
+        if now < self.last_beat || self.hurry.is_none() && !self.beats.is_due(now) {
             return None;
         }
         let pause =
             self.hurry.take().unwrap_or_default().min(BEAT) * (0.7 + 0.6 * self.random.f64());
         let at = now.max(self.last_beat + pause.max(QUICKEST * (1.0 + 0.2 * self.random.f64())));
-        self.next_beat = at;
-        self.beat_is_due(at).then(|| {
-            self.last_beat = at;
-            at - now
-        })
+        self.beats.set(at);
+        if !self.start_beat(at) {
+            return None;
+        }
+        self.last_beat = at;
+        Some(at - now)
     }
 
     /// Takes in the list as it was read, and returns the list to write. That includes what this

@@ -1,0 +1,135 @@
+//! What an isolate knows of the others at its location. It all passes through one entry in a cache, which
+//! each isolate reads and writes now and then, in a *beat*.
+//!
+//! The [`HeadCount`] says how many isolates there are. The [`hints`] say what the heaviest keys spend.
+
+mod head_count;
+pub mod hints;
+
+pub use head_count::{HeadCount, Peer};
+pub(crate) use hints::Verdict;
+
+use crate::counts::Reservation;
+use crate::ids::HintKey;
+use hints::Hints;
+use rltbe_engine::{Allowance, Connection, Span, Time, Tokens};
+use rltbe_rules::Rules;
+use rltbe_rules::file::{Isolates, Mode};
+use serde::{Deserialize, Serialize};
+
+pub struct Fleet {
+    pub head_count: HeadCount,
+    pub hints: Hints,
+    size: Isolates,
+    has_hints: bool,
+}
+
+/// One isolate in the cache entry, which is a list of these. The writer's own is last, and carries the
+/// hints. An isolate without hints ignores them, and drops them when it writes.
+#[derive(Serialize, Deserialize)]
+struct Listed<'a> {
+    id: u32,
+    load: f32,
+    at: u64,
+    #[serde(borrow, skip_serializing_if = "Option::is_none")]
+    hints: Option<&'a str>,
+}
+
+impl Fleet {
+    /// `id` is this isolate's random name.
+    pub(crate) fn new(id: u64) -> Self {
+        let head_count = HeadCount::new(id);
+        Self { head_count, hints: Hints::new(id as u32), size: Isolates::Auto, has_hints: false }
+    }
+
+    pub(crate) fn configure(&mut self, rules: &Rules, is_alone: bool) {
+        self.size = if is_alone { Isolates::Declared(1) } else { rules.fleet.isolates };
+        self.has_hints = rules.fleet.hints && !is_alone;
+    }
+
+    /// N: how many requests across the fleet each new connection here stands for.
+    #[inline]
+    pub fn isolates(&self, now: Time) -> f64 {
+        match self.size {
+            Isolates::Declared(count) => count.into(),
+            Isolates::Auto => self.head_count.isolates(now),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn note_connection(&mut self, connection: Connection, now: Time) {
+        if self.size == Isolates::Auto {
+            self.head_count.note(connection, now);
+        }
+    }
+
+    #[inline]
+    fn takes_hints(&self, reservation: &Reservation) -> bool {
+        self.has_hints && reservation.mode != Mode::Exact
+    }
+
+    /// What the hints say of a request under a rate.
+    #[inline]
+    pub(crate) fn verdict(
+        &self,
+        reservation: &Reservation,
+        key: HintKey,
+        whole: Allowance,
+        now: Time,
+    ) -> Verdict {
+        if !self.takes_hints(reservation) {
+            return Verdict::Unknown;
+        }
+        self.hints.verdict(reservation.key, key, whole, reservation.cost, self.isolates(now), now)
+    }
+
+    /// Adds to the news for the other isolates: what a key asked for, and what it spent.
+    #[inline]
+    pub(crate) fn note_use(
+        &mut self,
+        reservation: &Reservation,
+        key: HintKey,
+        whole: Allowance,
+        asked: Tokens,
+        spent: Tokens,
+        now: Time,
+    ) {
+        if !self.takes_hints(reservation) {
+            return;
+        }
+        let isolates = self.isolates(now);
+        if let Some(pause) =
+            self.hints.note(reservation.key, key, whole, (asked, spent), isolates, now)
+        {
+            self.head_count.hurry(pause);
+        }
+    }
+
+    /// If a beat is to be started now, how long it waits first.
+    #[inline]
+    pub fn plan_beat(&mut self, now: Time) -> Option<Span> {
+        match self.size {
+            Isolates::Declared(_) => None,
+            Isolates::Auto if self.has_hints => self.head_count.plan_beat(now),
+            Isolates::Auto => self.head_count.start_beat(now).then_some(Span::ZERO),
+        }
+    }
+
+    /// Takes the cache entry as it was read, and returns the entry to write and its lifetime.
+    pub fn exchange(&mut self, entry: &str, now: Time) -> (String, Span) {
+        let read: Vec<Listed> = serde_json::from_str(entry).unwrap_or_default();
+        let peers = read.iter().map(|&Listed { id, load, at, .. }| Peer { id, load, at });
+        let peers = self.head_count.merge(peers.collect(), now);
+        let their_hints = read.last().and_then(|writer| writer.hints);
+        let isolates = self.isolates(now);
+        let hints = self.has_hints.then(|| self.hints.exchange(their_hints, isolates, now));
+
+        let listed = |Peer { id, load, at }| Listed { id, load, at, hints: None };
+        let mut list: Vec<Listed> = peers.into_iter().map(listed).collect();
+        if let Some(own) = list.last_mut() {
+            own.hints = hints.as_deref();
+        }
+        let lifetime = if self.has_hints { hints::LIFETIME } else { HeadCount::LIFETIME };
+        (serde_json::to_string(&list).unwrap_or_default(), lifetime)
+    }
+}

@@ -1,0 +1,106 @@
+//! What a client would get now. This judges as a request is judged, reads the ledger where a request
+//! would have asked it, and charges nothing.
+
+use crate::counts::{Authority, Counts};
+use crate::overrides::Overrides;
+use crate::questions::level_of;
+use crate::{Asked, Budget, Check, Decision, Reason, decide};
+use rltbe_engine::Time;
+use rltbe_ledger::calls::{Action, Call, Level};
+use rltbe_rules::file::Mode;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Viewer {
+    Client,
+    /// An operator sees the budget even of a client that is blocked, or is let through in an outage.
+    Operator {
+        /// No request was described, so the client's tier is not known. A quota is then shown as the
+        /// ledger last saw it.
+        is_tier_unknown: bool,
+    },
+}
+
+/// A budget, and where it was read.
+pub struct Reading {
+    pub source: Source,
+    pub budget: Budget,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Source {
+    Ledger,
+    /// The ledger has it from samples.
+    Samples,
+    /// The ledger has it, and did not answer.
+    Unreadable,
+    /// This isolate has seen the key, or hints of it. Others may know more.
+    Isolate,
+    /// Only the isolates that have seen the key know.
+    Unknown,
+}
+
+pub fn begin(
+    counts: &mut Counts,
+    overrides: &mut Overrides,
+    decision: &mut Decision,
+    viewer: Viewer,
+    now: Time,
+) -> Vec<Call> {
+    let is_operator = viewer != Viewer::Client;
+    for Check { reservation, .. } in &mut decision.checks {
+        if is_operator && reservation.over == Some(Reason::Blocked) {
+            reservation.over = None;
+        }
+    }
+    decide::judge(counts, overrides, decision, now);
+    for Check { reservation, .. } in &mut decision.checks {
+        if is_operator {
+            reservation.authority = Authority::Isolate;
+        }
+    }
+    let link = &counts.peers.link;
+    let reachable = decision.checks().filter(|(.., check)| !link.is_down(check.bucket()));
+    let reads = reachable.filter_map(|(.., Check { reservation, counted, .. })| {
+        Some(link.call(reservation, counted.ledger_limit(reservation.mode)?, Action::Read, now))
+    });
+    reads.collect()
+}
+
+pub fn finish(
+    counts: &Counts,
+    decision: &mut Decision,
+    asked: &[Asked],
+    viewer: Viewer,
+) -> Vec<Reading> {
+    let now = decision.at;
+    for (rule, check) in decision.checks_mut() {
+        let is_barred = matches!(check.over(), Some(Reason::Backoff | Reason::SecretChanged));
+        if !is_barred && let Some(level) = level_of(check.bucket(), asked) {
+            counts.take_reading(rule, check, level, viewer, now);
+        }
+    }
+    let reading = |check: &Check| {
+        let level = level_of(check.bucket(), asked);
+        let mut budget = check.budget(now);
+        if viewer == (Viewer::Operator { is_tier_unknown: true })
+            && !check.has_own_limit()
+            && let Some(Level { quota: Some(stored), .. }) = level
+        {
+            budget.burst = stored.last_quota;
+            budget.remaining = (stored.last_quota - stored.used).max(0.0);
+        }
+        Reading { source: source(counts, check, level), budget }
+    };
+    decision.checks().map(|(.., check)| reading(check)).collect()
+}
+
+fn source(counts: &Counts, check: &Check, level: Option<Level>) -> Source {
+    match (check.reservation.mode, level) {
+        (Mode::Estimated, _) if counts.has_seen(check) => Source::Isolate,
+        (Mode::Estimated, _) => Source::Unknown,
+        (_, None) => Source::Unreadable,
+        (Mode::Synced, Some(Level { quota: None, .. })) => Source::Samples,
+        _ => Source::Ledger,
+    }
+}

@@ -1,0 +1,121 @@
+//! Requests that wait for the ledger: reserve here, ask every shard at once, and cancel on a refusal.
+
+use crate::counts::{Authority, Counts, Payment};
+use crate::overrides::Overrides;
+use crate::{Decision, decide, settle};
+use rltbe_engine::Time;
+use rltbe_ledger::calls::{Action, Answer, Call, Level, Question, Retry};
+use rltbe_rules::BucketId;
+use rltbe_rules::file;
+
+/// A call, and its answer unless it failed or timed out.
+pub struct Asked {
+    pub call: Call,
+    pub answer: Option<Answer>,
+}
+
+/// What the ledger found in a bucket, if it said.
+pub fn level_of(bucket: BucketId, asked: &[Asked]) -> Option<Level> {
+    match asked.iter().find(|asked| asked.call.bucket == bucket)?.answer {
+        Some(Answer::Level(level)) => Some(level),
+        _ => None,
+    }
+}
+
+/// One call for each bucket. With `overrides`, each says which of them it was made under.
+pub fn ask(
+    counts: &mut Counts,
+    overrides: Option<&Overrides>,
+    fingerprint: Option<u64>,
+    decision: &Decision,
+) -> Vec<Call> {
+    let ledger_time = counts.peers.link.ledger_time(decision.at);
+    let mut calls: Vec<Call> = Vec::new();
+    for (.., check) in decision.checks().filter(|(.., check)| check.reservation.asks_ledger()) {
+        if calls.iter().any(|call| call.bucket == check.bucket()) {
+            continue;
+        }
+        let Some(limit) = check.counted.ledger_limit(check.reservation.mode) else { continue };
+        let mut question = question_about(check.bucket(), counts, fingerprint, decision);
+        question.overrides = overrides.map(|it| it.known(check.client(), ledger_time));
+        let link = &mut counts.peers.link;
+        let call = link.call(&check.reservation, limit, Action::Ask(question), decision.at);
+        calls.push(link.ask(call, decision.at));
+    }
+    calls
+}
+
+/// Of the rules that share a bucket, the strictest that can refuse sets the terms, and the highest
+/// cost is paid.
+fn question_about(
+    bucket: BucketId,
+    counts: &Counts,
+    fingerprint: Option<u64>,
+    decision: &Decision,
+) -> Question {
+    let mut strictest = None;
+    let mut merged = Question::default();
+    for (rule, _, check) in decision.checks() {
+        if check.bucket() != bucket || !check.reservation.asks_ledger() {
+            continue;
+        }
+        let question = counts.question(rule, check, fingerprint);
+        let strictness = Some((rule.action == file::Action::Refuse, question.need));
+        let cost = merged.cost.max(question.cost);
+        if strictness > strictest {
+            strictest = strictness;
+            merged = question;
+        }
+        merged.cost = cost;
+    }
+    merged
+}
+
+/// False if the request must be selected afresh.
+pub fn conclude(
+    counts: &mut Counts,
+    overrides: &mut Overrides,
+    decision: &mut Decision,
+    mut asked: Vec<Asked>,
+    is_last_try: bool,
+    now: Time,
+) -> bool {
+    let mut must_retry = false;
+    for Asked { call, answer } in &mut asked {
+        *answer = counts.peers.link.close_question(call, answer.take(), now);
+        if let Some(Answer::Retry(retry)) = answer {
+            must_retry = !is_last_try;
+            if let Retry::Outdated(standing) = retry {
+                overrides.learn(standing.clone());
+            }
+        }
+    }
+
+    let asked_at = decision.at;
+    let mut refused = must_retry;
+    let mut paid_buckets = Vec::new();
+    for (rule, check) in decision.checks_mut().filter(|(_, it)| it.reservation.asks_ledger()) {
+        check.reservation.authority = Authority::Isolate;
+        match level_of(check.bucket(), &asked) {
+            Some(level) => counts.take_answer(rule, check, level, asked_at, now),
+            None => counts.go_without_answer(rule, check, now),
+        }
+        // Of the rules that share a bucket, the first answers for its charge from here on.
+        if check.reservation.payment == Payment::InLedger {
+            if paid_buckets.contains(&check.bucket()) {
+                check.reservation.payment = Payment::None;
+            }
+            paid_buckets.push(check.bucket());
+        }
+        refused |= check.refuses(rule);
+    }
+    decision.refused = refused;
+    decision.at = now;
+    if refused {
+        settle::cancel(counts, decision, now);
+    }
+    if !must_retry {
+        decide::confirm(counts, decision, now);
+    }
+    !must_retry
+}

@@ -1,0 +1,371 @@
+//! Select: which limits apply to a request, and to which client. `price` then says at what cost.
+
+mod price;
+
+use crate::answer::Problem;
+use crate::counts::{Caller, Counted, Reservation};
+use crate::ids::{HintKey, LocalKey, Secrets};
+use crate::overrides::{Overrides, Treatment};
+use crate::{Check, Decision, LedgerAccess, Reason};
+use rltbe_engine::{Connection, Time, Tokens};
+use rltbe_rules::file::{Action, Isolates, Mode, Rule};
+use rltbe_rules::{
+    BucketId, ClientId, Fact, Facts, Fault, Limit, PREFLIGHT, Readings, Request, Rules, Size,
+};
+use std::rc::Rc;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Selection {
+    Complete,
+    /// The caller must fetch this, and select again.
+    Needs(Fact),
+}
+
+/// A client under one limit.
+#[derive(Clone, Copy)]
+pub struct NamedClient<'a> {
+    /// The place in [`Rules::limits`].
+    pub limit: usize,
+    /// Its customer's figures, in place of the limit's.
+    pub own_size: Option<&'a Size>,
+    pub id: ClientId,
+    /// Its bucket under that limit.
+    pub bucket: BucketId,
+}
+
+/// All that selection reads, besides the request.
+pub(crate) struct Selector<'a> {
+    pub rules: &'a Rc<Rules>,
+    pub secrets: &'a Secrets,
+    pub ledger: &'a LedgerAccess,
+    pub overrides: &'a Overrides,
+    /// Overrides end by the ledger's clock.
+    pub ledger_time: Time,
+}
+
+impl Selector<'_> {
+    #[inline]
+    pub fn for_request(
+        &self,
+        request: &impl Request,
+        wanted: Option<&dyn Fn(&Rule) -> bool>,
+        decision: &mut Decision,
+    ) -> Selection {
+        decision.begin(self.rules);
+        let facts = Facts::new(request, self.rules);
+        let mut needed = match self.rules.exempts(&facts) {
+            Ok(true) => return Selection::Complete,
+            Ok(false) => None,
+            // The rules go on, so that they can refuse the request before it causes a lookup.
+            Err(Fact::Customer) => Some(Fact::Customer),
+            Err(fact) => return Selection::Needs(fact),
+        };
+        let mut candidates = std::mem::take(&mut decision.candidates);
+        self.rules.candidates(&facts, &mut candidates);
+        decision.is_preflight = facts.is_preflight();
+        for &at in &candidates {
+            if wanted.is_some_and(|wanted| !wanted(self.rules.rule(at))) {
+                continue;
+            }
+            // A body is read last, since what is fetched before it may refuse the request.
+            if let Selection::Needs(fact) = self.try_rule(at, &facts, decision)
+                && matches!(needed, None | Some(Fact::Body))
+            {
+                needed = Some(fact);
+            }
+        }
+        decision.candidates = candidates;
+        self.identify_caller(&facts, decision);
+        needed.map_or(Selection::Complete, Selection::Needs)
+    }
+
+    #[inline]
+    pub fn for_key(
+        &self,
+        place: usize,
+        key: &[u8],
+        cost: Tokens,
+        connection: Connection,
+        decision: &mut Decision,
+    ) {
+        decision.begin(self.rules);
+        decision.caller = Caller { connection, address: connection.0 };
+        if let Some(limit) = self.rules.limits().get(place) {
+            let client = ClientId(self.secrets.for_ids().hash(limit.id.0, key));
+            let mut check = self.new_check(place, limit, client, client.own_bucket());
+            check.reservation.cost = cost;
+            decision.checks.push(check);
+        }
+    }
+
+    pub fn for_clients(&self, clients: &[NamedClient], decision: &mut Decision) {
+        decision.begin(self.rules);
+        for &client in clients {
+            let Some(check) = self.check_for(client, decision) else { continue };
+            let is_same = |it: &Check| it.bucket() == check.bucket() && it.client() == client.id;
+            if !decision.checks.iter().any(is_same) {
+                decision.checks.push(check);
+            }
+        }
+    }
+
+    /// Each hash is made only if something will read it.
+    #[inline]
+    fn identify_caller(&self, facts: &Facts<impl Request>, decision: &mut Decision) {
+        if self.rules.fleet.isolates != Isolates::Declared(1) && !decision.checks.is_empty() {
+            decision.caller.connection = Connection(self.secrets.own.connection(facts));
+        }
+        if decision.checks().any(|(rule, ..)| rule.adaptive.is_some()) {
+            decision.caller.address = self.secrets.own.address(facts);
+        }
+    }
+
+    /// Adds to the decision whatever rule `at` makes of the request.
+    #[inline]
+    fn try_rule(
+        &self,
+        at: usize,
+        facts: &Facts<impl Request>,
+        decision: &mut Decision,
+    ) -> Selection {
+        let rule = self.rules.rule(at);
+        if decision.is_preflight && &*rule.name != PREFLIGHT && !rule.applies_to_preflights() {
+            self.refuse_blocked_preflight(at, facts, decision);
+            return Selection::Complete;
+        }
+        facts.insist(rule.is_strict() || rule.action == Action::Block);
+        match self.add_check(at, facts, decision) {
+            Ok(()) => {}
+            Err(Fault::Needs(fact)) => return Selection::Needs(fact),
+            Err(Fault::Rejected(status, why)) => {
+                self.reject(at, Problem::new(status, why), facts, decision);
+            }
+            Err(Fault::Unreadable(part)) if rule.is_strict() => {
+                let why = format!("The request's cf.{} cannot be read.", part.name());
+                self.reject(at, Problem::new(503, why), facts, decision);
+            }
+            Err(Fault::Unreadable(part)) => decision.skipped.push((at, part)),
+        }
+        Selection::Complete
+    }
+
+    #[inline]
+    fn add_check(
+        &self,
+        at: usize,
+        facts: &Facts<impl Request>,
+        decision: &mut Decision,
+    ) -> Result<(), Fault> {
+        let rule = self.rules.rule(at);
+        if !rule.applies(facts)? {
+            return Ok(());
+        }
+        if rule.action == Action::Block {
+            self.block(at, facts, decision);
+            return Ok(());
+        }
+        let Some(client) = self.find_client(at, facts)? else { return Ok(()) };
+        self.can_judge(rule, facts)?;
+        let Some(mut check) = self.check_for(client, decision) else { return Ok(()) };
+        price::price(rule, facts, &mut check)?;
+        self.name_for_hints(rule, facts, &mut check)?;
+        // The rule is listed first, so that it can refuse before anything is fetched for its label.
+        decision.checks.push(check);
+        rule.label.as_ref().map_or(Ok(()), |label| label.is_ready(facts))
+    }
+
+    /// The request's client under rule `at`, in its tier. `None` if the rule is to be skipped.
+    #[inline]
+    fn find_client<'f>(
+        &self,
+        at: usize,
+        facts: &Facts<'f, impl Request>,
+    ) -> Result<Option<NamedClient<'f>>, Fault> {
+        let rule = self.rules.rule(at);
+        let secret = self.secrets.for_ids();
+        let place = match self.rules.limit_for(at, facts) {
+            Ok(place) => place,
+            // A request with no key is turned away before its body is read to choose a tier.
+            Err(fault) => return rule.client(facts, secret, Default::default()).and(Err(fault)),
+        };
+        let Some(limit) = self.rules.limits().get(place) else { return Ok(None) };
+        let own_size = self.rules.customers_size(limit, facts)?;
+        let Some(id) = rule.client(facts, secret, limit.rule_id)? else { return Ok(None) };
+        let bucket = if limit.id == limit.rule_id.own_limit() {
+            Some(id.own_bucket())
+        } else {
+            rule.bucket(facts, secret, limit.id)?
+        };
+        Ok(bucket.map(|bucket| NamedClient { limit: place, own_size, id, bucket }))
+    }
+
+    /// Fails if the rule could only pretend to hold the request.
+    #[inline]
+    fn can_judge(&self, rule: &Rule, facts: &Facts<impl Request>) -> Result<(), Fault> {
+        if let LedgerAccess::Lacking(lack) = self.ledger
+            && rule.insists_on_ledger()
+        {
+            let why = format!("The limit \"{}\" cannot be checked. {lack}", rule.name);
+            return Err(Fault::Rejected(503, why));
+        }
+        if rule.follows_response() && rule.refuses() {
+            facts.request.promises_response()?;
+        }
+        Ok(())
+    }
+
+    /// Without a shared secret a bucket's id is this isolate's own, so hints need another name for it.
+    #[inline]
+    fn name_for_hints(
+        &self,
+        rule: &Rule,
+        facts: &Facts<impl Request>,
+        check: &mut Check,
+    ) -> Result<(), Fault> {
+        if self.secrets.shared.is_none()
+            && self.rules.fleet.hints
+            && let Some(rate) = check.counted.rate_mut()
+            && let Some(bucket) = rule.bucket(facts, self.secrets.public, rate.limit_id)?
+        {
+            rate.hint_key = HintKey(bucket.0);
+        }
+        Ok(())
+    }
+
+    /// The check of one client, under its own figures and its override. `None` if it is exempt, and
+    /// need not be counted.
+    #[inline]
+    fn check_for(&self, client: NamedClient, decision: &mut Decision) -> Option<Check> {
+        let usual = self.rules.limits().get(client.limit)?;
+        if client.own_size.is_none() && !self.overrides.has(client.id) {
+            return Some(self.new_check(client.limit, usual, client.id, client.bucket));
+        }
+        self.check_for_exception(client, usual, decision)
+    }
+
+    #[inline(never)]
+    fn check_for_exception(
+        &self,
+        client: NamedClient,
+        usual: &Limit,
+        decision: &mut Decision,
+    ) -> Option<Check> {
+        let rule = self.rules.rule(usual.rule);
+        let treatment = self.overrides.treatment(client.id, rule, self.ledger_time);
+        let own = match (treatment, client.own_size) {
+            (Treatment::Uncounted, _) => return None,
+            (Treatment::Resized(size), _) => Some(usual.resized(size)),
+            // A customer whose figures change keeps what it has used, as when an exact rule's own change.
+            (_, Some(size)) if rule.mode() == Mode::Exact => Some(usual.resized_in_place(size)),
+            (_, size) => size.map(|size| usual.resized(size)),
+        };
+        let bucket =
+            own.as_ref().map_or(client.bucket, |own| self.own_bucket(rule, own, client.id));
+        let limit = own.as_ref().unwrap_or(usual);
+        let mut check = self.new_check(client.limit, limit, client.id, bucket);
+        let reset = self.overrides.last_reset(client.id);
+        check.was_reset = reset > 0;
+        check.counted.note_override(reset, treatment == Treatment::Forgiven);
+        if treatment == Treatment::Blocked {
+            check.reservation.over = Some(Reason::Blocked);
+            if rule.action == Action::Refuse {
+                let why = format!("This client is blocked under the limit \"{}\".", rule.name);
+                decision.rejection = Some(Problem::new(403, why));
+            }
+        }
+        if let Some(own) = own {
+            check.own_limit = u16::try_from(decision.own_limits.len()).ok();
+            decision.own_limits.push(own);
+        }
+        Some(check)
+    }
+
+    /// The bucket for a client's own figures comes from its id, so that an operator needs no more to find it.
+    fn own_bucket(&self, rule: &Rule, own: &Limit, client: ClientId) -> BucketId {
+        if own.id == own.rule_id.own_limit() && (rule.mode() == Mode::Exact || rule.quota.is_some())
+        {
+            return client.own_bucket();
+        }
+        BucketId(self.secrets.for_ids().hash(own.id.0, &client.0.to_le_bytes()))
+    }
+
+    #[inline]
+    fn new_check(&self, place: usize, limit: &Limit, client: ClientId, bucket: BucketId) -> Check {
+        let rule = self.rules.rule(limit.rule);
+        let mode = match self.ledger {
+            LedgerAccess::Unneeded => Mode::Estimated,
+            LedgerAccess::Linked | LedgerAccess::Lacking(_) => rule.mode(),
+        };
+        let counted = Counted::new(rule, limit, bucket);
+        let key = counted.local_key(bucket, mode, self.secrets);
+        Check::new(place, Reservation::new(client, bucket, key, mode), counted)
+    }
+
+    /// The client under the limit that rule `at` sets with no tier, if its key can be read.
+    fn client_in_no_tier(&self, at: usize, facts: &Facts<impl Request>) -> Option<ClientId> {
+        let limit = self.rules.limits().get(self.rules.first_limit(at))?;
+        self.rules.rule(at).client(facts, self.secrets.for_ids(), limit.rule_id).ok()?
+    }
+
+    fn check_in_no_tier(&self, at: usize, id: ClientId, decision: &mut Decision) -> Option<Check> {
+        let limit = self.rules.first_limit(at);
+        self.check_for(NamedClient { limit, own_size: None, id, bucket: id.own_bucket() }, decision)
+    }
+
+    /// The key of a rule that blocks only names the client: in the log, and for an override that exempts it.
+    #[cold]
+    fn block(&self, at: usize, facts: &Facts<impl Request>, decision: &mut Decision) {
+        let client = self.client_in_no_tier(at, facts).unwrap_or_default();
+        if let Some(mut check) = self.check_in_no_tier(at, client, decision) {
+            check.reservation.over = Some(Reason::Blocked);
+            decision.checks.push(check);
+            decision.rejection = Some(Problem::blocked_by(self.rules.rule(at)));
+        }
+    }
+
+    /// A rule that does not charge for a preflight still refuses that of an address which is blocked under it.
+    #[cold]
+    fn refuse_blocked_preflight(
+        &self,
+        at: usize,
+        facts: &Facts<impl Request>,
+        decision: &mut Decision,
+    ) {
+        let rule = self.rules.rule(at);
+        if !self.overrides.is_empty()
+            && rule.is_by_address()
+            && rule.refuses()
+            && matches!(rule.when.first_miss(facts, Readings::Any), Ok(None | Some("method")))
+            && let Some(client) = self.client_in_no_tier(at, facts)
+            && self.overrides.treatment(client, rule, self.ledger_time) == Treatment::Blocked
+            && let Some(check) = self.check_in_no_tier(at, client, decision)
+        {
+            decision.checks.push(check);
+        }
+    }
+
+    /// Notes that rule `at` cannot be applied. With a 503 that is the limiter's fault, and not the client's.
+    #[cold]
+    fn reject(
+        &self,
+        at: usize,
+        why: Problem,
+        facts: &Facts<impl Request>,
+        decision: &mut Decision,
+    ) {
+        let rule = self.rules.rule(at);
+        let place = self.rules.limit_for(at, facts).unwrap_or(self.rules.first_limit(at));
+        let Some(limit) = self.rules.limits().get(place) else { return };
+        let nobody = ClientId::default();
+        let mut reservation =
+            Reservation::new(nobody, nobody.own_bucket(), LocalKey::default(), Mode::Estimated);
+        reservation.cost = 0.0;
+        reservation.over =
+            Some(if why.status == 503 { Reason::CannotJudge } else { Reason::BadKey });
+        let counted = Counted::new(rule, limit, nobody.own_bucket());
+        decision.checks.push(Check::new(place, reservation, counted));
+        if rule.refuses() {
+            decision.rejection.get_or_insert(why);
+        }
+    }
+}
