@@ -16,8 +16,9 @@ fn text(data: &[u8]) -> String {
 
 /// Whatever is decided must make headers that stay on their lines.
 fn exercise(rules: Rules, request: &Described) {
-    let (mut limiter, mut decision) =
-        (Limiter::new(rules.with_max_keys(16), b"fuzz"), Decision::default());
+    let request = &request.to_whole_request(&rules);
+    let mut limiter = Limiter::new(rules.with_max_keys(16), b"fuzz");
+    let mut decision = Decision::default();
     for _ in 0..3 {
         if limiter.select(request, NOW, &mut decision) == Selection::Complete {
             limiter.reserve(&mut decision, NOW);
@@ -137,7 +138,7 @@ pub fn routes(data: &[u8]) {
             && reply
                 .headers
                 .iter()
-                .any(|(_, _, value)| value.starts_with("application/") && value.ends_with("json"))
+                .any(|(_, value)| value.starts_with("application/") && value.ends_with("json"))
         {
             serde_json::from_str::<serde::de::IgnoredAny>(&reply.body).unwrap();
         }

@@ -1,7 +1,9 @@
 // Middleware for Hono.
 
+import { addLimits } from "../src/js/headers.js";
 import { ALWAYS, Limiter } from "../src/js/limiter.js";
-import { edit, edited, guard, isPlain, reply } from "../src/js/relay.js";
+import { guard, isPlain, withLimits } from "../src/js/relay.js";
+import { reply } from "../src/js/steps.js";
 
 /** @import { Context } from "hono" */
 
@@ -31,7 +33,8 @@ export function rateLimit(rules, options) {
     const { req } = context;
     // Hono keeps a body that earlier middleware has read.
     if (req.raw.bodyUsed) req.raw = new Request(req.raw, { body: await req.arrayBuffer() });
-    const [request, ctx] = [req.raw, background(context)];
+    const request = req.raw;
+    const ctx = background(context);
     const pending = limits.admit(request, context.env, ctx, 0, [request, context.env, context]);
     const step = pending instanceof Promise ? await pending : pending;
     if ("status" in step) return reply(step);
@@ -39,10 +42,10 @@ export function rateLimit(rules, options) {
     if (isPlain(step, request)) {
       await next();
       try {
-        edit(context.res.headers, step.response);
+        addLimits(context.res.headers, step);
       } catch {
         // The headers of a fetched response cannot be changed.
-        replace(context, edited(context.res, step.response));
+        replace(context, withLimits(context.res, step));
       }
       return;
     }

@@ -1,8 +1,8 @@
 // A viewer-request function for Lambda@Edge.
 
 import { setTimeout as sleep } from "node:timers/promises";
+import { edit } from "../src/js/headers.js";
 import { Limiter, NO_BODY, NO_RESPONSE, SHORT_LIVED } from "../src/js/limiter.js";
-import { edit } from "../src/js/relay.js";
 
 /** @import { EdgeHeaders, EdgeRequest } from "./lambda-edge.d.ts" */
 
@@ -22,7 +22,6 @@ function editable(headers) {
   return {
     get,
     set,
-    append: set,
     delete: (/** @type {string} */ name) => void delete headers[name],
     /** @type {View["headers"]["forEach"]} */
     forEach(each) {

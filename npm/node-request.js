@@ -1,6 +1,6 @@
 // A request of node:http, as the Wasm reads it.
 
-import { isRepeated } from "../src/js/io.js";
+import { repeatedNames } from "../src/js/headers.js";
 
 /** @import { IncomingMessage } from "node:http" */
 
@@ -63,14 +63,16 @@ export class NodeRequest {
 
   /** @type {View["headers"]["forEach"]} */
   forEach(each) {
-    for (const name in this.#request.headers) each(undefined, name);
+    const { headers } = this.#request;
+    for (const name in headers) each(undefined, name);
+    if (this.#isParsed && !("content-type" in headers)) each(undefined, "content-type");
   }
 
   /** @param {string} name */
   get(name) {
     const value = this.#request.headers[name];
     // Node joins most repeated headers, but of this one it keeps the first.
-    if (name === "authorization" && value && isRepeated(this, name)) return `${value},`;
+    if (name === "authorization" && value && repeatedNames(this).has(name)) return `${value},`;
     if (this.#request.readableDidRead && name.startsWith("content-")) {
       if (name === "content-encoding") return null;
       if (name === "content-type" && this.#isParsed) return "application/json";
@@ -100,13 +102,17 @@ export class NodeRequest {
  */
 function readAndPutBack(request, most, signal) {
   return new Promise((resolve, reject) => {
-    let [room, length] = [Buffer.alloc(0), 0];
+    let room = Buffer.alloc(0);
+    let length = 0;
     const stop = () => {
       request.off("readable", read).off("close", leave);
       signal.removeEventListener("abort", stop);
       if (length) request.unshift(room.subarray(0, length));
     };
-    const leave = () => [stop(), reject(new Error("the client left"))];
+    const leave = () => {
+      stop();
+      reject(new Error("the client left"));
+    };
     const read = () => {
       while (request.readableLength && length <= most) {
         const chunk = request.read(request.readableLength);

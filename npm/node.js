@@ -1,11 +1,12 @@
 // Middleware for Express, Connect and node:http.
 
+import { Driver, encodingOf, waitTurn } from "../src/js/driver.js";
+import { addLimits, edit } from "../src/js/headers.js";
 import { ALWAYS, Limiter } from "../src/js/limiter.js";
-import { edit, Watch, waitTurn } from "../src/js/relay.js";
 import { NodeRequest } from "./node-request.js";
 
 /** @import { IncomingMessage, ServerResponse } from "node:http" */
-/** @import { Pass } from "../src/js/relay.js" */
+/** @import { Pass, Step } from "../src/js/steps.js" */
 
 /** @param {ServerResponse} response */
 const headersOf = (response) => ({
@@ -23,7 +24,7 @@ function editRequest({ headers }, edits) {
   const set = (/** @type {string} */ name, /** @type {string} */ value) => {
     headers[name.toLowerCase()] = value;
   };
-  edit({ get: () => null, set, append: set, delete: (name) => void delete headers[name] }, edits);
+  edit({ set, delete: (/** @type {string} */ name) => void delete headers[name] }, edits);
 }
 
 /**
@@ -56,24 +57,22 @@ function dropBody(response) {
     (send) =>
     (...args) =>
       send.call(response, "", ...args.filter((arg) => typeof arg === "function"));
-  [response.write, response.end] = [emptied(response.write), emptied(response.end)];
+  response.write = emptied(response.write);
+  response.end = emptied(response.end);
 }
 
 /**
- * Shows the watch what the handler sends, and adds the limit headers as they are by then.
+ * Shows the driver what the handler sends, and adds the limit headers as they are by then.
  * @param {ServerResponse} response
- * @param {Watch} watch
- * @param {string} editsBefore
+ * @param {Pass} pass
+ * @param {Driver} driver
  */
-function follow(response, watch, editsBefore) {
+function follow(response, pass, driver) {
   const { write, end } = response;
-  /** @type {ReturnType<Watch["scanner"]>} */
-  let scanner;
   onHead(response, (status, headers) => {
-    const { edits, awaitsEnd } = watch.responded(status, headers);
-    edit(headers, edits ?? editsBefore);
-    if (awaitsEnd) scanner = watch.scanner(headers.get("content-encoding")?.toLowerCase() ?? "identity");
-    else watch.end();
+    driver.responded(status, headers);
+    driver.beginBody(encodingOf(headers), false);
+    addLimits(headers, pass);
   });
 
   let isSending = false;
@@ -95,16 +94,12 @@ function follow(response, watch, editsBefore) {
         typeof chunk === "string"
           ? Buffer.from(chunk, typeof args[0] === "string" ? /** @type {"utf8"} */ (args[0]) : "utf8")
           : chunk;
-      if (bytes instanceof Uint8Array) {
-        watch.bytes += bytes.length;
-        scanner?.write(bytes);
-      }
-      const closing = isLast && scanner?.close();
-      if (closing) Promise.resolve(closing).then(() => watch.end());
-      else if (isLast) watch.end();
+      if (bytes instanceof Uint8Array) driver.read(bytes);
+      if (isLast) driver.finish();
       return result;
     };
-  [response.write, response.end] = [watched(write, false), watched(end, true)];
+  response.write = watched(write, false);
+  response.end = watched(end, true);
 }
 
 /**
@@ -112,18 +107,19 @@ function follow(response, watch, editsBefore) {
  * @param {ServerResponse} response
  * @param {() => void} next
  */
-function forward({ delay, ticket, dropsBody, response: edits }, response, next) {
+function forward(pass, response, next) {
+  const { delay, ticket, dropsBody, limits } = pass;
   if (dropsBody) dropBody(response);
-  if (edits && !ticket) onHead(response, (_, headers) => edit(headers, edits));
+  if (limits && !ticket) onHead(response, (_, headers) => addLimits(headers, pass));
   if (!ticket && !delay) return next();
   const left = new AbortController();
   response.once("close", () => response.writableEnded || left.abort());
   if (response.destroyed) left.abort();
-  const watch = ticket && new Watch(ticket, left.signal, ALWAYS, false);
-  if (watch) follow(response, watch, edits);
+  const driver = ticket && new Driver(pass, ticket, left.signal, ALWAYS);
+  if (driver) follow(response, pass, driver);
   const proceed = () => {
     if (left.signal.aborted) return;
-    watch?.forwarding();
+    driver?.forwarding();
     next();
   };
   if (!delay) return proceed();
@@ -134,7 +130,7 @@ function forward({ delay, ticket, dropsBody, response: edits }, response, next) 
 export function rateLimit(rules, options) {
   const limits = new Limiter(rules, /** @type {never} */ (options));
   return function rltbe(request, response, next) {
-    /** @param {import("../src/js/limiter.js").Step} step */
+    /** @param {Step} step */
     const act = (step) => {
       if (response.headersSent) return "ticket" in step ? step.ticket?.withdrawn() : undefined;
       if ("status" in step) {

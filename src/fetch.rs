@@ -4,8 +4,9 @@ use crate::incoming::Fetched;
 use crate::platform::{self, Context};
 use crate::services::{Scope, respond};
 use crate::ticket::Ticket;
+use rltbe_service::limiter::Span;
 use rltbe_service::meter::llm::Splice;
-use rltbe_service::{Forward, Step};
+use rltbe_service::{Forward, LimitHeaders, Step};
 use std::pin::Pin;
 use std::task::{self, Poll, Waker};
 use wasm_bindgen::JsValue;
@@ -40,26 +41,37 @@ async fn admit(request: Fetched, scope: Scope) -> JsValue {
 
 fn pass(forward: Forward, scope: Scope) -> JsValue {
     let Forward { delay, request, response, unreached, drops_body, splice, ticket } = forward;
-    let pass = platform::pass(
-        delay.as_millis().floor(),
-        (!request.is_empty()).then(|| request.as_lines()),
-        response.as_lines(),
-        (!unreached.is_empty()).then(|| unreached.as_lines()),
-        drops_body,
-        ticket.map_or(JsValue::UNDEFINED, |ticket| Ticket::new(ticket, scope).into()),
-    );
+    let LimitHeaders { headers, reader } = response;
+    let pass = platform::new_pass(headers.as_lines(), reader.is_authorized, reader.may_be_anyone);
+    if delay > Span::ZERO {
+        pass.set_delay(delay.as_millis().floor());
+    }
+    if !request.is_empty() {
+        pass.set_request(request.as_lines());
+    }
+    if !unreached.is_empty() {
+        pass.set_unreached(unreached.as_lines());
+    }
+    if drops_body {
+        pass.set_drops_body(true);
+    }
+    if let Some(ticket) = ticket {
+        pass.set_ticket(Ticket::new(ticket, scope).into());
+    }
     if let Some(Splice { range, text }) = splice {
         platform::add_splice(&pass, range.start, range.end, &text);
     }
-    pass
+    pass.into()
 }
 
 /// For the tests of the fallback, in a build that is never shipped.
 #[cfg(trap_on_request)]
 async fn trap_if_asked(request: &dyn rltbe_service::Incoming) {
-    let Some(when) = request.header("x-trap") else { return };
+    let mut head = rltbe_service::rules::Request::default();
+    request.read_head(&mut head);
+    let Some(when) = head.header("x-trap") else { return };
     if when == "after-reading" {
-        let _ = request.read_body(1 << 16, rltbe_service::limiter::Span::secs(20.0)).await;
+        let _ = request.read_body(1 << 16, Span::secs(20.0)).await;
     }
     core::arch::wasm32::unreachable()
 }

@@ -2,7 +2,7 @@
 
 use crate::flags::SHORT_LIVED;
 use crate::platform::{self, Bindings, Context};
-use crate::services::Resident;
+use crate::services::Instance;
 use rltbe_service::limiter::Time;
 use rltbe_service::{Fetch, Host, Io, IoError, Level, Neighbours, Pending, Response, Sight, Store};
 use std::future::ready;
@@ -16,7 +16,7 @@ pub struct Cloudflare {
     pub env: Bindings,
     pub ctx: Context,
     /// Which of the isolate's limiters it is for.
-    pub limiter: &'static Resident,
+    pub limiter: &'static Instance,
 }
 
 pub fn now() -> Time {
@@ -71,6 +71,10 @@ impl Host for Cloudflare {
 
     fn is_short_lived(&self) -> bool {
         self.limiter.flags.has(SHORT_LIVED)
+    }
+
+    fn nfkc(&self, text: &str) -> String {
+        platform::nfkc(text)
     }
 
     fn neighbours(&self) -> Neighbours {

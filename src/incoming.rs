@@ -1,14 +1,14 @@
-//! A request as the service sees it. Each fact is fetched from JavaScript when first asked for.
+//! A request that JavaScript holds, as the service reads it.
 
 use crate::flags::{ELSEWHERE, Flags, OWN_LOOKUP};
-use crate::platform::{self, Headers, NativeRequest};
+use crate::platform::{self, NativeRequest};
 use rltbe_service::limiter::Span;
-use rltbe_service::rules::{Fault, Geo, PeerHeaders, Request, Target, parse_address};
-use rltbe_service::{Incoming, Pending, Sight};
-use std::cell::OnceCell;
-use std::net::IpAddr;
+use rltbe_service::rules::{Geo, PeerHeaders, Plan, Request, Target, parse_address};
+use rltbe_service::{Incoming, Pending, pairs_in};
+use std::cell::{LazyCell, OnceCell, RefCell};
+use std::rc::{Rc, Weak};
 use wasm_bindgen::JsValue;
-use worker::js_sys::{JsString, Reflect};
+use worker::js_sys::{Reflect, Set};
 
 /// The second is sent when a zone has Pseudo IPv4 turned on.
 const PEER: PeerHeaders =
@@ -16,51 +16,68 @@ const PEER: PeerHeaders =
 
 const LOOKUP_DEADLINE: Span = Span::secs(5.0);
 
+thread_local! {
+    /// The headers of each plan that is in use, as JavaScript looks them up.
+    static WANTED: RefCell<Vec<(Weak<[String]>, Set)>> = const { RefCell::new(Vec::new()) };
+}
+
 pub struct Fetched {
     flags: Flags,
     native: NativeRequest,
-    native_headers: Headers,
     method: String,
     url: String,
-    headers: Memo,
-    geo: [OnceCell<Result<Option<String>, Fault>>; 3],
-    peer: OnceCell<Option<IpAddr>>,
-    connection: OnceCell<String>,
+    id: OnceCell<Option<String>>,
 }
-
-/// The headers read so far: a list that can grow while its values are borrowed.
-#[derive(Default)]
-struct Memo(OnceCell<Box<(String, Option<String>, Memo)>>);
 
 impl Fetched {
     pub fn new(native: NativeRequest, method: String, url: String, flags: u8) -> Self {
-        let (headers, geo, peer, connection) = Default::default();
-        Self {
-            flags: Flags(flags),
-            native_headers: native.headers(),
-            native,
-            method,
-            url,
-            headers,
-            geo,
-            peer,
-            connection,
-        }
+        Self { flags: Flags(flags), native, method, url, id: OnceCell::new() }
     }
 
-    fn read_geo(&self, part: Geo) -> Result<Option<String>, Fault> {
-        let Some(cf) = self.native.cf() else { return Ok(None) };
-        let value = Reflect::get(&cf, &part.name().into()).unwrap_or(JsValue::UNDEFINED);
-        let text = match part {
-            Geo::Asn => value.as_f64().map(|asn| (asn as u32).to_string()),
-            _ => value.as_string(),
+    /// The names and values of the headers that `plan` reads, and of those that name the peer.
+    fn header_lines(&self, plan: &Plan) -> String {
+        let Some(names) = plan.headers() else {
+            return platform::header_lines(&self.native, None);
         };
-        let is_readable = text.is_some() || value.is_null_or_undefined();
-        is_readable.then_some(text).ok_or(Fault::Unreadable(part))
+        WANTED.with_borrow_mut(|sets| {
+            let is_it = |(known, _): &&(Weak<_>, Set)| std::ptr::eq(known.as_ptr(), &**names);
+            if let Some((_, wanted)) = sets.iter().find(is_it) {
+                return platform::header_lines(&self.native, Some(wanted));
+            }
+            let wanted = Set::default();
+            for name in names.iter().map(String::as_str).chain([PEER.address, PEER.real_ipv6]) {
+                wanted.add(&name.into());
+            }
+            let lines = platform::header_lines(&self.native, Some(&wanted));
+            sets.retain(|(known, _)| known.strong_count() > 0);
+            sets.push((Rc::downgrade(names), wanted));
+            lines
+        })
+    }
+
+    /// What Cloudflare adds to a request: the place and the connection.
+    fn read_cf(&self, request: &mut Request) {
+        let plan = request.plan().clone();
+        let cf = LazyCell::new(|| self.native.cf());
+        if plan.reads_connection
+            && let Some(cf) = &*cf
+        {
+            request.connection = cf.tls_client_random().as_string().unwrap_or_default();
+        }
+        for part in Geo::ALL.into_iter().filter(|part| plan.reads_geo(*part)) {
+            let Some(cf) = &*cf else { return };
+            let value = Reflect::get(cf, &part.name().into()).unwrap_or(JsValue::UNDEFINED);
+            let text = match part {
+                _ if value.is_null_or_undefined() => continue,
+                Geo::Asn => value.as_f64().map(|asn| (asn as u32).to_string()),
+                Geo::Country | Geo::Continent => value.as_string(),
+            };
+            request.geo.push((part, text));
+        }
     }
 }
 
-impl Request for Fetched {
+impl Incoming for Fetched {
     fn method(&self) -> &str {
         &self.method
     }
@@ -69,54 +86,30 @@ impl Request for Fetched {
         Target::of(&self.url)
     }
 
-    fn header(&self, name: &str) -> Option<&str> {
-        let read = || Box::new((name.to_owned(), self.native_headers.read(name), Memo::default()));
-        let mut memo = &self.headers;
-        loop {
-            let (known, value, rest) = &**memo.0.get_or_init(read);
-            if known == name {
-                return value.as_deref();
+    fn read_head(&self, request: &mut Request) {
+        request.sight = self.flags.sight();
+        let lines = self.header_lines(request.plan());
+        if !self.flags.has(ELSEWHERE) {
+            // Cloudflare joins a header that came twice, so nothing tells that it did.
+            for (name, value) in pairs_in(&lines) {
+                request.set_header(name, value, false);
             }
-            memo = rest;
+            let header = |wanted: &str| pairs_in(&lines).find(|(name, _)| *name == wanted);
+            request.peer = PEER.read(|name| header(name).map(|(_, value)| value));
+            return self.read_cf(request);
+        }
+        let repeated = LazyCell::new(|| platform::repeated_names(&self.native));
+        for (name, value) in pairs_in(&lines) {
+            request.set_header(name, value, value.contains(',') && repeated.has(&name.into()));
+        }
+        request.peer = self.native.address().and_then(|address| parse_address(&address));
+        if request.plan().reads_connection {
+            request.connection = self.native.connection().unwrap_or_default();
         }
     }
 
-    fn repeats(&self, name: &str) -> bool {
-        platform::is_repeated(&self.native, name)
-    }
-
-    fn peer(&self) -> Option<IpAddr> {
-        *self.peer.get_or_init(|| match self.flags.has(ELSEWHERE) {
-            true => parse_address(&self.native.address()?),
-            false => PEER.read(self),
-        })
-    }
-
-    fn geo(&self, part: Geo) -> Result<Option<&str>, Fault> {
-        let Some(cell) = self.geo.get(part as usize) else { return Ok(None) };
-        let read = cell.get_or_init(|| self.read_geo(part));
-        read.as_ref().map(Option::as_deref).map_err(Fault::clone)
-    }
-
-    fn connection(&self) -> &str {
-        let read = || match self.flags.has(ELSEWHERE) {
-            true => self.native.connection(),
-            false => self.native.cf()?.tls_client_random().as_string(),
-        };
-        self.connection.get_or_init(|| read().unwrap_or_default())
-    }
-}
-
-impl Incoming for Fetched {
     fn id(&self) -> Option<&str> {
-        self.header("cf-ray")
-    }
-
-    fn header_names(&self, prefix: &str) -> Vec<String> {
-        let names = platform::with_name(prefix, &|prefix| {
-            platform::names_starting(&self.native_headers, prefix)
-        });
-        names.iter().flat_map(|names| names.lines()).map(str::to_owned).collect()
+        self.id.get_or_init(|| self.native.headers().read("cf-ray")).as_deref()
     }
 
     fn read_body(&self, most: usize, deadline: Span) -> Pending<usize> {
@@ -128,16 +121,8 @@ impl Incoming for Fetched {
         platform::copy_body(&self.native, start);
     }
 
-    fn normalise(&self, text: &str) -> String {
-        JsString::from(text).normalize("NFKC").into()
-    }
-
     fn peer_headers(&self) -> Option<PeerHeaders> {
         (!self.flags.has(ELSEWHERE)).then_some(PEER)
-    }
-
-    fn sight(&self) -> Sight {
-        self.flags.sight()
     }
 
     fn has_own_lookup(&self) -> bool {

@@ -25,7 +25,7 @@ use flags::Flags;
 use incoming::Fetched;
 use rltbe_service::limiter::answer::Problem;
 use rltbe_service::{BuiltIn, Reply};
-use services::Resident;
+use services::Instance;
 use wasm_bindgen::prelude::*;
 use wasm_bindgen_futures::{JsFuture, future_to_promise};
 use worker::web_sys::{Request, Response};
@@ -53,10 +53,10 @@ where
     let incoming =
         Fetched::new(JsValue::from(&request).unchecked_into(), request.method(), request.url(), 0);
     let new =
-        || Resident::add(rules.into(), Flags::default(), MOST_SERVICES, || BuiltIn::read(rules));
-    let step = match Resident::with(rules, Flags::default()).or_else(new) {
-        Some(resident) => {
-            fetch::begin(incoming, resident.enter(env.clone().unchecked_into(), ctx.clone()))
+        || Instance::add(rules.into(), Flags::default(), MOST_SERVICES, || BuiltIn::read(rules));
+    let step = match Instance::with(rules, Flags::default()).or_else(new) {
+        Some(instance) => {
+            fetch::begin(incoming, instance.enter(env.clone().unchecked_into(), ctx.clone()))
         }
         None => {
             let detail =

@@ -8,7 +8,7 @@ use rltbe_service::limiter::Span;
 use std::cell::RefCell;
 use wasm_bindgen::prelude::*;
 use wasm_bindgen_futures::JsFuture;
-use worker::js_sys::{Object, Promise};
+use worker::js_sys::{JsString, Object, Promise, Set};
 
 #[wasm_bindgen]
 extern "C" {
@@ -76,8 +76,6 @@ extern "C" {
     pub fn has_changed(seen: &Object, env: &Bindings) -> bool;
     #[wasm_bindgen(catch)]
     pub fn sleep(ms: f64) -> Result<Promise, JsValue>;
-    #[wasm_bindgen(js_name = isRepeated)]
-    pub fn is_repeated(request: &NativeRequest, name: &str) -> bool;
     #[wasm_bindgen(js_name = readBody)]
     pub fn read_body(ms: f64, request: &NativeRequest, most: usize) -> Promise;
     #[wasm_bindgen(js_name = copyBody)]
@@ -105,24 +103,52 @@ extern "C" {
     -> Promise;
 }
 
-#[wasm_bindgen(module = "/src/js/relay.js")]
+#[wasm_bindgen(module = "/src/js/headers.js")]
 extern "C" {
-    #[wasm_bindgen(js_name = namesStarting)]
-    pub fn names_starting(headers: &Headers, prefix: &JsValue) -> Option<String>;
+    #[wasm_bindgen(js_name = headerLines)]
+    pub fn header_lines(request: &NativeRequest, wanted: Option<&Set>) -> String;
+    #[wasm_bindgen(js_name = repeatedNames)]
+    pub fn repeated_names(request: &NativeRequest) -> Set;
     #[wasm_bindgen(catch, js_name = newHeaders)]
     pub fn new_headers(edits: &str) -> Result<Headers, JsValue>;
+}
+
+#[wasm_bindgen(module = "/src/js/steps.js")]
+extern "C" {
     pub fn draft(status: u16, edits: &str, body: &str) -> JsValue;
-    pub fn pass(
-        delay: f64,
-        request: Option<&str>,
-        response: &str,
-        unreached: Option<&str>,
-        drops_body: bool,
-        ticket: JsValue,
-    ) -> JsValue;
+    #[wasm_bindgen(js_name = newPass)]
+    pub fn new_pass(limits: &str, is_authorized: bool, may_be_anyone: bool) -> Pass;
+
+    /// Most requests need none of these.
+    pub type Pass;
+    #[wasm_bindgen(method, setter)]
+    pub fn set_delay(this: &Pass, ms: f64);
+    #[wasm_bindgen(method, setter)]
+    pub fn set_request(this: &Pass, edits: &str);
+    #[wasm_bindgen(method, setter)]
+    pub fn set_unreached(this: &Pass, edits: &str);
+    #[wasm_bindgen(method, setter = dropsBody)]
+    pub fn set_drops_body(this: &Pass, drops_body: bool);
+    #[wasm_bindgen(method, setter)]
+    pub fn set_ticket(this: &Pass, ticket: JsValue);
     #[wasm_bindgen(js_name = addSplice)]
-    pub fn add_splice(pass: &JsValue, start: usize, end: usize, text: &str);
+    pub fn add_splice(pass: &Pass, start: usize, end: usize, text: &str);
+}
+
+#[wasm_bindgen(module = "/src/js/relay.js")]
+extern "C" {
     pub fn guard(step: &JsValue, request: &JsValue, ctx: &Context, send: &JsValue) -> Promise;
+}
+
+// relay.js imports these files, and wasm-bindgen copies only those that Rust names.
+#[wasm_bindgen(module = "/src/js/driver.js")]
+extern "C" {
+    type Driver;
+}
+
+#[wasm_bindgen(module = "/src/js/socket.js")]
+extern "C" {
+    fn bridge();
 }
 
 #[cfg(feature = "proxy")]
@@ -145,7 +171,9 @@ pub fn with_name<T>(name: &str, read: &dyn Fn(&JsValue) -> T) -> T {
             return read(known);
         }
         let made = JsValue::from(name);
-        names.extend((names.len() < MOST_NAMES).then(|| (name.to_owned(), made.clone())));
+        if names.len() < MOST_NAMES {
+            names.push((name.to_owned(), made.clone()));
+        }
         read(&made)
     })
 }
@@ -154,6 +182,11 @@ impl Headers {
     pub fn read(&self, name: &str) -> Option<String> {
         with_name(name, &|name| self.get(name))
     }
+}
+
+/// JavaScript has Unicode's tables already, so the bundle need not.
+pub fn nfkc(text: &str) -> String {
+    JsString::from(text).normalize("NFKC").into()
 }
 
 fn io_error(thrown: JsValue) -> IoError {

@@ -5,14 +5,14 @@ use crate::flags::Flags;
 use crate::host::Cloudflare;
 use crate::incoming::Fetched;
 use crate::platform::{Bindings, Context, NativeRequest};
-use crate::services::{Resident, Scope};
+use crate::services::{Instance, Scope};
 use rltbe_service::BuiltIn;
 use rltbe_service::Neighbours;
 use wasm_bindgen::prelude::*;
 use worker::js_sys::{Array, Error};
 
 fn enter(limiter: usize, env: Bindings, ctx: Context) -> Option<Scope> {
-    Some(Resident::numbered(limiter)?.enter(env, ctx))
+    Some(Instance::numbered(limiter)?.enter(env, ctx))
 }
 
 /// Returns the number of the limiter that has these rules, or an `Error`. There may be `most` in all.
@@ -25,10 +25,10 @@ pub fn open(json: String, flags: u8, most: usize) -> JsValue {
             .map_err(|why| why.replacen("built-in rules", "The rules are not valid", 1))?;
         let too_many =
             || format!("One program can have at most {most} limiters with different rules.");
-        Resident::add(json.clone().into(), Flags(flags), most, || built_in).ok_or_else(too_many)
+        Instance::add(json.clone().into(), Flags(flags), most, || built_in).ok_or_else(too_many)
     };
-    match Resident::with(&json, Flags(flags)).map_or_else(new, Ok) {
-        Ok(resident) => resident.number.into(),
+    match Instance::with(&json, Flags(flags)).map_or_else(new, Ok) {
+        Ok(instance) => instance.number.into(),
         Err(why) => Error::new(&why).into(),
     }
 }
@@ -36,7 +36,7 @@ pub fn open(json: String, flags: u8, most: usize) -> JsValue {
 /// Says why a limiter could not work with these settings, if it could not.
 #[wasm_bindgen]
 pub fn examine(limiter: usize, env: Bindings) -> Option<String> {
-    let limiter = Resident::numbered(limiter)?;
+    let limiter = Instance::numbered(limiter)?;
     let host = Cloudflare { env, ctx: JsValue::UNDEFINED.unchecked_into(), limiter };
     // The program is still starting, and may go on to make other limiters.
     let neighbours = Neighbours { names: limiter.names_of_others(), is_open_ended: true };
@@ -47,7 +47,7 @@ pub fn examine(limiter: usize, env: Bindings) -> Option<String> {
 /// What the fallback must know of a limiter's own rules, as JSON.
 #[wasm_bindgen(js_name = forFallback)]
 pub fn for_fallback(limiter: usize) -> Option<String> {
-    Some(Resident::numbered(limiter)?.built_in.rules().ok()?.for_fallback())
+    Some(Instance::numbered(limiter)?.built_in.rules().ok()?.for_fallback())
 }
 
 #[wasm_bindgen(js_name = withoutUsageEvent)]
@@ -58,9 +58,9 @@ pub fn without_usage_event(events: &[u8]) -> Vec<u8> {
 /// Has the code for a request compiled, and leaves no trace of `request`.
 #[wasm_bindgen]
 pub fn rehearse(limiter: usize, request: NativeRequest, url: String) {
-    if let Some(resident) = Resident::numbered(limiter) {
+    if let Some(instance) = Instance::numbered(limiter) {
         let request = Fetched::new(request, "GET".to_owned(), url, 0);
-        crate::rehearsal::rehearse(resident.built_in.clone(), &request);
+        crate::rehearsal::rehearse(instance.built_in.clone(), &request);
     }
 }
 

@@ -3,6 +3,7 @@
 //! through a service that is then thrown away.
 
 use crate::incoming::Fetched;
+use crate::platform;
 use rltbe_service::limiter::{Span, Time};
 use rltbe_service::{BuiltIn, Fetch, Host, Io, Level, Pending, Response, Service, Store};
 use std::future::{pending, ready};
@@ -10,9 +11,9 @@ use std::pin::pin;
 use std::task::{Context, Waker};
 
 /// Global scope allows no I/O and no random numbers. This host has an empty cache, and nothing else.
-struct Stage;
+struct Offline;
 
-impl Host for Stage {
+impl Host for Offline {
     fn now(&self) -> Time {
         Time::from_millis(1.8e12)
     }
@@ -35,6 +36,10 @@ impl Host for Stage {
         false
     }
 
+    fn nfkc(&self, text: &str) -> String {
+        platform::nfkc(text)
+    }
+
     fn start(&self, io: Io) -> Pending {
         match io {
             Io::CacheGet { .. } | Io::CachePut { .. } => Box::pin(ready(Ok(None))),
@@ -49,8 +54,8 @@ impl Host for Stage {
 
 /// Goes as far as it can without waiting.
 pub fn rehearse(built_in: BuiltIn, request: &Fetched) {
-    let service = Service::new(built_in, &Stage);
-    let on = service.on(&Stage);
+    let service = Service::new(built_in, &Offline);
+    let on = service.on(&Offline);
     let work = async {
         on.admit(request).await;
         for mut job in on.jobs(Some(request)) {

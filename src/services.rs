@@ -12,8 +12,8 @@ use wasm_bindgen::JsValue;
 use wasm_bindgen_futures::future_to_promise;
 use worker::js_sys::Object;
 
-/// Each has tables of its own, and none is ever freed.
-pub struct Resident {
+/// One limiter of this isolate. Each has tables of its own, and none is ever freed.
+pub struct Instance {
     pub number: usize,
     text: Cow<'static, str>,
     pub flags: Flags,
@@ -27,7 +27,7 @@ pub struct Resident {
 }
 
 thread_local! {
-    static RESIDENTS: RefCell<Vec<&'static Resident>> = const { RefCell::new(Vec::new()) };
+    static INSTANCES: RefCell<Vec<&'static Instance>> = const { RefCell::new(Vec::new()) };
     static LAST_REPLY: RefCell<Option<(Rc<Reply>, JsValue)>> = const { RefCell::new(None) };
 }
 
@@ -38,17 +38,17 @@ pub struct Scope {
     pub host: Cloudflare,
 }
 
-impl Resident {
+impl Instance {
     #[cfg(feature = "proxy")]
     pub fn numbered(number: usize) -> Option<&'static Self> {
-        RESIDENTS.with_borrow(|residents| residents.get(number).copied())
+        INSTANCES.with_borrow(|instances| instances.get(number).copied())
     }
 
     pub fn with(text: &str, flags: Flags) -> Option<&'static Self> {
         let has_it = |known: &&Self| {
             known.flags == flags && (std::ptr::eq(&*known.text, text) || known.text == text)
         };
-        RESIDENTS.with_borrow(|residents| residents.iter().copied().find(has_it))
+        INSTANCES.with_borrow(|instances| instances.iter().copied().find(has_it))
     }
 
     /// `None` if there is no room for another.
@@ -58,33 +58,38 @@ impl Resident {
         most: usize,
         built_in: impl FnOnce() -> BuiltIn,
     ) -> Option<&'static Self> {
-        RESIDENTS.with_borrow_mut(|residents| {
-            let number = Some(residents.len()).filter(|&count| count < most)?;
-            let (service, settings) = (OnceCell::new(), Object::new());
-            residents.iter().for_each(|other| other.has_new_neighbour.set(true));
-            residents.push(Box::leak(Box::new(Self {
+        INSTANCES.with_borrow_mut(|instances| {
+            let number = Some(instances.len()).filter(|&count| count < most)?;
+            for other in instances.iter() {
+                other.has_new_neighbour.set(true);
+            }
+            instances.push(Box::leak(Box::new(Self {
                 number,
                 text,
                 flags,
                 built_in: built_in(),
-                service,
-                settings,
+                service: OnceCell::new(),
+                settings: Object::new(),
                 has_new_neighbour: Cell::new(false),
             })));
-            residents.last().copied()
+            instances.last().copied()
         })
     }
 
     pub fn names_of_others(&self) -> Vec<Option<String>> {
         let name = |other: &&Self| Some(other.built_in.rules().ok()?.name.as_ref()?.to_string());
-        RESIDENTS
+        INSTANCES
             .with_borrow(|all| all.iter().filter(|it| it.number != self.number).map(name).collect())
     }
 
     pub fn enter(&'static self, env: Bindings, ctx: Context) -> Scope {
         let host = Cloudflare { env, ctx, limiter: self };
-        if platform::has_changed(&self.settings, &host.env) | self.has_new_neighbour.take() {
-            self.service.get().inspect(|service| service.on(&host).configure());
+        let has_new_settings = platform::has_changed(&self.settings, &host.env);
+        let has_new_neighbour = self.has_new_neighbour.take();
+        if let Some(service) = self.service.get()
+            && (has_new_settings || has_new_neighbour)
+        {
+            service.on(&host).configure();
         }
         Scope {
             service: self.service.get_or_init(|| Service::new(self.built_in.clone(), &host)),

@@ -1,4 +1,4 @@
-//! A ticket, as `js/relay.js` holds it.
+//! A ticket, as `js/driver.js` holds it.
 
 use crate::platform::Headers;
 use crate::services::Scope;
@@ -42,40 +42,40 @@ impl Ticket {
     }
 
     pub fn renew(&self) {
-        self.scope.on().renew(&self.ticket);
+        self.scope.on().tickets().renew(&self.ticket);
     }
 
     pub fn sent(&self) {
-        self.scope.on().sent(&self.ticket);
+        self.scope.on().tickets().sent(&self.ticket);
     }
 
-    /// Returns the edits to the response as they now are.
+    /// Returns the limit headers as they now are.
     pub fn responded(&mut self, status: u16, headers: &Headers) -> Option<String> {
         let head = ResponseHead { status, header: &|name| headers.read(name) };
-        let edits = self.scope.on().responded(&mut self.ticket, &head)?;
+        let limits = self.scope.on().tickets().responded(&mut self.ticket, &head)?;
         self.scope.start_jobs(None);
-        Some(edits.as_lines().to_owned())
+        Some(limits.headers.as_lines().to_owned())
     }
 
     pub fn failed(&mut self) {
-        self.scope.on().failed(&mut self.ticket);
+        self.scope.on().tickets().failed(&mut self.ticket);
     }
 
     pub fn unreached(&self) {
-        self.scope.on().unreached(&self.ticket);
+        self.scope.on().tickets().unreached(&self.ticket);
     }
 
     pub fn withdrawn(self) {
-        self.scope.on().withdrawn(self.ticket);
+        self.scope.on().tickets().withdrawn(self.ticket);
         self.scope.start_jobs(None);
     }
 
     pub fn read(&self, chunk: &[u8]) {
-        self.scope.on().read(&self.ticket, chunk);
+        self.scope.on().tickets().read(&self.ticket, chunk);
     }
 
     pub fn ended(self, bytes: f64) {
-        self.scope.on().ended(self.ticket, bytes);
+        self.scope.on().tickets().ended(self.ticket, bytes);
         self.scope.start_jobs(None);
     }
 }

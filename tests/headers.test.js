@@ -3,7 +3,9 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { parseList } from "structured-headers";
+import { addLimits, toEdits } from "../src/js/headers.js";
 import { remaining, start } from "./support/fleet.js";
+import shared from "./support/limit-headers.json" with { type: "json" };
 
 const items = (header) => parseList(header).map(([name, parameters]) => [name, Object.fromEntries(parameters)]);
 const limitHeaders = ({ headers }) =>
@@ -169,4 +171,14 @@ test("preflights are charged to their own limit, unless a rule names OPTIONS or 
   assert.deepEqual(withBody.json["violated-policies"], ["api"]);
   assert.deepEqual(await fleet.statuses(2, "/named", preflight), [200, 429]);
   assert.deepEqual(await fleet.statuses(2, "/", preflight), [200, 429]);
+});
+
+test("limit headers join a response as the shared cases say", () => {
+  const limits = toEdits(Object.entries(shared.ours));
+  for (const { name, origin, wanted, isAuthorized, mayBeAnyone } of shared.cases) {
+    const headers = new Headers(origin);
+    addLimits(headers, { limits, isAuthorized, mayBeAnyone });
+    const got = Object.fromEntries(Object.keys(wanted).map((header) => [header, headers.get(header)]));
+    assert.deepEqual(got, wanted, name);
+  }
 });

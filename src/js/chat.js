@@ -1,19 +1,25 @@
 // Asks a model's provider for the count of a chat stream, and keeps that count from a client that did not ask.
 
 import * as wasm from "rltbe:wasm";
-import { BEGUN, passage, relay } from "./relay.js";
+import { toEdits } from "./headers.js";
+import { BEGUN } from "./io.js";
+import { passage, relay } from "./relay.js";
 
 /** How providers reject a field that they do not know. */
 const REJECTIONS = [400, 422];
 /** The event with the count is far smaller, so the start of a larger one is not held back. */
 const MOST_HELD = 64 * 1024;
 /** The edits for a request whose body has changed, and whose response is read here. */
-const ASKING = ["digest", "content-digest", "repr-digest", "content-md5"]
-  .map((name) => `delete\n${name}\n\n`)
-  .concat("set\naccept-encoding\nidentity\n")
-  .join("");
+const ASKING = toEdits([
+  ["digest", ""],
+  ["content-digest", ""],
+  ["repr-digest", ""],
+  ["content-md5", ""],
+  ["accept-encoding", "identity"],
+]);
 const FINISHES = /"finish_reason":\s*"/;
-const [LINE_FEED, RETURN] = [10, 13];
+const LINE_FEED = 10;
+const RETURN = 13;
 
 /**
  * @param {Request} request
@@ -90,7 +96,7 @@ function withoutUsage(response) {
  * @type {typeof relay}
  */
 export async function relayAskingForUsage(pass, request, ctx, send, sendsRaw) {
-  const { start, end, text } = /** @type {import("./relay.js").Splice} */ (pass.splice);
+  const { start, end, text } = /** @type {import("./steps.js").Splice} */ (pass.splice);
   /** @type {Uint8Array[]} */
   const unsent = [Reflect.get(request, BEGUN).bytes];
   Reflect.deleteProperty(request, BEGUN);

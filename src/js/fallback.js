@@ -2,17 +2,19 @@
 // each address so many other requests in each second.
 
 import { clientAddress, clientKey } from "./address.js";
+import { toEdits } from "./headers.js";
 import { problem } from "./origin.js";
 import { isRefused, preparedFor, readRules } from "./prepared.js";
-import { namesStarting } from "./relay.js";
+import { newPass } from "./steps.js";
 
 /** @import { Prepared } from "./prepared.js" */
 
 const DEFAULT_PER_SECOND = 100;
 const MOST_ADDRESSES = 50_000;
-const [LONGEST_READ, READ_EVERY] = [1000, 10_000];
-const MARK = "set\nX-RateLimit-Strategy\nfallback\n";
-const RETRY = `${MARK}set\nRetry-After\n1\n`;
+const LONGEST_READ = 1000;
+const READ_EVERY = 10_000;
+const MARK = toEdits([["X-RateLimit-Strategy", "fallback"]]);
+const RETRY = MARK + toEdits([["Retry-After", "1"]]);
 
 /** For the rules last in force, by the number of the limiter. @type {(Prepared | undefined)[]} */
 export const told = [];
@@ -38,23 +40,26 @@ const pathOf = (url) => url.replace(/^\w+:\/\/[^/?#]*/, "").replace(/[?#].*/s, "
  * @param {string} address
  * @param {boolean} isProxied Whether a trusted proxy has sent it.
  * @param {Env} env
- * @returns {import("./relay.js").Pass}
+ * @returns {import("./steps.js").Pass}
  */
 function pass({ url, headers }, address, isProxied, env) {
-  const forged = (namesStarting(headers, "rltbe") ?? "").split("\n").filter((name) => /^rltbe[-_]/.test(name));
-  /** @type {Record<string, string | undefined>} */
-  const ours = { "RLTBE-Origin-Secret": String(env.RLTBE_ORIGIN_SECRET ?? "").trim() };
+  /** @type {[string, string][]} */
+  const edits = [];
+  /** @type {(name: string, value: string | undefined) => unknown} */
+  const add = (name, value) => value && edits.push([name, value]);
+  headers.forEach((_, name) => {
+    if (/^rltbe[-_]/.test(name)) edits.push([name, ""]);
+  });
+  add("RLTBE-Origin-Secret", String(env.RLTBE_ORIGIN_SECRET ?? "").trim());
   if (env.RLTBE_ORIGIN) {
     const [, scheme, host] = url.match(/^(\w+):\/\/([^/]*)/) ?? [];
-    const proxys = (/** @type {string} */ name) => (isProxied ? headers.get(name) : null);
-    ours["RLTBE-Client-IP"] = address;
-    ours["X-Forwarded-Host"] = proxys("x-forwarded-host") ?? host;
-    ours["X-Forwarded-Proto"] = proxys("x-forwarded-proto") ?? scheme;
-    if (!isProxied) forged.push("forwarded");
+    const fromProxy = (/** @type {string} */ name) => (isProxied ? headers.get(name) : null);
+    add("RLTBE-Client-IP", address);
+    add("X-Forwarded-Host", fromProxy("x-forwarded-host") ?? host);
+    add("X-Forwarded-Proto", fromProxy("x-forwarded-proto") ?? scheme);
+    if (!isProxied) edits.push(["forwarded", ""]);
   }
-  const sets = Object.entries(ours).map(([name, value]) => (value ? `set\n${name}\n${value}\n` : ""));
-  const edits = [...forged.map((name) => `delete\n${name}\n\n`), ...sets].join("");
-  return { delay: 0, request: edits, response: MARK };
+  return { ...newPass(MARK, false, true), request: toEdits(edits) };
 }
 
 export class Fallback {
@@ -120,7 +125,8 @@ export class Fallback {
     if (settings.includes("closed") || known.some(isStrict)) return restarting();
     if (!settings.length) return undefined;
 
-    const [now, counts] = [Math.floor(Date.now() / 1000), this.#counts];
+    const now = Math.floor(Date.now() / 1000);
+    const counts = this.#counts;
     if (now !== this.#second) counts.clear();
     this.#second = now;
     const count = (counts.get(client) ?? 0) + 1;
@@ -157,7 +163,8 @@ export class Fallback {
    * @param {Env} env
    */
   allows({ endpoint, method = "GET", ip, user_id }, env) {
-    const [request, client] = [{ method, url: String(endpoint) }, clientKey(String(ip ?? user_id ?? ""), null)];
+    const request = { method, url: String(endpoint) };
+    const client = clientKey(String(ip ?? user_id ?? ""), null);
     return this.#withLiveRules(env, () => !this.#refusal(this.#known(env), request, client));
   }
 }

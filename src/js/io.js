@@ -1,8 +1,17 @@
 // The I/O that the Rust side starts. Each call ends within `millis`, so no future is left waiting.
 // `io_error` in platform.rs reads what these throw.
 
+/**
+ * @typedef {object} Begun A body that `readBody` has begun to read.
+ * @property {Uint8Array} bytes
+ * @property {boolean} done
+ * @property {ReadableStreamDefaultReader} reader
+ * @property {Promise<ReadableStreamReadResult>} [reading]
+ */
+
 const CACHE = "rltbe";
-const BEGUN = Symbol.for("rltbe.body");
+/** The key under which a request keeps its `Begun`. */
+export const BEGUN = Symbol.for("rltbe.body");
 
 let generation = 0;
 
@@ -33,7 +42,8 @@ export function hasChanged(seen, { RLTBE_RULES, RLTBE_SECRET, RLTBE_ORIGIN, RLTB
  * @returns {Promise<T>}
  */
 function within(millis, work) {
-  const [controller, began] = [new AbortController(), generation];
+  const controller = new AbortController();
+  const began = generation;
   return new Promise((resolve, reject) => {
     const fail = (/** @type {unknown} */ error) => began === generation && reject(error);
     const timer = setTimeout(() => {
@@ -83,15 +93,6 @@ export function lookUp(millis, find) {
 }
 
 /**
- * Whether a header came more than once. Cloudflare joins such headers first, so there nothing tells.
- * @param {Pick<View, "rltbeRawHeaders">} request
- * @param {string} name
- */
-export function isRepeated({ rltbeRawHeaders: raw = [] }, name) {
-  return raw.filter((text, at) => at % 2 === 0 && text.toLowerCase() === name).length > 1;
-}
-
-/**
  * Reads the body, and stops once it has more than `most` bytes. What was read is left on the request,
  * for relay.js to send on. A clone would do that, but it keeps each chunk apart, however small.
  * @param {number} millis
@@ -102,7 +103,7 @@ export function readBody(millis, request, most) {
   return within(millis, async (signal) => {
     if ("peek" in request) return request.peek(most, signal);
     if (!request.body) return 0;
-    /** @type {import("./relay.js").Begun} */
+    /** @type {Begun} */
     const begun = Reflect.get(request, BEGUN) ?? {
       bytes: new Uint8Array(),
       reader: request.body.getReader(),
@@ -261,7 +262,9 @@ const FAMILIES = { HS: "HMAC", RS: "RSASSA-PKCS1-v1_5", PS: "RSA-PSS", ES: "ECDS
  */
 export function verify(millis, name, key, signed, signature) {
   return within(millis, async () => {
-    const [jwk, bits, utf8] = [name === "HS256" ? undefined : JSON.parse(key), name.slice(2), new TextEncoder()];
+    const jwk = name === "HS256" ? undefined : JSON.parse(key);
+    const bits = name.slice(2);
+    const utf8 = new TextEncoder();
     const family = FAMILIES[name.slice(0, 2)];
     const sized = { hash: `SHA-${bits}`, saltLength: Number(bits) / 8, namedCurve: jwk?.crv };
     const algorithm = { name: family, ...(family !== "Ed25519" && sized) };

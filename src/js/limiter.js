@@ -7,14 +7,18 @@ import { relayAskingForUsage } from "./chat.js";
 import { Fallback, told } from "./fallback.js";
 import { lookUp } from "./io.js";
 import { forward } from "./origin.js";
-import { guard, relay, reply } from "./relay.js";
+import { guard, relay } from "./relay.js";
+import { reply } from "./steps.js";
 import { fail, instance, isReady, unlessTrapped } from "./wasm.js";
 
 /** @import { Decision, Options, Question, RulesFile } from "../../npm/index.d.ts" */
-/** @typedef {import("./relay.js").Draft | import("./relay.js").Pass} Step */
+/** @import { Step } from "./steps.js" */
 
 /** With the platform's own, these are the flags that flags.rs reads. */
-export const [NO_BODY, NO_RESPONSE, OWN_LOOKUP, SHORT_LIVED] = [2, 4, 8, 16];
+export const NO_BODY = 2;
+export const NO_RESPONSE = 4;
+export const OWN_LOOKUP = 8;
+export const SHORT_LIVED = 16;
 /** For a host that goes on running after it has answered. @type {Background} */
 export const ALWAYS = { waitUntil() {} };
 
@@ -81,7 +85,8 @@ export class Limiter {
     if (this.#instance === instance) return true;
     const opened = wasm.open(this.#json, this.#flags, MOST_LIMITERS);
     if (opened instanceof Error) throw opened;
-    [this.#number, this.#instance] = [opened, instance];
+    this.#number = opened;
+    this.#instance = instance;
     told[opened] = this.#fallback.inForce;
     return true;
   }
@@ -159,7 +164,8 @@ export class Limiter {
    * @returns {Promise<Decision>}
    */
   async check(question, given, ctx = ALWAYS) {
-    const [json, env] = [JSON.stringify(question ?? null), this.#settings(given)];
+    const json = JSON.stringify(question ?? null);
+    const env = this.#settings(given);
     if (json.length > 32 * 1024) throw new RangeError("A question may be at most 32 KiB.");
     const answered = await this.#ask(json, undefined, 0, env, ctx);
     const answer = answered ? JSON.parse(answered[0]) : await this.#guess(question, env);
@@ -181,7 +187,8 @@ export class Limiter {
    */
   async #guess(question, env) {
     const allowed = await this.#standIn.allows(question, env);
-    const [reset_time, headers] = [new Date(Date.now() + 1000).toISOString(), { "X-RateLimit-Strategy": "fallback" }];
+    const reset_time = new Date(Date.now() + 1000).toISOString();
+    const headers = { "X-RateLimit-Strategy": "fallback" };
     return { allowed, remaining: null, reset_time, retry_after: allowed ? null : 1, violated: [], headers };
   }
 }
@@ -213,10 +220,12 @@ function act(step, request, env, ctx) {
 
 /** @type {typeof import("../../npm/index.d.ts").proxy} */
 export function proxy(rules, options) {
-  const [limits, read] = [new Limiter(rules, options), settings(options?.env)];
+  const limits = new Limiter(rules, options);
+  const read = settings(options?.env);
   return {
     fetch(request, given, ctx = ALWAYS) {
-      const [step, env] = [limits.admit(request, given, ctx), read(given)];
+      const step = limits.admit(request, given, ctx);
+      const env = read(given);
       return step instanceof Promise ? step.then((late) => act(late, request, env, ctx)) : act(step, request, env, ctx);
     },
   };

@@ -37,7 +37,7 @@ interface Background {
 interface View {
   method: string;
   url: string;
-  headers: { get(name: string): string | null; forEach(each: (value: unknown, name: string) => void): void };
+  headers: { get(name: string): string | null; forEach(each: (value: undefined, name: string) => void): void };
   rltbeAddress?: string;
   /** Tells the client's connections apart. */
   rltbeConnection?: string;

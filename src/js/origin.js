@@ -1,6 +1,8 @@
 // Where the ready-made Worker sends requests, and what it says when it cannot.
 
-import { draft, edit, reply, UNREACHED, withEdits } from "./relay.js";
+import { edit, toEdits } from "./headers.js";
+import { UNREACHED, withEdits } from "./relay.js";
+import { draft, reply } from "./steps.js";
 
 /** Hosts that have no origin behind them: there, a plain fetch would come back to the Worker. */
 const NO_ORIGIN = /^https?:\/\/(([^/]+\.)?(workers\.dev|localhost)\.?|[\d.]+|\[[^/]+\])(:\d+)?\//i;
@@ -19,7 +21,10 @@ let known = {};
  * @param {string} edits Sets further headers.
  */
 export function problem(status, title, detail, edits = "") {
-  const usual = "set\nContent-Type\napplication/problem+json\nset\nCache-Control\nno-store\n";
+  const usual = toEdits([
+    ["Content-Type", "application/problem+json"],
+    ["Cache-Control", "no-store"],
+  ]);
   return draft(status, usual + edits, `${JSON.stringify({ type: "about:blank", title, status, detail })}\n`);
 }
 
@@ -77,7 +82,8 @@ function withPublicLocation(response, url) {
   const location = response.status > 200 && response.status < 400 && response.headers.get("location");
   // Any other relative one means the same to the client as to the origin.
   if (!location || !known.base || !/^(https?:)?\//i.test(location)) return response;
-  const [base, target] = [new URL(known.base), URL.parse(location, known.base)];
+  const base = new URL(known.base);
+  const target = URL.parse(location, known.base);
   const prefix = known.hasPath ? base.pathname : "";
   if (target?.host !== base.host || !`${target.pathname}/`.startsWith(`${prefix}/`)) return response;
   if (!prefix && /^\/(?!\/)/.test(location)) return response;

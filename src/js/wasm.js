@@ -22,7 +22,8 @@ export function fail(error) {
   const now = Date.now();
   const isInARow = pause > 0 && now - failedAt < pause + LONGEST_PAUSE;
   pause = isInARow ? Math.min(2 * pause, LONGEST_PAUSE) : FIRST_PAUSE;
-  [running, failedAt] = [false, now];
+  running = false;
+  failedAt = now;
   console.error(JSON.stringify({ event: "wasm_failed", message: String(error), retry_in_ms: pause }));
   abandon();
   for (const wake of waiting) wake(undefined);

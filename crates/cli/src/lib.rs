@@ -2,12 +2,12 @@
 //! not a stable API.
 #![doc(hidden)]
 
+mod assume;
 pub mod cases;
 mod check;
 mod explain;
-mod lone;
 mod output;
-mod sketch;
+mod sandbox;
 #[cfg_attr(target_family = "wasm", path = "system/wasm.rs")]
 #[cfg_attr(not(target_family = "wasm"), path = "system/native.rs")]
 mod system;
@@ -33,6 +33,9 @@ pub use output::{Output, printable_lines};
 /// The command reads headers and logs as the Worker would see them.
 const CLOUDFLARE: rltbe_rules::PeerHeaders =
     rltbe_rules::PeerHeaders { address: "cf-connecting-ip", real_ipv6: "cf-connecting-ipv6" };
+
+/// How many keys its one limiter can hold, in place of a whole fleet.
+const MOST_KEYS: u32 = 600_000;
 
 /// Know what your rate limits will do before you deploy them.
 #[derive(Parser)]

@@ -6,7 +6,7 @@ use crate::protocol::{self, CheckIn, Message, News, Unread, write_reply};
 use crate::requests::ListRequests;
 use crate::shard::Shard;
 use crate::sql::{Sql, values};
-use crate::totals::{CheckSecret, EndGuard, ReadTotals, Totals, Watch};
+use crate::totals::{CheckSecret, EndGuard, GuardedChange, ReadTotals, Totals};
 use crate::usage::ListUsage;
 use crate::{DAY, Error, HOUR, copies, levels, overrides, requests, schema, usage};
 use rltbe_engine::{Span, Time};
@@ -91,7 +91,10 @@ impl Ledger {
         };
         let is_urgent = matches!(
             message,
-            Message::Change(_) | Message::Spread(_) | Message::Watch(_) | Message::CheckSecret(_)
+            Message::Change(_)
+                | Message::Spread(_)
+                | Message::GuardedChange(_)
+                | Message::CheckSecret(_)
         );
         let (text, alarm) = self.take_turn(now, |memory, turn| memory.answer(turn, message))?;
         Ok(Answered { text, alarm, is_urgent })
@@ -184,8 +187,8 @@ impl Memory {
             Message::CheckSecret(it) => {
                 write_reply::<CheckSecret>(&self.totals(turn)?.check_secret(turn, it)?, now)
             }
-            Message::Watch(it) => {
-                write_reply::<Watch>(&self.totals(turn)?.begin_guard(turn, it)?, now)
+            Message::GuardedChange(it) => {
+                write_reply::<GuardedChange>(&self.totals(turn)?.begin_guard(turn, it)?, now)
             }
             Message::EndGuard(it) => {
                 write_reply::<EndGuard>(&self.totals(turn)?.end_guard(turn, it)?, now)

@@ -5,7 +5,7 @@ use crate::overrides::{
     Change, Changed, Changes, ChangesAfter, ListOverrides, MarkSpread, Override, Spread, Standing,
 };
 use crate::requests::{ListRequests, Request};
-use crate::totals::{CheckSecret, Counts, EndGuard, Overview, ReadTotals, Undo, Watch};
+use crate::totals::{CheckSecret, Counts, EndGuard, GuardedChange, Overview, ReadTotals, Undo};
 use crate::usage::{ListUsage, Usage};
 use rltbe_engine::Time;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
@@ -54,7 +54,7 @@ messages! {
     ListOverrides => Vec<Override>,
     ListRequests => Vec<Request>,
     CheckSecret => bool,
-    Watch => (),
+    GuardedChange => (),
     EndGuard => (),
     ReadTotals => Overview,
 }

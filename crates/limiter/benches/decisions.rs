@@ -95,6 +95,7 @@ fn requests(others: usize) -> impl FnMut() {
         Described::new("GET", "https://api.example.com/v1/items?page=2")
             .from(&std::net::Ipv4Addr::from(client).to_string())
             .with("x-api-key", &format!("key-{client}"))
+            .to_request()
     };
     let (requests, mut decision, mut millis) =
         ((0..1000).map(request).collect::<Vec<_>>(), Decision::default(), START);

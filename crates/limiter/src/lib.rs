@@ -6,7 +6,7 @@
 //!
 //! let rules = Rules::from_json(r#"{ "rules": { "name": "api", "rate": "1/s" } }"#)?;
 //! let mut limiter = Limiter::new(rules, b"seed");
-//! let request = Described::new("GET", "/").from("192.0.2.1");
+//! let request = Described::new("GET", "/").from("192.0.2.1").to_request();
 //! let mut decision = Decision::default();
 //! for is_allowed in [true, false] {
 //!     limiter.select(&request, Time::ZERO, &mut decision);

@@ -95,7 +95,7 @@ impl Limiter {
     }
 
     /// Who a request's client is under a rule. `None` if its key cannot be read.
-    pub fn client(&self, rule: &Rule, facts: &Facts<impl Request>) -> Option<ClientId> {
+    pub fn client(&self, rule: &Rule, facts: &Facts) -> Option<ClientId> {
         rule.client(facts, self.secret(), facts.rules().rule_id(rule.id())).ok()?
     }
 
@@ -138,14 +138,14 @@ impl Limiter {
 impl Limiter {
     /// The limits that apply to a request. If a fact is needed, it has listed those that it could.
     #[inline]
-    pub fn select(&self, request: &impl Request, now: Time, decision: &mut Decision) -> Selection {
+    pub fn select(&self, request: &Request, now: Time, decision: &mut Decision) -> Selection {
         self.selector(now).for_request(request, None, decision)
     }
 
     /// As [`Self::select`], among the rules that are `wanted`.
     pub fn select_among(
         &self,
-        request: &impl Request,
+        request: &Request,
         wanted: &dyn Fn(&Rule) -> bool,
         now: Time,
         decision: &mut Decision,

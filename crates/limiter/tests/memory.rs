@@ -1,7 +1,7 @@
 //! The heap under a flood of keys. This is a test binary of its own, so nothing else allocates.
 
 use rltbe_ledger::calls::{Answer, Level};
-use rltbe_limiter::rules::{Described, Rules};
+use rltbe_limiter::rules::{Request, Rules, Target};
 use rltbe_limiter::{Connection, Decision, Limiter, Time};
 use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
 
@@ -16,8 +16,8 @@ fn ten_million_keys_stay_under_32_mib_and_a_spent_key_stays_refused() {
     let heap = Region::new(HEAP);
     let (mut limiter, mut decision) =
         (Limiter::new(Rules::from_json(rules).unwrap(), b"seed"), Decision::default());
-    let spent = Described::new("GET", "/").with("x-key", "spent");
-    let mut long = Described::new("GET", "/").with("x-key", &"k".repeat(8000));
+    let mut request = Request::default();
+    let mut long = "k".repeat(8000);
     let mut allocated_when_full = 0;
     for key in 0..10_000_000u64 {
         let now = Time::from_millis(1.8e12 + (key / 100) as f64);
@@ -41,12 +41,15 @@ fn ten_million_keys_stay_under_32_mib_and_a_spent_key_stays_refused() {
         }
         assert!(decision.allowed() || key < 100_000);
         if key % 1000 == 0 {
-            long.headers[0].1.replace_range(
+            long.replace_range(
                 ..8,
                 std::str::from_utf8(&key.to_le_bytes().map(|byte| byte & 0x7f)).unwrap(),
             );
-            for request in [&long, &spent] {
-                limiter.select(request, now, &mut decision);
+            for value in [&long, "spent"] {
+                request.begin(&limiter.rules().plan);
+                request.set_line("GET", Target::of("/"));
+                request.set_header("x-key", value, false);
+                limiter.select(&request, now, &mut decision);
                 limiter.reserve(&mut decision, now);
             }
             assert_eq!(decision.allowed(), key == 0, "after {key} keys");

@@ -2,7 +2,7 @@
 //! stranger nothing about it, and must not let a stranger refill it.
 
 use crate::file::{File, Rule};
-use crate::{Facts, KeyPart, Readings, Request};
+use crate::{Facts, KeyPart, Readings};
 
 impl Rule {
     fn counts_failures_by_name(&self) -> bool {
@@ -26,7 +26,7 @@ impl Rule {
 
     /// Whether a success can only be that of the one account which the key names. Another spelling of
     /// the path may get a redirect or a catch-all page, and a batch may succeed for someone else.
-    pub fn may_reset(&self, facts: &Facts<impl Request>) -> bool {
+    pub fn may_reset(&self, facts: &Facts) -> bool {
         let is_given_once = |part: &KeyPart| match part {
             KeyPart::Body(name) => {
                 facts.body().and_then(|body| body.field(name)).is_ok_and(|field| field.is_alone)

@@ -2,7 +2,7 @@
 
 use crate::file::{Customers, Rule};
 use crate::value::number;
-use crate::{Facts, Fault, Figures, KeyPart, RateSize, Request, Rules, Size, bearer, from_json};
+use crate::{Facts, Fault, Figures, KeyPart, RateSize, Rules, Size, bearer, from_json};
 use rltbe_engine::Span;
 use serde_json::{Map, Value};
 use std::borrow::Cow;
@@ -103,10 +103,7 @@ impl Customers {
 
     /// The request's credential. The origin might read another than the limiter did, so a request
     /// may not offer two.
-    pub fn credential<'a>(
-        &self,
-        facts: &Facts<'a, impl Request>,
-    ) -> Result<Option<Cow<'a, str>>, Fault> {
+    pub fn credential<'a>(&self, facts: &Facts<'a>) -> Result<Option<Cow<'a, str>>, Fault> {
         let mut found = None;
         let mut offer = |text: Cow<'a, str>| {
             let text = match text {

@@ -1,9 +1,9 @@
 //! Finds the rules worth trying on a path, so that the others cost nothing.
 
+use crate::Facts;
 use crate::file::File;
 use crate::request::segments_of;
 use crate::value::PathForm;
-use crate::{Facts, Request};
 
 /// A tree of the literal segments with which the rules' paths start.
 #[derive(Debug, Default)]
@@ -56,7 +56,7 @@ impl Index {
     }
 
     #[inline]
-    pub fn candidates(&self, facts: &Facts<impl Request>, into: &mut Vec<usize>) {
+    pub fn candidates(&self, facts: &Facts, into: &mut Vec<usize>) {
         into.clone_from(&self.rules);
         if self.below.is_empty() {
             return;

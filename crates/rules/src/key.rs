@@ -66,7 +66,7 @@ pub(crate) const ZONE: &str = "worker:";
 impl<'a> Value<'a> {
     /// The client's address, cut to so many bits.
     #[inline]
-    pub(crate) fn address(facts: &Facts<'a, impl Request>, v4: u8, v6: u8) -> Self {
+    pub(crate) fn address(facts: &Facts<'a>, v4: u8, v6: u8) -> Self {
         match facts.zone() {
             Some(zone) => Self::Zone(zone.into()),
             None => Self::Network(network(facts.address(), v4, v6)),
@@ -103,13 +103,13 @@ impl KeyPart {
     }
 
     /// Its value in a request, as a person would write it.
-    pub fn text(&self, rule: &Rule, facts: &Facts<impl Request>) -> Result<Option<String>, Fault> {
+    pub fn text(&self, rule: &Rule, facts: &Facts) -> Result<Option<String>, Fault> {
         Ok(self.read(rule, facts)?.map(|value| value.to_string()))
     }
 
     /// The refusal of a request that lacks this part, under `reject` or `unauthorized`.
     #[cold]
-    pub fn lacking(&self, missing: Missing, request: &impl Request) -> Fault {
+    pub fn lacking(&self, missing: Missing, request: &Request) -> Fault {
         let absent = match self {
             Self::Customer(_) => request.customer().ok().and_then(Result::err),
             Self::Claim(_) => request.claims().ok().and_then(Result::err),
@@ -124,11 +124,7 @@ impl KeyPart {
         }
     }
 
-    fn read<'a>(
-        &self,
-        rule: &Rule,
-        facts: &'a Facts<impl Request>,
-    ) -> Result<Option<Value<'a>>, Fault> {
+    fn read<'a>(&self, rule: &Rule, facts: &'a Facts) -> Result<Option<Value<'a>>, Fault> {
         let request = facts.request;
         let text = match self {
             Self::Ip { v4, v6 } => return Ok(Some(Value::address(facts, *v4, *v6))),
@@ -144,14 +140,14 @@ impl KeyPart {
             Self::Method => Some(request.method().into()),
             Self::Host => Some(facts.host().into()),
             Self::Geo(part) => request.geo(*part)?.map(Cow::from),
-            Self::User => request.user().map(Cow::from),
+            Self::User => request.user.as_deref().map(Cow::from),
         };
         Ok(text.filter(|text| !text.is_empty()).map(Value::Text))
     }
 }
 
 /// A parameter may hold an escaped path, as in `/login;next=%2Fhome`, but may not lead elsewhere.
-fn path<'a>(facts: &'a Facts<impl Request>) -> Result<&'a str, Fault> {
+fn path<'a>(facts: &'a Facts) -> Result<&'a str, Fault> {
     let (path, other) = facts.normal_paths();
     if other.is_some_and(|other| !other.starts_with(path)) {
         return Err(Fault::Rejected(400, "The path can be read in two different ways.".to_owned()));
@@ -161,11 +157,7 @@ fn path<'a>(facts: &'a Facts<impl Request>) -> Result<&'a str, Fault> {
 
 /// The segment that `:name` stands for. Origins differ on whether they resolve `a/..%2Fb`, so a
 /// request may not be about one value as it was sent and another once it is normalised.
-fn param<'a>(
-    rule: &Rule,
-    facts: &'a Facts<impl Request>,
-    name: &str,
-) -> Result<Option<Cow<'a, str>>, Fault> {
+fn param<'a>(rule: &Rule, facts: &'a Facts, name: &str) -> Result<Option<Cow<'a, str>>, Fault> {
     let value_in = |path: &'a str, form| {
         let at = rule.when.find_path(&|pattern| {
             let has_ending = || facts.ignores_endings() && pattern.matches_with_ending(path, form);
@@ -211,7 +203,7 @@ fn only<'a>(
 impl Rule {
     /// Whether its `match` holds.
     #[inline]
-    pub fn applies(&self, facts: &Facts<impl Request>) -> Result<bool, Fault> {
+    pub fn applies(&self, facts: &Facts) -> Result<bool, Fault> {
         if !facts.lacks_address() {
             return self.when.holds(facts, Readings::Any);
         }
@@ -236,7 +228,7 @@ impl Rule {
     #[inline]
     fn read_key(
         &self,
-        facts: &Facts<impl Request>,
+        facts: &Facts,
         mut each: impl FnMut(&KeyPart, Value),
     ) -> Result<bool, Fault> {
         for part in self.key.iter() {
@@ -266,7 +258,7 @@ impl Rule {
     #[inline]
     pub fn client(
         &self,
-        facts: &Facts<impl Request>,
+        facts: &Facts,
         secret: Secret,
         rule: RuleId,
     ) -> Result<Option<ClientId>, Fault> {
@@ -277,7 +269,7 @@ impl Rule {
     #[inline]
     pub fn bucket(
         &self,
-        facts: &Facts<impl Request>,
+        facts: &Facts,
         secret: Secret,
         limit: LimitId,
     ) -> Result<Option<BucketId>, Fault> {
@@ -285,12 +277,7 @@ impl Rule {
     }
 
     #[inline]
-    fn hash_key(
-        &self,
-        facts: &Facts<impl Request>,
-        secret: Secret,
-        purpose: u64,
-    ) -> Result<Option<u64>, Fault> {
+    fn hash_key(&self, facts: &Facts, secret: Secret, purpose: u64) -> Result<Option<u64>, Fault> {
         let mut hasher = secret.hasher(purpose);
         // The commonest keys are quicker to read here.
         let common = match *self.key {
@@ -313,7 +300,7 @@ impl Rule {
     /// What the client wrote goes through `show`.
     pub fn key_text(
         &self,
-        facts: &Facts<impl Request>,
+        facts: &Facts,
         show: fn(&KeyPart, String) -> String,
     ) -> Result<Option<String>, Fault> {
         let mut parts = Vec::new();

@@ -3,7 +3,7 @@
 use crate::authorization::basic_user;
 use crate::file::Rule;
 use crate::value::number;
-use crate::{Facts, Fault, KeyPart, Request, Rules};
+use crate::{Facts, Fault, KeyPart, Rules};
 
 const LONGEST_LABEL: usize = 128;
 /// A field whose name holds one of these is taken for a credential.
@@ -51,7 +51,7 @@ impl KeyPart {
     }
 
     /// Fails if the caller has yet to find the fact that this part reads.
-    pub fn is_ready(&self, facts: &Facts<impl Request>) -> Result<(), Fault> {
+    pub fn is_ready(&self, facts: &Facts) -> Result<(), Fault> {
         let fault = match self {
             Self::Customer(_) => facts.request.customer().err(),
             Self::Claim(_) => facts.request.claims().err(),
@@ -64,7 +64,7 @@ impl KeyPart {
 
 impl Rule {
     /// The client's name for people to read.
-    pub fn label_of(&self, facts: &Facts<impl Request>) -> Option<String> {
+    pub fn label_of(&self, facts: &Facts) -> Option<String> {
         let part = self.label.as_ref()?;
         let text = part.text(self, facts).ok()??;
         let customers = facts.rules().customers.as_ref();
@@ -74,7 +74,7 @@ impl Rule {
     }
 
     /// The day on which this client's month starts. `None` if what it has is no day of a month.
-    pub fn first_day(&self, facts: &Facts<impl Request>) -> Result<Option<u8>, Fault> {
+    pub fn first_day(&self, facts: &Facts) -> Result<Option<u8>, Fault> {
         let text = self.resets_on.as_ref().map(|part| part.text(self, facts)).transpose()?;
         let day = text.flatten().map_or(Some(1.0), |text| number(&text));
         Ok(day.filter(|day| (1.0..=31.0).contains(day) && day.fract() == 0.0).map(|day| day as u8))

@@ -5,6 +5,13 @@
 //! assert_eq!(rules.list[0].to_string(), "5 at once, then 5 a minute, per address");
 //! # Ok::<(), rltbe_rules::Error>(())
 //! ```
+//!
+//! A file is read into the types of [`file`] and [`value`], checked by `validate`, and compiled once into
+//! [`Rules`]. Those have a [`Limit`] of some [`Size`] for each rule and tier, an `index` of paths, and a
+//! [`Plan`] of the facts that a request must bring.
+//!
+//! For each request, `matching` says whether a rule applies, and `key` who the client is under it. Both
+//! read only [`Facts`]. Nothing here counts or keeps state: that is the limiter's job.
 
 mod account;
 mod authorization;
@@ -23,6 +30,7 @@ mod limit;
 mod locate;
 mod matching;
 mod named;
+mod plan;
 mod preflight;
 mod read;
 mod request;
@@ -46,10 +54,11 @@ pub use key::KeyPart;
 pub use limit::{Limit, PREFLIGHT, Rules};
 pub use matching::{Match, Readings};
 pub use named::Key;
+pub use plan::{OWN_HEADERS, Plan};
 pub use read::MAX_FILE_BYTES;
 pub use request::{
-    Absent, Body, Described, Fact, Facts, Fault, Found, Geo, PeerHeaders, Request, Target,
-    USUAL_BODY_BYTES, cut, parse_address,
+    Absent, Body, Claims, Described, Fact, Facts, Fault, Found, Geo, Nfkc, PeerHeaders, Request,
+    Sight, Target, USUAL_BODY_BYTES, Via, cut, nfkc, parse_address,
 };
 pub use secret::Secret;
 pub use size::{Figures, RateSize, Size};

@@ -7,7 +7,7 @@ use crate::request::BodyUse;
 use crate::size::burst;
 use crate::value::{Frequency, Name};
 use crate::{
-    Fact, Facts, Fault, Figures, LimitId, Match, Readings, Request, RuleId, Secret, Size,
+    Fact, Facts, Fault, Figures, LimitId, Match, Plan, Readings, RuleId, Secret, Size,
     USUAL_BODY_BYTES,
 };
 use std::ops::{Deref, Range};
@@ -29,6 +29,7 @@ pub struct Rules {
     limits: Vec<Limit>,
     /// For each rule, its own limit and then its tiers'.
     limits_of: Vec<Range<usize>>,
+    pub plan: Plan,
     index: Index,
     pub(crate) body_use: BodyUse,
     pub(crate) credential_headers: Vec<String>,
@@ -56,7 +57,8 @@ impl Rules {
         file.list.0.iter_mut().for_each(Rule::label_by_key);
         let rate = file.cors.preflight_rate.unwrap_or(PREFLIGHT_RATE);
         let preflight = Rule::new(Name(PREFLIGHT.to_owned()), rate);
-        let (mut limits, mut limits_of) = (Vec::new(), Vec::new());
+        let mut limits = Vec::new();
+        let mut limits_of = Vec::new();
         for (at, rule) in file.list.iter().chain([&preflight]).enumerate() {
             let first = limits.len();
             limits.push(Limit::new(&file, at, rule, None));
@@ -65,12 +67,14 @@ impl Rules {
             limits.iter_mut().skip(first).for_each(|limit| limit.hides_figures = hides_figures);
             limits_of.push(first..limits.len());
         }
-        let (index, body_use) = (Index::new(&file), BodyUse::of(&file));
+        let index = Index::new(&file);
+        let body_use = BodyUse::of(&file);
         let large_body = body_use.most_bytes(&file).saturating_sub(USUAL_BODY_BYTES);
         let room = KEYS_AND_RULES_BYTES.saturating_sub(2 * (weight + large_body)) / KEY_BYTES;
         let max_keys = file.max_keys.map_or(DEFAULT_MAX_KEYS, |keys| keys as usize).min(room);
         let credential_headers = credential_headers(&file);
         Self {
+            plan: Plan::new(&file),
             index,
             body_use,
             credential_headers,
@@ -135,7 +139,7 @@ impl Rules {
     /// Replaces the contents of `into` with the rules that may match, in the file's order. A preflight
     /// meets only [some of them](Rule::applies_to_preflights).
     #[inline]
-    pub fn candidates(&self, facts: &Facts<impl Request>, into: &mut Vec<usize>) {
+    pub fn candidates(&self, facts: &Facts, into: &mut Vec<usize>) {
         self.index.candidates(facts, into);
         if facts.is_preflight() {
             into.push(self.list.len());
@@ -144,7 +148,7 @@ impl Rules {
 
     /// An exemption that cannot be read does not exempt. Fails only to ask for a fact.
     #[inline]
-    pub fn exempts(&self, facts: &Facts<impl Request>) -> Result<bool, Fact> {
+    pub fn exempts(&self, facts: &Facts) -> Result<bool, Fact> {
         for exemption in self.exempt.iter() {
             facts.insist(true);
             let result = exemption.holds(facts, Readings::All);
@@ -166,7 +170,7 @@ impl Rules {
 
     /// The place in [`Self::limits`] of the limit that rule `at` sets for a request that it matches.
     #[inline]
-    pub fn limit_for(&self, at: usize, facts: &Facts<impl Request>) -> Result<usize, Fault> {
+    pub fn limit_for(&self, at: usize, facts: &Facts) -> Result<usize, Fault> {
         let own = self.first_limit(at);
         let (tiers, mut chosen) = (&self.rule(at).tiers, own);
         for (place, tier) in (own + 1..).zip(tiers.iter()) {
@@ -194,7 +198,7 @@ impl Rules {
     pub fn customers_size<'a>(
         &self,
         limit: &Limit,
-        facts: &Facts<'a, impl Request>,
+        facts: &Facts<'a>,
     ) -> Result<Option<&'a Size>, Fault> {
         let customer = if limit.reads_customer { facts.customer()? } else { None };
         Ok(customer.and_then(|customer| customer.size_for(self.rule(limit.rule))))
@@ -211,11 +215,7 @@ pub(crate) fn is_shadow(rule: &Rule) -> bool {
 }
 
 /// A tier does not hold where the platform has placed the client nowhere.
-fn holds(
-    condition: &Match,
-    facts: &Facts<impl Request>,
-    readings: Readings,
-) -> Result<bool, Fault> {
+fn holds(condition: &Match, facts: &Facts, readings: Readings) -> Result<bool, Fault> {
     match condition.holds(facts, readings) {
         Err(Fault::Unreadable(_)) => Ok(false),
         other => other,

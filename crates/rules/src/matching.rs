@@ -91,7 +91,7 @@ fn has_fields<'a, Values: Iterator<Item = Cow<'a, str>>>(
 
 impl Match {
     #[inline]
-    pub fn holds(&self, facts: &Facts<impl Request>, readings: Readings) -> Result<bool, Fault> {
+    pub fn holds(&self, facts: &Facts, readings: Readings) -> Result<bool, Fault> {
         if self.is_only_about_path() {
             return Ok(self.is_on_path(facts, readings));
         }
@@ -129,7 +129,7 @@ impl Match {
     }
 
     #[inline]
-    fn is_on_path(&self, facts: &Facts<impl Request>, readings: Readings) -> bool {
+    fn is_on_path(&self, facts: &Facts, readings: Readings) -> bool {
         let Some(patterns) = &self.path else { return true };
         let matches = |(path, form)| patterns.iter().any(|pattern| pattern.matches(path, form));
         let has_ending =
@@ -148,7 +148,7 @@ impl Match {
     /// The first field that does not hold. Fields that are cheap to read come first.
     pub fn first_miss(
         &self,
-        facts: &Facts<impl Request>,
+        facts: &Facts,
         readings: Readings,
     ) -> Result<Option<&'static str>, Fault> {
         let request = facts.request;
@@ -211,11 +211,7 @@ impl Match {
     }
 
     #[inline]
-    fn any_holds(
-        list: &[Self],
-        facts: &Facts<impl Request>,
-        readings: Readings,
-    ) -> Result<bool, Fault> {
+    fn any_holds(list: &[Self], facts: &Facts, readings: Readings) -> Result<bool, Fault> {
         for condition in list {
             if condition.holds(facts, readings)? {
                 return Ok(true);
@@ -224,7 +220,7 @@ impl Match {
         Ok(false)
     }
 
-    fn in_network(&self, request: &impl Request) -> Result<bool, Fault> {
+    fn in_network(&self, request: &Request) -> Result<bool, Fault> {
         let Some(networks) = &self.asn else { return Ok(true) };
         Ok(request
             .geo(Geo::Asn)?
@@ -232,11 +228,7 @@ impl Match {
             .is_some_and(|asn| networks.contains(&asn)))
     }
 
-    fn has_body_fields(
-        &self,
-        facts: &Facts<impl Request>,
-        readings: Readings,
-    ) -> Result<bool, Fault> {
+    fn has_body_fields(&self, facts: &Facts, readings: Readings) -> Result<bool, Fault> {
         for (name, wanted) in &self.body.0 {
             let fits = |value: Cow<str>| wanted.iter().any(|it| it.matches_lowered(&value));
             let field = facts.body()?.field(name)?;

@@ -6,53 +6,25 @@ use crate::key::{Value, ZONE, network};
 use crate::request::one_spelling;
 use crate::secret::feed;
 use crate::value::{Network, normalise};
-use crate::{BucketId, ClientId, KeyPart, LimitId, Request, RuleId, Rules, Secret, parse_address};
+use crate::{BucketId, ClientId, KeyPart, LimitId, Nfkc, RuleId, Rules, Secret, parse_address};
 use std::{hash::Hasher, net::IpAddr};
 
 /// A value for each part of a rule's key.
 pub struct Key(Vec<Value<'static>>);
 
 impl Key {
-    /// Spells each value as the rule would have read it from a request. `spelling` is any request.
-    pub fn new(
-        rule: &Rule,
-        values: &[String],
-        rules: &Rules,
-        spelling: &impl Request,
-    ) -> Result<Self, String> {
+    /// Spells each value as the rule would have read it from a request.
+    pub fn new(rule: &Rule, values: &[String], rules: &Rules, nfkc: Nfkc) -> Result<Self, String> {
         if values.len() != rule.key.len() {
             let parts: Vec<String> = rule.key.iter().map(KeyPart::to_string).collect();
             return Err(format!("give one value for each part of the key: [{}]", parts.join(", ")));
         }
-        let value = |(part, text): (&KeyPart, &String)| {
-            let text = text.trim();
-            Ok(Value::Text(
-                match part {
-                    KeyPart::Ip { v4, v6 } => {
-                        if let Some(zone) = text.strip_prefix(ZONE) {
-                            return Ok(Value::Zone(zone.to_owned().into()));
-                        }
-                        let range = || text.parse().ok().map(|Network(block)| block);
-let block = parse_address(text).map(Into::into).or_else(range).ok_or("give an address")?;
-                        let width = if block.addr().is_ipv4() { v4 } else { v6 };
-                        if block.prefix_len() < *width {
-                            return Err(format!("the rule counts each /{width} apart, and that range holds many; name one, or match the range in a rule"));
-                        }
-                        return Ok(Value::Network(network(Some(block.addr()), *v4, *v6)));
-                    }
-                    _ if text.is_empty() => return Err("a value is empty".to_owned()),
-                    KeyPart::Header(name) => usual_spelling(name, text).into_owned(),
-                    KeyPart::Body(_) => one_spelling(spelling, text),
-                    KeyPart::Path => normalise(text, rules.paths).into_owned(),
-                    KeyPart::Param(_) if rules.paths == Paths::Loose => text.to_ascii_lowercase(),
-                    KeyPart::Host => text.to_ascii_lowercase(),
-                    KeyPart::Method | KeyPart::Geo(_) => text.to_ascii_uppercase(),
-                    _ => text.to_owned(),
-                }
-                .into(),
-            ))
-        };
-        rule.key.iter().zip(values).map(value).collect::<Result<_, _>>().map(Self)
+        let values = rule.key.iter().zip(values).map(|(part, text)| match part {
+            KeyPart::Ip { v4, v6 } => address(text.trim(), *v4, *v6),
+            _ if text.trim().is_empty() => Err("a value is empty".to_owned()),
+            _ => Ok(Value::Text(spelling(part, text.trim(), rules, nfkc).into())),
+        });
+        values.collect::<Result<_, _>>().map(Self)
     }
 
     /// The key of a request that lacks the rule's one part, and is counted by its address.
@@ -83,5 +55,33 @@ let block = parse_address(text).map(Into::into).or_else(range).ok_or("give an ad
         let label = rule.label.as_ref()?;
         let (_, value) = rule.key.iter().zip(&self.0).find(|(part, _)| *part == label)?;
         label.shown(&value.to_string(), false)
+    }
+}
+
+/// An address, a range that is one client, or a zone.
+fn address(text: &str, v4: u8, v6: u8) -> Result<Value<'static>, String> {
+    if let Some(zone) = text.strip_prefix(ZONE) {
+        return Ok(Value::Zone(zone.to_owned().into()));
+    }
+    let range = || text.parse().ok().map(|Network(block)| block);
+    let block = parse_address(text).map(Into::into).or_else(range).ok_or("give an address")?;
+    let width = if block.addr().is_ipv4() { v4 } else { v6 };
+    if block.prefix_len() < width {
+        return Err(format!(
+            "the rule counts each /{width} apart, and that range holds many; name one, or match the range in a rule"
+        ));
+    }
+    Ok(Value::Network(network(Some(block.addr()), v4, v6)))
+}
+
+fn spelling(part: &KeyPart, text: &str, rules: &Rules, nfkc: Nfkc) -> String {
+    match part {
+        KeyPart::Header(name) => usual_spelling(name, text).into_owned(),
+        KeyPart::Body(_) => one_spelling(text, nfkc),
+        KeyPart::Path => normalise(text, rules.paths).into_owned(),
+        KeyPart::Param(_) if rules.paths == Paths::Loose => text.to_ascii_lowercase(),
+        KeyPart::Host => text.to_ascii_lowercase(),
+        KeyPart::Method | KeyPart::Geo(_) => text.to_ascii_uppercase(),
+        _ => text.to_owned(),
     }
 }

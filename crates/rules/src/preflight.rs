@@ -4,7 +4,7 @@
 //! a browser's has no body and no credential.
 
 use crate::file::{Action, File, Rule};
-use crate::{Facts, KeyPart, Match, Request};
+use crate::{Facts, KeyPart, Match};
 
 const CREDENTIALS: [&str; 3] = ["authorization", "cookie", "x-api-key"];
 /// The starts of the names of headers that a browser, or a proxy on the way, puts on a preflight.
@@ -40,7 +40,7 @@ pub(crate) fn credential_headers(file: &File) -> Vec<String> {
     names
 }
 
-impl<R: Request> Facts<'_, R> {
+impl Facts<'_> {
     #[inline]
     pub fn is_preflight(&self) -> bool {
         let header = |name| self.request.header(name);

@@ -1,7 +1,7 @@
 //! Keyed hashes of what tells one client from another.
 
 use crate::key::Value;
-use crate::{Facts, Request};
+use crate::{Facts, Via};
 use ipnet::IpNet;
 use siphasher::{sip::SipHasher13, sip128::SipHasher24};
 use std::hash::Hasher;
@@ -29,7 +29,7 @@ impl Secret {
 
     /// The hash of the client's address, as the key `ip` sees it.
     #[inline]
-    pub fn address(self, facts: &Facts<impl Request>) -> u64 {
+    pub fn address(self, facts: &Facts) -> u64 {
         let mut hasher = self.hasher(0);
         feed(&mut hasher, &Value::address(facts, 32, 64));
         hasher.finish()
@@ -37,11 +37,11 @@ impl Secret {
 
     /// The hash of the client's whole address and its connection.
     #[inline]
-    pub fn connection(self, facts: &Facts<impl Request>) -> u64 {
+    pub fn connection(self, facts: &Facts) -> u64 {
         let mut hasher = self.hasher(1);
-        let address = facts.address().filter(|_| !facts.request.is_relayed());
+        let address = facts.address().filter(|_| facts.request.via == Via::Client);
         feed(&mut hasher, &Value::Network(address.map(IpNet::from)));
-        hasher.write(facts.request.connection().as_bytes());
+        hasher.write(facts.request.connection.as_bytes());
         hasher.finish()
     }
 }

@@ -1,7 +1,7 @@
 //! JSON Web Tokens: everything about one except its signature, which the host's crypto checks.
 
 use crate::file::{Jwk, Jwt};
-use crate::{Absent, Facts, Request, bearer};
+use crate::{Absent, Facts, bearer};
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use rltbe_engine::{Span, Time};
 use serde_json::{Map, Value};
@@ -52,7 +52,7 @@ impl<'a> Token<'a> {
 impl Jwt {
     /// What the request offers as a token, in the header and then in the cookie. The first that
     /// holds counts, so junk in one place cannot hide a token in the other.
-    pub fn offered(&self, facts: &Facts<impl Request>) -> [Option<String>; 2] {
+    pub fn offered(&self, facts: &Facts) -> [Option<String>; 2] {
         let header = facts.request.header(self.header.as_deref().unwrap_or("authorization"));
         let cookie = self.cookie.as_ref().and_then(|name| facts.cookies(name).next());
         [header.map(|value| bearer(value).unwrap_or(value).to_owned()), cookie.map(Into::into)]

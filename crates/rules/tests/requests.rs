@@ -13,7 +13,9 @@ fn rules(top: &str, fields: &str) -> Rules {
 /// Whether the condition holds for a rule, and for an exemption.
 fn holds(top: &str, condition: &str, request: &Described) -> (bool, bool) {
     let rules = rules(top, &format!("match: {condition}"));
-    let (facts, mut candidates) = (Facts::new(request, &rules), Vec::new());
+    let request = request.to_whole_request(&rules);
+    let facts = Facts::new(&request, &rules);
+    let mut candidates = Vec::new();
     let [either, both] = [Readings::Any, Readings::All]
         .map(|doubt| rules.rule(0).when.holds(&facts, doubt).unwrap());
     rules.candidates(&facts, &mut candidates);
@@ -125,7 +127,11 @@ fn keys() {
     for (key, wanted) in cases {
         let rules = rules("", &format!("match: {{path: '/t/:tenant'}}, key: {key}"));
         assert_eq!(
-            rules.rule(0).key_text(&Facts::new(&request, &rules), |_, text| text).unwrap().unwrap(),
+            rules
+                .rule(0)
+                .key_text(&Facts::new(&request.to_whole_request(&rules), &rules), |_, text| text)
+                .unwrap()
+                .unwrap(),
             wanted
         );
     }
@@ -136,7 +142,11 @@ fn a_body_field_is_found_wherever_a_framework_would_look() {
     let rules = rules("", "key: body:user.email");
     let key = |url, body: &str| {
         let request = Described { body: body.into(), ..Described::new("POST", url) };
-        rules.rule(0).key_text(&Facts::new(&request, &rules), |_, text| text).ok().flatten()
+        rules
+            .rule(0)
+            .key_text(&Facts::new(&request.to_whole_request(&rules), &rules), |_, text| text)
+            .ok()
+            .flatten()
     };
     for (url, body) in [
         ("/", "user%5Bemail%5D=Ada"),
@@ -153,7 +163,7 @@ fn the_parts_of_a_key_cannot_run_together() {
     let rules = rules("", "key: [query:a, query:b]");
     let digest = |url| {
         rules.rule(0).client(
-            &Facts::new(&Described::new("GET", url), &rules),
+            &Facts::new(&Described::new("GET", url).to_request(), &rules),
             rltbe_rules::Secret::new(b"s"),
             Default::default(),
         )
@@ -167,7 +177,7 @@ proptest! {
 
     #[test]
     fn a_normal_path_has_no_detours(path in "(/|\\\\|\\.|a|B|%2e|%2F|%|é){0,12}") {
-        let (rules, request) = (rules("", ""), Described::new("GET", &format!("/{path}")));
+        let (rules, request) = (rules("", ""), Described::new("GET", &format!("/{path}")).to_request());
         let facts = Facts::new(&request, &rules);
         let segments: Vec<&str> = facts.path().split('/').skip(1).collect();
         prop_assert!(facts.path() == "/" || segments.iter().all(|segment| !matches!(*segment, "" | "." | "..") && !segment.contains(['B', '\\'])));

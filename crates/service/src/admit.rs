@@ -1,19 +1,14 @@
-//! The way of a request: match, decide, then forward or refuse.
+//! The way of a request: read its facts, decide, and then forward it or refuse it.
 
-use crate::arrival::{About, Arrival};
-use crate::forward::{Reader, request_edits, response_edits, usage_splice};
-use crate::reply::cors_grant;
+use crate::arrival::Arrival;
+use crate::decide::{Purpose, decide};
 use crate::room::{Claim, NO_ROOM};
+use crate::tickets::Opening;
 use crate::{Awaits, Forward, Hosted, Incoming, Reply, Sight, routes};
-use rltbe_ledger::calls::{Answer, Retry};
 use rltbe_limiter::answer::Problem;
-use rltbe_limiter::rules::file::Rule;
-use rltbe_limiter::rules::{Fact, OWN_ROUTES};
-use rltbe_limiter::{Decision, Limiter, Selection, Time, Tokens};
+use rltbe_limiter::rules::OWN_ROUTES;
+use rltbe_limiter::{Decision, Time};
 use std::rc::Rc;
-
-/// The ledger may send a question back for the secret or the time, and then for an override.
-const TRIES: usize = 3;
 
 /// What the host is to do with a request.
 pub enum Step {
@@ -22,198 +17,101 @@ pub enum Step {
     Forward(Forward),
 }
 
-#[derive(Clone, Copy)]
-pub enum Purpose<'a> {
-    /// A request that the cheap rules refuse is refused before its body or token is looked at.
-    Admit,
-    /// As for a question, but the cheap rules are judged before a customer is looked up.
-    /// A cost replaces the rules' own.
-    Check(Option<Tokens>),
-    /// A question about these rules, which needs an answer from each.
-    Ask(&'a dyn Fn(&Rule) -> bool),
+impl From<Reply> for Step {
+    fn from(reply: Reply) -> Self {
+        Self::Answer(reply.into())
+    }
 }
 
-impl Hosted<'_> {
-    /// Most requests need nothing from outside, and for those this is ready when first polled.
-    pub async fn admit(self, incoming: &dyn Incoming) -> Step {
-        let start = self.host.now();
-        self.await_live_rules().await;
-        let path = incoming.target().path;
-        // The routes can mend live rules, but only deployed ones say where those are.
-        let has_routes = || self.state().config.deployed.is_some();
-        if let Some(route) = path.strip_prefix(OWN_ROUTES).filter(|_| has_routes()) {
-            return Step::Answer(Box::pin(routes::serve(self, route, incoming)).await.into());
-        }
-        if OWN_ROUTES.strip_suffix('/') == Some(path) {
-            return Step::Answer(
-                Reply::new(308, "text/plain", "").with("Location", OWN_ROUTES).into(),
-            );
-        }
-        self.pass(Arrival::new(incoming, About::Itself), start).await
+pub async fn admit(on: Hosted<'_>, incoming: &dyn Incoming) -> Step {
+    let start = on.now();
+    on.live_rules().await_first_read().await;
+    let path = incoming.target().path;
+    // The routes can mend live rules, but only deployed ones say where those are.
+    if let Some(route) = path.strip_prefix(OWN_ROUTES)
+        && on.config().has_deployed_rules()
+    {
+        return Box::pin(routes::serve(on, route, incoming)).await.into();
     }
+    if OWN_ROUTES.strip_suffix('/') == Some(path) {
+        return Reply::new(308, "text/plain", "").with("Location", OWN_ROUTES).into();
+    }
+    let buffers = on.service.spare_request.take().unwrap_or_default();
+    let mut arrival = Arrival::read(incoming, &on.rules().plan, buffers);
+    let step = judge(on, &mut arrival, start).await;
+    on.service.spare_request.set(Some(arrival.request));
+    step
+}
 
-    /// Judges a request that is for the origin, and came at `start`.
-    pub(crate) async fn pass(self, request: Arrival<'_>, start: Time) -> Step {
-        let problem = self.state().config.problem();
-        if let Some(problem) = problem {
-            let reply = Reply::from(problem).readable_by(request.incoming, &self.rules());
-            return Step::Answer(reply.into());
+/// Judges a request that is for the origin, and came at `start`.
+pub async fn judge(on: Hosted<'_>, arrival: &mut Arrival<'_>, start: Time) -> Step {
+    let problem = on.config().problem();
+    if let Some(problem) = problem {
+        return Reply::from(problem).readable_by(&arrival.request, &on.rules()).into();
+    }
+    let mut decision = decide(on, arrival, Purpose::Admit).await;
+    let rules = on.rules();
+    arrival.catch_up(&rules.plan);
+    let sight = arrival.request.sight;
+    if sight != Sight::ALL {
+        on.telemetry().note_sight(sight, on.host);
+    }
+    on.host.decided(&decision);
+    let step = match on.service.refusals.reply(&decision, &arrival.request, &rules) {
+        Some(refusal) => {
+            record(on, arrival, &decision, start);
+            Step::Answer(refusal)
         }
-        let mut decision = self.decide_on(&request, Purpose::Admit).await;
-        let (state, incoming) = (&mut *self.state(), request.incoming);
-        if request.sight != Sight::ALL {
-            state.note_sight(request.sight, self.host);
-        }
-        let body_room = request.room.take();
-        // A large body holds its room until it has been sent, and only a ticket can tell.
-        let is_large = body_room.as_ref().is_some_and(Claim::is_large) && decision.allowed();
-        let awaits = Awaits::of(&decision).or(is_large.then_some(Awaits::Head));
-        let awaits = awaits.filter(|_| request.sight.response);
-        let claim = if awaits.is_some() { state.claim_ticket(&request, &decision) } else { None };
-        if awaits.is_some() && claim.is_none() {
-            state.limiter.withdraw(&mut decision, start);
-            let reply = Reply::from(Problem::new(503, NO_ROOM)).with("Retry-After", "1");
-            state.complain(
-                "out_of_room",
-                "Too many requests are in flight, so one got a 503.",
-                self.host,
-            );
-            return Step::Answer(reply.readable_by(incoming, state.limiter.rules()).into());
-        }
-        let traceparent =
-            state.telemetry.record(&state.limiter, &decision, &request, None, start, self.host);
-        let step = match state.refusal(incoming, &decision) {
-            Some(refusal) => Step::Answer(refusal),
-            None => {
-                let delay = decision.delay();
-                let edits = request_edits(&request, &state.origin, &decision, traceparent, awaits);
-                let unreached = cors_grant(incoming, state.limiter.rules());
-                let has_authorization = incoming.header("authorization").is_some();
-                let reader = Reader { is_page: !unreached.is_empty(), has_authorization };
-                let response = response_edits(&decision, reader, decision.at() + delay);
-                let (drops_body, splice) =
-                    (decision.is_preflight(), usage_splice(&request, &decision));
-                let ticket = awaits.zip(claim).map(|(awaits, claim)| {
-                    state.tickets.issue(
-                        std::mem::take(&mut decision),
-                        awaits,
-                        reader,
-                        claim,
-                        body_room,
-                    )
-                });
-                Step::Forward(Forward {
-                    delay,
-                    request: edits,
-                    response,
-                    unreached,
-                    drops_body,
-                    splice,
-                    ticket,
-                })
-            }
+        None => forward(on, arrival, &mut decision, start),
+    };
+    if !sight.response {
+        on.limiter().unobserved(&mut decision);
+    }
+    on.service.spare_decision.set(decision);
+    step
+}
+
+/// If the request gets a ticket, that takes the decision with it.
+fn forward(on: Hosted, arrival: &mut Arrival, decision: &mut Decision, start: Time) -> Step {
+    let awaits = awaits(arrival, decision);
+    let mut opening = None;
+    if let Some(awaits) = awaits {
+        let client = on.address_of(&arrival.request);
+        let Some(room) = on.tickets().claim_room(client, decision) else {
+            return out_of_room(on, arrival, decision, start).into();
         };
-        if !request.sight.response {
-            state.limiter.unobserved(&mut decision);
-        }
-        state.spare = decision;
-        step
+        opening = Some(Opening { awaits, room, body_room: arrival.body_room.take() });
     }
+    let traceparent = record(on, arrival, decision, start);
+    let origin = on.service.origin.borrow();
+    let mut forward =
+        Forward::new(&arrival.request, decision, &origin, traceparent, awaits, &on.rules());
+    if let Some(opening) = opening {
+        let reader = forward.response.reader;
+        forward.ticket = Some(on.tickets().issue(std::mem::take(decision), reader, opening));
+    }
+    Step::Forward(forward)
+}
 
-    /// Finds the limits that apply. A token, a body or a customer is fetched only if a rule asks.
-    pub(crate) async fn select(self, request: &Arrival<'_>, purpose: Purpose<'_>) -> Decision {
-        let mut decision = std::mem::take(&mut self.state().spare);
-        self.state().recall_customer(request, self.host);
-        loop {
-            let now = self.host.now();
-            let selected = match purpose {
-                Purpose::Ask(wanted) => {
-                    self.state().limiter.select_among(request, wanted, now, &mut decision)
-                }
-                _ => self.state().limiter.select(request, now, &mut decision),
-            };
-            if let Purpose::Check(Some(cost)) = purpose {
-                decision.set_cost(cost);
-            }
-            if let (Selection::Needs(_), Purpose::Admit)
-            | (Selection::Needs(Fact::Customer), Purpose::Check(_)) = (&selected, purpose)
-            {
-                self.state().expire_tickets(self.host.now());
-                self.state().limiter.refuse_early(&mut decision, self.host.now());
-            }
-            match selected {
-                Selection::Needs(Fact::Body) if decision.allowed() => {
-                    Box::pin(self.read_body(request)).await
-                }
-                Selection::Needs(Fact::Claims) if decision.allowed() => {
-                    Box::pin(self.verify(request)).await
-                }
-                Selection::Needs(Fact::Customer) if decision.allowed() => {
-                    let hold = self.state().limiter.hold(&decision, self.host.now());
-                    Box::pin(self.find_customer(request)).await;
-                    self.state().limiter.release_hold(hold, self.host.now());
-                }
-                _ => return decision,
-            }
-        }
+/// How much of the response must be reported. `None` if the request needs no ticket.
+fn awaits(arrival: &Arrival, decision: &Decision) -> Option<Awaits> {
+    if !arrival.request.sight.response {
+        return None;
     }
+    // A large body holds its room until it has been sent, and only a ticket can tell when that is.
+    let has_large_body = arrival.body_room.as_ref().is_some_and(Claim::is_large);
+    Awaits::of(decision).or(has_large_body.then_some(Awaits::Head))
+}
 
-    /// Selects and decides, and charges for a wrong credential.
-    pub(crate) async fn decide_on(self, request: &Arrival<'_>, purpose: Purpose<'_>) -> Decision {
-        let mut tries = 1;
-        let mut decision = loop {
-            let mut decision = self.select(request, purpose).await;
-            if !request.sight.response || matches!(purpose, Purpose::Check(_)) {
-                decision.expect_no_response();
-            }
-            if !decision.allowed() || self.try_to_decide(&mut decision, tries == TRIES).await {
-                break decision;
-            }
-            tries += 1;
-        };
-        let is_unauthorized = decision.rejection().is_some_and(|problem| problem.status == 401);
-        if !decision.allowed() && (is_unauthorized || request.wasted_lookup.get()) {
-            Box::pin(self.charge_for_guess(&mut decision)).await;
-        }
-        decision
-    }
+#[cold]
+fn out_of_room(on: Hosted, arrival: &Arrival, decision: &mut Decision, start: Time) -> Reply {
+    on.limiter().withdraw(decision, start);
+    on.context().complain("out_of_room", "Too many requests are in flight, so one got a 503.");
+    let reply = Reply::from(Problem::new(503, NO_ROOM)).with("Retry-After", "1");
+    reply.readable_by(&arrival.request, &on.rules())
+}
 
-    async fn charge_for_guess(self, refused: &mut Decision) {
-        let status = refused.refusal().map_or(401, |problem| problem.status);
-        let Some(mut charge) = Limiter::charge_for_guess(refused) else { return };
-        self.decide(&mut charge).await;
-        if charge.allowed() {
-            self.state().limiter.settle_guess(&mut charge, status, self.host.now());
-        } else {
-            *refused = charge;
-        }
-    }
-
-    /// Judges and charges the limits that were selected. Only the ledger makes this wait.
-    pub async fn decide(self, decision: &mut Decision) {
-        self.try_to_decide(decision, true).await;
-    }
-
-    /// False if nothing was charged, and the request must be selected afresh.
-    async fn try_to_decide(self, decision: &mut Decision, is_last_try: bool) -> bool {
-        let now = self.host.now();
-        self.state().expire_tickets(now);
-        self.state().limiter.reserve(decision, now);
-        !decision.has_questions() || Box::pin(self.ask_about(decision, is_last_try)).await
-    }
-
-    async fn ask_about(self, decision: &mut Decision, mut is_last_try: bool) -> bool {
-        let questions = self.state().limiter.questions(decision, is_last_try);
-        let asked = self.ask_ledger(questions).await;
-        let unknown_secret = Some(Answer::Retry(Retry::UnknownSecret));
-        if !is_last_try && asked.iter().any(|asked| asked.answer == unknown_secret) {
-            is_last_try = self.check_secret(false).await.is_err();
-        }
-        let stands = self.state().limiter.conclude(decision, asked, is_last_try, self.host.now());
-        // The next try must not find its own tokens gone.
-        if !stands {
-            self.deliver_all().await;
-        }
-        stands
-    }
+/// Gives the `traceparent` for the origin, if the decision got a span.
+fn record(on: Hosted, arrival: &Arrival, decision: &Decision, start: Time) -> Option<String> {
+    on.telemetry().record(&on.limiter(), decision, arrival, None, start, on.host)
 }

@@ -2,19 +2,17 @@
 //!
 //! Every message is billed, and most requests meet an isolate that has been idle. So one message does it all.
 
-use crate::link::Failure;
-use crate::{Hosted, State, overrides};
+use crate::link::overrides;
+use crate::{Hosted, config};
 use rltbe_ledger::protocol::CheckIn;
-use rltbe_ledger::totals::CheckSecret;
-use rltbe_limiter::{Span, Time};
+use rltbe_ledger::totals::{EndGuard, Undo};
+use rltbe_limiter::{Schedule, Span, Time};
 
 const APART: Span = Span::secs(8.0);
 
-pub const NEW_SECRET: &str = "RLTBE_SECRET is not the one under which quotas are counted, so their requests get a 503. Put the earlier secret back, or POST /.rltbe/usage/restart to start every quota afresh.";
-
 #[derive(Default)]
-pub struct Schedule {
-    next: Time,
+pub struct CheckIns {
+    schedule: Schedule,
     /// Until when a job is waiting to send what has been counted since the last.
     planned_until: Time,
     /// Counts the check-ins that have begun.
@@ -24,17 +22,16 @@ pub struct Schedule {
 /// A check-in that a job is to make, unless another has begun since.
 pub struct Planned(u64);
 
-impl Schedule {
+impl CheckIns {
     /// If a job is to be started now, how long it waits first.
     pub fn plan(&mut self, has_counts: bool, now: Time) -> Option<(Span, Planned)> {
-        let wait = if now >= self.next {
-            self.next = now + APART;
+        let wait = if self.schedule.take_turn(APART, now) {
             self.planned_until = Time::ZERO;
             self.begun += 1;
             Span::ZERO
         } else if has_counts && now >= self.planned_until {
-            self.planned_until = self.next;
-            self.next - now
+            self.planned_until = self.schedule.next();
+            self.planned_until - now
         } else {
             return None;
         };
@@ -46,7 +43,7 @@ impl Schedule {
         if has_waited && begun != self.begun {
             return false;
         }
-        self.next = now + APART;
+        self.schedule.set(now + APART);
         // A host that cannot wait has had its check-in for this stretch.
         if has_waited {
             self.planned_until = Time::ZERO;
@@ -55,60 +52,63 @@ impl Schedule {
     }
 }
 
-impl Hosted<'_> {
-    /// While this fails, an isolate keeps its counts, and the overrides that it has.
-    pub(crate) async fn check_in(self) {
-        let poll = overrides::lacking(self.host)
-            .is_none()
-            .then(|| self.state().limiter.overrides.begin_poll(self.host.now()));
-        let (counts, has_more) = {
-            let State { telemetry, limiter, .. } = &mut *self.state();
-            telemetry.counts_for_ledger(limiter, self.host.now())
-        };
-        let last_batch = counts.batches.last().map(|batch| batch.number);
-        let secret = self.secret_check(false);
-        let message =
-            CheckIn { counts, overrides: poll.as_ref().map(|poll| poll.question), secret };
-        let Ok(news) = self.tell(message).await else { return };
+/// While this fails, an isolate keeps its counts, and the overrides that it has.
+pub async fn check_in(on: Hosted<'_>) {
+    while exchange(on).await {}
+}
 
-        self.state().telemetry.confirm(last_batch, news.stored, self.host.now());
-        if let Some((check, is_right)) = secret.zip(news.is_secret_right) {
-            self.hear_of_secret(check, is_right);
-        }
-        if let Some((poll, changes)) = poll.zip(news.overrides) {
-            self.finish_poll(poll, changes).await;
-        }
-        if !news.unspread.is_empty() {
-            // A failure leaves them for the next isolate.
-            let _ = self.spread(news.unspread, None).await;
-        }
-        if let Some(undo) = news.undo {
-            self.undo(undo).await;
-        }
-        if has_more {
-            Box::pin(self.check_in()).await;
-        }
-    }
+/// True if more counts are waiting than one message could take.
+async fn exchange(on: Hosted<'_>) -> bool {
+    let link = on.link();
+    let has_overrides = config::unbound_for_ledger(on.host).is_none();
+    let poll = has_overrides.then(|| on.limiter().overrides.begin_poll(on.now()));
+    let (counts, has_more) = on.telemetry().counts_for_ledger(&on.limiter(), on.now());
+    let last_batch = counts.batches.last().map(|batch| batch.number);
+    let secret = link.secret_question(false);
+    let message = CheckIn { counts, overrides: poll.as_ref().map(|poll| poll.question), secret };
+    let Ok(news) = link.tell(message).await else { return false };
 
-    /// `None` if no quota depends on the secret.
-    fn secret_check(self, is_meant: bool) -> Option<CheckSecret> {
-        let limiter = &self.state().limiter;
-        let fingerprint = limiter.secret_fingerprint()?;
-        (is_meant || limiter.rules().has_quota()).then_some(CheckSecret { fingerprint, is_meant })
+    on.telemetry().confirm(last_batch, news.stored, on.now());
+    if let Some((question, is_right)) = secret.zip(news.is_secret_right) {
+        link.note_secret(question, is_right);
     }
-
-    /// Asks whether quotas are counted under this secret, or says that they are to be.
-    pub(crate) async fn check_secret(self, is_meant: bool) -> Result<(), Failure> {
-        let check = self.secret_check(is_meant).ok_or(Failure::NotBound)?;
-        self.hear_of_secret(check, self.tell(check).await?);
-        Ok(())
+    if let Some((poll, changes)) = poll.zip(news.overrides) {
+        overrides::finish_poll(link, poll, changes).await;
     }
+    if !news.unspread.is_empty() {
+        // A failure leaves them for the next isolate.
+        let _ = overrides::spread(link, news.unspread, None).await;
+    }
+    if let Some(order) = news.undo {
+        undo(on, order).await;
+    }
+    has_more
+}
 
-    fn hear_of_secret(self, check: CheckSecret, is_right: bool) {
-        let limiter = &mut self.state().limiter;
-        let is_current = limiter.secret_fingerprint() == Some(check.fingerprint);
-        if is_current && limiter.note_secret(is_right, self.host.now()) && !is_right {
-            self.host.error("secret_changed", NEW_SECRET);
+/// Undoes a change to the rules, since its guard says so. If this fails, the guard stays, and tells
+/// another isolate.
+async fn undo(on: Hosted<'_>, Undo { change, shares: (before, since) }: Undo) {
+    let live = on.live_rules();
+    let Ok(record) = live.refresh().await else { return };
+    // KV may not show the change here yet.
+    if record.revision < change.revision {
+        return;
+    }
+    let in_force = on.config().current().map(|edition| edition.fingerprint());
+    if record.revision == change.revision && in_force == Some(change.fingerprint) {
+        let previous = record.revision.saturating_sub(1);
+        let Ok(Some(earlier)) = live.revision(&record, previous).await else { return };
+        if live.store(record, earlier.restored(), "guard").await.is_err() {
+            return;
         }
+        let message = format!(
+            "Revision {} has been undone by its guard: {:.0}% of clients were refused, against {:.0}% before it.",
+            change.revision,
+            100.0 * since,
+            100.0 * before
+        );
+        on.host.error("rules_undone", &message);
+        on.telemetry().fresh.rules_undone += 1;
     }
+    let _ = on.link().tell(EndGuard(change.revision)).await;
 }

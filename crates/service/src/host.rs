@@ -1,8 +1,9 @@
 //! What the service needs from the platform that it runs on.
 
 use crate::{Fetch, Io, Pending, Response, Sight};
-use rltbe_limiter::rules::{PeerHeaders, Request, Rules};
-use rltbe_limiter::{Span, Time};
+use rltbe_limiter::answer::Timestamp;
+use rltbe_limiter::rules::{PeerHeaders, Request, Rules, Target, nfkc};
+use rltbe_limiter::{Decision, Span, Time};
 
 /// A fetch that has not ended by then was lost with the request that began it.
 pub(crate) const LOST_AFTER: Span = Span::secs(6.0);
@@ -64,12 +65,26 @@ pub trait Host {
         false
     }
 
+    /// Whether this one service stands for a whole fleet. Its own counts are then exact, with no ledger,
+    /// and any number of requests may be in flight.
+    fn sees_every_request(&self) -> bool {
+        false
+    }
+
+    /// The text in Unicode's form NFKC.
+    fn nfkc(&self, text: &str) -> String {
+        nfkc(text)
+    }
+
     fn neighbours(&self) -> Neighbours {
         Neighbours::default()
     }
 
     /// Called when other rules come into force.
     fn enforcing(&self, _rules: &Rules) {}
+
+    /// Called with the decision on each request for the origin, and again once its ticket has ended.
+    fn decided(&self, _decision: &Decision) {}
 }
 
 /// The other limiters in the same program, which have the same settings.
@@ -80,13 +95,18 @@ pub struct Neighbours {
     pub is_open_ended: bool,
 }
 
-/// A request as a host receives it. Its body and its claims are the service's to work out.
-pub trait Incoming: Request {
+/// A request as a host receives it.
+pub trait Incoming {
+    fn method(&self) -> &str;
+
+    fn target(&self) -> Target<'_>;
+
+    /// Fills in the headers, the peer, the place and the connection, and says what the host cannot see.
+    /// It may leave out whatever the request's [plan](Request::plan) does not read.
+    fn read_head(&self, request: &mut Request);
+
     /// The platform's name for this request, which the log repeats.
     fn id(&self) -> Option<&str>;
-
-    /// The names of the headers that start with `prefix`, in lower case.
-    fn header_names(&self, prefix: &str) -> Vec<String>;
 
     /// Reads the body, and may stop once it has more than `most` bytes. Gives how many it has. A
     /// later call goes on from there, and the origin must still get it all.
@@ -95,15 +115,10 @@ pub trait Incoming: Request {
     /// Fills `start` from what has been read.
     fn copy_body(&self, start: &mut [u8]);
 
-    /// As [`Request::nfkc`].
-    fn normalise(&self, text: &str) -> String;
-
     /// Where the platform names the peer, so that a request described to `check` can do the same.
     /// Such a platform also appends the peer to `X-Forwarded-For`.
-    fn peer_headers(&self) -> Option<PeerHeaders>;
-
-    fn sight(&self) -> Sight {
-        Sight::ALL
+    fn peer_headers(&self) -> Option<PeerHeaders> {
+        None
     }
 
     /// Whether the program finds this request's customer itself, in place of the rules' lookup.
@@ -144,9 +159,26 @@ impl dyn Host + '_ {
         self.has(Store::Ledger) || self.text("RLTBE_LEDGER_URL").is_some()
     }
 
+    pub(crate) fn info(&self, event: &str, fields: &[(&str, &str)]) {
+        self.log(Level::Info, &log_line(event, fields, self.now()));
+    }
+
+    pub(crate) fn error(&self, event: &str, message: &str) {
+        self.log(Level::Error, &log_line(event, &[("message", message)], self.now()));
+    }
+
     pub(crate) async fn sleep(&self, span: Span) {
         if span > Span::ZERO {
             let _ = self.start(Io::Sleep(span)).await;
         }
     }
+}
+
+/// One JSON object, with its members in this order.
+fn log_line(event: &str, fields: &[(&str, &str)], now: Time) -> String {
+    let time = Timestamp::at_or_before(now).to_string();
+    let members = [("event", event), ("time", &time)].into_iter().chain(fields.iter().copied());
+    let mut line = Vec::new();
+    let _ = serde::Serializer::collect_map(&mut serde_json::Serializer::new(&mut line), members);
+    String::from_utf8(line).unwrap_or_default()
 }

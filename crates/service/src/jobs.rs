@@ -2,7 +2,8 @@
 //! so whichever request finds a job due takes it on.
 
 use crate::customers::Digest;
-use crate::{Hosted, Incoming, State, Store, check_in, head_count, link, telemetry};
+use crate::link::deliveries;
+use crate::{Hosted, Incoming, Store, beats, check_in, telemetry};
 use rltbe_limiter::Span;
 use rltbe_limiter::ledger::{Delivery, Timer};
 
@@ -22,7 +23,7 @@ enum Work {
     Refresh(Digest),
     /// Fetches the keys at this `jwks_url` again.
     Keys(String),
-    /// Reads and writes the head count's cache entry, which is at this URL.
+    /// Reads and writes the fleet's cache entry, which is at this URL.
     Beat(String),
     /// Looks for new live rules.
     Poll,
@@ -32,81 +33,79 @@ enum Work {
     Export,
 }
 
-impl Hosted<'_> {
-    /// The jobs that are due, for the caller to [run](Self::run). A beat needs a `request`, whose
-    /// host names the cache entry.
-    pub fn jobs(self, request: Option<&dyn Incoming>) -> Vec<Job> {
-        let (state, now, mut jobs) = (&mut *self.state(), self.host.now(), Vec::new());
-        let mut add = |after, work| jobs.push(Job { after, work });
-        for shard in state.limiter.link().busy_shards() {
-            if let Some(delivery) = state.limiter.link_mut().next_delivery(shard, now) {
-                add(Span::ZERO, Work::Deliver(delivery));
-            }
-            if let Some(timer) =
-                state.limiter.link_mut().next_timer(shard, now, link::last_timer(now))
-            {
-                add(timer.after, Work::Timer(timer));
-            }
-        }
-        while let Some(digest) = state.directory.due.pop() {
-            add(Span::ZERO, Work::Refresh(digest));
-        }
-        state.tokens.next_refresh().into_iter().for_each(|url| add(Span::ZERO, Work::Keys(url)));
-        if let Some(request) = request
-            && let Some(after) = state.limiter.fleet_mut().plan_beat(now)
-            && self.host.has(Store::Cache)
-        {
-            let url = head_count::entry_url(request.target().authority, state.limiter.rules());
-            add(after, Work::Beat(url));
-        }
-        if state.config.deployed.is_some()
-            && state.live.poll_is_due(now)
-            && self.host.has(Store::Config)
-        {
-            add(Span::ZERO, Work::Poll);
-        }
-        if let Some((after, planned)) = state.check_ins.plan(state.telemetry.has_news(), now)
-            && self.host.reaches_ledger()
-        {
-            add(after, Work::CheckIn(planned));
-        }
-        if state.limiter.rules().telemetry.otlp.is_some() && state.telemetry.export_is_due(now) {
-            add(telemetry::EXPORT, Work::Export);
-        }
-        jobs
-    }
+pub fn due(on: Hosted, request: Option<&dyn Incoming>) -> Vec<Job> {
+    let Hosted { service, host } = on;
+    let now = on.now();
+    let mut limiter = on.limiter();
+    let mut telemetry = on.telemetry();
+    let mut jobs = Vec::new();
+    let mut add = |after, work| jobs.push(Job { after, work });
 
-    /// All its I/O has deadlines, so a job always ends.
-    pub async fn run(self, job: Job) {
-        self.host.sleep(job.after).await;
-        let has_waited = job.after > Span::ZERO;
-        match job.work {
-            Work::Deliver(first) => self.see_through(first.shard, Some(first), job.after).await,
-            Work::Timer(timer) => {
-                self.state().limiter.link_mut().ring(&timer, self.host.now());
-                self.see_through(timer.shard, None, job.after).await;
-            }
-            Work::Refresh(digest) => drop(self.look_up(&digest).await),
-            Work::Keys(url) => self.fetch_keys(&url).await,
-            Work::Beat(url) => self.beat(&url).await,
-            Work::Poll => self.poll().await,
-            Work::CheckIn(planned) => {
-                let is_wanted = self.state().check_ins.begin(planned, has_waited, self.host.now());
-                if is_wanted {
-                    self.check_in().await;
-                }
-            }
-            Work::Export => self.export(has_waited).await,
+    let link = limiter.link_mut();
+    for shard in link.busy_shards() {
+        if let Some(delivery) = link.next_delivery(shard, now) {
+            add(Span::ZERO, Work::Deliver(delivery));
+        }
+        if let Some(timer) = link.next_timer(shard, now, now + deliveries::LONGEST_JOB) {
+            add(timer.after, Work::Timer(timer));
         }
     }
+    while let Some(digest) = service.customers.next_refresh() {
+        add(Span::ZERO, Work::Refresh(digest));
+    }
+    if let Some(url) = service.verifier.next_refresh() {
+        add(Span::ZERO, Work::Keys(url));
+    }
+    if let Some(request) = request
+        && let Some(after) = limiter.fleet_mut().plan_beat(now)
+        && host.has(Store::Cache)
+    {
+        add(after, Work::Beat(beats::entry_url(request.target().authority, limiter.rules())));
+    }
+    if on.config().take_turn_to_poll(now) && host.has(Store::Config) {
+        add(Span::ZERO, Work::Poll);
+    }
+    if let Some((after, planned)) = service.check_ins.borrow_mut().plan(telemetry.has_news(), now)
+        && host.reaches_ledger()
+    {
+        add(after, Work::CheckIn(planned));
+    }
+    if telemetry.take_turn_to_export(now) {
+        add(telemetry::EXPORT, Work::Export);
+    }
+    jobs
+}
 
-    async fn export(self, has_waited: bool) {
-        let export = {
-            let State { telemetry, limiter, .. } = &mut *self.state();
-            telemetry.start_export(limiter, has_waited, self.host)
-        };
-        for why in export.failures().await {
-            self.state().complain("export_dropped", &why, self.host);
+pub async fn run(on: Hosted<'_>, Job { after, work }: Job) {
+    let service = on.service;
+    on.host.sleep(after).await;
+    let has_waited = after > Span::ZERO;
+    match work {
+        Work::Deliver(first) => {
+            deliveries::see_through(on.link(), first.shard, Some(first), after).await;
+        }
+        Work::Timer(timer) => {
+            on.limiter().link_mut().ring(&timer, on.now());
+            deliveries::see_through(on.link(), timer.shard, None, after).await;
+        }
+        Work::Refresh(digest) => drop(service.customers.look_up(&digest, on.context()).await),
+        Work::Keys(url) => service.verifier.fetch_keys(&url, on.context()).await,
+        Work::Beat(url) => {
+            let exchange = |entry: &str| on.limiter().fleet_mut().exchange(entry, on.now());
+            service.beats.beat(&url, &exchange, on.host).await;
+        }
+        Work::Poll => on.live_rules().poll().await,
+        Work::CheckIn(planned) => {
+            let is_wanted = service.check_ins.borrow_mut().begin(planned, has_waited, on.now());
+            if is_wanted {
+                check_in::check_in(on).await;
+            }
+        }
+        Work::Export => {
+            let export = on.telemetry().start_export(&on.limiter(), has_waited, on.host);
+            for why in export.failures().await {
+                on.context().complain("export_dropped", &why);
+            }
         }
     }
 }

@@ -14,154 +14,60 @@
 //! assert!(matches!(ask(), Some(Step::Forward(_))));
 //! assert!(matches!(ask(), Some(Step::Answer(reply)) if reply.status == 429));
 //! ```
+//!
+//! [`Service`] owns the parts. Each part keeps its own state, and sees no other but through its arguments:
+//!
+//! | Part | Keeps |
+//! | --- | --- |
+//! | [`limiter`] | The buckets, and all else that decides |
+//! | `config` | Which rules are in force, and the live ones in KV |
+//! | `customers`, `jwt` | Who a credential stands for |
+//! | `bodies`, `tickets` | Requests in flight, within the memory that `room` gives them |
+//! | `link`, `beats` | How the ledger and the cache are reached |
+//! | [`telemetry`] | Counters, spans and the audit trail |
+//!
+//! Three kinds of work go across the parts. `admit` is the way of a request, with its stages `arrival`,
+//! `decide`, and then `forward` or `refusals`. `routes` answers under `/.rltbe/`. `jobs` is what goes on
+//! in the background, of which the `check_in` is the largest.
 
 mod admit;
 mod arrival;
-mod body;
+mod beats;
+mod bodies;
 mod check_in;
 mod config;
+mod context;
 mod customers;
+mod decide;
 mod edits;
 mod forward;
-mod guard;
-mod head_count;
 mod host;
-mod hurried;
 mod io;
 mod jobs;
 mod jwt;
+mod limit_headers;
 mod link;
-mod live;
-mod log;
 pub mod memory;
-mod needs;
-mod overrides;
+mod refusals;
 mod reply;
-mod revisions;
 mod room;
 mod routes;
-mod sight;
+mod service;
 pub mod telemetry;
-mod ticket;
+mod tickets;
 
 pub use admit::Step;
-pub use config::BuiltIn;
-pub use edits::{Edit, Editable, Edits};
+pub use config::{BuiltIn, examine};
+pub use edits::{Editable, Edits, pairs_in};
 pub use forward::Forward;
 pub use host::{Host, Incoming, Level, Neighbours, Store};
 pub use io::{CONFIG, Fetch, Io, IoError, Pending, Response};
 pub use jobs::Job;
-pub use needs::examine;
+pub use limit_headers::{LimitHeaders, Reader};
 pub use reply::Reply;
 pub use rltbe_ledger as ledger;
+pub use rltbe_limiter::rules::Sight;
 pub use rltbe_limiter::{self as limiter, rules};
 pub use rltbe_meter as meter;
-pub use sight::Sight;
-pub use ticket::{Awaits, Ticket};
-
-use rltbe_limiter::rules::Rules;
-use rltbe_limiter::{Decision, Limiter, Time};
-use std::cell::{RefCell, RefMut};
-use std::rc::Rc;
-
-/// Everything that one isolate keeps between requests. It holds plain data and no futures, because
-/// a request that awaited another request's future would be cancelled with it.
-pub struct Service(RefCell<State>);
-
-struct State {
-    limiter: Limiter,
-    config: config::Config,
-    live: live::Poller,
-    link: link::Link,
-    check_ins: check_in::Schedule,
-    /// Until when a listing of usage has the memory for those to itself.
-    listing_until: Time,
-    gate: routes::Gate,
-    tokens: jwt::Verified,
-    directory: customers::Directory,
-    tickets: ticket::Open,
-    bodies: room::Room,
-    route_bodies: room::Room,
-    body_buffer: Vec<u8>,
-    telemetry: telemetry::Telemetry,
-    beats: head_count::Beats,
-    origin: forward::Origin,
-    /// The least that has been seen of a request under these rules.
-    sight: Sight,
-    last_refusal: Option<reply::LastRefusal>,
-    /// Kept for its buffers.
-    spare: Decision,
-}
-
-/// A service, together with the host of the request at hand.
-#[derive(Clone, Copy)]
-pub struct Hosted<'a> {
-    service: &'a Service,
-    host: &'a dyn Host,
-}
-
-impl Service {
-    pub fn new(built_in: BuiltIn, host: &dyn Host) -> Self {
-        let seed = host.seed();
-        let seed_for = |purpose: &str| [&seed, purpose.as_bytes()].concat();
-        let limiter = Limiter::new(Rules::none(), &seed);
-        let id = limiter.fleet().head_count.id();
-        let service = Self(RefCell::new(State {
-            limiter,
-            config: config::Config::new(built_in),
-            live: Default::default(),
-            link: Default::default(),
-            check_ins: Default::default(),
-            listing_until: Time::ZERO,
-            gate: routes::Gate::new(&seed_for("gate")),
-            tokens: jwt::Verified::new(&seed_for("tokens")),
-            directory: Default::default(),
-            tickets: Default::default(),
-            bodies: Default::default(),
-            route_bodies: Default::default(),
-            body_buffer: Vec::new(),
-            telemetry: telemetry::Telemetry::new(id, &seed_for("sampling"), host.now()),
-            beats: Default::default(),
-            origin: Default::default(),
-            sight: Sight::ALL,
-            last_refusal: None,
-            spare: Decision::default(),
-        }));
-        service.on(host).configure();
-        service
-    }
-
-    pub fn on<'a>(&'a self, host: &'a dyn Host) -> Hosted<'a> {
-        Hosted { service: self, host }
-    }
-
-    /// The buckets, for a caller that works out keys by itself. Let go of them before an `await`.
-    pub fn limiter(&self) -> RefMut<'_, Limiter> {
-        RefMut::map(self.0.borrow_mut(), |state| &mut state.limiter)
-    }
-}
-
-impl State {
-    /// Logs an error that traffic can repeat.
-    fn complain(&mut self, event: &str, message: &str, host: &dyn Host) {
-        self.telemetry.complain(self.limiter.rules(), event, message, host);
-    }
-}
-
-impl<'a> Hosted<'a> {
-    /// This isolate's counters, under names such as `denied.per-ip`, for a host with statistics of its own.
-    pub fn counters(self) -> Vec<(String, u64)> {
-        let State { telemetry, limiter, .. } = &mut *self.state();
-        telemetry::counters_by_name(&telemetry.own_board(limiter, self.host.now()).total)
-    }
-
-    /// Never held across an `await` or a call to another method of `Hosted`.
-    #[inline(never)]
-    fn state(self) -> RefMut<'a, State> {
-        self.service.0.borrow_mut()
-    }
-
-    fn rules(self) -> Rc<Rules> {
-        self.state().limiter.rules().clone()
-    }
-}
+pub use service::{Hosted, Service};
+pub use tickets::{Awaits, Ticket, Tickets};

@@ -1,6 +1,6 @@
 //! The parts of the memory budget that requests in flight and customers draw on. docs/limits.md has the whole budget.
 
-use crate::body::READER_BYTES;
+use crate::bodies::READER_BYTES;
 use rltbe_limiter::rules::{Rules, USUAL_BODY_BYTES};
 use rltbe_meter::llm::PROMPT_BYTES;
 use std::cell::RefCell;

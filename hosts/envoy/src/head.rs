@@ -1,72 +1,69 @@
 //! The heads of a request and of its response, in Envoy.
 
 use proxy_wasm::{hostcalls, types::MapType};
-use rltbe_rules::{Described, PeerHeaders, Request, Target};
+use rltbe_rules::{Request, Target, parse_address};
 use rltbe_service::limiter::Span;
-use rltbe_service::{Editable, Incoming, IoError, Pending, Sight};
-use std::{future::ready, net::IpAddr};
+use rltbe_service::{Editable, Incoming, IoError, Pending};
+use std::future::ready;
 
 fn text(bytes: Vec<u8>) -> String {
-    String::from_utf8(bytes).unwrap_or_else(|it| String::from_utf8_lossy(it.as_bytes()).into())
+    String::from_utf8_lossy(&bytes).into_owned()
 }
 
 /// A copy of the request's head, since a decision may outlast the callback that began it.
-pub struct Head(Described);
+#[derive(Default)]
+pub struct Head {
+    method: String,
+    /// The path and the query.
+    url: String,
+    authority: String,
+    /// In the order of their names.
+    headers: Vec<(String, Vec<u8>)>,
+    /// The peer's address and port.
+    source: String,
+}
 
 impl Head {
     pub fn read() -> Self {
         let source = hostcalls::get_property(vec!["source", "address"]).ok().flatten();
-        let mut request =
-            Described { connection: source.map(text).unwrap_or_default(), ..Described::default() };
-        request.peer = rltbe_rules::parse_address(&request.connection);
-        for (name, value) in
-            hostcalls::get_map_bytes(MapType::HttpRequestHeaders).unwrap_or_default()
-        {
+        let mut head = Self { source: source.map(text).unwrap_or_default(), ..Self::default() };
+        let headers = hostcalls::get_map_bytes(MapType::HttpRequestHeaders).unwrap_or_default();
+        for (name, value) in headers {
             match &*name {
-                ":method" => request.method = text(value),
-                ":path" => request.url = text(value),
-                ":authority" => request.headers.push(("host".to_owned(), text(value))),
-                _ if request.header(&name).is_some() => request = request.with(&name, &text(value)),
-                _ => request.headers.push((name, text(value))),
+                ":method" => head.method = text(value),
+                ":path" => head.url = text(value),
+                ":authority" => head.authority = text(value),
+                _ => head.headers.push((name, value)),
             }
         }
-        Self(request)
-    }
-}
-
-impl Request for Head {
-    fn method(&self) -> &str {
-        self.0.method()
-    }
-
-    fn target(&self) -> Target<'_> {
-        Target { authority: self.header("host").unwrap_or_default(), ..self.0.target() }
-    }
-
-    fn header(&self, name: &str) -> Option<&str> {
-        self.0.header(name)
-    }
-
-    fn repeats(&self, name: &str) -> bool {
-        self.0.repeats(name)
-    }
-
-    fn peer(&self) -> Option<IpAddr> {
-        self.0.peer
-    }
-
-    fn connection(&self) -> &str {
-        &self.0.connection
+        head.headers.sort_by(|(one, _), (other, _)| one.cmp(other));
+        head
     }
 }
 
 impl Incoming for Head {
-    fn id(&self) -> Option<&str> {
-        self.header("x-request-id")
+    fn method(&self) -> &str {
+        &self.method
     }
 
-    fn header_names(&self, prefix: &str) -> Vec<String> {
-        self.0.header_names(prefix)
+    fn target(&self) -> Target<'_> {
+        Target { authority: &self.authority, ..Target::of(&self.url) }
+    }
+
+    fn read_head(&self, request: &mut Request) {
+        request.sight = crate::SIGHT;
+        request.set_header("host", &self.authority, false);
+        for fields in self.headers.chunk_by(|(one, _), (other, _)| one == other) {
+            let Some((name, _)) = fields.first() else { continue };
+            request.set_values(name, fields.iter().map(|(_, value)| value.as_slice()));
+        }
+        request.peer = parse_address(&self.source);
+        request.connection.push_str(&self.source);
+    }
+
+    fn id(&self) -> Option<&str> {
+        let (_, id) = self.headers.iter().find(|(name, _)| name == "x-request-id")?;
+        str::from_utf8(id).ok()
     }
 
     fn read_body(&self, _: usize, _: Span) -> Pending<usize> {
@@ -74,18 +71,6 @@ impl Incoming for Head {
     }
 
     fn copy_body(&self, _: &mut [u8]) {}
-
-    fn normalise(&self, text: &str) -> String {
-        self.nfkc(text)
-    }
-
-    fn peer_headers(&self) -> Option<PeerHeaders> {
-        None
-    }
-
-    fn sight(&self) -> Sight {
-        crate::SIGHT
-    }
 }
 
 /// The headers of the request or response in hand.

@@ -6,7 +6,7 @@ use proxy_wasm::hostcalls;
 use proxy_wasm::traits::{Context, HttpContext};
 use proxy_wasm::types::{Action, MapType};
 use rltbe_service::limiter::{ResponseHead, Span};
-use rltbe_service::{Awaits, Editable, Edits, Forward, Step, Ticket};
+use rltbe_service::{Awaits, Editable, Forward, LimitHeaders, Step, Ticket, Tickets};
 use std::cell::{Cell, RefCell};
 use std::rc::{Rc, Weak};
 
@@ -27,26 +27,29 @@ pub struct Flow {
     stage: Cell<Stage>,
     is_forwarded: Cell<bool>,
     drops_body: Cell<bool>,
-    edits: RefCell<Edits>,
+    limits: RefCell<LimitHeaders>,
     ticket: RefCell<Option<Ticket>>,
     bytes: Cell<f64>,
 }
 
 impl Stream {
     pub fn new(id: u32, filter: Rc<Filter>) -> Self {
-        let (is_forwarded, drops_body, edits, ticket, bytes) = Default::default();
-        let stage = Stage::Arriving.into();
-        Self(Rc::new(Flow { id, filter, stage, is_forwarded, drops_body, edits, ticket, bytes }))
+        Self(Rc::new(Flow {
+            id,
+            filter,
+            stage: Cell::new(Stage::Arriving),
+            is_forwarded: Cell::new(false),
+            drops_body: Cell::new(false),
+            limits: RefCell::default(),
+            ticket: RefCell::new(None),
+            bytes: Cell::new(0.0),
+        }))
     }
 }
 
 /// Renews the tickets of these requests, and forgets those that are over.
 pub fn renew(flows: &mut Vec<Weak<Flow>>) {
-    flows.retain(|flow| {
-        let renew =
-            |flow: Rc<Flow>| flow.ticket.borrow().as_ref().map(|it| flow.filter.on().renew(it));
-        flow.upgrade().and_then(renew).is_some()
-    });
+    flows.retain(|flow| flow.upgrade().is_some_and(|flow| flow.renew()));
 }
 
 /// Whether Envoy has made the response itself, as when it cannot reach the upstream.
@@ -56,6 +59,19 @@ fn is_envoys_own() -> bool {
 }
 
 impl Flow {
+    fn tickets(&self) -> Tickets<'_> {
+        self.filter.on().tickets()
+    }
+
+    /// False if it has no ticket any more.
+    fn renew(&self) -> bool {
+        let ticket = self.ticket.borrow();
+        if let Some(ticket) = &*ticket {
+            self.tickets().renew(ticket);
+        }
+        ticket.is_some()
+    }
+
     /// Makes Envoy's calls be about this request, unless it is over.
     fn enter(&self) -> bool {
         match self.stage.get() {
@@ -71,7 +87,7 @@ impl Flow {
         match step {
             Step::Forward(forward) => self.forward(forward).await,
             Step::Answer(reply) if self.enter() => {
-                let headers = reply.headers.iter().map(|(_, name, value)| (name, value)).collect();
+                let headers = reply.headers.iter().collect();
                 let _ = hostcalls::send_http_response(
                     reply.status.into(),
                     headers,
@@ -85,7 +101,9 @@ impl Flow {
     async fn forward(self: Rc<Self>, forward: Forward) {
         let Forward { delay, request, response, drops_body, ticket, .. } = forward;
         let reads_content = ticket.as_ref().is_some_and(|ticket| ticket.awaits == Awaits::Content);
-        self.filter.ticketed.borrow_mut().extend(ticket.as_ref().map(|_| Rc::downgrade(&self)));
+        if ticket.is_some() {
+            self.filter.ticketed.borrow_mut().push(Rc::downgrade(&self));
+        }
         self.ticket.replace(ticket);
         if delay > Span::ZERO && self.stage.get() != Stage::Over {
             let _ = self.filter.envoy.reactor.sleep(delay).await;
@@ -99,7 +117,7 @@ impl Flow {
         if reads_content {
             headers.set("accept-encoding", Some("identity"));
         }
-        self.edits.replace(response);
+        self.limits.replace(response);
         self.drops_body.set(drops_body);
         self.is_forwarded.set(true);
         if self.stage.replace(Stage::Passed) == Stage::Paused {
@@ -109,9 +127,10 @@ impl Flow {
 
     fn end(&self) {
         if let Some(ticket) = self.ticket.take() {
-            match self.is_forwarded.get() {
-                true => self.filter.on().ended(ticket, self.bytes.get()),
-                false => self.filter.on().withdrawn(ticket),
+            if self.is_forwarded.get() {
+                self.tickets().ended(ticket, self.bytes.get());
+            } else {
+                self.tickets().withdrawn(ticket);
             }
             self.filter.start_jobs(None);
             self.filter.run();
@@ -140,21 +159,23 @@ impl HttpContext for Stream {
     }
 
     fn on_http_response_headers(&mut self, _: usize, is_last: bool) -> Action {
-        let (Self(flow), mut headers) = (self, Headers(MapType::HttpResponseHeaders));
-        let (mut edits, mut awaits) = (flow.edits.take(), Awaits::Head);
-        if let Some(ticket) =
-            flow.ticket.borrow_mut().as_mut().filter(|_| flow.stage.get() == Stage::Passed)
+        let Self(flow) = self;
+        let mut headers = Headers(MapType::HttpResponseHeaders);
+        let mut limits = flow.limits.take();
+        let mut awaits = Awaits::Head;
+        if let Some(ticket) = flow.ticket.borrow_mut().as_mut()
+            && flow.stage.get() == Stage::Passed
         {
             let status =
                 headers.get(":status").and_then(|status| status.parse().ok()).unwrap_or(500);
             if status >= 500 && is_envoys_own() {
-                flow.filter.on().unreached(ticket);
+                flow.tickets().unreached(ticket);
             }
             let head = ResponseHead { status, header: &|name| headers.get(name) };
-            edits = flow.filter.on().responded(ticket, &head).unwrap_or(edits);
+            limits = flow.tickets().responded(ticket, &head).unwrap_or(limits);
             awaits = ticket.awaits;
         }
-        edits.apply(&mut headers);
+        limits.add_to(&mut headers);
         if flow.drops_body.get() && !is_last {
             headers.set("content-length", Some("0"));
             headers.set("content-encoding", None);
@@ -167,13 +188,12 @@ impl HttpContext for Stream {
 
     fn on_http_response_body(&mut self, length: usize, is_last: bool) -> Action {
         self.0.bytes.update(|bytes| bytes + length as f64);
-        if let Some(ticket) =
-            self.0.ticket.borrow().as_ref().filter(|it| it.awaits == Awaits::Content && length > 0)
+        if let Some(ticket) = self.0.ticket.borrow().as_ref()
+            && ticket.awaits == Awaits::Content
+            && length > 0
         {
-            self.0
-                .filter
-                .on()
-                .read(ticket, &self.get_http_response_body(0, length).unwrap_or_default());
+            let chunk = self.get_http_response_body(0, length).unwrap_or_default();
+            self.0.tickets().read(ticket, &chunk);
         }
         if self.0.drops_body.get() {
             self.set_http_response_body(0, length, &[]);

@@ -100,7 +100,7 @@ impl Machine {
             Some(body) => client.post(fetch.url).body(body.to_owned()),
             None => client.get(fetch.url),
         };
-        for (_, name, value) in fetch.headers.iter() {
+        for (name, value) in fetch.headers.iter() {
             request = request.header(name, value);
         }
         Ok(request)

@@ -8,7 +8,7 @@ use hyper::header::{HeaderName, HeaderValue};
 use hyper::{Response, StatusCode, http::request::Parts};
 use rltbe_service::limiter::Span;
 use rltbe_service::limiter::answer::Problem;
-use rltbe_service::rules::{OWN_ROUTES, PeerHeaders, Request, Target};
+use rltbe_service::rules::{OWN_ROUTES, Request, Target};
 use rltbe_service::{Incoming, IoError, Pending, Reply, Step};
 use std::net::{IpAddr, SocketAddr};
 use std::task::{Context, Poll, Waker};
@@ -16,8 +16,6 @@ use std::{cell::RefCell, rc::Rc};
 
 struct Received {
     head: Parts,
-    /// The headers that came more than once or are not ASCII, each as one text.
-    joined: Vec<(HeaderName, String)>,
     peer: IpAddr,
     /// What is still to be read, and what has been.
     body: Rc<RefCell<(Option<Body>, Vec<u8>)>>,
@@ -26,57 +24,36 @@ struct Received {
 impl Received {
     fn new(request: hyper::Request<Body>, peer: IpAddr) -> Self {
         let (head, body) = request.into_parts();
-        let is_plain = head.headers.len() == head.headers.keys_len()
-            && head.headers.values().all(|value| value.to_str().is_ok());
-        let join = |name: &HeaderName| {
-            let values =
-                head.headers.get_all(name).iter().map(|it| String::from_utf8_lossy(it.as_bytes()));
-            (
-                name.clone(),
-                values.collect::<Vec<_>>().join(if name == "cookie" { "; " } else { ", " }),
-            )
-        };
-        let joined = if is_plain { Vec::new() } else { head.headers.keys().map(join).collect() };
-        Self { head, joined, peer, body: Rc::new(RefCell::new((Some(body), Vec::new()))) }
+        Self { head, peer, body: Rc::new(RefCell::new((Some(body), Vec::new()))) }
+    }
+
+    fn first_value(&self, name: &str) -> Option<&str> {
+        str::from_utf8(self.head.headers.get(name)?.as_bytes()).ok()
     }
 }
 
-impl Request for Received {
+impl Incoming for Received {
     fn method(&self) -> &str {
         self.head.method.as_str()
     }
 
     fn target(&self) -> Target<'_> {
-        let (uri, authority) = (&self.head.uri, self.header("host").unwrap_or_default());
+        let uri = &self.head.uri;
+        let authority = self.first_value("host").unwrap_or_default();
         Target { scheme: "", authority, path: uri.path(), query: uri.query().unwrap_or_default() }
     }
 
-    fn header(&self, name: &str) -> Option<&str> {
-        match &self.joined[..] {
-            [] => self.head.headers.get(name)?.to_str().ok(),
-            joined => {
-                joined.iter().find(|(known, _)| known == name).map(|(_, value)| value.as_str())
-            }
+    fn read_head(&self, request: &mut Request) {
+        let headers = &self.head.headers;
+        for name in headers.keys() {
+            let values = headers.get_all(name).into_iter();
+            request.set_values(name.as_str(), values.map(HeaderValue::as_bytes));
         }
+        request.peer = Some(self.peer.to_canonical());
     }
 
-    fn repeats(&self, name: &str) -> bool {
-        self.head.headers.get_all(name).iter().nth(1).is_some()
-    }
-
-    fn peer(&self) -> Option<IpAddr> {
-        Some(self.peer.to_canonical())
-    }
-}
-
-impl Incoming for Received {
     fn id(&self) -> Option<&str> {
-        self.header("x-request-id")
-    }
-
-    fn header_names(&self, prefix: &str) -> Vec<String> {
-        let names = self.head.headers.keys().map(HeaderName::as_str);
-        names.filter(|name| name.starts_with(prefix)).map(str::to_owned).collect()
+        self.first_value("x-request-id")
     }
 
     fn read_body(&self, most: usize, deadline: Span) -> Pending<usize> {
@@ -98,15 +75,10 @@ impl Incoming for Received {
     }
 
     fn copy_body(&self, start: &mut [u8]) {
-        start.iter_mut().zip(&self.body.take().1).for_each(|(to, from)| *to = *from);
-    }
-
-    fn normalise(&self, text: &str) -> String {
-        self.nfkc(text)
-    }
-
-    fn peer_headers(&self) -> Option<PeerHeaders> {
-        None
+        let (_, bytes) = self.body.take();
+        for (to, from) in start.iter_mut().zip(bytes) {
+            *to = from;
+        }
     }
 }
 
@@ -151,7 +123,7 @@ fn response(reply: &Reply) -> Response<Full<Bytes>> {
     *response.status_mut() =
         StatusCode::from_u16(reply.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
     response.headers_mut().reserve(12);
-    for (_, name, value) in reply.headers.iter() {
+    for (name, value) in reply.headers.iter() {
         if let (Ok(name), Ok(value)) = (HeaderName::try_from(name), HeaderValue::try_from(value)) {
             response.headers_mut().insert(name, value);
         }

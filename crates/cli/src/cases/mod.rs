@@ -1,14 +1,16 @@
 //! `rltbe test`: holds a rules file to cases that say what should become of some requests.
 
+mod expect;
 pub mod file;
-mod stage;
+mod play;
 
 use crate::output::{Output, printable};
-use crate::{lone, system};
+use crate::sandbox::Loaded;
+use crate::system;
 use anyhow::anyhow;
+use play::Failure;
 use rltbe_rules::{Error, steps};
 use serde_json::json;
-use stage::Failure;
 use std::path::PathBuf;
 
 #[derive(clap::Args)]
@@ -31,19 +33,21 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, as_json: bool) -> anyhow::Result<Output> {
-    let rules = lone::rules(&args.file)?;
-    let (mut lines, mut results, mut failed) = (Vec::new(), Vec::new(), 0);
+    let loaded = Loaded::open(&args.file)?;
+    let mut lines = Vec::new();
+    let mut results = Vec::new();
+    let mut failed = 0;
     for path in &args.cases {
         let document = system::open(path)?;
-        let cases = document.json().and_then(|json| file::read(&json, &rules));
+        let cases = document.json().and_then(|json| file::read(&json, &loaded.rules));
         let cases = cases.map_err(|error| anyhow!(document.annotate(&document.locate(error))))?;
         for (at, case) in cases.iter().enumerate() {
-            let Err(failure) = stage::play(case, &rules) else {
+            let Some(Failure { step, message, account }) = play::first_failure(case, &loaded)?
+            else {
                 lines.push(format!("ok      {}", case.name));
                 results.push(json!({ "name": case.name, "passed": true }));
                 continue;
             };
-            let Failure { step, message, account } = *failure;
             let error = document.locate(Error::new(steps![at, "steps", step], message));
             let error = Error { path: Vec::new(), ..error };
             failed += 1;
@@ -59,9 +63,10 @@ pub fn run(args: &Args, as_json: bool) -> anyhow::Result<Output> {
     }
     let passed = results.len() - failed;
     lines.push(format!("{passed} passed, {failed} failed"));
-    let output = match as_json {
-        true => Output::json(&json!({ "passed": passed, "failed": failed, "cases": results }))?,
-        false => Output::text(lines.iter().map(|line| printable(line) + "\n").collect()),
+    let output = if as_json {
+        Output::json(&json!({ "passed": passed, "failed": failed, "cases": results }))?
+    } else {
+        Output::text(lines.iter().map(|line| printable(line) + "\n").collect())
     };
     Ok(Output { finding: failed > 0, ..output })
 }

@@ -2,7 +2,7 @@
 
 use super::near;
 use rltbe_rules::file::Rule;
-use rltbe_rules::{Described, Facts, Fault, OWN_ROUTES, PREFLIGHT, Readings, Request, Rules};
+use rltbe_rules::{Described, Facts, Fault, OWN_ROUTES, PREFLIGHT, Readings, Rules};
 use serde::Serialize;
 
 #[derive(Serialize)]
@@ -37,7 +37,7 @@ impl Verdict {
         Self { name: rule.name.to_string(), applies, why: why.to_string(), ..Self::default() }
     }
 
-    fn of(at: usize, rules: &Rules, facts: &Facts<Described>) -> Result<Self, Fault> {
+    fn of(at: usize, rules: &Rules, facts: &Facts) -> Result<Self, Fault> {
         let rule = rules.rule(at);
         if let Some(field) = rule.when.first_miss(facts, Readings::Any)? {
             let clause = rule.when.clauses().into_iter().find(|(known, _)| *known == field);
@@ -69,21 +69,17 @@ impl Verdict {
             let how = near::miss(&tier.when, Readings::All, facts.request, rules)?;
             Some(format!("tier {}: {how}", tier.name))
         });
-        let why = match rule.when == Default::default() {
-            true => "it has no conditions".to_owned(),
-            false => rule.when.to_string(),
-        };
+        let has_conditions = rule.when != Default::default();
+        let why =
+            if has_conditions { rule.when.to_string() } else { "it has no conditions".to_owned() };
+        let largest_cost = in_force.map_or(1.0, |limit| limit.size.largest_cost());
         Ok(Self {
             near: near::key(rule, facts.request).into_iter().chain(near).collect(),
             key: Some(key),
             label: rule.label_of(facts),
             tier: tier.map(str::to_owned),
             limit: Some(limit),
-            cost: Some(
-                rule.cost
-                    .upfront(facts, in_force.map_or(1.0, |limit| limit.size.largest_cost()))?
-                    .guess,
-            ),
+            cost: Some(rule.cost.upfront(facts, largest_cost)?.guess),
             ..Self::new(rule, true, why)
         })
     }
@@ -91,11 +87,13 @@ impl Verdict {
 
 impl Account {
     pub fn of(request: &Described, rules: &Rules, mut notes: Vec<String>) -> Self {
+        let request = &request.to_whole_request(rules);
         let facts = Facts::new(request, rules);
         let exemption = rules.exempt.iter().find(|it| it.holds(&facts, Readings::All) == Ok(true));
-        let beyond_rules = match request.target().path.starts_with(OWN_ROUTES) {
-            true => Some("this is one of the limiter's own routes".to_owned()),
-            false => exemption.map(|exemption| format!("the request is exempt, since {exemption}")),
+        let beyond_rules = if request.target().path.starts_with(OWN_ROUTES) {
+            Some("this is one of the limiter's own routes".to_owned())
+        } else {
+            exemption.map(|exemption| format!("the request is exempt, since {exemption}"))
         };
         let near =
             rules.exempt.iter().filter_map(|it| near::miss(it, Readings::All, request, rules));
@@ -113,7 +111,7 @@ impl Account {
             (why, _) => Verdict::new(rule, false, why.as_deref().unwrap_or_default()),
         };
         Self {
-            method: request.method.clone(),
+            method: request.method().to_owned(),
             host: facts.host().to_owned(),
             path: facts.path().to_owned(),
             address: facts.address().map(|address| address.to_string()),

@@ -5,14 +5,14 @@ mod near;
 
 pub use account::Account;
 
-use crate::output::{Output, open_rules, printable};
-use crate::sketch::Sketch;
-use crate::system;
+use crate::output::{Output, printable};
+use crate::sandbox::{Loaded, Sandbox};
+use crate::{assume, system};
 use anyhow::{Context, anyhow, ensure};
-use rltbe_limiter::{Decision, Time};
-use rltbe_rules::value::{Country, Method};
-use rltbe_rules::{Customer, Described, OWN_ROUTES, Request, Rules};
-use serde_json::{Value, json};
+use rltbe_rules::value::{Country, HeaderName, Method};
+use rltbe_rules::{Customer, Described};
+use serde::Serialize;
+use serde_json::{Map, Value};
 use std::{net::IpAddr, path::PathBuf, rc::Rc};
 
 #[derive(clap::Args)]
@@ -56,72 +56,75 @@ pub struct Args {
     user: Option<String>,
 }
 
-fn describe(args: &Args, rules: &Rules, now: Time) -> anyhow::Result<(Described, Vec<String>)> {
+#[derive(Serialize)]
+struct Report<'a> {
+    #[serde(flatten)]
+    account: &'a Account,
+    allowed: bool,
+    status: Option<u16>,
+    detail: Option<&'a str>,
+    headers: Map<String, Value>,
+}
+
+fn describe(args: &Args) -> anyhow::Result<Described> {
     ensure!(args.url.contains('/'), "give a path that starts with /, or a whole URL");
-    let header = |header: &String| {
+    let usual_method = if args.data.is_some() { "POST" } else { "GET" };
+    let mut request = Described::new(args.method.as_deref().unwrap_or(usual_method), &args.url);
+    for header in &args.headers {
         let (name, value) = header
             .split_once(':')
             .with_context(|| format!("write the header {header:?} as 'Name: value'"))?;
-        Ok((name.parse().map_err(anyhow::Error::msg)?, value.to_owned()))
-    };
-    let claim = |claim: &String| {
+        let name: HeaderName = name.parse().map_err(anyhow::Error::msg)?;
+        request = request.with(&name, value);
+    }
+    if let Some(body) = &args.data {
+        request = request.with_body(body);
+    }
+    for claim in &args.claims {
         let (name, value) = claim
             .split_once('=')
             .with_context(|| format!("write the claim {claim:?} as NAME=VALUE"))?;
-        Ok((name.to_owned(), value.into()))
-    };
-    let customer = args.customer.as_deref().map(Customer::from_json).transpose();
-    let sketch = Sketch {
-        method: args.method.as_deref().unwrap_or(if args.data.is_some() { "POST" } else { "GET" }),
-        url: &args.url,
-        headers: &args.headers.iter().map(header).collect::<anyhow::Result<Vec<_>>>()?,
-        body: args.data.as_deref(),
-        ip: args.ip,
-        country: args.country.as_ref(),
-        continent: args.continent.as_ref(),
-        asn: args.asn,
-        claims: args.claims.iter().map(claim).collect::<anyhow::Result<_>>()?,
-        customer: customer.map_err(|why| anyhow!("--customer: {why}"))?,
-        user: args.user.as_deref(),
-    };
-    let (request, mut notes) = sketch.describe(rules, now);
-    if request.customer.is_none() && rules.customers.is_some() {
-        let note = r#"No customer is looked up here. Give one with --customer '{"id": "acme"}'."#;
-        notes.push(note.to_owned());
+        request.claims.get_or_insert_default().insert(name.to_owned(), value.into());
     }
-    Ok((request, notes))
+    if let Some(json) = &args.customer {
+        let customer = Customer::from_json(json).map_err(|why| anyhow!("--customer: {why}"))?;
+        request.customer = Some(Rc::new(customer));
+    }
+    request.peer = args.ip;
+    request.user.clone_from(&args.user);
+    Ok(request.placed(args.country.as_ref(), args.continent.as_ref(), args.asn))
 }
 
 pub fn run(args: &Args, as_json: bool) -> anyhow::Result<Output> {
-    let (rules, now) = (Rc::new(open_rules(&args.file)?.1), system::now());
-    let (request, notes) = describe(args, &rules, now)?;
-    let account = Account::of(&request, &rules, notes);
-
-    let mut decision = Decision::default();
-    if !request.target().path.starts_with(OWN_ROUTES) {
-        crate::lone::decide(&mut crate::lone::limiter(&rules), &request, now, &mut decision);
+    let loaded = Loaded::open(&args.file)?;
+    let now = system::now();
+    let (request, mut notes) = assume::complete(describe(args)?, &loaded.rules, now);
+    if request.customer.is_none() && loaded.rules.customers.is_some() {
+        let note = r#"No customer is looked up here. Give one with --customer '{"id": "acme"}'."#;
+        notes.push(note.to_owned());
     }
-    let refusal = decision.refusal().map(|problem| (problem.status, problem.detail.clone()));
+    let account = Account::of(&request, &loaded.rules, notes);
+
+    let sandbox = Sandbox::new(&loaded, now);
+    sandbox.send(&request)?;
+    let decision = sandbox.take_decision();
+    let refusal = decision.refusal();
     let headers = decision.headers(now);
     if as_json {
-        let (status, detail) = refusal.unzip();
-        let outcome = [
-            ("allowed", json!(status.is_none())),
-            ("status", json!(status)),
-            ("detail", json!(detail)),
-            ("headers", Value::from_iter(headers)),
-        ];
-        let mut report = json!(account);
-        let outcome = outcome.map(|(name, value)| (name.to_owned(), value));
-        report.as_object_mut().context("an account is an object")?.extend(outcome);
-        return Output::json(&report);
+        return Output::json(&Report {
+            account: &account,
+            allowed: refusal.is_none(),
+            status: refusal.as_ref().map(|problem| problem.status),
+            detail: refusal.as_ref().map(|problem| &*problem.detail),
+            headers: headers.into_iter().map(|(name, it)| (name.to_owned(), it.into())).collect(),
+        });
     }
 
     let mut lines = account.lines();
     lines.extend([
         String::new(),
         match refusal {
-            Some((status, why)) => format!("The request gets {status}: {why}"),
+            Some(problem) => format!("The request gets {}: {}", problem.status, problem.detail),
             None if headers.is_empty() => "The request passes, with no limit headers.".to_owned(),
             None => "With full buckets the request passes, and its response has:".to_owned(),
         },

@@ -25,10 +25,11 @@ fn is_slip(ours: &str, theirs: &str) -> bool {
 pub fn miss(
     condition: &Match,
     readings: Readings,
-    request: &Described,
+    request: &Request,
     rules: &Rules,
 ) -> Option<String> {
-    let (facts, clauses) = (Facts::new(request, rules), condition.clauses());
+    let facts = Facts::new(request, rules);
+    let clauses = condition.clauses();
     let fails = |field| only(condition, field).holds(&facts, readings) != Ok(true);
     let missed: Vec<&str> =
         clauses.iter().map(|(field, _)| *field).filter(|it| fails(it)).collect();
@@ -50,7 +51,7 @@ pub fn miss(
             of_path(&only(condition, field), readings, request, rules),
         ),
         "host" => of_host(condition, facts.host()),
-        "method" => (format!("the method is {}", request.method), None),
+        "method" => (format!("the method is {}", request.method()), None),
         "ip" => (format!("the address is {}", facts.address()?), None),
         "country" => (place(request, Geo::Country), None),
         "continent" => (place(request, Geo::Continent), None),
@@ -66,7 +67,7 @@ pub fn miss(
     }
 }
 
-fn place(request: &Described, part: Geo) -> String {
+fn place(request: &Request, part: Geo) -> String {
     let given = request.geo(part).ok().flatten();
     format!("the {} is {}", part.name(), given.unwrap_or("not given"))
 }
@@ -85,16 +86,11 @@ fn of_host(condition: &Match, host: &str) -> (String, Option<String>) {
 }
 
 /// Tries the request with other spellings of its path.
-fn of_path(
-    paths: &Match,
-    readings: Readings,
-    request: &Described,
-    rules: &Rules,
-) -> Option<String> {
+fn of_path(paths: &Match, readings: Readings, request: &Request, rules: &Rules) -> Option<String> {
     let facts = Facts::new(request, rules);
     let path = facts.path();
     let fits = |other: &str| {
-        let respelt = Described::new("GET", other);
+        let respelt = Described::new("GET", other).to_request();
         paths.holds(&Facts::new(&respelt, rules), Readings::Any) == Ok(true)
     };
     let patterns = || paths.path.iter().flat_map(|list| list.iter()).map(ToString::to_string);
@@ -121,11 +117,7 @@ fn of_path(
 }
 
 /// The first name under `field` whose value does not fit.
-fn of_named(
-    condition: &Match,
-    field: &str,
-    facts: &Facts<Described>,
-) -> Option<(String, Option<String>)> {
+fn of_named(condition: &Match, field: &str, facts: &Facts) -> Option<(String, Option<String>)> {
     let owned = |Named(entries): &Named<String, List<Pattern>>| entries.clone();
     let wanted = match field {
         "header" => {
@@ -156,14 +148,13 @@ fn of_named(
     })
 }
 
-fn like_header(field: &str, name: &str, request: &Described) -> Option<String> {
-    let (sent, _) =
-        request.headers.iter().find(|(sent, _)| field == "header" && is_slip(name, sent))?;
+fn like_header(field: &str, name: &str, request: &Request) -> Option<String> {
+    let sent = request.header_names().find(|sent| field == "header" && is_slip(name, sent))?;
     Some(format!("though {sent} is"))
 }
 
 /// A header of the rule's key that the request sent under nearly that name.
-pub fn key(rule: &Rule, request: &Described) -> Option<String> {
+pub fn key(rule: &Rule, request: &Request) -> Option<String> {
     rule.key.iter().find_map(|part| match part {
         KeyPart::Header(name) if request.header(name).is_none() => {
             Some(format!("header {name} is not given, {}", like_header("header", name, request)?))

@@ -5,7 +5,7 @@ use rltbe_limiter::answer::Timestamp;
 use rltbe_limiter::{Check, Time};
 use rltbe_rules::BucketId;
 use rltbe_rules::file::Rule;
-use rltbe_rules::{Facts, KeyPart, Rules};
+use rltbe_rules::{Facts, KeyPart};
 use std::collections::HashMap;
 
 const SECRET_WORDS: [&str; 6] = ["auth", "key", "token", "secret", "session", "cookie"];
@@ -72,14 +72,13 @@ impl Clients {
 }
 
 /// The request's key as a report shows it, and its label.
-pub fn names(rule: &Rule, rules: &Rules, request: Logged) -> (String, Option<String>) {
-    let facts = Facts::new(&request, rules);
-    let key = rule.key_text(&facts, masked).ok().flatten().unwrap_or_default();
+pub fn names(rule: &Rule, facts: &Facts, request: Logged) -> (String, Option<String>) {
+    let key = rule.key_text(facts, masked).ok().flatten().unwrap_or_default();
     let named = request
         .field(HOST_NAME)
         .zip(request.field(ADDRESS))
         .map(|(name, address)| key.replace(&format!("{address}/64"), name).replace(address, name));
-    (named.unwrap_or(key).chars().take(100).collect(), rule.label_of(&facts))
+    (named.unwrap_or(key).chars().take(100).collect(), rule.label_of(facts))
 }
 
 /// Reports get passed around, so what looks like a credential keeps only its last characters.

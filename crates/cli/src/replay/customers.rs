@@ -1,17 +1,16 @@
 //! A file of customers, which stands in for the lookup.
 
-use super::line::Logged;
 use anyhow::{Context, anyhow, ensure};
-use rltbe_rules::{Absent, Customer, Facts, Rules};
+use rltbe_rules::{Absent, Customer, Facts};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 use sha2::{Digest, Sha256};
-use std::{collections::HashMap, io::Read, path::Path};
+use std::{collections::HashMap, io::Read, path::Path, rc::Rc};
 
 const MOST_BYTES: u64 = 64 * 1024 * 1024;
 
 /// By the SHA-256 of the credential, in hexadecimal.
-pub struct Customers(HashMap<String, Customer>);
+pub struct Customers(HashMap<String, Rc<Customer>>);
 
 #[derive(Deserialize)]
 #[serde(
@@ -49,17 +48,20 @@ impl Customers {
             let customer =
                 Customer::from_json(&json).map_err(|why| anyhow!("entry {number}: {why}"))?;
             let is_digest = name.len() == 64 && name.bytes().all(|byte| byte.is_ascii_hexdigit());
-            Ok((if is_digest { name.to_ascii_lowercase() } else { sha256(&name) }, customer))
+            Ok((if is_digest { name.to_ascii_lowercase() } else { sha256(&name) }, customer.into()))
         };
         entries.into_iter().zip(1..).map(read).collect::<anyhow::Result<_>>().map(Self)
     }
 
-    pub fn find(&self, request: &Logged, rules: &Rules) -> Result<&Customer, Absent> {
-        let source = rules.customers.as_ref().ok_or(Absent::NotGiven)?;
-        let credential =
-            source.credential(&Facts::new(request, rules)).map_err(|_| Absent::Unknown)?;
+    pub fn find(&self, facts: &Facts) -> Result<Rc<Customer>, Absent> {
+        let source = facts.rules().customers.as_ref().ok_or(Absent::NotGiven)?;
+        let credential = source.credential(facts).map_err(|_| Absent::Unknown)?;
         let credential = credential.ok_or(Absent::NotGiven)?;
         // A credential may itself look like a digest, and so be in the file as it is.
-        self.0.get(&sha256(&credential)).or(self.0.get(&*credential)).ok_or(Absent::Unknown)
+        self.0
+            .get(&sha256(&credential))
+            .or(self.0.get(&*credential))
+            .cloned()
+            .ok_or(Absent::Unknown)
     }
 }

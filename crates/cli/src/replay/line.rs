@@ -1,7 +1,7 @@
 //! The request that one line of an access log records.
 
 use crate::CLOUDFLARE;
-use rltbe_rules::{Absent, Customer, Fault, Found, Geo, Request, Target};
+use rltbe_rules::{Geo, Plan, Request, Target};
 
 /// Fields that are not headers have names that no header can have.
 pub const HOST: &str = ":host";
@@ -43,7 +43,6 @@ pub struct Logged<'a> {
     method: &'a str,
     url: &'a str,
     fields: &'a str,
-    pub customer: Result<&'a Customer, Absent>,
 }
 
 fn next_field<'a>(text: &mut &'a str) -> Option<&'a str> {
@@ -55,44 +54,41 @@ fn next_field<'a>(text: &mut &'a str) -> Option<&'a str> {
 impl<'a> Logged<'a> {
     pub fn new(mut text: &'a str) -> Self {
         let mut next = || next_field(&mut text).unwrap_or_default();
-        Self { method: next(), url: next(), fields: text, customer: Err(Absent::NotGiven) }
+        Self { method: next(), url: next(), fields: text }
     }
 
-    pub fn of(self, customer: Result<&'a Customer, Absent>) -> Self {
-        Self { customer, ..self }
+    fn fields(&self) -> impl Iterator<Item = (&'a str, &'a str)> {
+        let mut rest = self.fields;
+        std::iter::from_fn(move || next_field(&mut rest).zip(next_field(&mut rest)))
     }
 
     /// `Some("")` if the format has the field and this request did not.
     pub fn field(&self, name: &str) -> Option<&'a str> {
-        let mut rest = self.fields;
-        std::iter::from_fn(|| next_field(&mut rest).zip(next_field(&mut rest)))
-            .find_map(|(known, value)| (known == name).then_some(value))
-    }
-}
-
-impl Request for Logged<'_> {
-    fn method(&self) -> &str {
-        self.method
+        self.fields().find(|(known, _)| *known == name).map(|(_, value)| value)
     }
 
-    fn target(&self) -> Target<'_> {
-        let target = Target::of(self.url);
-        Target { authority: self.header(HOST).unwrap_or(target.authority), ..target }
-    }
-
-    fn header(&self, name: &str) -> Option<&str> {
+    /// A field that this request had.
+    pub fn value(&self, name: &str) -> Option<&'a str> {
         self.field(name).filter(|value| !value.is_empty())
     }
 
-    fn peer(&self) -> Option<std::net::IpAddr> {
-        CLOUDFLARE.read(self)
-    }
-
-    fn geo(&self, part: Geo) -> Result<Option<&str>, Fault> {
-        Ok(self.header(geo_field(part)))
-    }
-
-    fn customer(&self) -> Found<'_, Customer> {
-        Ok(self.customer)
+    /// Makes `request` this one, with as much of it as `plan` reads.
+    pub fn fill(&self, request: &mut Request, plan: &Plan) {
+        request.begin(if self.method == "OPTIONS" { &Plan::EVERYTHING } else { plan });
+        let target = Target::of(self.url);
+        let authority = self.value(HOST).unwrap_or(target.authority);
+        request.set_line(self.method, Target { authority, ..target });
+        for (name, value) in self.fields() {
+            let is_header = !name.starts_with(':') && request.plan().reads_header(name);
+            if is_header && !value.is_empty() && request.header(name).is_none() {
+                request.set_header(name, value, false);
+            }
+        }
+        request.peer = CLOUDFLARE.read(|name| self.value(name));
+        for part in Geo::ALL.into_iter().filter(|part| plan.reads_geo(*part)) {
+            if let Some(place) = self.value(geo_field(part)) {
+                request.geo.push((part, Some(place.to_owned())));
+            }
+        }
     }
 }

@@ -16,7 +16,6 @@ use anyhow::{Context, anyhow, ensure};
 use customers::Customers;
 use player::{Findings, Player};
 use rltbe_limiter::Time;
-use rltbe_rules::Request;
 use serde::Serialize;
 use std::path::{Path, PathBuf};
 
@@ -137,7 +136,7 @@ pub fn run(args: &Args, as_json: bool) -> anyhow::Result<Output> {
     for second in seconds {
         let sample = second.requests().next().filter(|_| !player.trusts_proxies());
         ignores_forwarded |=
-            sample.is_some_and(|(request, ..)| request.header("x-forwarded-for").is_some());
+            sample.is_some_and(|(request, ..)| request.value("x-forwarded-for").is_some());
         for (request, stamp, now) in second.requests() {
             let allowed = player.play(request, stamp, now);
             let allowed_before = other.as_mut().is_none_or(|other| other.play(request, stamp, now));

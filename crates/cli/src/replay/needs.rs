@@ -12,12 +12,12 @@ const CREDENTIAL: &str = ":credential";
 const QUERY: &str = ":query string";
 
 /// Whether a line has one of the [`fields`].
-pub fn is_logged(field: &str, request: Logged, stamp: Stamp, rules: &Rules) -> bool {
+pub fn is_logged(field: &str, request: Logged, stamp: Stamp, facts: &Facts) -> bool {
     match field {
-        CREDENTIAL => rules
-            .customers
-            .as_ref()
-            .is_some_and(|source| source.credential(&Facts::new(&request, rules)) != Ok(None)),
+        CREDENTIAL => {
+            let source = facts.rules().customers.as_ref();
+            source.is_some_and(|source| source.credential(facts) != Ok(None))
+        }
         BYTES => stamp.bytes.is_some(),
         STATUS => stamp.status.is_some(),
         QUERY => stamp.has_query,

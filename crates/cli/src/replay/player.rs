@@ -1,13 +1,18 @@
-//! One rules file, as one limiter that sees every request.
+//! One rules file, as one limiter that sees every request. A log has millions of them and nothing to
+//! wait for, so this drives the limiter without the service around it.
 
 use super::clients::{self, ClientFindings, Clients};
 use super::customers::Customers;
 use super::line::{Logged, Stamp};
 use super::needs;
 use super::suggest::{Demand, Suggestion};
-use crate::lone;
-use rltbe_limiter::{Decision, Limiter, Outcome, Reason, ResponseHead, Time, Usage};
+use crate::MOST_KEYS;
+use crate::output::open_rules;
+use rltbe_limiter::{
+    Decision, LedgerAccess, Limiter, Outcome, Reason, ResponseHead, Selection, Time, Usage,
+};
 use rltbe_rules::value::CostSource;
+use rltbe_rules::{Absent, Body, Fact, Facts, OWN_ROUTES, Plan, Request, nfkc};
 use serde::Serialize;
 use std::path::Path;
 
@@ -18,6 +23,7 @@ pub struct Player<'a> {
     customers: Option<&'a Customers>,
     name: String,
     limiter: Limiter,
+    request: Request,
     decision: Decision,
     /// For each of the rules' limits.
     tallies: Vec<Tally>,
@@ -66,7 +72,7 @@ pub struct RuleFindings {
 
 impl<'a> Player<'a> {
     pub fn new(path: &Path, customers: Option<&'a Customers>) -> anyhow::Result<Self> {
-        let rules = lone::rules(path)?;
+        let rules = open_rules(path)?.1.with_max_keys(MOST_KEYS);
         let each = (MOST_CLIENTS / rules.limits().len()).max(100);
         let tallies = rules
             .limits()
@@ -81,14 +87,16 @@ impl<'a> Player<'a> {
         unseen.sort_unstable();
         unseen.dedup();
         unseen.retain(|field| field != needs::CUSTOMER || customers.is_none());
-        let (decision, refused_clients) = Default::default();
+        let mut limiter = Limiter::new(rules, b"replay");
+        limiter.set_ledger(LedgerAccess::Unneeded);
         Ok(Self {
             name: path.display().to_string(),
-            limiter: lone::limiter(&rules),
+            limiter,
             customers,
-            decision,
+            request: Request::default(),
+            decision: Decision::default(),
             tallies,
-            refused_clients,
+            refused_clients: Clients::default(),
             unseen,
             refused: 0,
             rejected: 0,
@@ -98,10 +106,9 @@ impl<'a> Player<'a> {
 
     /// Fails once the counts could be wrong for want of room.
     pub fn ensure_room(&self) -> anyhow::Result<()> {
-        let most = lone::MOST_KEYS;
         anyhow::ensure!(
-            !self.limiter.has_forgotten() && self.refused_clients.count() <= most as usize,
-            "{}: this log has more clients than the {most} that a replay can follow, counting each once for each limit. Replay a shorter log, or fewer rules",
+            !self.limiter.has_forgotten() && self.refused_clients.count() <= MOST_KEYS as usize,
+            "{}: this log has more clients than the {MOST_KEYS} that a replay can follow, counting each once for each limit. Replay a shorter log, or fewer rules",
             self.name
         );
         Ok(())
@@ -111,18 +118,57 @@ impl<'a> Player<'a> {
         !self.limiter.rules().trusted_proxies.is_empty()
     }
 
+    /// Finds the limits of a request. A log has no token that could be verified, and no body.
+    fn select(&mut self, logged: Logged, now: Time) {
+        let rules = self.limiter.rules();
+        let request = &mut self.request;
+        while let Selection::Needs(fact) = self.limiter.select(request, now, &mut self.decision) {
+            match fact {
+                Fact::Claims => request.claims = Some(Err(Absent::NotGiven)),
+                Fact::Customer => {
+                    let found = self.customers.map(|all| all.find(&Facts::new(request, rules)));
+                    request.customer = Some(Ok(found.unwrap_or(Err(Absent::NotGiven))));
+                }
+                Fact::Body => {
+                    let mut whole = Request::default();
+                    logged.fill(&mut whole, &Plan::EVERYTHING);
+                    request.body = Some(Ok(Body::read(&[], &whole, rules, &nfkc)));
+                }
+            }
+        }
+    }
+
+    /// Judges the selected limits, and charges for a wrong credential as the Worker does.
+    fn decide(&mut self, now: Time) {
+        self.limiter.reserve(&mut self.decision, now);
+        if self.decision.rejection().is_some_and(|problem| problem.status == 401)
+            && let Some(mut charge) = Limiter::charge_for_guess(&mut self.decision)
+        {
+            self.limiter.reserve(&mut charge, now);
+            if charge.allowed() {
+                self.limiter.settle_guess(&mut charge, 401, now);
+            } else {
+                self.decision = charge;
+            }
+        }
+    }
+
     /// Whether the request is allowed.
-    pub fn play(&mut self, request: Logged, stamp: Stamp, now: Time) -> bool {
-        self.unseen.retain(|field| !needs::is_logged(field, request, stamp, self.limiter.rules()));
-        let customer = self.customers.map(|known| known.find(&request, self.limiter.rules()));
-        let request = request.of(customer.unwrap_or(request.customer));
-        if !lone::decide(&mut self.limiter, &request, now, &mut self.decision) {
+    pub fn play(&mut self, logged: Logged, stamp: Stamp, now: Time) -> bool {
+        let rules = self.limiter.rules();
+        logged.fill(&mut self.request, &rules.plan);
+        let facts = Facts::new(&self.request, rules);
+        self.unseen.retain(|field| !needs::is_logged(field, logged, stamp, &facts));
+        if self.request.target().path.starts_with(OWN_ROUTES) {
             return true;
         }
+        self.select(logged, now);
+        self.decide(now);
         let rejection = self.decision.rejection().map(|problem| problem.status);
         self.rejected += u64::from(rejection.is_some());
         self.unauthorized += u64::from(rejection == Some(401));
-        let (rules, status) = (self.limiter.rules(), stamp.status.unwrap_or(200));
+        let facts = Facts::new(&self.request, self.limiter.rules());
+        let status = stamp.status.unwrap_or(200);
         for (rule, _, check) in self.decision.checks() {
             let Some(tally) = self.tallies.get_mut(check.limit) else { continue };
             tally.matched += 1;
@@ -142,7 +188,7 @@ impl<'a> Player<'a> {
             }
             if check.over().is_some() {
                 let is_new =
-                    self.refused_clients.note(check, now, || clients::names(rule, rules, request));
+                    self.refused_clients.note(check, now, || clients::names(rule, &facts, logged));
                 tally.clients_over += u64::from(is_new);
             }
         }

@@ -17,9 +17,8 @@ const STRETCHES_IN_A_ROW: u32 = 3;
 const TURN: Span = Span::secs(15.0);
 const GIVE_UP_AFTER: Span = Span::secs(600.0);
 
-/// The change that is guarded.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Watch {
+pub struct GuardedChange {
     pub revision: u64,
     /// That of its rules, in case two changes were given one number.
     pub fingerprint: String,
@@ -29,7 +28,8 @@ pub struct Watch {
 /// An order to one isolate, with the share of clients that were refused before the change and since.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Undo {
-    pub watch: Watch,
+    #[serde(rename = "watch")]
+    pub change: GuardedChange,
     pub shares: (f64, f64),
 }
 
@@ -67,17 +67,17 @@ impl Stretch {
 }
 
 impl Guard {
-    pub fn new(watch: Watch, history: &History, now: Time) -> Self {
+    pub fn new(change: GuardedChange, history: &History, now: Time) -> Self {
         let recent = history.bins().iter().filter(|bin| now.since(bin.at) <= BEFORE);
         let counts = recent.map(|bin| bin.tally.clients.counts());
         let in_all = counts.fold((0, 0), |sum, counts| (sum.0 + counts.0, sum.1 + counts.1));
-        let undo = Undo { watch, shares: (share(in_all), 0.0) };
+        let undo = Undo { change, shares: (share(in_all), 0.0) };
         let current = Stretch { began: now, ..Stretch::default() };
         Self { undo, began: Bin::start(now), current, too_high: 0, next_turn: Time::ZERO }
     }
 
-    pub fn watch(&self) -> Watch {
-        self.undo.watch.clone()
+    pub fn change(&self) -> GuardedChange {
+        self.undo.change.clone()
     }
 
     fn has_tripped(&self) -> bool {
@@ -86,7 +86,7 @@ impl Guard {
 
     pub fn is_over(&self, now: Time) -> bool {
         let grace = if self.has_tripped() { GIVE_UP_AFTER } else { Span::ZERO };
-        now > self.undo.watch.until + grace
+        now > self.undo.change.until + grace
     }
 
     /// Takes a batch of counts. Gives an order if its isolate is to undo the change.

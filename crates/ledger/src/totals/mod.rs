@@ -15,7 +15,7 @@ pub use board::{BINS, Bin, Board, Counters, Gauges, History};
 pub use clients::Clients;
 pub use counter::Counter;
 pub(crate) use guard::Guard;
-pub use guard::{Undo, Watch};
+pub use guard::{GuardedChange, Undo};
 pub use tally::{OFFENDERS, Offender, RuleCounts, Tally};
 
 use crate::object::Turn;
@@ -73,7 +73,7 @@ pub struct ReadTotals {
 pub struct Overview {
     pub board: Board,
     pub history: History,
-    pub guard: Option<Watch>,
+    pub guard: Option<GuardedChange>,
 }
 
 /// What is stored as one document.
@@ -252,11 +252,11 @@ impl Totals {
         };
         let history = if read.with_history { self.history(turn)? } else { History::default() };
         let guard = self.lasting.guard.as_ref().filter(|guard| !guard.is_over(now));
-        Ok(Overview { board, history, guard: guard.map(Guard::watch) })
+        Ok(Overview { board, history, guard: guard.map(Guard::change) })
     }
 
-    pub fn begin_guard(&mut self, turn: &mut Turn, watch: Watch) -> Result<(), Error> {
-        self.lasting.guard = Some(Guard::new(watch, &self.history(turn)?, turn.now));
+    pub fn begin_guard(&mut self, turn: &mut Turn, change: GuardedChange) -> Result<(), Error> {
+        self.lasting.guard = Some(Guard::new(change, &self.history(turn)?, turn.now));
         self.write(turn)
     }
 
@@ -265,7 +265,7 @@ impl Totals {
         turn: &mut Turn,
         EndGuard(revision): EndGuard,
     ) -> Result<(), Error> {
-        match self.lasting.guard.take_if(|guard| guard.watch().revision <= revision) {
+        match self.lasting.guard.take_if(|guard| guard.change().revision <= revision) {
             Some(_) => self.write(turn),
             None => Ok(()),
         }

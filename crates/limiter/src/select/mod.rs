@@ -8,7 +8,7 @@ use crate::ids::{HintKey, LocalKey, Secrets};
 use crate::overrides::{Overrides, Treatment};
 use crate::{Check, Decision, LedgerAccess, Reason};
 use rltbe_engine::{Connection, Time, Tokens};
-use rltbe_rules::file::{Action, Isolates, Mode, Rule};
+use rltbe_rules::file::{Action, Mode, Rule};
 use rltbe_rules::{
     BucketId, ClientId, Fact, Facts, Fault, Limit, PREFLIGHT, Readings, Request, Rules, Size,
 };
@@ -47,7 +47,7 @@ impl Selector<'_> {
     #[inline]
     pub fn for_request(
         &self,
-        request: &impl Request,
+        request: &Request,
         wanted: Option<&dyn Fn(&Rule) -> bool>,
         decision: &mut Decision,
     ) -> Selection {
@@ -111,8 +111,8 @@ impl Selector<'_> {
 
     /// Each hash is made only if something will read it.
     #[inline]
-    fn identify_caller(&self, facts: &Facts<impl Request>, decision: &mut Decision) {
-        if self.rules.fleet.isolates != Isolates::Declared(1) && !decision.checks.is_empty() {
+    fn identify_caller(&self, facts: &Facts, decision: &mut Decision) {
+        if self.rules.plan.reads_connection && !decision.checks.is_empty() {
             decision.caller.connection = Connection(self.secrets.own.connection(facts));
         }
         if decision.checks().any(|(rule, ..)| rule.adaptive.is_some()) {
@@ -122,12 +122,7 @@ impl Selector<'_> {
 
     /// Adds to the decision whatever rule `at` makes of the request.
     #[inline]
-    fn try_rule(
-        &self,
-        at: usize,
-        facts: &Facts<impl Request>,
-        decision: &mut Decision,
-    ) -> Selection {
+    fn try_rule(&self, at: usize, facts: &Facts, decision: &mut Decision) -> Selection {
         let rule = self.rules.rule(at);
         if decision.is_preflight && &*rule.name != PREFLIGHT && !rule.applies_to_preflights() {
             self.refuse_blocked_preflight(at, facts, decision);
@@ -150,12 +145,7 @@ impl Selector<'_> {
     }
 
     #[inline]
-    fn add_check(
-        &self,
-        at: usize,
-        facts: &Facts<impl Request>,
-        decision: &mut Decision,
-    ) -> Result<(), Fault> {
+    fn add_check(&self, at: usize, facts: &Facts, decision: &mut Decision) -> Result<(), Fault> {
         let rule = self.rules.rule(at);
         if !rule.applies(facts)? {
             return Ok(());
@@ -179,7 +169,7 @@ impl Selector<'_> {
     fn find_client<'f>(
         &self,
         at: usize,
-        facts: &Facts<'f, impl Request>,
+        facts: &Facts<'f>,
     ) -> Result<Option<NamedClient<'f>>, Fault> {
         let rule = self.rules.rule(at);
         let secret = self.secrets.for_ids();
@@ -201,7 +191,7 @@ impl Selector<'_> {
 
     /// Fails if the rule could only pretend to hold the request.
     #[inline]
-    fn can_judge(&self, rule: &Rule, facts: &Facts<impl Request>) -> Result<(), Fault> {
+    fn can_judge(&self, rule: &Rule, facts: &Facts) -> Result<(), Fault> {
         if let LedgerAccess::Lacking(lack) = self.ledger
             && rule.insists_on_ledger()
         {
@@ -216,12 +206,7 @@ impl Selector<'_> {
 
     /// Without a shared secret a bucket's id is this isolate's own, so hints need another name for it.
     #[inline]
-    fn name_for_hints(
-        &self,
-        rule: &Rule,
-        facts: &Facts<impl Request>,
-        check: &mut Check,
-    ) -> Result<(), Fault> {
+    fn name_for_hints(&self, rule: &Rule, facts: &Facts, check: &mut Check) -> Result<(), Fault> {
         if self.secrets.shared.is_none()
             && self.rules.fleet.hints
             && let Some(rate) = check.counted.rate_mut()
@@ -302,7 +287,7 @@ impl Selector<'_> {
     }
 
     /// The client under the limit that rule `at` sets with no tier, if its key can be read.
-    fn client_in_no_tier(&self, at: usize, facts: &Facts<impl Request>) -> Option<ClientId> {
+    fn client_in_no_tier(&self, at: usize, facts: &Facts) -> Option<ClientId> {
         let limit = self.rules.limits().get(self.rules.first_limit(at))?;
         self.rules.rule(at).client(facts, self.secrets.for_ids(), limit.rule_id).ok()?
     }
@@ -314,7 +299,7 @@ impl Selector<'_> {
 
     /// The key of a rule that blocks only names the client: in the log, and for an override that exempts it.
     #[cold]
-    fn block(&self, at: usize, facts: &Facts<impl Request>, decision: &mut Decision) {
+    fn block(&self, at: usize, facts: &Facts, decision: &mut Decision) {
         let client = self.client_in_no_tier(at, facts).unwrap_or_default();
         if let Some(mut check) = self.check_in_no_tier(at, client, decision) {
             check.reservation.over = Some(Reason::Blocked);
@@ -325,12 +310,7 @@ impl Selector<'_> {
 
     /// A rule that does not charge for a preflight still refuses that of an address which is blocked under it.
     #[cold]
-    fn refuse_blocked_preflight(
-        &self,
-        at: usize,
-        facts: &Facts<impl Request>,
-        decision: &mut Decision,
-    ) {
+    fn refuse_blocked_preflight(&self, at: usize, facts: &Facts, decision: &mut Decision) {
         let rule = self.rules.rule(at);
         if !self.overrides.is_empty()
             && rule.is_by_address()
@@ -346,13 +326,7 @@ impl Selector<'_> {
 
     /// Notes that rule `at` cannot be applied. With a 503 that is the limiter's fault, and not the client's.
     #[cold]
-    fn reject(
-        &self,
-        at: usize,
-        why: Problem,
-        facts: &Facts<impl Request>,
-        decision: &mut Decision,
-    ) {
+    fn reject(&self, at: usize, why: Problem, facts: &Facts, decision: &mut Decision) {
         let rule = self.rules.rule(at);
         let place = self.rules.limit_for(at, facts).unwrap_or(self.rules.first_limit(at));
         let Some(limit) = self.rules.limits().get(place) else { return };

@@ -5,12 +5,12 @@ use crate::settle::Pricing;
 use rltbe_meter::llm::{Call, Prompt};
 use rltbe_rules::file::{Action, Rule};
 use rltbe_rules::value::CostSource;
-use rltbe_rules::{Facts, Fault, Request};
+use rltbe_rules::{Facts, Fault};
 
 const DEFERRED: &str = "The tokens of a call in the background, or over a WebSocket, cannot be counted. Make an ordinary call, or a stream.";
 
 #[inline]
-pub fn price(rule: &Rule, facts: &Facts<impl Request>, check: &mut Check) -> Result<(), Fault> {
+pub fn price(rule: &Rule, facts: &Facts, check: &mut Check) -> Result<(), Fault> {
     let is_only_billed =
         check.is_exempt() || check.counted.is_billed() && rule.action != Action::Refuse;
     let Prompt { guess, own: prompt, call } =

@@ -39,6 +39,7 @@ fn get(path: &str) -> Described {
 
 impl Isolate {
     fn select_into(&self, request: &Described, secs: f64, decision: &mut Decision) {
+        let request = &request.to_whole_request(self.0.rules());
         assert_eq!(self.0.select(request, at(secs), decision), Selection::Complete);
     }
 

@@ -1,7 +1,7 @@
 //! What a request costs, and which responses count.
 
 use crate::value::{Amount, CostSource, HeaderName, List, Status, from_text, number};
-use crate::{Facts, Fault, Request};
+use crate::{Facts, Fault};
 use rltbe_engine::Tokens;
 use rltbe_meter::llm::{Call, Prompt, is_stored_completion};
 use serde::de::value::MapAccessDeserializer;
@@ -57,7 +57,7 @@ impl Count {
 impl Cost {
     /// What is charged before the request is forwarded, under a limit of this burst.
     #[inline]
-    pub fn upfront(&self, facts: &Facts<impl Request>, burst: Tokens) -> Result<Prompt, Fault> {
+    pub fn upfront(&self, facts: &Facts, burst: Tokens) -> Result<Prompt, Fault> {
         if self.is_llm()
             && let Some(call) = self.special_call(facts)?
         {
@@ -80,7 +80,7 @@ impl Cost {
     }
 
     /// The kind of call to a provider, unless it is one whose prompt must be read.
-    fn special_call(&self, facts: &Facts<impl Request>) -> Result<Option<Call>, Fault> {
+    fn special_call(&self, facts: &Facts) -> Result<Option<Call>, Fault> {
         let call =
             Call::of(facts.request.method(), facts.path(), &|name| facts.request.header(name));
         let may_be_metadata = self.upfront == Upfront::Llm && is_stored_completion(facts.path());
@@ -90,7 +90,7 @@ impl Cost {
         Ok(call)
     }
 
-    fn is_llm(&self) -> bool {
+    pub(crate) fn is_llm(&self) -> bool {
         self.upfront == Upfront::Llm || self.settle == Some(CostSource::Llm)
     }
 

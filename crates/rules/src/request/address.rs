@@ -24,16 +24,16 @@ pub struct PeerHeaders {
 }
 
 impl PeerHeaders {
-    pub fn read(self, request: &impl Request) -> Option<IpAddr> {
-        let address = parse_address(request.header(self.address)?)?;
+    pub fn read<'a>(self, header: impl Fn(&str) -> Option<&'a str>) -> Option<IpAddr> {
+        let address = parse_address(header(self.address)?)?;
         let is_stand_in = matches!(address, IpAddr::V4(v4) if v4.to_bits() >> 28 == 0xf);
-        let real = is_stand_in.then(|| request.header(self.real_ipv6).and_then(parse_address));
+        let real = is_stand_in.then(|| header(self.real_ipv6).and_then(parse_address));
         real.flatten().or(Some(address))
     }
 }
 
-pub(super) fn client(request: &impl Request, trusted: &Networks) -> Option<IpAddr> {
-    let mut address = request.peer()?;
+pub(super) fn client(request: &Request, trusted: &Networks) -> Option<IpAddr> {
+    let mut address = request.peer?;
     if trusted.holds(address) {
         // Each proxy appends its peer, so only the right end is not the client's own invention.
         let hops = request.header("x-forwarded-for").unwrap_or_default().rsplit(',');

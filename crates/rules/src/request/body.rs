@@ -1,6 +1,6 @@
 //! What the rules read in a request's body. It is all worked out at once, so that the bytes can go.
 
-use super::fields::{self, Field};
+use super::fields::{self, Field, Nfkc};
 use super::{Fault, Request};
 use crate::file::{File, Paths, Upfront};
 use crate::value::normalise;
@@ -64,7 +64,7 @@ pub(super) type Flaw = (u16, Cow<'static, str>);
 const NOT_TEXT: Flaw =
     (415, Cow::Borrowed("must be JSON or a URL-encoded form, in UTF-8 and not compressed"));
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Body {
     fields: Vec<(String, Result<Field, Flaw>)>,
     items: Result<usize, Flaw>,
@@ -77,7 +77,7 @@ pub struct Body {
 
 impl Body {
     /// `bytes` is the body, or as much as shows it to be over [`Rules::body_bytes`].
-    pub fn read(bytes: &[u8], request: &impl Request, rules: &Rules) -> Self {
+    pub fn read(bytes: &[u8], request: &Request, rules: &Rules, nfkc: Nfkc) -> Self {
         let wanted = &rules.body_use;
         let kind = request.header("content-type").unwrap_or_default().to_ascii_lowercase();
         let compressed = request
@@ -99,8 +99,9 @@ impl Body {
             _ => str::from_utf8(bytes).map(Cow::from).map_err(|_| NOT_TEXT),
         };
         let text = text.as_deref().map(|text| text.trim_start_matches('\u{feff}').trim_start());
-        let values =
-            |name: &String| fields::values(text.map_err(Flaw::clone)?, &kind, name, request);
+        let values = |name: &String| {
+            fields::values(text.map_err(Flaw::clone)?, &kind, name, request.target().query, nfkc)
+        };
         let length = request.header("content-length").and_then(|length| length.parse().ok());
         let mut prompt = match length.unwrap_or(0).max(bytes.len()) {
             _ if !wanted.prompt => Prompt::default(),

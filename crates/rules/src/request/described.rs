@@ -1,8 +1,10 @@
-//! A request that is described rather than received.
+//! A request that someone writes down: in a question to `check`, on the dashboard, in the options of
+//! `rltbe explain`, in a step of `rltbe test`, or in a test.
 
-use super::{Absent, Body, Fault, Found, Geo, PeerHeaders, Request, Target, parse_address};
+use super::headers::separator;
+use super::{Absent, Body, Claims, Geo, PeerHeaders, Request, Target, nfkc, parse_address};
+use crate::value::Country;
 use crate::{Customer, Rules};
-use serde_json::{Map, Value};
 use std::{net::IpAddr, rc::Rc};
 
 #[derive(Clone, Debug, Default)]
@@ -15,8 +17,10 @@ pub struct Described {
     pub peer: Option<IpAddr>,
     pub geo: Vec<(Geo, String)>,
     pub connection: String,
-    pub claims: Option<Map<String, Value>>,
-    pub customer: Option<Customer>,
+    /// Given in place of a token that would be verified.
+    pub claims: Option<Claims>,
+    /// Given in place of one who would be looked up.
+    pub customer: Option<Rc<Customer>>,
     pub body: Vec<u8>,
     pub user: Option<String>,
 }
@@ -28,10 +32,11 @@ impl Described {
 
     /// Adds a header, as a further value if the request has it already.
     pub fn with(mut self, name: &str, value: &str) -> Self {
-        let (name, value) = (name.trim().to_ascii_lowercase(), value.trim());
+        let name = name.trim().to_ascii_lowercase();
+        let value = value.trim();
         match self.headers.iter_mut().find(|(known, _)| *known == name) {
             Some((_, values)) => {
-                values.extend([if name == "cookie" { "; " } else { ", " }, value]);
+                values.extend([separator(&name), value]);
                 self.repeated.push(name);
             }
             None => self.headers.push((name, value.to_owned())),
@@ -39,9 +44,31 @@ impl Described {
         self
     }
 
+    /// Sets the body, and its length among the headers.
+    pub fn with_body(mut self, body: &str) -> Self {
+        self.headers.retain(|(name, _)| name != "content-length");
+        Self { body: body.into(), ..self.with("content-length", &body.len().to_string()) }
+    }
+
     /// Sets the client's address.
     pub fn from(self, address: &str) -> Self {
         Self { peer: parse_address(address), ..self }
+    }
+
+    /// Says where the platform places the client.
+    pub fn placed(
+        self,
+        country: Option<&Country>,
+        continent: Option<&Country>,
+        asn: Option<u32>,
+    ) -> Self {
+        let given = [
+            (Geo::Country, country.map(Country::to_string)),
+            (Geo::Continent, continent.map(Country::to_string)),
+            (Geo::Asn, asn.map(|asn| asn.to_string())),
+        ];
+        let geo = given.into_iter().filter_map(|(part, value)| Some((part, value?))).collect();
+        Self { geo, ..self }
     }
 
     /// The request as it would arrive on a platform that names the peer in these headers.
@@ -50,52 +77,48 @@ impl Described {
             self.headers.retain(|(name, _)| name != platform.address);
             self = self.with(platform.address, &peer.to_string());
         }
-        Self { peer: platform.read(&self), ..self }
-    }
-}
-
-impl Request for Described {
-    fn method(&self) -> &str {
-        &self.method
+        Self { peer: platform.read(|name| self.header(name)), ..self }
     }
 
-    fn target(&self) -> Target<'_> {
-        Target::of(&self.url)
-    }
-
-    fn header(&self, name: &str) -> Option<&str> {
+    pub fn header(&self, name: &str) -> Option<&str> {
         self.headers.iter().find(|(known, _)| known == name).map(|(_, value)| value.as_str())
     }
 
-    fn repeats(&self, name: &str) -> bool {
-        self.repeated.iter().any(|known| known == name)
+    pub fn target(&self) -> Target<'_> {
+        Target::of(&self.url)
     }
 
-    fn peer(&self) -> Option<IpAddr> {
-        self.peer
+    /// Fills in all that is given, but for the method, the URL and the body.
+    pub fn fill(&self, request: &mut Request) {
+        for (name, value) in &self.headers {
+            request.set_header(name, value, self.repeated.contains(name));
+        }
+        request.peer = self.peer;
+        request.geo.extend(self.geo.iter().map(|(part, value)| (*part, Some(value.clone()))));
+        request.connection.push_str(&self.connection);
+        request.user.clone_from(&self.user);
+        if let Some(claims) = &self.claims {
+            request.claims = Some(Ok(claims.clone()));
+        }
+        if let Some(customer) = &self.customer {
+            request.customer = Some(Ok(Ok(customer.clone())));
+        }
     }
 
-    fn geo(&self, part: Geo) -> Result<Option<&str>, Fault> {
-        Ok(self.geo.iter().find(|(known, _)| *known == part).map(|(_, value)| value.as_str()))
+    /// The request, with the facts that are not given still to be fetched.
+    pub fn to_request(&self) -> Request {
+        let mut request = Request::default();
+        request.set_line(&self.method, self.target());
+        self.fill(&mut request);
+        request
     }
 
-    fn connection(&self) -> &str {
-        &self.connection
-    }
-
-    fn claims(&self) -> Found<'_, Map<String, Value>> {
-        Ok(self.claims.as_ref().ok_or(Absent::NotGiven))
-    }
-
-    fn customer(&self) -> Found<'_, Customer> {
-        Ok(self.customer.as_ref().ok_or(Absent::NotGiven))
-    }
-
-    fn body(&self, rules: &Rules) -> Result<Rc<Body>, Fault> {
-        Ok(Body::read(&self.body, self, rules).into())
-    }
-
-    fn user(&self) -> Option<&str> {
-        self.user.as_deref()
+    /// The request with nothing left to fetch: a token or a customer that is not given is absent.
+    pub fn to_whole_request(&self, rules: &Rules) -> Request {
+        let mut request = self.to_request();
+        request.claims.get_or_insert(Err(Absent::NotGiven));
+        request.customer.get_or_insert(Ok(Err(Absent::NotGiven)));
+        request.body = Some(Ok(Body::read(&self.body, &request, rules, &nfkc)));
+        request
     }
 }

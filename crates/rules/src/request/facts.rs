@@ -1,32 +1,36 @@
 //! Facts derived from a request, each worked out at most once.
 
 use super::address::OTHER_ZONES;
-use super::{Absent, Body, Fault, Found, Request, Target, address};
+use super::{Absent, Body, Fault, Found, Request, Target, Via, address};
 use crate::file::Paths;
 use crate::value::{PathForm, normalise, normalise_without_parameters};
 use crate::{Customer, Rules};
 use percent_encoding::percent_decode_str;
 use serde_json::{Map, Value};
 use std::cell::{Cell, OnceCell};
-use std::{borrow::Cow, iter::FilterMap, net::IpAddr, rc::Rc, slice};
+use std::{borrow::Cow, iter::FilterMap, net::IpAddr, slice};
 
-pub struct Facts<'a, R> {
-    pub request: &'a R,
+pub struct Facts<'a> {
+    pub request: &'a Request,
     rules: &'a Rules,
-    target: OnceCell<Target<'a>>,
     /// Normalised, and the second way to normalise it if there is one.
     paths: OnceCell<(Cow<'a, str>, Option<Cow<'a, str>>)>,
     host: OnceCell<String>,
     address: OnceCell<Option<IpAddr>>,
-    body: OnceCell<Result<Rc<Body>, Fault>>,
     insists: Cell<bool>,
 }
 
-impl<'a, R: Request> Facts<'a, R> {
+impl<'a> Facts<'a> {
     #[inline]
-    pub fn new(request: &'a R, rules: &'a Rules) -> Self {
-        let (target, paths, host, address, body, insists) = Default::default();
-        Self { request, rules, target, paths, host, address, body, insists }
+    pub fn new(request: &'a Request, rules: &'a Rules) -> Self {
+        Self {
+            request,
+            rules,
+            paths: OnceCell::new(),
+            host: OnceCell::new(),
+            address: OnceCell::new(),
+            insists: Cell::new(false),
+        }
     }
 
     pub fn rules(&self) -> &'a Rules {
@@ -40,7 +44,7 @@ impl<'a, R: Request> Facts<'a, R> {
     /// Whether this is a question that does not say where its client is.
     #[inline]
     pub(crate) fn lacks_address(&self) -> bool {
-        self.request.is_question() && self.address().is_none()
+        self.request.via == Via::Question && self.address().is_none()
     }
 
     /// Says whether what is read from here on must be known. If so, a customer or a token that cannot be
@@ -80,8 +84,8 @@ impl<'a, R: Request> Facts<'a, R> {
         self.request.header("cf-worker")
     }
 
-    fn target(&self) -> &Target<'a> {
-        self.target.get_or_init(|| self.request.target())
+    fn target(&self) -> Target<'a> {
+        self.request.target()
     }
 
     pub fn path(&self) -> &str {
@@ -91,7 +95,8 @@ impl<'a, R: Request> Facts<'a, R> {
     /// [`Self::path`], and what an origin sees instead if it decodes before it drops parameters.
     pub(crate) fn normal_paths(&self) -> (&str, Option<&str>) {
         let (path, other) = self.paths.get_or_init(|| {
-            let (raw, paths) = (self.target().path, self.rules.paths);
+            let raw = self.target().path;
+            let paths = self.rules.paths;
             let decoded = normalise(raw, paths);
             let is_plain = matches!(decoded, Cow::Borrowed(_));
             match if is_plain { None } else { normalise_without_parameters(raw, paths) } {
@@ -173,8 +178,7 @@ impl<'a, R: Request> Facts<'a, R> {
 
     /// Every value of a query parameter, decoded.
     pub fn query(&self, name: &str) -> impl Iterator<Item = Cow<'a, str>> {
-        let pairs = form_urlencoded::parse(self.target().query.as_bytes());
-        pairs.filter(move |(known, _)| known == name).map(|(_, value)| value)
+        self.target().parameters(name)
     }
 
     pub(crate) fn claim(&self, name: &str) -> Result<Texts<'a>, Fault> {
@@ -205,8 +209,7 @@ impl<'a, R: Request> Facts<'a, R> {
     }
 
     pub(crate) fn body(&self) -> Result<&Body, Fault> {
-        let body = self.body.get_or_init(|| self.request.body(self.rules));
-        body.as_deref().map_err(Fault::clone)
+        self.request.body()
     }
 }
 

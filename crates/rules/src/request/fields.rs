@@ -3,8 +3,8 @@
 //! The origin parses the body again, in its own way. So every spelling that some parser would take
 //! for the field counts as the field, and a body that cannot be read here is not forwarded.
 
+use super::USUAL_BODY_BYTES;
 use super::body::Flaw;
-use super::{Request, USUAL_BODY_BYTES};
 use serde::de::{self, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::{Value, value::RawValue};
 use std::borrow::Cow;
@@ -17,6 +17,14 @@ const NOT_JSON: Flaw = (
 );
 /// However large a body may be, what is kept of one field is not.
 const MOST_VALUES: usize = 64;
+
+/// Gives text in Unicode's form NFKC. A platform that can do this itself spares its bundle 58 KiB of tables.
+pub type Nfkc<'a> = &'a dyn Fn(&str) -> String;
+
+/// An [`Nfkc`] that works anywhere.
+pub fn nfkc(text: &str) -> String {
+    unicode_normalization::UnicodeNormalization::nfkc(text).collect()
+}
 
 struct Found {
     /// The different values. `None` once there are too many, or they are too long.
@@ -47,7 +55,7 @@ impl Found {
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Field {
     values: Vec<String>,
     pub is_only_in_query: bool,
@@ -66,7 +74,8 @@ pub(super) fn values(
     body: &str,
     content_type: &str,
     name: &str,
-    request: &impl Request,
+    query: &str,
+    nfkc: Nfkc,
 ) -> Result<Field, Flaw> {
     let mut found = Found { values: Some(Vec::new()), times: 0 };
     let is_list = body.starts_with('[') && serde_json::from_str::<&RawValue>(body).is_ok();
@@ -78,21 +87,21 @@ pub(super) fn values(
     }
     let is_only_in_query = found.times == 0;
     // Many frameworks merge the query into the body's fields.
-    in_form(request.target().query, name, &mut found);
+    in_form(query, name, &mut found);
     let is_alone = found.times == 1 && !is_list && !is_only_in_query;
     let values = found
         .values
         .ok_or((400, "may give it 64 values, and have no name or such value over 64 KiB".into()))?;
-    let values = values.iter().map(|value| one_spelling(request, value)).collect();
+    let values = values.iter().map(|value| one_spelling(value, nfkc)).collect();
     Ok(Field { values, is_only_in_query, is_alone })
 }
 
 /// Lower case can leave a letter beside an accent that belongs in it, and has two forms of sigma.
-pub(crate) fn one_spelling(request: &impl Request, value: &str) -> String {
+pub(crate) fn one_spelling(value: &str, nfkc: Nfkc) -> String {
     if value.is_ascii() {
         return value.trim().to_ascii_lowercase();
     }
-    request.nfkc(&folded(request.nfkc(value).trim()).collect::<String>())
+    nfkc(&folded(nfkc(value).trim()).collect::<String>())
 }
 
 /// In lower case, with one form of each letter.

@@ -1,4 +1,7 @@
 //! What the rules can know about a request.
+//!
+//! A [`Request`] is plain data. A host fills it in as the rules' [`Plan`] says, and someone who only
+//! writes one down makes a [`Described`]. [`Facts`] works out from it what several rules may ask for.
 
 mod absent;
 mod address;
@@ -6,6 +9,9 @@ mod body;
 mod described;
 mod facts;
 mod fields;
+mod headers;
+mod sight;
+mod target;
 
 pub use absent::Absent;
 pub use address::{PeerHeaders, parse_address};
@@ -14,134 +20,182 @@ pub use body::{Body, USUAL_BODY_BYTES};
 pub use described::Described;
 pub use facts::Facts;
 pub(crate) use fields::one_spelling;
+pub use fields::{Nfkc, nfkc};
+pub use sight::Sight;
+pub(crate) use target::segments_of;
+pub use target::{Target, cut};
 
-use crate::{Customer, Rules};
+use crate::{Customer, Plan};
+use headers::Headers;
 use serde_json::{Map, Value};
+use sight::Unseen;
 use std::{net::IpAddr, rc::Rc};
 
-/// A request, wherever it comes from: the Worker, a log, the command line. Rules ask only for what
-/// they need, so an answer may be worked out late.
-pub trait Request {
-    fn method(&self) -> &str;
-
-    fn target(&self) -> Target<'_>;
-
-    /// `name` is in lower case. The values of a repeated header are joined.
-    fn header(&self, name: &str) -> Option<&str>;
-
-    /// Whether a header came more than once, if the host can tell.
-    fn repeats(&self, _name: &str) -> bool {
-        false
-    }
-
+/// Reuse one for many requests, and filling it in allocates nothing.
+#[derive(Clone, Debug, Default)]
+pub struct Request {
+    plan: Plan,
+    method: String,
+    scheme: String,
+    authority: String,
+    path: String,
+    query: String,
+    headers: Headers,
     /// The address that connected: the client's, or that of a proxy in front.
-    fn peer(&self) -> Option<IpAddr>;
-
-    fn geo(&self, _part: Geo) -> Result<Option<&str>, Fault> {
-        Ok(None)
-    }
-
+    pub peer: Option<IpAddr>,
+    /// Where the platform places the client. `None` for a value that makes no sense.
+    pub geo: Vec<(Geo, Option<String>)>,
     /// Any text that, with the address, tells one connection from another.
-    fn connection(&self) -> &str {
-        ""
-    }
-
-    /// Whether someone else is asking about this request, so that its address is not the connection's.
-    fn is_relayed(&self) -> bool {
-        false
-    }
-
-    /// Whether it is a program's question, which need not be about any address.
-    fn is_question(&self) -> bool {
-        false
-    }
-
-    /// Fails if nobody will say what becomes of it, though a rule needs to know.
-    fn promises_response(&self) -> Result<(), Fault> {
-        Ok(())
-    }
-
-    /// The claims of the request's token, once it is verified.
-    fn claims(&self) -> Found<'_, Map<String, Value>> {
-        Ok(Err(Absent::NotGiven))
-    }
-
-    /// The customer whom the request's credential stands for.
-    fn customer(&self) -> Found<'_, Customer> {
-        Ok(Err(Absent::NotGiven))
-    }
-
-    /// What these rules read in the body.
-    fn body(&self, rules: &Rules) -> Result<Rc<Body>, Fault>
-    where
-        Self: Sized,
-    {
-        Ok(Body::read(&[], self, rules).into())
-    }
-
-    /// The text in Unicode's form NFKC. A platform that can do this spares its bundle 58 KiB of tables.
-    fn nfkc(&self, text: &str) -> String
-    where
-        Self: Sized,
-    {
-        unicode_normalization::UnicodeNormalization::nfkc(text).collect()
-    }
-
+    pub connection: String,
     /// Whom a service is asking about.
-    fn user(&self) -> Option<&str> {
-        None
-    }
+    pub user: Option<String>,
+    pub via: Via,
+    pub sight: Sight,
+
+    // Each of these is a `Fact`, and is `None` until it has been fetched.
+    pub claims: Option<Result<Claims, Absent>>,
+    /// A fault if the credential cannot be read.
+    pub customer: Option<Result<Result<Rc<Customer>, Absent>, Fault>>,
+    pub body: Option<Result<Body, Fault>>,
 }
+
+pub type Claims = Map<String, Value>;
 
 /// What a credential stands for, or why there is nothing.
 pub type Found<'a, T> = Result<Result<&'a T, Absent>, Fault>;
 
-/// The parts of a URL, as they were sent.
+/// How a request has come to the limiter.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Target<'a> {
-    /// Empty if it is not known.
-    pub scheme: &'a str,
-    pub authority: &'a str,
-    pub path: &'a str,
-    pub query: &'a str,
+pub enum Via {
+    #[default]
+    Client,
+    /// A gateway asks about it, so its address is not the connection's.
+    Gateway,
+    /// A program asks about it, and need not give any address.
+    Question,
 }
 
-impl<'a> Target<'a> {
-    /// Splits a whole URL, or one that starts at its path.
-    pub fn of(url: &'a str) -> Self {
-        let (url, _) = cut(url, b'#');
-        let (url, query) = cut(url, b'?');
-        let mark = url.bytes().position(|byte| matches!(byte, b':' | b'/'));
-        let after_scheme =
-            |(scheme, rest): (&'a str, &'a str)| Some((scheme, rest.strip_prefix("://")?));
-        let (scheme, url) =
-            mark.and_then(|at| after_scheme(url.split_at_checked(at)?)).unwrap_or(("", url));
-        let start = url.bytes().position(|byte| byte == b'/');
-        let (authority, path) = start.and_then(|at| url.split_at_checked(at)).unwrap_or((url, "/"));
-        let query = query.unwrap_or_default();
-        Self { scheme, authority, path, query }
+impl Request {
+    /// Forgets the last request, and begins one of which this plan's facts are to be filled in.
+    #[inline]
+    pub fn begin(&mut self, plan: &Plan) {
+        self.begin_head(plan);
+        self.user = None;
+        self.via = Via::Client;
+        self.sight = Sight::ALL;
+        self.claims = None;
+        self.customer = None;
+        self.body = None;
     }
-}
 
-/// What comes before an ASCII mark, and what comes after it if it is there. On text as short as a
-/// path, this takes a fraction of the time of `split_once`.
-#[inline]
-pub fn cut(text: &str, mark: u8) -> (&str, Option<&str>) {
-    match text.bytes().position(|byte| byte == mark) {
-        Some(at) => (text.get(..at).unwrap_or_default(), text.get(at + 1..)),
-        None => (text, None),
+    /// Forgets the head, so that it can be filled in again by another plan.
+    #[inline]
+    pub fn begin_head(&mut self, plan: &Plan) {
+        self.plan = plan.clone();
+        self.headers.clear();
+        self.peer = None;
+        self.geo.clear();
+        self.connection.clear();
     }
-}
 
-/// The segments of a path, after its first slash.
-#[inline]
-pub(crate) fn segments_of(path: &str) -> impl Iterator<Item = &str> {
-    let (_, mut rest) = cut(path, b'/');
-    std::iter::from_fn(move || {
-        let segment;
-        (segment, rest) = cut(rest?, b'/');
-        Some(segment)
-    })
+    #[inline]
+    pub fn plan(&self) -> &Plan {
+        &self.plan
+    }
+
+    #[inline]
+    pub fn set_line(&mut self, method: &str, target: Target) {
+        method.clone_into(&mut self.method);
+        target.scheme.clone_into(&mut self.scheme);
+        target.authority.clone_into(&mut self.authority);
+        target.path.clone_into(&mut self.path);
+        target.query.clone_into(&mut self.query);
+    }
+
+    /// Sets a header, if the plan reads it. `name` is in lower case. The values of a header that
+    /// `is_repeated` are given joined.
+    #[inline]
+    pub fn set_header(&mut self, name: &str, value: &str, is_repeated: bool) {
+        if self.plan.reads_header(name) {
+            self.headers.push(name, value, is_repeated);
+        }
+    }
+
+    /// Sets a header from each value that it came with, in any encoding.
+    pub fn set_values<'a>(&mut self, name: &str, values: impl Iterator<Item = &'a [u8]>) {
+        if self.plan.reads_header(name) {
+            self.headers.push_values(name, values);
+        }
+    }
+
+    #[inline]
+    pub fn method(&self) -> &str {
+        &self.method
+    }
+
+    #[inline]
+    pub fn target(&self) -> Target<'_> {
+        let Self { scheme, authority, path, query, .. } = self;
+        Target { scheme, authority, path, query }
+    }
+
+    /// `name` is in lower case.
+    #[inline]
+    pub fn header(&self, name: &str) -> Option<&str> {
+        debug_assert!(self.plan.reads_header(name), "the plan lacks the header {name}");
+        self.headers.get(name)
+    }
+
+    /// Whether a header came more than once, if the host can tell. HTTP/2 sends each cookie as a header
+    /// of its own, so that one never counts.
+    pub fn repeats(&self, name: &str) -> bool {
+        name != "cookie" && self.headers.is_repeated(name)
+    }
+
+    pub fn header_names(&self) -> impl Iterator<Item = &str> {
+        self.headers.names()
+    }
+
+    pub fn geo(&self, part: Geo) -> Result<Option<&str>, Fault> {
+        debug_assert!(self.plan.reads_geo(part), "the plan lacks {part:?}");
+        if !self.sight.place {
+            return Err(Unseen::Place.fault());
+        }
+        match self.geo.iter().find(|(known, _)| *known == part) {
+            Some((_, Some(value))) => Ok(Some(value)),
+            Some((_, None)) => Err(Fault::Unreadable(part)),
+            None => Ok(None),
+        }
+    }
+
+    /// Fails if nobody will say what becomes of it, though a rule needs to know.
+    pub fn promises_response(&self) -> Result<(), Fault> {
+        if self.sight.response { Ok(()) } else { Err(Unseen::Response.fault()) }
+    }
+
+    /// The claims of its token.
+    pub fn claims(&self) -> Found<'_, Claims> {
+        let verified = self.claims.as_ref().ok_or(Fault::Needs(Fact::Claims))?;
+        Ok(verified.as_ref().map_err(|why| *why))
+    }
+
+    /// The customer whom its credential stands for.
+    pub fn customer(&self) -> Found<'_, Customer> {
+        match &self.customer {
+            None => Err(Fault::Needs(Fact::Customer)),
+            Some(Err(fault)) => Err(fault.clone()),
+            Some(Ok(found)) => Ok(found.as_deref().map_err(|why| *why)),
+        }
+    }
+
+    /// What the rules read in its body.
+    pub fn body(&self) -> Result<&Body, Fault> {
+        match &self.body {
+            _ if !self.sight.body => Err(Unseen::Body.fault()),
+            None => Err(Fault::Needs(Fact::Body)),
+            Some(read) => read.as_ref().map_err(Fault::clone),
+        }
+    }
 }
 
 /// Where the platform places the client.
@@ -153,6 +207,8 @@ pub enum Geo {
 }
 
 impl Geo {
+    pub const ALL: [Self; 3] = [Self::Country, Self::Continent, Self::Asn];
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Country => "country",

@@ -47,7 +47,7 @@ pub enum Turn {
     Yours,
     /// Another request is looking the same credential up.
     Wait,
-    NoRoom,
+    TooMany,
 }
 
 impl Default for Directory {
@@ -84,7 +84,7 @@ impl Directory {
         if self.lookups.len() >= MOST_LOOKUPS {
             self.lookups.retain(|_, began| is_live(began));
             if self.lookups.len() >= MOST_LOOKUPS {
-                return Turn::NoRoom;
+                return Turn::TooMany;
             }
         }
         self.lookups.insert(*digest, now);

@@ -1,11 +1,14 @@
 //! The public keys that an issuer publishes at `jwks_url`.
 
+use crate::config::trust_url;
+use crate::context::Context;
 use crate::host::{LOST_AFTER, Pauses};
-use crate::{Edits, Fetch, Hosted, Response};
+use crate::{Edits, Fetch, Host, Response};
 use rltbe_limiter::rules::file::Jwk;
 use rltbe_limiter::rules::{Absent, Token, from_json};
 use rltbe_limiter::{Span, Time};
 use serde_json::Value;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
 /// Keys in use are fetched again in the background at this age.
@@ -20,14 +23,22 @@ const LARGEST_DOCUMENT: usize = 256 * 1024;
 const MOST_KEYS: usize = 64;
 
 #[derive(Default)]
-pub struct Fetched {
+pub struct KeySet {
+    fetched: RefCell<Fetched>,
+    changes: Cell<u64>,
+}
+
+#[derive(Default)]
+struct Fetched {
+    url: Option<String>,
     /// With when they were fetched.
     keys: Option<(Rc<[Jwk]>, Time)>,
     has_failed: bool,
     /// When the fetch that is under way began.
     began: Option<Time>,
     next_fetch: Time,
-    pub due: Option<String>,
+    /// A fetch has been booked, and a job has yet to make it.
+    is_due: bool,
 }
 
 impl Fetched {
@@ -49,89 +60,104 @@ impl Fetched {
     }
 
     /// The keys, if one of them fits the token.
-    fn fitting(&mut self, url: &str, token: &Token, now: Time) -> Result<Rc<[Jwk]>, Absent> {
+    fn fitting(&mut self, token: &Token, now: Time) -> Result<Rc<[Jwk]>, Absent> {
         let fits = |(keys, _): &&(Rc<[Jwk]>, Time)| keys.iter().any(|key| token.fits(key));
         let why = if self.has_failed { Absent::Unavailable } else { Absent::UnknownKey };
         let (keys, at) = self.usable(now).filter(fits).cloned().ok_or(why)?;
         if now.since(at) >= REFRESH && self.book(now) {
-            self.due = Some(url.to_owned());
+            self.is_due = true;
         }
         Ok(keys)
     }
 }
 
-impl Hosted<'_> {
+impl KeySet {
+    /// Forgets the keys if they are from another URL.
+    pub fn use_url(&self, url: Option<&str>) {
+        if self.fetched.borrow().url.as_deref() != url {
+            self.fetched.replace(Fetched { url: url.map(str::to_owned), ..Fetched::default() });
+        }
+    }
+
+    /// How often a fetch has brought other keys than the last.
+    pub fn changes(&self) -> u64 {
+        self.changes.get()
+    }
+
+    pub fn next_refresh(&self) -> Option<String> {
+        let mut fetched = self.fetched.borrow_mut();
+        if std::mem::take(&mut fetched.is_due) { fetched.url.clone() } else { None }
+    }
+
     /// Waits only if no key that the isolate has fits the token, and then for one fetch at most.
-    pub(super) async fn fetched_keys(
-        self,
-        url: &str,
+    pub async fn keys_for(
+        &self,
         token: &Token<'_>,
+        url: &str,
+        context: Context<'_>,
     ) -> Result<Rc<[Jwk]>, Absent> {
-        let known = self.state().tokens.fetched.fitting(url, token, self.host.now());
-        if known.is_ok() { known } else { self.refetched_keys(url, token).await }
+        let known = self.fetched.borrow_mut().fitting(token, context.now());
+        if known.is_ok() { known } else { self.fresh_keys_for(token, url, context).await }
     }
 
     /// The keys after one more fetch, unless the last was too recent.
-    pub(super) async fn refetched_keys(
-        self,
-        url: &str,
+    pub async fn fresh_keys_for(
+        &self,
         token: &Token<'_>,
+        url: &str,
+        context: Context<'_>,
     ) -> Result<Rc<[Jwk]>, Absent> {
-        let fitting = || self.state().tokens.fetched.fitting(url, token, self.host.now());
+        let fitting = || self.fetched.borrow_mut().fitting(token, context.now());
         let mut pauses = Pauses::default();
-        while self.state().tokens.fetched.is_fetching(self.host.now()) {
-            pauses.next(self.host).await;
-            if self.state().tokens.fetched.began.is_none() {
+        while self.fetched.borrow().is_fetching(context.now()) {
+            pauses.next(context.host).await;
+            if self.fetched.borrow().began.is_none() {
                 return fitting();
             }
         }
-        if self.state().tokens.fetched.book(self.host.now()) {
-            self.fetch_keys(url).await;
+        if self.fetched.borrow_mut().book(context.now()) {
+            self.fetch(url, context).await;
         }
         fitting()
     }
 
-    async fn key_document(self, url: &str) -> Result<String, String> {
-        self.host.trust_url("it", url)?;
-        let response = self.host.fetch(Fetch::get(url, &Edits::default(), LARGEST_DOCUMENT));
-        let document = response.await.and_then(Response::found).map_err(|why| why.to_string())?;
-        Ok(document.ok_or("the source answered 404")?)
-    }
-
     /// Makes a fetch that has been booked.
-    pub(crate) async fn fetch_keys(self, url: &str) {
-        let keys = self.key_document(url).await.and_then(|document| read(&document));
-        let (state, now) = (&mut *self.state(), self.host.now());
-        let current = state.limiter.rules().jwt.as_ref().and_then(|jwt| jwt.jwks_url.as_deref());
-        if current != Some(url) {
+    pub async fn fetch(&self, url: &str, context: Context<'_>) {
+        let keys = document(url, context.host).await.and_then(|document| read(&document));
+        let mut fetched = self.fetched.borrow_mut();
+        if fetched.url.as_deref() != Some(url) {
             return;
         }
-        let fetched = &mut state.tokens.fetched;
-        let had_keys = fetched.usable(now).is_some();
-        (fetched.began, fetched.has_failed) = (None, keys.is_err());
+        let now = context.now();
         // A first fetch starts no cooldown, so that the next new key is found at once.
-        let pause = if had_keys {
-            COOLDOWN
-        } else if keys.is_err() {
-            RETRY
-        } else {
-            Span::ZERO
+        let pause = match (fetched.usable(now), &keys) {
+            (Some(_), _) => COOLDOWN,
+            (None, Err(_)) => RETRY,
+            (None, Ok(_)) => Span::ZERO,
         };
         fetched.next_fetch = now + pause;
-        let complaint = match keys {
-            Ok(keys) => {
-                let before = fetched.keys.replace((keys.clone(), now));
-                if before.is_none_or(|(before, _)| before != keys) {
-                    state.tokens.forget();
-                }
-                keys.is_empty().then(|| "it lists no key that verifies signatures".to_owned())
-            }
-            Err(why) => Some(why),
+        fetched.began = None;
+        fetched.has_failed = keys.is_err();
+        let complain = |why| context.complain("keys_unavailable", &format!("jwt.jwks_url: {why}."));
+        let keys = match keys {
+            Ok(keys) => keys,
+            Err(why) => return complain(why),
         };
-        complaint.inspect(|why| {
-            state.complain("keys_unavailable", &format!("jwt.jwks_url: {why}."), self.host)
-        });
+        if keys.is_empty() {
+            complain("it lists no key that verifies signatures".to_owned());
+        }
+        if fetched.keys.as_ref().is_none_or(|(before, _)| *before != keys) {
+            self.changes.update(|changes| changes + 1);
+        }
+        fetched.keys = Some((keys, now));
     }
+}
+
+async fn document(url: &str, host: &dyn Host) -> Result<String, String> {
+    trust_url("it", url, host)?;
+    let response = host.fetch(Fetch::get(url, &Edits::default(), LARGEST_DOCUMENT));
+    let document = response.await.and_then(Response::found).map_err(|why| why.to_string())?;
+    Ok(document.ok_or("the source answered 404")?)
 }
 
 /// A key that cannot be read or used spoils no other.

@@ -2,146 +2,176 @@
 
 mod keys;
 
-use crate::arrival::Arrival;
+use crate::Io;
+use crate::config::jwt_secret;
+use crate::context::Context;
 use crate::telemetry::count_failed_token;
-use crate::{Hosted, Io};
+use keys::KeySet;
 use rltbe_limiter::rules::file::Jwk;
-use rltbe_limiter::rules::{Absent, Facts, Rules, Secret, Token};
-use serde_json::{Map, Value};
+use rltbe_limiter::rules::{Absent, Claims, Facts, Request, Rules, Secret, Token};
+use std::cell::{Cell, RefCell};
 use std::collections::HashSet;
+use std::rc::Rc;
 
 const MOST_REMEMBERED: usize = 20_000;
 
-pub struct Verified {
+pub struct Verifier {
+    rules: RefCell<Rc<Rules>>,
+    key_set: KeySet,
     secret: Secret,
     /// By a keyed hash of the token, so that no credential is kept.
-    genuine: HashSet<u64>,
-    /// Counts up whenever the keys change, so that a check which was under way is not remembered.
-    generation: u64,
-    fetched: keys::Fetched,
+    genuine: RefCell<HashSet<u64>>,
+    /// Counts up whenever the rules change.
+    generation: Cell<u64>,
 }
 
-impl Verified {
-    pub fn new(seed: &[u8]) -> Self {
+/// A token, and the text that it was parsed from.
+#[derive(Clone, Copy)]
+struct Offered<'a> {
+    text: &'a str,
+    token: &'a Token<'a>,
+}
+
+impl Verifier {
+    pub fn new(rules: &Rc<Rules>, seed: &[u8]) -> Self {
         Self {
+            rules: rules.clone().into(),
+            key_set: KeySet::default(),
             secret: Secret::new(seed),
-            genuine: HashSet::new(),
-            generation: 0,
-            fetched: Default::default(),
+            genuine: RefCell::default(),
+            generation: Cell::new(0),
         }
     }
 
     /// Forgets the tokens, and the fetched keys too if these rules fetch theirs from elsewhere.
-    pub fn change_rules(&mut self, old: &Rules, new: &Rules) {
-        let url = |rules: &Rules| rules.jwt.as_ref().and_then(|jwt| jwt.jwks_url.clone());
-        if url(old) != url(new) {
-            self.fetched = Default::default();
-        }
-        self.forget();
-    }
-
-    fn forget(&mut self) {
-        self.genuine.clear();
-        self.generation += 1;
+    pub fn change_rules(&self, rules: &Rc<Rules>) {
+        self.key_set.use_url(rules.jwt.as_ref().and_then(|jwt| jwt.jwks_url.as_deref()));
+        self.rules.replace(rules.clone());
+        self.genuine.borrow_mut().clear();
+        self.generation.update(|generation| generation + 1);
     }
 
     /// The URL from which a job is to refresh the keys, if that is due.
-    pub fn next_refresh(&mut self) -> Option<String> {
-        self.fetched.due.take()
+    pub fn next_refresh(&self) -> Option<String> {
+        self.key_set.next_refresh()
     }
 
-    /// `source` is the secret, or else says which keys verified the token.
-    fn id(&self, token: &str, source: &str) -> u64 {
-        let purpose = self.secret.hash(self.generation, source.as_bytes());
-        self.secret.hash(purpose, token.as_bytes())
+    pub async fn fetch_keys(&self, url: &str, context: Context<'_>) {
+        self.key_set.fetch(url, context).await;
     }
 
-    fn remember(&mut self, id: u64) {
-        if self.genuine.len() >= MOST_REMEMBERED {
-            self.genuine.clear();
-        }
-        self.genuine.insert(id);
-    }
-}
-
-impl Hosted<'_> {
-    /// Gives the request its claims, or the reason why it has none.
-    pub(crate) async fn verify(self, request: &Arrival<'_>) {
-        let rules = self.rules();
+    /// The claims of the first token that holds, or the most telling reason why none does.
+    pub async fn claims_of(
+        &self,
+        request: &Request,
+        context: Context<'_>,
+    ) -> Result<Claims, Absent> {
+        let rules = self.rules.borrow().clone();
         let offered = rules.jwt.as_ref().map(|jwt| jwt.offered(&Facts::new(request, &rules)));
-        let mut claims = Err(Absent::NotGiven);
+        let mut reason = Absent::NotGiven;
         for text in offered.iter().flatten().flatten() {
-            let Err(earlier) = claims else { break };
-            let most_telling = |why| if why > earlier { why } else { earlier };
-            claims = self.claims_in(text).await.map_err(most_telling);
+            match self.claims_in(text, context).await {
+                Ok(claims) => return Ok(claims),
+                Err(why) if why > reason => reason = why,
+                Err(_) => {}
+            }
         }
-        if let Err(why) = claims {
-            count_failed_token(&mut self.state().telemetry.fresh, why);
-        }
-        request.claims.get_or_init(|| claims);
+        count_failed_token(&mut context.telemetry().fresh, reason);
+        Err(reason)
     }
 
-    async fn claims_in(self, text: &str) -> Result<Map<String, Value>, Absent> {
-        let rules = self.rules();
+    async fn claims_in(&self, text: &str, context: Context<'_>) -> Result<Claims, Absent> {
+        let rules = self.rules.borrow().clone();
         let jwt = rules.jwt.as_ref().ok_or(Absent::NotGiven)?;
         let token = Token::parse(text).ok_or(Absent::Malformed)?;
-        jwt.accept(&token.claims, self.host.now())?;
+        jwt.accept(&token.claims, context.now())?;
+        let offered = Offered { text, token: &token };
         if token.algorithm() == Some("HS256") {
             let binding = jwt.secret.as_ref().ok_or(Absent::UnknownKey)?;
-            let secret = self.host.jwt_secret(binding).ok_or(Absent::Unavailable)?;
-            self.check_signature(text, &token, &secret, &mut [secret.clone()].into_iter()).await?;
+            let secret = jwt_secret(binding, context.host).ok_or(Absent::Unavailable)?;
+            let mut keys = [secret.clone()].into_iter();
+            self.check_signature(offered, &secret, &mut keys, context).await?;
             return Ok(token.claims);
         }
-        let mut verdict = self.check_with(text, &token, "", &jwt.keys).await;
-        if let Some(url) = jwt.jwks_url.as_ref().filter(|_| verdict.is_err()) {
-            let keys = self.fetched_keys(url, &token).await?;
-            verdict = self.check_with(text, &token, url, &keys).await;
-            // A new key that has no `kid` shows only as a signature that none of the known keys made.
-            let is_unnamed =
-                |key: &Jwk| token.fits(key) && (key.kid.is_none() || !token.names_key());
-            if verdict == Err(Absent::BadSignature)
-                && keys.iter().any(is_unnamed)
-                && let Ok(fresh) = self.refetched_keys(url, &token).await
-                && fresh != keys
-            {
-                verdict = self.check_with(text, &token, url, &fresh).await;
-            }
+        let mut verdict = self.check_with(offered, "", &jwt.keys, context).await;
+        if verdict.is_err()
+            && let Some(url) = &jwt.jwks_url
+        {
+            verdict = self.check_with_fetched_keys(offered, url, context).await;
         }
         verdict.map(|()| token.claims)
     }
 
-    async fn check_with(
-        self,
-        text: &str,
-        token: &Token<'_>,
-        source: &str,
-        keys: &[Jwk],
+    async fn check_with_fetched_keys(
+        &self,
+        offered: Offered<'_>,
+        url: &str,
+        context: Context<'_>,
     ) -> Result<(), Absent> {
-        let mut fitting = keys.iter().filter(|key| token.fits(key)).map(Jwk::material);
-        self.check_signature(text, token, source, &mut fitting).await
+        let token = offered.token;
+        let keys = self.key_set.keys_for(token, url, context).await?;
+        let verdict = self.check_with(offered, url, &keys, context).await;
+        // A new key that has no `kid` shows only as a signature that none of the known keys made.
+        let is_unnamed = |key: &Jwk| token.fits(key) && (key.kid.is_none() || !token.names_key());
+        if verdict == Err(Absent::BadSignature)
+            && keys.iter().any(is_unnamed)
+            && let Ok(fresh) = self.key_set.fresh_keys_for(token, url, context).await
+            && fresh != keys
+        {
+            return self.check_with(offered, url, &fresh, context).await;
+        }
+        verdict
     }
 
+    async fn check_with(
+        &self,
+        offered: Offered<'_>,
+        source: &str,
+        keys: &[Jwk],
+        context: Context<'_>,
+    ) -> Result<(), Absent> {
+        let mut fitting = keys.iter().filter(|key| offered.token.fits(key)).map(Jwk::material);
+        self.check_signature(offered, source, &mut fitting, context).await
+    }
+
+    /// `source` is the secret, or else says where the keys are from.
     async fn check_signature(
-        self,
-        text: &str,
-        token: &Token<'_>,
+        &self,
+        Offered { text, token }: Offered<'_>,
         source: &str,
         keys: &mut dyn Iterator<Item = String>,
+        context: Context<'_>,
     ) -> Result<(), Absent> {
-        let id = self.state().tokens.id(text, source);
-        if self.state().tokens.genuine.contains(&id) {
+        // What was verified under other rules, or with keys that have changed since, has another hash.
+        let generation = self.generation.get() + self.key_set.changes();
+        let purpose = self.secret.hash(generation, source.as_bytes());
+        let hash = self.secret.hash(purpose, text.as_bytes());
+        if self.genuine.borrow().contains(&hash) {
             return Ok(());
         }
-        let (algorithm, mut why) = (token.algorithm().unwrap_or_default(), Absent::UnknownKey);
+        let algorithm = token.algorithm().unwrap_or_default();
+        let mut why = Absent::UnknownKey;
         for key in keys {
-            let (key, signed, signature) = (&key, token.signed, &token.signature);
-            let verdict = self.host.start(Io::Verify { algorithm, key, signed, signature }).await;
-            if matches!(verdict, Ok(Some(_))) {
-                self.state().tokens.remember(id);
+            let verify = Io::Verify {
+                algorithm,
+                key: &key,
+                signed: token.signed,
+                signature: &token.signature,
+            };
+            if matches!(context.host.start(verify).await, Ok(Some(_))) {
+                self.remember(hash);
                 return Ok(());
             }
             why = Absent::BadSignature;
         }
         Err(why)
+    }
+
+    fn remember(&self, hash: u64) {
+        let mut genuine = self.genuine.borrow_mut();
+        if genuine.len() >= MOST_REMEMBERED {
+            genuine.clear();
+        }
+        genuine.insert(hash);
     }
 }

@@ -9,7 +9,7 @@ use crate::{
     BuiltIn, Edits, Fetch, Host, Hosted, Incoming, Io, IoError, Level, Pending, Response, Service,
     Step, Store,
 };
-use rltbe_limiter::rules::{Described, PeerHeaders, Request};
+use rltbe_limiter::rules::{Described, Request, Target};
 use rltbe_limiter::{Span, Time};
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -262,13 +262,20 @@ impl Isolate {
 }
 
 impl Incoming for Described {
-    fn id(&self) -> Option<&str> {
-        None
+    fn method(&self) -> &str {
+        &self.method
     }
 
-    fn header_names(&self, prefix: &str) -> Vec<String> {
-        let names = self.headers.iter().map(|(name, _)| name);
-        names.filter(|name| name.starts_with(prefix)).cloned().collect()
+    fn target(&self) -> Target<'_> {
+        Target::of(&self.url)
+    }
+
+    fn read_head(&self, request: &mut Request) {
+        self.fill(request);
+    }
+
+    fn id(&self) -> Option<&str> {
+        None
     }
 
     fn read_body(&self, _: usize, _: Span) -> Pending<usize> {
@@ -276,14 +283,8 @@ impl Incoming for Described {
     }
 
     fn copy_body(&self, start: &mut [u8]) {
-        start.iter_mut().zip(&self.body).for_each(|(to, from)| *to = *from);
-    }
-
-    fn normalise(&self, text: &str) -> String {
-        self.nfkc(text)
-    }
-
-    fn peer_headers(&self) -> Option<PeerHeaders> {
-        None
+        for (to, from) in start.iter_mut().zip(&self.body) {
+            *to = *from;
+        }
     }
 }

@@ -1,13 +1,13 @@
 //! Lends this host's ledger to other hosts.
 
-use super::{Routed, body_text};
-use crate::arrival::Arrival;
-use crate::link::{TOTALS, shard_name, status_for};
+use super::{RouteRequest, Routed, bad_request};
+use crate::link::transport::{fingerprint_header, status_for};
+use crate::link::{TOTALS, shard_name};
 use crate::reply::JSON;
 use crate::{Hosted, Io, Reply, Store};
 use rltbe_ledger::SHARDS;
 use rltbe_limiter::answer::Problem;
-use rltbe_limiter::rules::{Request, value::Name};
+use rltbe_limiter::rules::value::Name;
 
 const LARGEST_MESSAGE: usize = 4 * 1024 * 1024;
 
@@ -18,20 +18,19 @@ fn is_object(object: &str) -> bool {
     }
 }
 
-pub async fn carry(on: Hosted<'_>, request: &Arrival<'_>) -> Routed {
-    let object = request.header("rltbe-object").filter(|object| is_object(object));
-    let fault = |status, why| Err(Problem::new(status, why).into());
-    match object {
-        _ if !on.host.has(Store::Ledger) => fault(404, "This host has no ledger of its own."),
-        _ if request.header("rltbe-fingerprint") != Some(&on.fingerprint()) => {
-            fault(409, "RLTBE_SECRET differs between the two hosts. Give both the same.")
-        }
-        None => fault(400, "RLTBE-Object must name a ledger object."),
-        Some(object) => {
-            let message = &body_text(on, request, LARGEST_MESSAGE).await?;
-            let answer = on.host.start(Io::Ledger { object, message }).await;
-            let answer = answer.map_err(|why| Problem::new(status_for(&why), why.to_string()))?;
-            Ok(Reply::new(200, JSON, answer.unwrap_or_default()))
-        }
+pub async fn carry(on: Hosted<'_>, request: &RouteRequest<'_>) -> Routed {
+    if !on.host.has(Store::Ledger) {
+        return Err(Problem::new(404, "This host has no ledger of its own.").into());
     }
+    let fingerprint = fingerprint_header(on.limiter().secret_fingerprint());
+    if request.header("rltbe-fingerprint") != Some(&fingerprint) {
+        let why = "RLTBE_SECRET differs between the two hosts. Give both the same.";
+        return Err(Problem::new(409, why).into());
+    }
+    let object = request.header("rltbe-object").filter(|object| is_object(object));
+    let object = object.ok_or_else(|| bad_request("RLTBE-Object must name a ledger object."))?;
+    let message = &request.text(LARGEST_MESSAGE).await?;
+    let answer = on.host.start(Io::Ledger { object, message }).await;
+    let answer = answer.map_err(|why| Problem::new(status_for(&why), why.to_string()))?;
+    Ok(Reply::new(200, JSON, answer.unwrap_or_default()))
 }

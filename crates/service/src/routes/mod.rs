@@ -1,152 +1,164 @@
-//! The routes under `/.rltbe/`.
+//! The routes under `/.rltbe/`. To add one, write its handler and give it a line in [`ROUTES`].
 
-mod ask;
+mod admission;
+mod budget;
+pub mod check;
+mod dashboard;
 mod gate;
 mod gateway;
 mod ledger;
 mod lookup;
 mod observe;
 mod overrides;
+mod question;
+mod request;
 mod requests;
 mod rules;
 mod usage;
 
-pub use gate::{Gate, short_tokens};
+pub use gate::short_tokens;
 
-use crate::arrival::{About, Arrival};
-use crate::room::{NO_ROOM, Use};
-use crate::{Hosted, Incoming, Reply, body};
+use crate::room::Room;
+use crate::{Hosted, Incoming, Reply};
 use gate::Access::{self, Admin, Anyone, Gateway, Ledger, Page, Service, Usage};
+use gate::Gate;
+use request::RouteRequest;
 use rltbe_limiter::answer::Problem;
-use rltbe_limiter::rules::{Facts, OWN_ROUTES, from_json};
 use rules::Change::{Delete, Deploy, Put, Rollback};
 use serde_json::{Map, Value};
+use std::cell::RefCell;
 use std::future::ready;
 use std::pin::Pin;
 
 const ANY: &str = "*";
-const LARGEST_QUESTION: usize = 32 * 1024;
 
 /// A route's own failure is a reply too, so `?` can return either kind.
 type Routed = Result<Reply, Reply>;
 type Handler =
-    for<'a> fn(Hosted<'a>, &'a Arrival<'a>) -> Pin<Box<dyn Future<Output = Routed> + 'a>>;
+    for<'a> fn(Hosted<'a>, &'a RouteRequest<'a>) -> Pin<Box<dyn Future<Output = Routed> + 'a>>;
 
-/// Each route's name and method, who may use it, and what answers it.
+/// A pattern, a method, who may use it, and what answers it.
+struct Route(&'static str, &'static str, Access, Handler);
+
+/// In a pattern, `{id}` is one segment, `{path}` is all the rest, and `{file}` is a file of the dashboard.
 #[rustfmt::skip]
-const ROUTES: &[(&str, &str, Access, Handler)] = &[
-    ("budget",        "GET",     Anyone,  |on, request| Box::pin(ask::budget(on, request))),
-    ("budget",        "OPTIONS", Anyone,  |_, request| Box::pin(ready(ask::preflight(request)))),
-    ("check",         "POST",    Service, |on, request| Box::pin(ask::check(on, request))),
-    ("auth",          ANY,       Gateway, |on, request| Box::pin(gateway::auth(on, request))),
-    ("auth/PATH",     ANY,       Gateway, |on, request| Box::pin(gateway::auth_at_path(on, request))),
-    ("auth-request",  ANY,       Gateway, |on, request| Box::pin(gateway::auth_request(on, request))),
-    ("admission",     "POST",    Service, |on, request| Box::pin(gateway::admission(on, request))),
-    ("ledger",        "POST",    Ledger,  |on, request| Box::pin(ledger::carry(on, request))),
-    ("metrics",       "GET",     Service, |on, _| Box::pin(observe::metrics(on))),
-    ("usage",         "GET",     Usage,   |on, request| Box::pin(usage::show(on, request))),
-    ("usage/restart", "POST",    Admin,   |on, request| Box::pin(usage::restart(on, request))),
-    ("status",        "GET",     Admin,   |on, request| Box::pin(observe::status(on, request))),
-    ("lookup",        "POST",    Admin,   |on, request| Box::pin(lookup::lookup(on, request))),
-    ("rules",         "GET",     Admin,   |on, _| Box::pin(rules::show(on))),
-    ("rules",         "PUT",     Admin,   |on, request| Box::pin(rules::change(on, request, Put))),
-    ("rules",         "DELETE",  Admin,   |on, request| Box::pin(rules::change(on, request, Delete))),
-    ("rollback",      "POST",    Admin,   |on, request| Box::pin(rules::change(on, request, Rollback))),
-    ("deploy",        "POST",    Admin,   |on, request| Box::pin(rules::change(on, request, Deploy))),
-    ("revisions",     "GET",     Admin,   |on, _| Box::pin(rules::revisions(on))),
-    ("overrides",     "GET",     Admin,   |on, request| Box::pin(overrides::list(on, request))),
-    ("overrides",     "POST",    Admin,   |on, request| Box::pin(overrides::create(on, request))),
-    ("overrides/ID",  "DELETE",  Admin,   |on, request| Box::pin(overrides::remove(on, request))),
-    ("reset",         "POST",    Admin,   |on, request| Box::pin(overrides::reset(on, request))),
-    ("requests",      "GET",     Admin,   |on, _| Box::pin(requests::list(on))),
-    ("requests",      "POST",    Anyone,  |on, request| Box::pin(requests::open(on, request))),
-    ("requests",      "OPTIONS", Anyone,  |_, request| Box::pin(ready(ask::preflight(request)))),
-    ("requests/ID/approve", "POST", Admin, |on, request| Box::pin(requests::approve(on, request))),
-    ("requests/ID/decline", "POST", Admin, |on, request| Box::pin(requests::decline(on, request))),
-    ("FILE",          "GET",     Page,    |_, request| Box::pin(ready(observe::file(request)))),
+const ROUTES: &[Route] = &[
+    Route("budget",                "GET",     Anyone,  |on, request| Box::pin(budget::show(on, request))),
+    Route("budget",                "OPTIONS", Anyone,  |_, request| Box::pin(ready(preflight(request)))),
+    Route("check",                 "POST",    Service, |on, request| Box::pin(check::route(on, request))),
+    Route("auth",                  ANY,       Gateway, |on, request| Box::pin(gateway::auth(on, request))),
+    Route("auth/{path}",           ANY,       Gateway, |on, request| Box::pin(gateway::auth_at_path(on, request))),
+    Route("auth-request",          ANY,       Gateway, |on, request| Box::pin(gateway::auth_request(on, request))),
+    Route("admission",             "POST",    Service, |on, request| Box::pin(admission::review(on, request))),
+    Route("ledger",                "POST",    Ledger,  |on, request| Box::pin(ledger::carry(on, request))),
+    Route("metrics",               "GET",     Service, |on, _| Box::pin(observe::metrics(on))),
+    Route("usage",                 "GET",     Usage,   |on, request| Box::pin(usage::show(on, request))),
+    Route("usage/restart",         "POST",    Admin,   |on, request| Box::pin(usage::restart(on, request))),
+    Route("status",                "GET",     Admin,   |on, request| Box::pin(observe::status(on, request))),
+    Route("lookup",                "POST",    Admin,   |on, request| Box::pin(lookup::lookup(on, request))),
+    Route("rules",                 "GET",     Admin,   |on, _| Box::pin(rules::show(on))),
+    Route("rules",                 "PUT",     Admin,   |on, request| Box::pin(rules::change(on, request, Put))),
+    Route("rules",                 "DELETE",  Admin,   |on, request| Box::pin(rules::change(on, request, Delete))),
+    Route("rollback",              "POST",    Admin,   |on, request| Box::pin(rules::change(on, request, Rollback))),
+    Route("deploy",                "POST",    Admin,   |on, request| Box::pin(rules::change(on, request, Deploy))),
+    Route("revisions",             "GET",     Admin,   |on, _| Box::pin(rules::revisions(on))),
+    Route("overrides",             "GET",     Admin,   |on, request| Box::pin(overrides::list(on, request))),
+    Route("overrides",             "POST",    Admin,   |on, request| Box::pin(overrides::create(on, request))),
+    Route("overrides/{id}",        "DELETE",  Admin,   |on, request| Box::pin(overrides::remove(on, request))),
+    Route("reset",                 "POST",    Admin,   |on, request| Box::pin(overrides::reset(on, request))),
+    Route("requests",              "GET",     Admin,   |on, _| Box::pin(requests::list(on))),
+    Route("requests",              "POST",    Anyone,  |on, request| Box::pin(requests::open(on, request))),
+    Route("requests",              "OPTIONS", Anyone,  |_, request| Box::pin(ready(preflight(request)))),
+    Route("requests/{id}/approve", "POST",    Admin,   |on, request| Box::pin(requests::approve(on, request))),
+    Route("requests/{id}/decline", "POST",    Admin,   |on, request| Box::pin(requests::decline(on, request))),
+    Route("{file}",                "GET",     Page,    |_, request| Box::pin(ready(dashboard::file(request)))),
 ];
 
-/// The name in [`ROUTES`] of what was asked for.
-fn pattern(name: &str) -> String {
-    let segment = |(at, text)| if at == 1 { "ID" } else { text };
-    match observe::FILES.iter().any(|(file, _)| *file == name) {
-        true => "FILE".to_owned(),
-        false if name == "usage/restart" => name.to_owned(),
-        false if name.starts_with("auth/") => "auth/PATH".to_owned(),
-        false => name.split('/').enumerate().map(segment).collect::<Vec<_>>().join("/"),
+/// What the routes keep between requests.
+pub struct Routes {
+    gate: RefCell<Gate>,
+    bodies: Room,
+    listings: usage::Turns,
+}
+
+impl Routes {
+    pub fn new(seed: &[u8]) -> Self {
+        Self { gate: Gate::new(seed).into(), bodies: Room::default(), listings: Default::default() }
     }
 }
 
+/// If `name` fits the pattern, what it has in place of the braces.
+fn fit<'a>(pattern: &str, name: &'a str) -> Option<&'a str> {
+    let Some((before, rest)) = pattern.split_once('{') else {
+        return (pattern == name).then_some("");
+    };
+    let (kind, after) = rest.split_once('}')?;
+    let variable = name.strip_prefix(before)?.strip_suffix(after)?;
+    let fits = match kind {
+        "path" => true,
+        "file" => dashboard::has_file(variable),
+        _ => !variable.contains('/'),
+    };
+    fits.then_some(variable)
+}
+
+/// The routes of that name: one for each method.
+fn named(name: &str) -> impl Iterator<Item = &'static Route> {
+    ROUTES.iter().filter(move |Route(pattern, ..)| fit(pattern, name).is_some())
+}
+
+/// `name` is the path after `/.rltbe/`.
 pub async fn serve(on: Hosted<'_>, name: &str, incoming: &dyn Incoming) -> Reply {
-    let name = &pattern(name);
-    let (Ok(reply) | Err(reply)) = route(on, name, &Arrival::new(incoming, About::Itself)).await;
-    let is_public = ROUTES.iter().any(|&(known, _, access, _)| known == name && access == Anyone);
-    let reply = if is_public { reply.readable_by(incoming, &on.rules()) } else { reply };
+    let variable = ROUTES.iter().find_map(|Route(pattern, ..)| fit(pattern, name));
+    let request = RouteRequest::new(on, incoming, variable.unwrap_or_default());
+    let (Ok(mut reply) | Err(mut reply)) = route(on, name, &request).await;
+    if named(name).any(|Route(_, _, access, _)| *access == Anyone) {
+        reply = reply.readable_by(request.head(), &on.rules());
+    }
     reply.with("X-Content-Type-Options", "nosniff")
 }
 
-async fn route(on: Hosted<'_>, name: &str, request: &Arrival<'_>) -> Routed {
-    let named = || ROUTES.iter().filter(|(known, ..)| *known == name);
-    let method =
-        if request.incoming.method() == "HEAD" { "GET" } else { request.incoming.method() };
-    let found = named().find(|(_, known, ..)| *known == method || *known == ANY);
-    let (_, _, access, _) = found.or(named().next()).ok_or_else(gate::not_found)?;
+async fn route(on: Hosted<'_>, name: &str, request: &RouteRequest<'_>) -> Routed {
+    let method = match request.head().method() {
+        "HEAD" => "GET",
+        method => method,
+    };
+    let found = named(name).find(|Route(_, known, ..)| *known == method || *known == ANY);
+    // Only someone who may use a route is told which methods it takes.
+    let Route(_, _, access, _) = found.or(named(name).next()).ok_or_else(not_found)?;
     gate::enter(on, *access, request).await?;
-    let Some((.., handler)) = found else {
-        let methods = named().map(|(_, method, ..)| *method).collect::<Vec<_>>().join(", ");
+    let Some(Route(.., handler)) = found else {
+        let methods: Vec<&str> = named(name).map(|Route(_, method, ..)| *method).collect();
+        let methods = methods.join(", ");
         let problem = Problem::new(405, format!("This route takes {methods}."));
         return Err(Reply::from(problem).with("Allow", &methods));
     };
     handler(on, request).await
 }
 
-async fn body_text(on: Hosted<'_>, request: &Arrival<'_>, most: usize) -> Result<String, Problem> {
-    let length = request.incoming.header("content-length").and_then(|length| length.parse().ok());
-    let expected = length.unwrap_or(most).min(most);
-    let rules = on.rules();
-    let claim = || on.state().route_bodies.claim(0, expected, Use::Routes, &rules);
-    let _room = if most > LARGEST_QUESTION {
-        Some(claim().ok_or_else(|| Problem::new(503, NO_ROOM))?)
-    } else {
-        None
-    };
-    let mut bytes = vec![0; body::read(request.incoming, expected, body::DEADLINE).await?];
-    if bytes.len() > expected {
-        return Err(Problem::new(413, format!("The body may be at most {} KiB.", most / 1024)));
-    }
-    request.incoming.copy_body(&mut bytes);
-    String::from_utf8(bytes).map_err(|_| Problem::new(400, "The body is not UTF-8 text."))
+/// A page that sends its API key to `budget` or `requests` must first be allowed to.
+fn preflight(request: &RouteRequest) -> Routed {
+    let asked = request.header("access-control-request-headers").unwrap_or("authorization");
+    Ok(Reply::new(200, "text/plain", "")
+        .with("Access-Control-Allow-Headers", asked)
+        .with("Access-Control-Max-Age", "7200"))
 }
 
-/// The first value of a parameter in the query.
-fn parameter(on: Hosted, request: &Arrival, name: &str) -> Option<String> {
-    Facts::new(request, &on.rules()).query(name).next().map(String::from)
+fn not_found() -> Problem {
+    Problem::new(404, "There is no such route.")
 }
 
-/// The id in a path such as `overrides/ID`.
-fn id_in_path(request: &Arrival) -> Result<u64, Problem> {
-    let route = request.incoming.target().path.strip_prefix(OWN_ROUTES).unwrap_or_default();
-    let id = route.split('/').nth(1).and_then(|id| id.parse().ok());
-    id.ok_or_else(|| Problem::new(404, "There is nothing with that id."))
+fn bad_request(why: impl Into<String>) -> Problem {
+    Problem::new(400, why)
 }
 
-/// A body that is a JSON object, or is empty.
-async fn read_json(on: Hosted<'_>, request: &Arrival<'_>) -> Result<Map<String, Value>, Problem> {
-    let text = body_text(on, request, LARGEST_QUESTION).await?;
-    from_json(if text.trim().is_empty() { "{}" } else { &text }).map_err(invalid)
-}
+/// A field of a JSON object.
+type Field = (&'static str, Value);
 
-fn from_fields<T: serde::de::DeserializeOwned>(fields: Map<String, Value>) -> Result<T, Problem> {
-    from_json(&Value::from(fields).to_string()).map_err(invalid)
-}
-
-fn invalid(error: rltbe_limiter::rules::Error) -> Problem {
-    Problem::new(400, format!("The body is not valid: {error}"))
-}
-
-fn object(fields: impl IntoIterator<Item = (&'static str, Value)>) -> Value {
+fn object(fields: impl IntoIterator<Item = Field>) -> Value {
+    let fields = fields.into_iter().map(|(name, value)| (name.to_owned(), value));
     let mut object = Map::new();
-    object.extend(fields.into_iter().map(|(name, value)| (name.to_owned(), value)));
+    object.extend(fields);
     object.into()
 }
 

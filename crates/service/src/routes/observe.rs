@@ -1,23 +1,23 @@
-//! What the limiter is doing: `metrics`, and the dashboard with its `status`.
+//! What the limiter is doing: `metrics`, and the dashboard's `status`.
 
-use super::{Routed, gate};
-use crate::arrival::Arrival;
-use crate::check_in::NEW_SECRET;
-use crate::link::{NOTABLE_SKEW, skew_in_words};
+use super::{RouteRequest, Routed, short_tokens};
+use crate::check_in::check_in;
+use crate::config::unbound_for_ledger;
+use crate::link::{NEW_SECRET, NOTABLE_SKEW, skew_in_words};
 use crate::reply::{JSON, Reply};
-use crate::telemetry::NO_ADDRESS;
-use crate::telemetry::prometheus;
-use crate::{Hosted, Store, overrides};
-use rltbe_ledger::totals::{BINS, Bin, Overview, ReadTotals, Tally, Watch};
+use crate::telemetry::{NO_ADDRESS, prometheus};
+use crate::{Hosted, Store};
+use rltbe_ledger::totals::{BINS, Bin, Board, GuardedChange, History, Overview, ReadTotals, Tally};
 use rltbe_limiter::answer::Problem;
-use rltbe_limiter::rules::{Facts, OWN_ROUTES};
+use rltbe_limiter::rules::Facts;
+use rltbe_limiter::rules::file::Rule;
+use rltbe_limiter::{Span, Time};
 use serde::Serialize;
 
-/// The page loads nothing but its own files, and runs no script written into it.
-const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
-
-/// Seconds. Beats are at most four apart.
+/// In seconds. Beats are at most four apart.
 const STALE_HINTS: f64 = 15.0;
+/// For how long the page warns of a request that had no address.
+const RECENT: Span = Span::secs(300.0);
 
 #[derive(Serialize)]
 struct Status<'a> {
@@ -36,7 +36,7 @@ struct Status<'a> {
     revision: u64,
     /// When that revision was stored.
     stored_at: Option<f64>,
-    guard: Option<Watch>,
+    guard: Option<GuardedChange>,
     has_ledger: bool,
     has_live_rules: bool,
     /// The bindings that overrides need and the Worker lacks.
@@ -55,10 +55,28 @@ struct RuleInWords<'a> {
     raised_by: Option<&'a str>,
 }
 
+impl<'a> RuleInWords<'a> {
+    fn new(rule: &'a Rule) -> Self {
+        Self {
+            name: &rule.name,
+            limit: rule.to_string(),
+            details: rule.details(),
+            refuses: rule.refuses(),
+            raised_by: rule.rate.map(|_| "rate").or(rule.quota.map(|_| "quota")),
+        }
+    }
+}
+
 /// This isolate's counts are sent first, so that the answer includes them.
 async fn fleet_totals(on: Hosted<'_>, with_history: bool) -> Option<Overview> {
-    on.check_in().await;
-    on.tell(ReadTotals { with_history }).await.ok()
+    check_in(on).await;
+    on.link().tell(ReadTotals { with_history }).await.ok()
+}
+
+fn own_totals(on: Hosted) -> Overview {
+    let mut telemetry = on.telemetry();
+    let board = telemetry.own_board(&on.limiter(), on.now());
+    Overview { board, history: telemetry.history.clone(), guard: None }
 }
 
 pub async fn metrics(on: Hosted<'_>) -> Routed {
@@ -69,71 +87,36 @@ pub async fn metrics(on: Hosted<'_>) -> Routed {
         })?;
         prometheus(&totals.board, None)
     } else {
-        let state = &mut *on.state();
-        prometheus(
-            &state.telemetry.own_board(&state.limiter, on.host.now()),
-            Some(&state.telemetry.id),
-        )
+        let mut telemetry = on.telemetry();
+        let board = telemetry.own_board(&on.limiter(), on.now());
+        prometheus(&board, Some(&telemetry.id))
     };
     Ok(Reply::new(200, "text/plain; version=0.0.4; charset=utf-8", text))
 }
 
-pub async fn status(on: Hosted<'_>, request: &Arrival<'_>) -> Routed {
+pub async fn status(on: Hosted<'_>, request: &RouteRequest<'_>) -> Routed {
     let has_ledger = on.host.reaches_ledger();
     let fleet = if has_ledger { fleet_totals(on, true).await } else { None };
-    let (state, is_fleet) = (&mut *on.state(), fleet.is_some());
-    let now =
-        if is_fleet { state.limiter.link().ledger_time(on.host.now()) } else { on.host.now() };
-    let Overview { board, mut history, guard } = fleet.unwrap_or_else(|| Overview {
-        board: state.telemetry.own_board(&state.limiter, now),
-        history: state.telemetry.history.clone(),
-        guard: None,
-    });
+    let is_fleet = fleet.is_some();
+    let now = if is_fleet { on.link().time() } else { on.now() };
+    let Overview { board, mut history, guard } = fleet.unwrap_or_else(|| own_totals(on));
     history.forget_clients();
-    let mut warnings = state.warnings(on.host);
-    warnings.extend(state.sight.warnings(state.limiter.rules()));
-    warnings.extend(
-        (has_ledger && !is_fleet)
-            .then(|| "The ledger did not answer, so these are one isolate's figures.".to_owned()),
-    );
-    let is_recent = |bin: &&Bin| now.since(bin.at).as_secs() < 300.0;
-    if history.bins().iter().filter(is_recent).any(|bin| bin.tally.without_address > 0) {
-        warnings.push(NO_ADDRESS.to_owned());
+
+    let mut warnings = on.config().warnings(on.host);
+    warnings.extend(short_tokens(on.host));
+    warnings.extend(on.telemetry().sight_warnings());
+    if has_ledger && !is_fleet {
+        warnings.push("The ledger did not answer, so these are one isolate's figures.".to_owned());
     }
-    if board.secret_changed_at.is_some() {
-        warnings.push(NEW_SECRET.to_owned());
-    }
-    if board.clock_skew() > NOTABLE_SKEW.as_secs() {
-        warnings.push(skew_in_words(board.clock_skew()));
-    }
-    let hints = match board.hints() {
-        _ if !state.limiter.rules().fleet.hints => "Hints are off".to_owned(),
-        _ if !on.host.has(Store::Cache) => "Hints are off: this host has no cache".to_owned(),
-        None => "No hints yet: they start with the first request".to_owned(),
-        Some((age, _)) if age > STALE_HINTS => {
-            let cause = if Facts::new(request, state.limiter.rules())
-                .host()
-                .ends_with(".workers.dev")
-            {
-                "The cache stores nothing on workers.dev, so serve the Worker from your own domain."
-            } else {
-                "Look for Cloudflare Access in front of the Worker, or a Cache Rule that bypasses the cache."
-            };
-            warnings
-                .push(format!("Hints are not arriving, so each isolate is on its own. {cause}"));
-            format!("No hints for {age:.0} s")
-        }
-        Some((age, keys)) => format!("Hints are {age:.1} s old; heavy keys: {keys}"),
-    };
-    let rules = state.limiter.rules().all().map(|rule| RuleInWords {
-        name: &rule.name,
-        limit: rule.to_string(),
-        details: rule.details(),
-        refuses: rule.refuses(),
-        raised_by: rule.rate.map(|_| "rate").or(rule.quota.map(|_| "quota")),
-    });
+    warnings.extend(warnings_in_totals(&board, &history, now));
+    let (hints, hints_warning) = hints_in_words(on, &board, request);
+    warnings.extend(hints_warning);
+
+    let rules = on.rules();
+    let config = on.config();
+    let telemetry = on.telemetry();
     let status = Status {
-        isolate: (!is_fleet).then_some(&state.telemetry.id),
+        isolate: (!is_fleet).then_some(&telemetry.id),
         now: now.as_millis(),
         bin_length: Bin::LENGTH.as_millis(),
         bins: BINS,
@@ -143,40 +126,53 @@ pub async fn status(on: Hosted<'_>, request: &Arrival<'_>) -> Routed {
         estimated_isolates: board.estimated_isolates(),
         reporting_isolates: board.isolates.len(),
         hints,
-        source: state.config.current().map_or("", |edition| edition.source),
-        revision: state.live.known.revision,
-        stored_at: state.live.known.at,
+        source: config.current().map_or("", |edition| edition.source),
+        revision: config.record().revision,
+        stored_at: config.record().at,
         guard,
         has_ledger,
         has_live_rules: on.host.has(Store::Config),
-        overrides_lack: overrides::lacking(on.host),
-        rules: rules.collect(),
+        overrides_lack: unbound_for_ledger(on.host).map(|unbound| unbound.names()),
+        rules: rules.all().map(RuleInWords::new).collect(),
         warnings,
     };
     Ok(Reply::new(200, JSON, serde_json::to_string(&status).unwrap_or_default()))
 }
 
-/// The dashboard's files.
-pub const FILES: [(&str, &str); 7] = [
-    ("", include_str!("../dashboard/index.html")),
-    ("dashboard.css", include_str!("../dashboard/dashboard.css")),
-    ("dashboard.js", include_str!("../dashboard/dashboard.js")),
-    ("board.js", include_str!("../dashboard/board.js")),
-    ("client.js", include_str!("../dashboard/client.js")),
-    ("lists.js", include_str!("../dashboard/lists.js")),
-    ("page.js", include_str!("../dashboard/page.js")),
-];
+fn warnings_in_totals(board: &Board, history: &History, now: Time) -> Vec<String> {
+    let mut warnings = Vec::new();
+    let mut recent = history.bins().iter().filter(|bin| now.since(bin.at) < RECENT);
+    if recent.any(|bin| bin.tally.without_address > 0) {
+        warnings.push(NO_ADDRESS.to_owned());
+    }
+    if board.secret_changed_at.is_some() {
+        warnings.push(NEW_SECRET.to_owned());
+    }
+    if board.clock_skew() > NOTABLE_SKEW.as_secs() {
+        warnings.push(skew_in_words(board.clock_skew()));
+    }
+    warnings
+}
 
-pub fn file(request: &Arrival) -> Routed {
-    let asked = request.incoming.target().path.strip_prefix(OWN_ROUTES);
-    let (name, text) =
-        FILES.iter().find(|(name, _)| Some(*name) == asked).ok_or_else(gate::not_found)?;
-    let kind = match name.rsplit_once('.') {
-        Some((_, "js")) => "javascript",
-        Some((_, ending)) => ending,
-        None => "html",
+/// How the hints are doing, and a warning if they do not arrive.
+fn hints_in_words(on: Hosted, board: &Board, request: &RouteRequest) -> (String, Option<String>) {
+    let rules = on.rules();
+    let state = match board.hints() {
+        _ if !rules.fleet.hints => "Hints are off".to_owned(),
+        _ if !on.host.has(Store::Cache) => "Hints are off: this host has no cache".to_owned(),
+        None => "No hints yet: they start with the first request".to_owned(),
+        Some((age, keys)) if age <= STALE_HINTS => {
+            format!("Hints are {age:.1} s old; heavy keys: {keys}")
+        }
+        Some((age, _)) => {
+            let cause = if Facts::new(request.head(), &rules).host().ends_with(".workers.dev") {
+                "The cache stores nothing on workers.dev, so serve the Worker from your own domain."
+            } else {
+                "Look for Cloudflare Access in front of the Worker, or a Cache Rule that bypasses the cache."
+            };
+            let warning = format!("Hints are not arriving, so each isolate is on its own. {cause}");
+            return (format!("No hints for {age:.0} s"), Some(warning));
+        }
     };
-    Ok(Reply::new(200, &format!("text/{kind}; charset=utf-8"), *text)
-        .with("Content-Security-Policy", POLICY)
-        .with("Referrer-Policy", "no-referrer"))
+    (state, None)
 }

@@ -1,7 +1,8 @@
 //! Acting on one client: overrides and resets.
 
-use super::{Routed, id_in_path, object, parameter, read_json, requests};
-use crate::arrival::Arrival;
+use super::request::from_fields;
+use super::{Field, RouteRequest, Routed, as_text, bad_request, object, requests};
+use crate::link::overrides;
 use crate::reply::JSON;
 use crate::{Hosted, Reply};
 use rltbe_ledger::overrides::{
@@ -17,15 +18,12 @@ use serde_json::{Value, json};
 
 const MOST_LISTED: u64 = 1000;
 const LONGEST_TEXT: usize = 500;
-const IN_DOUBT: &str = ", so the change may or may not have been made";
-
-/// A field of a JSON object.
-type Field = (&'static str, Value);
+const SHORTEST_RESET: Span = Span::secs(86_400.0);
 
 /// The body of every route here and in `requests`. Each takes only some of the fields.
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields, default)]
-pub struct Order {
+pub struct Form {
     pub rule: Option<Name>,
     key: Option<List<Value>>,
     pub hash: Option<String>,
@@ -42,14 +40,11 @@ pub struct Order {
     exempt: bool,
 }
 
-pub fn wrong(why: impl Into<String>) -> Problem {
-    Problem::new(400, why)
-}
-
 pub fn read_hash(text: &str) -> Result<ClientId, Problem> {
     let hash = u64::from_str_radix(text.trim(), 16).ok().filter(|_| text.trim().len() == 16);
-    hash.map(ClientId)
-        .ok_or_else(|| wrong("`hash` is 16 hexadecimal digits, as the log and usage show it."))
+    hash.map(ClientId).ok_or_else(|| {
+        bad_request("`hash` is 16 hexadecimal digits, as the log and usage show it.")
+    })
 }
 
 /// The hash of a client that is given by a value for each part of the rule's key, and its label if
@@ -58,54 +53,45 @@ pub fn key_hash(
     on: Hosted,
     rule: &Rule,
     values: &[String],
-    request: &Arrival,
 ) -> Result<(ClientId, Option<String>), Problem> {
     let rules = on.rules();
-    let key =
-        Key::new(rule, values, &rules, request).map_err(|why| wrong(format!("`key`: {why}.")))?;
-    let hash = key.client(on.state().limiter.secret(), rules.rule_id(rule.id()));
+    let key = Key::new(rule, values, &rules, &|text| on.host.nfkc(text))
+        .map_err(|why| bad_request(format!("`key`: {why}.")))?;
+    let hash = key.client(on.limiter().secret(), rules.rule_id(rule.id()));
     Ok((hash, key.label(rule)))
 }
 
-impl Order {
+impl Form {
     /// `allowed` lists the fields that the route takes.
-    pub async fn read(
-        on: Hosted<'_>,
-        request: &Arrival<'_>,
-        allowed: &str,
-    ) -> Result<Self, Problem> {
-        let fields = read_json(on, request).await?;
-        if let Some(name) = fields.keys().find(|name| allowed.split(' ').all(|it| it != *name)) {
-            return Err(wrong(format!(
+    pub async fn read(request: &RouteRequest<'_>, allowed: &[&str]) -> Result<Self, Problem> {
+        let fields = request.fields().await?;
+        if let Some(name) = fields.keys().find(|name| !allowed.contains(&name.as_str())) {
+            let allowed = allowed.join(" ");
+            return Err(bad_request(format!(
                 "This route takes no {name:.40}. Its fields are: {allowed}."
             )));
         }
-        let order: Self = super::from_fields(fields)?;
-        let texts = [&order.label, &order.note, &order.reason];
+        let form: Self = from_fields(fields)?;
+        let texts = [&form.label, &form.note, &form.reason];
         if texts.into_iter().flatten().any(|text| text.chars().count() > LONGEST_TEXT) {
-            return Err(wrong("A note, reason or label may be at most 500 characters."));
+            return Err(bad_request("A note, reason or label may be at most 500 characters."));
         }
-        Ok(order)
+        Ok(form)
     }
 
     pub fn rule<'a>(&self, rules: &'a Rules) -> Result<&'a Rule, Problem> {
-        let name = self.rule.as_ref().ok_or_else(|| wrong("Name a `rule`."))?;
-        rules.find(name).ok_or_else(|| wrong(format!("There is no rule named \"{name}\".")))
+        let name = self.rule.as_ref().ok_or_else(|| bad_request("Name a `rule`."))?;
+        rules.find(name).ok_or_else(|| bad_request(format!("There is no rule named \"{name}\".")))
     }
 
     /// The client's hash, and its label if that is known.
-    fn client(
-        &self,
-        on: Hosted,
-        rule: &Rule,
-        request: &Arrival,
-    ) -> Result<(ClientId, Option<String>), Problem> {
+    fn client(&self, on: Hosted, rule: &Rule) -> Result<(ClientId, Option<String>), Problem> {
         let values = match (&self.key, &self.hash) {
             (None, Some(hash)) => return Ok((read_hash(hash)?, self.label.clone())),
-            (Some(values), None) => values.iter().map(super::as_text).collect::<Vec<_>>(),
-            _ => return Err(wrong("Give the client's `key`, or else its `hash`.")),
+            (Some(values), None) => values.iter().map(as_text).collect::<Vec<_>>(),
+            _ => return Err(bad_request("Give the client's `key`, or else its `hash`.")),
         };
-        let (hash, label) = key_hash(on, rule, &values, request)?;
+        let (hash, label) = key_hash(on, rule, &values)?;
         Ok((hash, label.or(self.label.clone())))
     }
 
@@ -115,22 +101,24 @@ impl Order {
 
     /// The figures, if the rule can take them.
     pub fn figures_for(&self, rule: &Rule) -> Result<Figures, Problem> {
-        let size = self.figures().size(&rule.name);
-        let fitting = size.and_then(|size| size.fits(rule).then_some(()).ok_or(Size::MISFIT));
-        fitting.map_err(|why| wrong(format!("For the rule \"{}\", {why}.", rule.name)))?;
-        Ok(self.figures())
+        let why = match self.figures().size(&rule.name) {
+            Ok(size) if size.fits(rule) => return Ok(self.figures()),
+            Ok(_) => Size::MISFIT,
+            Err(why) => why,
+        };
+        Err(bad_request(format!("For the rule \"{}\", {why}.", rule.name)))
     }
 
     fn effect(&self, rule: &Rule) -> Result<Effect, Problem> {
         match (self.block, self.exempt, self.figures() != Figures::default()) {
-            (true, false, false) if rule.action != Action::Refuse => Err(wrong(format!(
+            (true, false, false) if rule.action != Action::Refuse => Err(bad_request(format!(
                 "The rule \"{}\" never refuses, so it cannot block. Block the client under a rule that does.",
                 rule.name
             ))),
             (true, false, false) => Ok(Effect::Block),
             (false, true, false) => Ok(Effect::Exempt),
             (false, false, true) => self.figures_for(rule).map(Effect::Resize),
-            _ => Err(wrong("Give one of `rate`, `quota`, `block: true` and `exempt: true`.")),
+            _ => Err(bad_request("Give one of `rate`, `quota`, `block: true` and `exempt: true`.")),
         }
     }
 }
@@ -170,18 +158,18 @@ pub fn shown(made: &Override) -> Value {
 /// Makes a change, logs it, and answers with what was changed.
 pub async fn change(
     on: Hosted<'_>,
-    request: &Arrival<'_>,
+    request: &RouteRequest<'_>,
     action: &str,
     change: Change,
     status: u16,
 ) -> Routed {
     let is_request = matches!(change, Change::Request(_));
-    let (changed, standing) = match on.about_overrides(change, IN_DOUBT).await? {
+    let (changed, standing) = match overrides::change(on.link(), change).await? {
         Changed::Override(made, standing) => (shown(&made), Some(standing)),
         Changed::Request(asked) => (requests::shown(&asked), None),
         Changed::Gone(missed) => {
             if let Some(standing) = missed {
-                on.spread(vec![standing], None).await?;
+                overrides::spread(on.link(), vec![standing], None).await?;
             }
             return Err(Problem::new(404, "It has ended, or someone has changed it.").into());
         }
@@ -196,19 +184,19 @@ pub async fn change(
     };
     log(on, request, action, &changed);
     if let Some(standing) = standing {
-        on.spread(vec![standing], None).await?;
+        overrides::spread(on.link(), vec![standing], None).await?;
     }
     Ok(Reply::new(status, JSON, changed.to_string() + "\n"))
 }
 
-fn log(on: Hosted, request: &Arrival, action: &str, changed: &Value) {
+fn log(on: Hosted, request: &RouteRequest, action: &str, changed: &Value) {
     let rules = on.rules();
     let rule = changed.get("rule").and_then(Value::as_str).and_then(|name| rules.find(name));
     let shows_label = rule.is_some_and(|rule| rules.logs_label_of(rule));
     let given = changed.as_object().into_iter().flatten();
     let given = given.filter(|(name, value)| !value.is_null() && (shows_label || *name != "label"));
-    let texts: Vec<_> = given.map(|(name, value)| (name, super::as_text(value))).collect();
-    let head = [("action", action), ("request_id", request.incoming.id().unwrap_or_default())];
+    let texts: Vec<_> = given.map(|(name, value)| (name, as_text(value))).collect();
+    let head = [("action", action), ("request_id", request.request_id())];
     let fields = texts.iter().map(|(name, text)| (name.as_str(), text.as_str()));
     on.host.info("client_changed", &head.into_iter().chain(fields).collect::<Vec<_>>());
 }
@@ -216,66 +204,62 @@ fn log(on: Hosted, request: &Arrival, action: &str, changed: &Value) {
 /// `approves` is the id of the request that the override answers.
 pub async fn make(
     on: Hosted<'_>,
-    request: &Arrival<'_>,
-    order: Order,
+    request: &RouteRequest<'_>,
+    form: Form,
     approves: Option<u64>,
 ) -> Routed {
     let rules = on.rules();
-    let rule = order.rule(&rules)?;
-    let (hash, label) = order.client(on, rule, request)?;
+    let rule = form.rule(&rules)?;
+    let (hash, label) = form.client(on, rule)?;
     let new = NewOverride {
         rule: rule.name.to_string(),
         hash,
         label,
-        effect: order.effect(rule)?,
-        note: order.note,
-        lasts: order.length.map(|length| length.0),
+        effect: form.effect(rule)?,
+        note: form.note,
+        lasts: form.length.map(|length| length.0),
         approves,
     };
     let action = if approves.is_some() { "approve" } else { "override" };
     change(on, request, action, Change::Override(new), 201).await
 }
 
-pub async fn create(on: Hosted<'_>, request: &Arrival<'_>) -> Routed {
-    let order =
-        Order::read(on, request, "rule key hash label for note rate burst quota block exempt")
-            .await?;
-    make(on, request, order, None).await
+pub async fn create(on: Hosted<'_>, request: &RouteRequest<'_>) -> Routed {
+    let fields = [
+        "rule", "key", "hash", "label", "for", "note", "rate", "burst", "quota", "block", "exempt",
+    ];
+    let form = Form::read(request, &fields).await?;
+    make(on, request, form, None).await
 }
 
-pub async fn remove(on: Hosted<'_>, request: &Arrival<'_>) -> Routed {
-    change(on, request, "remove", Change::Remove { id: id_in_path(request)? }, 200).await
+pub async fn remove(on: Hosted<'_>, request: &RouteRequest<'_>) -> Routed {
+    change(on, request, "remove", Change::Remove { id: request.id()? }, 200).await
 }
 
-pub async fn list(on: Hosted<'_>, request: &Arrival<'_>) -> Routed {
-    let number = |name, default: u64| {
-        parameter(on, request, name).map_or(Some(default), |it| it.parse().ok())
-    };
+pub async fn list(on: Hosted<'_>, request: &RouteRequest<'_>) -> Routed {
+    let number =
+        |name, default: u64| request.parameter(name).map_or(Some(default), |it| it.parse().ok());
     let most = number("limit", MOST_LISTED).filter(|most| (1..=MOST_LISTED).contains(most));
-    let most = most.ok_or_else(|| wrong("`limit` is from 1 to 1000."))?;
+    let most = most.ok_or_else(|| bad_request("`limit` is from 1 to 1000."))?;
     let before = number("cursor", u64::MAX)
-        .ok_or_else(|| wrong("`cursor` must be the `next` of an earlier page."))?;
-    let mut page = on.about_overrides(ListOverrides::Page { before, most: most + 1 }, "").await?;
+        .ok_or_else(|| bad_request("`cursor` must be the `next` of an earlier page."))?;
+    let mut page =
+        overrides::ask(on.link(), ListOverrides::Page { before, most: most + 1 }).await?;
     let has_more = page.len() > most as usize;
     page.truncate(most as usize);
     let next = page.last().filter(|_| has_more).map(|last| last.id.to_string());
-    let overrides = page.iter().map(shown).collect();
-    Ok(Reply::json(&object([("overrides", overrides), ("next", next.into())])))
+    let listed = page.iter().map(shown).collect();
+    Ok(Reply::json(&object([("overrides", listed), ("next", next.into())])))
 }
 
-pub async fn reset(on: Hosted<'_>, request: &Arrival<'_>) -> Routed {
-    let (order, rules) = (Order::read(on, request, "rule key hash label note").await?, on.rules());
-    let rule = order.rule(&rules)?;
-    let (hash, label) = order.client(on, rule, request)?;
-    // By then the key has come, or what was held against it has run out by itself.
-    let limits = rules.limits().iter().filter(|limit| rules.rule(limit.rule).name == rule.name);
-    let refills = limits
-        .filter_map(|limit| limit.size.rate())
-        .map(|size| size.allowance.rate.time_for(2.0 * size.allowance.burst));
-    let bans = rule.backoff.map(|backoff| backoff.max().0);
-    let lasts = refills.chain(bans).fold(Span::secs(86_400.0), Span::max);
+pub async fn reset(on: Hosted<'_>, request: &RouteRequest<'_>) -> Routed {
+    let form = Form::read(request, &["rule", "key", "hash", "label", "note"]).await?;
+    let rules = on.rules();
+    let rule = form.rule(&rules)?;
+    let (hash, label) = form.client(on, rule)?;
+    let lasts = reset_lifetime(rule, &rules);
     let Changed::Reset(standing) =
-        on.about_overrides(Change::Reset { hash, lasts }, IN_DOUBT).await?
+        overrides::change(on.link(), Change::Reset { hash, lasts }).await?
     else {
         return Err(too_many().into());
     };
@@ -283,12 +267,23 @@ pub async fn reset(on: Hosted<'_>, request: &Arrival<'_>) -> Routed {
         ("rule", json!(&*rule.name)),
         ("hash", json!(hash.to_string())),
         ("label", json!(label)),
-        ("note", json!(order.note)),
+        ("note", json!(form.note)),
     ]);
     log(on, request, "reset", &about);
     let quota = rule.quota.map(|quota| (rules.rule_id(rule.id()), quota.period));
-    on.spread(vec![standing], Some(Reset { quota })).await?;
+    overrides::spread(on.link(), vec![standing], Some(Reset { quota })).await?;
     Ok(Reply::json(&about))
+}
+
+/// How long isolates must remember a reset. By then its client has come back, or else its buckets have
+/// refilled and its ban has ended by themselves.
+fn reset_lifetime(rule: &Rule, rules: &Rules) -> Span {
+    let limits = rules.limits().iter().filter(|limit| rules.rule(limit.rule).name == rule.name);
+    let refills = limits
+        .filter_map(|limit| limit.size.rate())
+        .map(|size| size.allowance.rate.time_for(2.0 * size.allowance.burst));
+    let ban = rule.backoff.map(|backoff| backoff.max().0);
+    refills.chain(ban).fold(SHORTEST_RESET, Span::max)
 }
 
 fn too_many() -> Problem {

@@ -1,9 +1,9 @@
 //! Clients ask for more, and an operator approves or declines.
 
-use super::overrides::{Order, change, figure_fields, make, timestamp, wrong};
-use super::{Routed, id_in_path, object};
-use crate::arrival::Arrival;
-use crate::{Hosted, Reply};
+use super::overrides::{Form, change, figure_fields, make, timestamp};
+use super::{RouteRequest, Routed, bad_request, object};
+use crate::link::overrides;
+use crate::{Hosted, Reply, decide};
 use rltbe_ledger::overrides::Change;
 use rltbe_ledger::requests::{ListRequests, NewRequest, Request};
 use rltbe_limiter::answer::Problem;
@@ -24,59 +24,63 @@ pub fn shown(Request { id, state, created, asked }: &Request) -> Value {
     object(fields.into_iter().chain(figure_fields(asked.figures)))
 }
 
-pub async fn open(on: Hosted<'_>, request: &Arrival<'_>) -> Routed {
-    let (order, rules) =
-        (Order::read(on, request, "rule rate burst quota reason").await?, on.rules());
+pub async fn open(on: Hosted<'_>, request: &RouteRequest<'_>) -> Routed {
+    let form = Form::read(request, &["rule", "rate", "burst", "quota", "reason"]).await?;
+    let rules = on.rules();
     // A stranger learns nothing of which other rules there are.
-    let rule = order.rule(&rules).ok().filter(|rule| rule.requests);
+    let rule = form.rule(&rules).ok().filter(|rule| rule.requests);
     let rule =
-        rule.ok_or_else(|| wrong("`rule` must name a rule that takes requests for more."))?;
+        rule.ok_or_else(|| bad_request("`rule` must name a rule that takes requests for more."))?;
+
+    let mut client = request.arrival.copy();
     for part in rule.key.iter().chain(&rule.label) {
-        match part.is_ready(&Facts::new(request, &rules)) {
-            Err(Fault::Needs(Fact::Claims)) => on.verify(request).await,
-            Err(Fault::Needs(Fact::Customer)) => on.find_customer(request).await,
-            _ => {}
+        let readiness = part.is_ready(&Facts::new(&client.request, &rules));
+        if let Err(Fault::Needs(fact @ (Fact::Claims | Fact::Customer))) = readiness {
+            decide::fetch(on, &mut client, fact).await;
         }
     }
-    let facts = Facts::new(request, &rules);
+    let facts = Facts::new(&client.request, &rules);
     for part in rule.key.iter() {
-        let value = part.text(rule, &facts).map_err(Problem::from)?;
-        value.ok_or_else(|| Problem::from(part.lacking(Missing::Unauthorized, request)))?;
+        if part.text(rule, &facts).map_err(Problem::from)?.is_none() {
+            return Err(Problem::from(part.lacking(Missing::Unauthorized, &client.request)).into());
+        }
     }
-    let secret = on.state().limiter.secret();
+    let secret = on.limiter().secret();
     let hash = rule.client(&facts, secret, rules.rule_id(rule.id())).map_err(Problem::from)?;
     let asked = NewRequest {
         rule: rule.name.to_string(),
         hash: hash.unwrap_or_default(),
         label: rule.label_of(&facts),
-        figures: order.figures_for(rule)?,
-        reason: order.reason,
+        figures: form.figures_for(rule)?,
+        reason: form.reason,
     };
     change(on, request, "request", Change::Request(asked), 202).await
 }
 
 pub async fn list(on: Hosted<'_>) -> Routed {
-    let open = on.about_overrides(ListRequests::Open, "").await?;
+    let open = overrides::ask(on.link(), ListRequests::Open).await?;
     Ok(Reply::json(&object([("requests", open.iter().map(shown).collect())])))
 }
 
 /// The operator may give other figures than were asked for, a `for` and a `note`.
-pub async fn approve(on: Hosted<'_>, request: &Arrival<'_>) -> Routed {
-    let id = id_in_path(request)?;
-    let mut order = Order::read(on, request, "for note rate burst quota").await?;
-    let open = on.about_overrides(ListRequests::Open, "").await?;
+pub async fn approve(on: Hosted<'_>, request: &RouteRequest<'_>) -> Routed {
+    let id = request.id()?;
+    let mut form = Form::read(request, &["for", "note", "rate", "burst", "quota"]).await?;
+    let open = overrides::ask(on.link(), ListRequests::Open).await?;
     let found = open.into_iter().find(|open| open.id == id);
     let asked = found.ok_or_else(|| Problem::new(404, "There is no such open request."))?.asked;
-    if order.figures() == Figures::default() {
-        Figures { rate: order.rate, burst: order.burst, quota: order.quota } = asked.figures;
+    if form.figures() == Figures::default() {
+        form.rate = asked.figures.rate;
+        form.burst = asked.figures.burst;
+        form.quota = asked.figures.quota;
     }
-    order.rule = asked.rule.parse().ok();
-    order.hash = Some(asked.hash.to_string());
-    order.label = asked.label;
-    order.note = order.note.or(asked.reason);
-    make(on, request, order, Some(id)).await
+    form.rule = asked.rule.parse().ok();
+    form.hash = Some(asked.hash.to_string());
+    form.label = asked.label;
+    form.note = form.note.or(asked.reason);
+    make(on, request, form, Some(id)).await
 }
 
-pub async fn decline(on: Hosted<'_>, request: &Arrival<'_>) -> Routed {
-    change(on, request, "decline", Change::Decline { id: id_in_path(request)? }, 200).await
+pub async fn decline(on: Hosted<'_>, request: &RouteRequest<'_>) -> Routed {
+    change(on, request, "decline", Change::Decline { id: request.id()? }, 200).await
 }

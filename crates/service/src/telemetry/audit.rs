@@ -53,20 +53,20 @@ struct Line<'a> {
 }
 
 impl Auditor {
-    /// Whether the cap leaves room for one more line of any kind.
-    pub fn has_room(&mut self, settings: &Audit, now: Time) -> bool {
+    /// Whether the cap allows one more line of any kind.
+    pub fn allows_line(&mut self, settings: &Audit, now: Time) -> bool {
         let max = settings.max.unwrap_or(DEFAULT_MAX);
         let allowance = Allowance { rate: max.rate(), burst: max.count.max(1.0) };
         let lines = self.lines.get_or_insert(Bucket::full(allowance, now));
-        let room = lines.holds(allowance, 1.0, now);
-        if room {
+        let is_allowed = lines.holds(allowance, 1.0, now);
+        if is_allowed {
             lines.charge(allowance, 1.0, now);
         }
-        self.dropped += u64::from(!room);
-        room
+        self.dropped += u64::from(!is_allowed);
+        is_allowed
     }
 
-    /// The line for a decision, if it is sampled and there is room.
+    /// The line for a decision, if it is sampled and the cap allows it.
     pub fn line<'a>(
         &mut self,
         decision: &Decision,
@@ -81,7 +81,7 @@ impl Auditor {
             (settings.allowed, DEFAULT_ALLOWED)
         };
         if random.f64() >= sample.map_or(default, |sample| sample.0)
-            || !self.has_room(settings, decision.at())
+            || !self.allows_line(settings, decision.at())
         {
             return None;
         }

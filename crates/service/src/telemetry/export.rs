@@ -2,6 +2,7 @@
 
 use super::Exporter;
 use super::trace::Tracer;
+use crate::config::trust_url;
 use crate::{Edits, Fetch, Host, Pending, Response};
 use rltbe_ledger::totals::Board;
 use rltbe_limiter::Time;
@@ -20,7 +21,7 @@ impl Export {
         now: Time,
         host: &dyn Host,
     ) -> Self {
-        if otlp.headers.is_some() && host.trust_url("", &otlp.endpoint).is_err() {
+        if otlp.headers.is_some() && trust_url("", &otlp.endpoint, host).is_err() {
             return Self::default();
         }
         let pairs = otlp.headers.as_ref().and_then(|binding| host.text(binding));

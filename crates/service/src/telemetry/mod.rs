@@ -23,14 +23,15 @@ pub(crate) use tally::{count_failed_token, count_unsettled};
 pub use trace::Tracer;
 
 use crate::arrival::Arrival;
-use crate::{Host, Level};
+use crate::{Host, Level, Sight};
 use batches::Batches;
 use export::Export;
 use rltbe_ledger::hex;
 use rltbe_ledger::totals::{BINS, Bin, Board, Counters, Counts, Gauges, History, Tally};
 use rltbe_limiter::rules::file::Rule;
-use rltbe_limiter::rules::{ClientId, Facts, KeyPart, Request, Rules, Secret};
-use rltbe_limiter::{Decision, Limiter, Span, Time};
+use rltbe_limiter::rules::{ClientId, Facts, KeyPart, Rules, Secret};
+use rltbe_limiter::{Decision, Limiter, Schedule, Span, Time};
+use std::rc::Rc;
 
 /// How long records gather before they are sent to a collector.
 pub(crate) const EXPORT: Span = Span::secs(5.0);
@@ -46,6 +47,9 @@ pub struct Name {
 }
 
 pub(crate) struct Telemetry {
+    rules: Rc<Rules>,
+    /// The least that has been seen of a request under those rules.
+    sight: Sight,
     isolate: u64,
     pub id: String,
     started: Time,
@@ -65,7 +69,7 @@ pub(crate) struct Telemetry {
     auditor: Auditor,
     /// Capped apart, so that a flood of refusals cannot crowd errors out.
     complaints: Auditor,
-    next_export: Time,
+    exports: Schedule,
     has_unexported: bool,
     /// The last bin in which the log said that an address was missing.
     warned_of_address: Option<Time>,
@@ -76,8 +80,10 @@ fn rule_names(rules: &Rules) -> Vec<String> {
 }
 
 impl Telemetry {
-    pub fn new(isolate: u64, seed: &[u8], now: Time) -> Self {
+    pub fn new(isolate: u64, rules: &Rc<Rules>, seed: &[u8], now: Time) -> Self {
         Self {
+            rules: rules.clone(),
+            sight: Sight::ALL,
             isolate,
             id: hex(isolate),
             started: now,
@@ -92,14 +98,16 @@ impl Telemetry {
             tracer: Tracer::default(),
             auditor: Auditor::default(),
             complaints: Auditor::default(),
-            next_export: Time::ZERO,
+            exports: Schedule::default(),
             has_unexported: false,
             warned_of_address: None,
         }
     }
 
     /// Gives every rule its series, here and in the ledger.
-    pub fn expect(&mut self, rules: &Rules, now: Time) {
+    pub fn change_rules(&mut self, rules: &Rc<Rules>, now: Time) {
+        self.rules = rules.clone();
+        self.sight = Sight::ALL;
         self.totals.expect(&rule_names(rules), now);
         self.batches.rules_have_changed();
     }
@@ -110,12 +118,13 @@ impl Telemetry {
         &mut self,
         limiter: &Limiter,
         decision: &Decision,
-        request: &Arrival,
+        arrival: &Arrival,
         asked: Option<Subject>,
         start: Time,
         host: &dyn Host,
     ) -> Option<String> {
         let rules = decision.rules()?;
+        let request = &arrival.request;
         let facts = Facts::new(request, rules);
         if Bin::start(decision.at()) != Bin::start(self.fresh_since) {
             self.add_to_totals(decision.at());
@@ -130,13 +139,13 @@ impl Telemetry {
             let address = facts.address().map(|_| limiter.secret().address(&facts));
             self.fresh.clients.note(address.unwrap_or(first.bucket().0), !decision.allowed());
         }
-        if asked.is_none() && counts_by_address(decision) && request.peer().is_none() {
+        if asked.is_none() && counts_by_address(decision) && request.peer.is_none() {
             self.count_missing_address(decision.at(), host);
         }
-        self.complain_of_rules(decision, rules, host);
+        self.complain_of_rules(decision, host);
 
         let subject = |rule: &Rule| {
-            let own = || Subject { request_id: request.incoming.id(), ..Subject::default() };
+            let own = || Subject { request_id: arrival.incoming.id(), ..Subject::default() };
             let mut name = name(rule);
             if !rules.logs_label_of(rule) {
                 name.label = None;
@@ -162,27 +171,44 @@ impl Telemetry {
     }
 
     /// Logs what the rules could not read of a request.
-    fn complain_of_rules(&mut self, decision: &Decision, rules: &Rules, host: &dyn Host) {
+    fn complain_of_rules(&mut self, decision: &Decision, host: &dyn Host) {
         for (rule, part) in decision.skipped() {
             let message = format!(
                 "The rule \"{}\" was skipped: the request's cf.{} is of the wrong type.",
                 rule.name,
                 part.name()
             );
-            self.complain(rules, "rule_skipped", &message, host);
+            self.complain("rule_skipped", &message, host);
         }
         for (rule, ..) in decision.checks().filter(|(_, _, check)| check.has_odd_day()) {
             let message = format!(
                 "Under the rule \"{}\", a client's `resets_on` is not a day from 1 to 31, so its month starts on the 1st.",
                 rule.name
             );
-            self.complain(rules, "resets_on_invalid", &message, host);
+            self.complain("resets_on_invalid", &message, host);
         }
     }
 
+    /// Warns of the rules that need more than was seen of a request: once for each edition, unless
+    /// a later request shows less still.
+    #[cold]
+    pub fn note_sight(&mut self, seen: Sight, host: &dyn Host) {
+        let least = self.sight.and(seen);
+        if least != self.sight {
+            self.sight = least;
+            for warning in self.sight_warnings() {
+                host.error("rule_unsupported", &warning);
+            }
+        }
+    }
+
+    pub fn sight_warnings(&self) -> Vec<String> {
+        self.sight.warnings(&self.rules)
+    }
+
     /// Logs an error that traffic can repeat, as often as decisions may be logged.
-    pub fn complain(&mut self, rules: &Rules, event: &str, message: &str, host: &dyn Host) {
-        if self.complaints.has_room(&rules.telemetry.audit, host.now()) {
+    pub fn complain(&mut self, event: &str, message: &str, host: &dyn Host) {
+        if self.complaints.allows_line(&self.rules.telemetry.audit, host.now()) {
             host.error(event, message);
         }
     }
@@ -243,13 +269,12 @@ impl Telemetry {
         self.batches.confirm(received, stored, now);
     }
 
-    pub fn export_is_due(&mut self, now: Time) -> bool {
-        let due =
-            now >= self.next_export && (self.has_unexported || self.fresh != Tally::default());
-        if due {
-            self.next_export = now + EXPORT;
-        }
-        due
+    /// True if a job is to export.
+    pub fn take_turn_to_export(&mut self, now: Time) -> bool {
+        self.rules.telemetry.otlp.is_some()
+            && self.exports.is_due(now)
+            && (self.has_unexported || self.fresh != Tally::default())
+            && self.exports.take_turn(EXPORT, now)
     }
 
     /// Starts sending spans and metrics to the collector, if the rules name one.
@@ -257,7 +282,7 @@ impl Telemetry {
         let now = host.now();
         // Requests from here on are not in this export, so the next of them must start another.
         if has_waited {
-            self.next_export = now;
+            self.exports.set(now);
         }
         let board = self.own_board(limiter, now);
         self.has_unexported = false;

@@ -59,7 +59,7 @@ fn what_is_reset_or_exempt_is_forgiven() {
         act(&fleet, "reset", json!({}));
         assert_eq!((served(&fleet, 0, 5), bill(&fleet)), (5, [5.0, 50.0]), "{mode}");
         act(&fleet, "overrides", json!({ "exempt": true }));
-        assert_eq!(header(&fleet.forward(0, with_key("k")).response, "RateLimit"), None);
+        assert_eq!(header(&fleet.forward(0, with_key("k")).response.headers, "RateLimit"), None);
         assert_eq!((served(&fleet, 0, 99), bill(&fleet)), (99, [5.0, 150.0]), "{mode}");
         assert_eq!(fleet.usage("api", "current")[0]["label"], "acme");
     }
@@ -126,10 +126,10 @@ fn a_request_that_never_reaches_the_origin_is_not_billed() {
     let [left, mut unreached, _served] =
         [0; 3].map(|on| fleet.forward(on, with_key("k")).ticket.unwrap());
     let on = fleet.isolates[0].on();
-    on.withdrawn(left);
-    on.unreached(&unreached);
-    on.responded(&mut unreached, &ResponseHead { status: 502, header: &|_| None });
-    on.ended(unreached, 0.0);
+    on.tickets().withdrawn(left);
+    on.tickets().unreached(&unreached);
+    on.tickets().responded(&mut unreached, &ResponseHead { status: 502, header: &|_| None });
+    on.tickets().ended(unreached, 0.0);
     assert_eq!(bill(&fleet), [1.0, 0.0]);
 }
 

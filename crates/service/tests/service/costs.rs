@@ -32,7 +32,7 @@ fn costing(cost: Value) -> Fleet {
 }
 
 fn reserved(fleet: &Fleet, request: Described) -> u64 {
-    let response = fleet.forward(0, request).response;
+    let response = fleet.forward(0, request).response.headers;
     FULL - header(&response, "X-RateLimit-Remaining").unwrap().parse::<u64>().unwrap()
 }
 
@@ -40,9 +40,10 @@ fn reserved(fleet: &Fleet, request: Described) -> u64 {
 fn charge(cost: Value, request: Described, status: u16, kind: &str, pieces: &[&[u8]]) -> u64 {
     let fleet = costing(cost);
     let (mut ticket, on) = (fleet.forward(0, request).ticket.unwrap(), fleet.isolates[0].on());
-    on.responded(&mut ticket, &ResponseHead { status, header: &|_| Some(kind.to_owned()) });
-    pieces.iter().for_each(|piece| on.read(&ticket, piece));
-    on.ended(ticket, 0.0);
+    on.tickets()
+        .responded(&mut ticket, &ResponseHead { status, header: &|_| Some(kind.to_owned()) });
+    pieces.iter().for_each(|piece| on.tickets().read(&ticket, piece));
+    on.tickets().ended(ticket, 0.0);
     let budget = json_of(&fleet.answer(0, get("/.rltbe/budget")));
     FULL - budget["budgets"][0]["remaining"].as_u64().unwrap()
 }
@@ -221,7 +222,7 @@ fn what_has_no_count_or_no_prompt_is_charged_fairly() {
         assert_eq!(charge(cost, request, status, JSON, answer), wanted, "case {at}");
     }
     let fleet = costing("llm".into());
-    fleet.isolates[0].on().ended(fleet.forward(0, prompt()).ticket.unwrap(), 0.0);
+    fleet.isolates[0].on().tickets().ended(fleet.forward(0, prompt()).ticket.unwrap(), 0.0);
     assert_eq!(reserved(&fleet, get("/")), 10, "a client that leaves before any answer");
 }
 
@@ -239,9 +240,9 @@ fn a_guess_takes_no_more_than_is_left_of_a_quota() {
 fn a_call_of_many_times_the_quota_is_still_billed_in_full() {
     let fleet = Fleet::new(1, json!({ "name": "m", "quota": "1000/day", "cost": "llm" }));
     let (mut ticket, on) = (fleet.forward(0, prompt()).ticket.unwrap(), fleet.isolates[0].on());
-    on.responded(&mut ticket, &ResponseHead { status: 200, header: &|_| None });
-    on.read(&ticket, br#"{"usage":{"total_tokens":150000}}"#);
-    on.ended(ticket, 0.0);
+    on.tickets().responded(&mut ticket, &ResponseHead { status: 200, header: &|_| None });
+    on.tickets().read(&ticket, br#"{"usage":{"total_tokens":150000}}"#);
+    on.tickets().ended(ticket, 0.0);
     fleet.isolates[0].start_jobs(None);
     fleet.wait(1.0);
     assert_eq!(fleet.usage("m", "current")[0]["used"], 150_000);
@@ -268,7 +269,7 @@ fn a_body_cannot_be_spelled_or_hidden_to_escape_a_stricter_tier() {
     let rule = json!({ "name": "r", "rate": "10/s", "tiers": [tier("small", "99/s"), tier("large", "2/s")] });
     let limit = |request| {
         let fleet = Fleet::new(1, json!({ "max_body": "1 MB", "rules": rule }));
-        let response = fleet.forward(0, request).response;
+        let response = fleet.forward(0, request).response.headers;
         header(&response, "X-RateLimit-Limit").unwrap().to_owned()
     };
     let padded = json!({ "input": "x".repeat(900_000), "model": "small-1" }).to_string();

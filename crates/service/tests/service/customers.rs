@@ -20,7 +20,9 @@ fn fleet_with(rules: Value) -> Fleet {
 }
 
 fn limit(fleet: &Fleet, key: &str) -> String {
-    header(&fleet.forward(0, with_key(key)).response, "X-RateLimit-Limit").unwrap().to_owned()
+    header(&fleet.forward(0, with_key(key)).response.headers, "X-RateLimit-Limit")
+        .unwrap()
+        .to_owned()
 }
 
 fn lookups(fleet: &Fleet) -> f64 {
@@ -40,7 +42,10 @@ fn the_object_chooses_the_key_and_the_tier_however_the_credential_is_sent() {
         with_key("k-acme-2"),
     ];
     for request in requests {
-        assert_eq!(header(&fleet.forward(0, request).response, "X-RateLimit-Limit"), Some("500"));
+        assert_eq!(
+            header(&fleet.forward(0, request).response.headers, "X-RateLimit-Limit"),
+            Some("500")
+        );
     }
     assert_eq!(lookups(&fleet), 2.0);
 }
@@ -198,7 +203,9 @@ fn limits_in_the_object_win_over_tiers_and_a_mistake_in_them_is_logged() {
     let policy = |limits: Value| {
         let key = limits.to_string();
         fleet.enrol(&key, json!({ "id": "x", "plan": "pro", "limits": limits }));
-        header(&fleet.forward(0, with_key(&key)).response, "RateLimit-Policy").unwrap().to_owned()
+        header(&fleet.forward(0, with_key(&key)).response.headers, "RateLimit-Policy")
+            .unwrap()
+            .to_owned()
     };
     let own =
         json!({ "plan": { "rate": "7/s", "burst": 9 }, "monthly": { "quota": "5000/month" } });

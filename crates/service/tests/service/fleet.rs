@@ -4,7 +4,7 @@ use rltbe_service::ledger::{Ledger, Sqlite};
 use rltbe_service::limiter::{ResponseHead, Span, Time};
 use rltbe_service::memory::{Conditions, EPOCH, Fault, Isolate, World};
 use rltbe_service::rules::Described;
-use rltbe_service::{Edit, Edits, Forward, Io, IoError, Reply, Step, Store, Ticket};
+use rltbe_service::{Edits, Forward, Io, IoError, Reply, Step, Store, Ticket};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use std::cell::RefCell;
@@ -203,8 +203,9 @@ pub async fn serve(isolate: Rc<Isolate>, request: Described) -> u16 {
             if let Some(mut ticket) = forward.ticket {
                 isolate
                     .on()
+                    .tickets()
                     .responded(&mut ticket, &ResponseHead { status: 200, header: &|_| None });
-                isolate.on().ended(ticket, 0.0);
+                isolate.on().tickets().ended(ticket, 0.0);
                 isolate.start_jobs(None);
             }
             200
@@ -216,8 +217,8 @@ pub async fn serve(isolate: Rc<Isolate>, request: Described) -> u16 {
 pub fn respond(fleet: &Fleet, mut ticket: Ticket, cost: impl ToString) {
     let isolate = &fleet.isolates[0];
     let head = ResponseHead { status: 200, header: &|_| Some(cost.to_string()) };
-    isolate.on().responded(&mut ticket, &head);
-    isolate.on().ended(ticket, 0.0);
+    isolate.on().tickets().responded(&mut ticket, &head);
+    isolate.on().tickets().ended(ticket, 0.0);
     isolate.start_jobs(None);
 }
 
@@ -252,6 +253,5 @@ pub fn with_customers(rules: Value) -> Value {
 }
 
 pub fn header<'a>(edits: &'a Edits, wanted: &str) -> Option<&'a str> {
-    let mut written = edits.iter().filter(|(edit, ..)| matches!(edit, Edit::Set | Edit::AddItem));
-    written.find(|(_, name, _)| *name == wanted).map(|(.., value)| value)
+    edits.get(wanted)
 }

@@ -24,8 +24,8 @@ fn flood(fleet: &Fleet, secs: usize, used: &str, mut between: impl FnMut(usize))
             allowed += 1;
             if let Some(mut ticket) = forward.ticket {
                 let head = ResponseHead { status: 200, header: &|_| Some(used.to_owned()) };
-                fleet.isolates[on].on().responded(&mut ticket, &head);
-                fleet.isolates[on].on().ended(ticket, 0.0);
+                fleet.isolates[on].on().tickets().responded(&mut ticket, &head);
+                fleet.isolates[on].on().tickets().ended(ticket, 0.0);
             }
         }
         between(turn);

@@ -13,7 +13,7 @@ fn the_headers_list_the_tightest_limits_and_all_that_refuse() {
         let items = list.unwrap().split(", ");
         items.map(|item| item.split(['-', '"']).nth(2).unwrap().parse().unwrap()).collect()
     };
-    let allowed = fleet.forward(0, get("/")).response;
+    let allowed = fleet.forward(0, get("/")).response.headers;
     assert_eq!(names(header(&allowed, "RateLimit")), [12, 11, 10, 9, 8, 7, 6, 5]);
     assert_eq!(names(header(&allowed, "RateLimit-Policy")), [12, 11, 10, 9, 8, 7, 6, 5]);
     let refused = fleet.answer(0, get("/"));
@@ -23,7 +23,7 @@ fn the_headers_list_the_tightest_limits_and_all_that_refuse() {
 #[test]
 fn the_newest_draft_has_other_letters() {
     let file = json!({ "headers": { "draft": 12 }, "rules": { "name": "api", "rate": "2/min" } });
-    let response = Fleet::new(1, file).forward(0, get("/")).response;
+    let response = Fleet::new(1, file).forward(0, get("/")).response.headers;
     assert_eq!(header(&response, "RateLimit"), Some("\"api\";a=1;w=30"));
 }
 
@@ -33,7 +33,7 @@ fn a_client_that_leaves_the_queue_frees_its_place() {
     let queued = [0; 4].map(|on| fleet.forward(on, get("/")));
     assert_eq!(fleet.status(0, get("/")), 429);
     let tickets = queued.into_iter().filter_map(|forward| forward.ticket);
-    tickets.for_each(|ticket| fleet.isolates[0].on().withdrawn(ticket));
+    tickets.for_each(|ticket| fleet.isolates[0].on().tickets().withdrawn(ticket));
     assert_eq!(fleet.forward(0, get("/")).delay.as_secs(), 1.0);
 }
 

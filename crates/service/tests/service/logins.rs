@@ -29,11 +29,12 @@ fn log_in(fleet: &Fleet, path: &str, body: &str, status: u16) -> (Edits, bool) {
         Step::Forward(forward) => forward.ticket.unwrap(),
     };
     let isolate = &fleet.isolates[0];
-    let edits = isolate.on().responded(&mut ticket, &ResponseHead { status, header: &|_| None });
-    isolate.on().ended(ticket, 0.0);
+    let edits =
+        isolate.on().tickets().responded(&mut ticket, &ResponseHead { status, header: &|_| None });
+    isolate.on().tickets().ended(ticket, 0.0);
     isolate.start_jobs(None);
     fleet.wait(0.1);
-    (edits.unwrap(), true)
+    (edits.unwrap().headers, true)
 }
 
 #[test]

@@ -11,6 +11,7 @@ mod guard;
 mod hints;
 mod jobs;
 mod ledger;
+mod limit_headers;
 mod live;
 mod load;
 mod logins;

@@ -16,8 +16,8 @@ fn round_trip(fleet: &Fleet, on: usize, request: Described, status: u16, cost: u
     if let Some(mut ticket) = forward.ticket {
         let isolate = &fleet.isolates[on];
         let head = ResponseHead { status, header: &|_| Some(cost.to_string()) };
-        isolate.on().responded(&mut ticket, &head);
-        isolate.on().ended(ticket, 0.0);
+        isolate.on().tickets().responded(&mut ticket, &head);
+        isolate.on().tickets().ended(ticket, 0.0);
         isolate.start_jobs(None);
     }
     true
@@ -110,7 +110,7 @@ fn a_cost_that_settles_while_the_ledger_is_down_is_sent_when_it_is_back() {
     fleet.spoil(Store::Ledger, Fault::Fails);
     for mut ticket in tickets {
         let head = ResponseHead { status: 200, header: &|_| Some("50".to_owned()) };
-        fleet.isolates[0].on().responded(&mut ticket, &head);
+        fleet.isolates[0].on().tickets().responded(&mut ticket, &head);
         fleet.isolates[0].start_jobs(None);
         fleet.wait(0.1);
     }
@@ -161,7 +161,7 @@ fn what_a_key_has_used_stays_the_same_when_its_exact_limit_changes() {
     assert_eq!((0..30).filter(|_| fleet.status(0, get("/")) == 200).count(), 20);
     for (rate, left) in [("100/30day", "79"), ("50/30day", "28")] {
         fleet.admin(0, "PUT rules", &file(rate).to_string());
-        let response = fleet.forward(0, get("/")).response;
+        let response = fleet.forward(0, get("/")).response.headers;
         assert_eq!(header(&response, "X-RateLimit-Remaining"), Some(left));
     }
 }

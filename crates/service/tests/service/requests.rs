@@ -2,7 +2,7 @@
 
 use crate::fleet::{Fleet, get, header};
 use rltbe_service::rules::Described;
-use rltbe_service::{Edit, Reply, Step};
+use rltbe_service::{Reply, Step};
 use serde_json::json;
 use std::rc::Rc;
 use std::task::{Context, Poll, Waker};
@@ -32,11 +32,7 @@ fn forged_headers_are_removed_before_ours_are_set() {
     let forged = get("/").with("RLTBE-Degraded", "no").with("rltbe_x", "1").with("rltbeer", "1");
     assert_eq!(
         fleet.forward(0, forged).request.iter().collect::<Vec<_>>(),
-        [
-            (Edit::Delete, "rltbe-degraded", ""),
-            (Edit::Delete, "rltbe_x", ""),
-            (Edit::Set, "RLTBE-Degraded", "soft")
-        ]
+        [("rltbe-degraded", ""), ("rltbe_x", ""), ("RLTBE-Degraded", "soft")]
     );
 }
 
@@ -44,12 +40,11 @@ fn forged_headers_are_removed_before_ours_are_set() {
 fn only_the_three_numbers_give_way_to_a_tighter_origin() {
     let fleet =
         Fleet::without_live_rules(1, json!({ "name": "api", "rate": "5/h", "mode": "estimated" }));
-    let response = fleet.forward(0, get("/")).response;
-    let tail = response.iter().skip_while(|(edit, ..)| *edit != Edit::StopIfBelow);
+    let response = fleet.forward(0, get("/")).response.headers;
+    let tail = response.iter().skip_while(|(name, _)| *name != "X-RateLimit-Remaining");
     assert_eq!(
-        tail.map(|(_, name, value)| format!("{name}: {value}")).collect::<Vec<_>>(),
+        tail.map(|(name, value)| format!("{name}: {value}")).collect::<Vec<_>>(),
         [
-            "X-RateLimit-Remaining: 4",
             "X-RateLimit-Remaining: 4",
             "X-RateLimit-Limit: 5",
             "X-RateLimit-Reset: 2027-01-15T08:12:00Z"
@@ -59,9 +54,9 @@ fn only_the_three_numbers_give_way_to_a_tighter_origin() {
 
 #[test]
 fn a_line_break_in_a_value_adds_no_edit() {
-    let reply = Reply::new(200, "text/plain", "").with("A", "1\nset\nB\n2").with("C", "");
+    let reply = Reply::new(200, "text/plain", "").with("A", "1\nB\n2").with("C", "");
     let added: Vec<_> = reply.headers.iter().skip(2).collect();
-    assert_eq!(added, [(Edit::Set, "A", "1"), (Edit::Set, "C", "")]);
+    assert_eq!(added, [("A", "1"), ("C", "")]);
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! Counts, their history, spans and the audit trail.
 
 use rltbe_ledger::totals::{Board, Gauges, Tally};
-use rltbe_limiter::rules::{Described, Document, Fault, Geo, Request, Target};
+use rltbe_limiter::rules::{Described, Document, Geo, Request};
 use rltbe_limiter::{Decision, Limiter, Span, Time};
 use rltbe_service::memory::EPOCH;
 use rltbe_service::telemetry::{Auditor, Exporter, Subject, Tracer, count_decision, prometheus};
@@ -25,7 +25,7 @@ impl Isolate {
     fn ask(&mut self, path: &str, secs: f64) -> Decision {
         let mut decision = Decision::default();
         let request = Described::new("GET", path).from("192.0.2.1");
-        self.0.select(&request, at(secs), &mut decision);
+        self.0.select(&request.to_request(), at(secs), &mut decision);
         self.0.reserve(&mut decision, at(secs));
         decision
     }
@@ -161,36 +161,14 @@ fn the_audit_trail_names_the_telling_rule_and_keeps_to_its_cap() {
     assert_eq!(lines.iter().flatten().count(), 6);
 }
 
-struct Unplaceable;
-
-impl Request for Unplaceable {
-    fn peer(&self) -> Option<std::net::IpAddr> {
-        None
-    }
-
-    fn method(&self) -> &str {
-        "GET"
-    }
-
-    fn target(&self) -> Target<'_> {
-        Target::of("/")
-    }
-
-    fn header(&self, _: &str) -> Option<&str> {
-        None
-    }
-
-    fn geo(&self, part: Geo) -> Result<Option<&str>, Fault> {
-        Err(Fault::Unreadable(part))
-    }
-}
-
 #[test]
 fn a_rule_that_fails_is_counted_and_the_others_apply() {
     let mut isolate = isolate("{name: geo, key: country, rate: 1/h}, {name: r, rate: 2/h}");
     let (mut decision, mut tally) = (Decision::default(), Tally::default());
+    let mut unplaceable = Request::default();
+    unplaceable.geo.push((Geo::Country, None));
     for _ in 0..3 {
-        isolate.0.select(&Unplaceable, at(0.0), &mut decision);
+        isolate.0.select(&unplaceable, at(0.0), &mut decision);
         isolate.0.reserve(&mut decision, at(0.0));
         count_decision(&mut tally, &decision, &|_| Default::default());
     }

@@ -27,12 +27,12 @@ fn a_cost_settles_from_a_body_that_the_client_cannot_hide() {
     let forward = fleet.forward(0, get("/").with("accept-encoding", "zstd, GZIP;q=0.5"));
     assert_eq!(header(&forward.request, "accept-encoding"), Some(" GZIP;q=0.5"));
     let (on, mut ticket) = (fleet.isolates[0].on(), forward.ticket.unwrap());
-    on.responded(&mut ticket, &OK);
-    [&b"{\"us"[..], b"ed\": 7}"].into_iter().for_each(|chunk| on.read(&ticket, chunk));
-    on.ended(ticket, 11.0);
+    on.tickets().responded(&mut ticket, &OK);
+    [&b"{\"us"[..], b"ed\": 7}"].into_iter().for_each(|chunk| on.tickets().read(&ticket, chunk));
+    on.tickets().ended(ticket, 11.0);
 
     let next = fleet.forward(0, get("/").with("accept-encoding", "zstd"));
-    assert_eq!(header(&next.response, "X-RateLimit-Remaining"), Some("53"));
+    assert_eq!(header(&next.response.headers, "X-RateLimit-Remaining"), Some("53"));
     assert_eq!(header(&next.request, "accept-encoding"), Some("identity"));
 }
 
@@ -42,7 +42,7 @@ fn a_request_that_fails_counts_as_a_500() {
     let fleet = Fleet::new(1, rule);
     let mut ticket = fleet.forward(0, get("/")).ticket.unwrap();
     assert_eq!(fleet.status(0, get("/")), 429);
-    fleet.isolates[0].on().failed(&mut ticket);
+    fleet.isolates[0].on().tickets().failed(&mut ticket);
     assert_eq!((ticket.awaits, fleet.status(0, get("/"))), (Awaits::Head, 200));
 }
 
@@ -52,12 +52,12 @@ fn a_slot_is_held_while_its_ticket_is_renewed_and_freed_once() {
     let (on, mut forgotten) = (fleet.isolates[0].on(), fleet.forward(0, get("/")).ticket.unwrap());
     for _ in 0..10 {
         fleet.wait(Ticket::RENEWAL.as_secs());
-        on.renew(&forgotten);
+        on.tickets().renew(&forgotten);
         assert_eq!(fleet.status(0, get("/")), 429);
     }
     fleet.wait(31.0);
     assert_eq!(fleet.status(0, get("/")), 200);
-    assert_eq!(on.responded(&mut forgotten, &OK), None);
-    on.ended(forgotten, 0.0);
+    assert_eq!(on.tickets().responded(&mut forgotten, &OK), None);
+    on.tickets().ended(forgotten, 0.0);
     assert_eq!(fleet.status(0, get("/")), 429);
 }

@@ -35,9 +35,9 @@ fn successes_that_give_no_cost_are_counted_by_rule() {
     let fleet = Fleet::new(1, json!({ "name": "llm", "rate": "99/h", "cost": cost }));
     for (status, body) in [(200, r#"{"used":2}"#), (200, r#"{"spent":2}"#), (500, "{}")] {
         let (on, mut ticket) = (fleet.isolates[0].on(), fleet.forward(0, get("/")).ticket.unwrap());
-        on.responded(&mut ticket, &ResponseHead { status, header: &|_| None });
-        on.read(&ticket, body.as_bytes());
-        on.ended(ticket, 0.0);
+        on.tickets().responded(&mut ticket, &ResponseHead { status, header: &|_| None });
+        on.tickets().read(&ticket, body.as_bytes());
+        on.tickets().ended(ticket, 0.0);
     }
     assert_eq!(fleet.metric(0, "rltbe_unsettled_total{rule=\"llm\"}"), 1.0);
 }

@@ -95,7 +95,7 @@ fn outcome_of(reply: &Reply) -> Outcome {
         Some(_) => 429,
     };
     let rules = body.get("violated").unwrap_or(&body["violated-policies"]).clone();
-    let retry_after = reply.headers.iter().find(|(_, name, _)| *name == "Retry-After");
+    let retry_after = reply.headers.get("Retry-After");
     Outcome::Refused(Refusal {
         status,
         rules: serde_json::from_value(rules).unwrap_or_default(),
@@ -127,10 +127,12 @@ pub async fn carry(node: &Rc<Node>, forward: Forward, intent: Intent) -> Outcome
 
 fn report(node: &Node, mut ticket: Ticket, outcome: &Outcome, intent: Intent) {
     match outcome {
-        Outcome::Withdrawn => return node.on().withdrawn(ticket),
+        Outcome::Withdrawn => return node.on().tickets().withdrawn(ticket),
         Outcome::Unreachable => {
-            node.on().unreached(&ticket);
-            node.on().responded(&mut ticket, &ResponseHead { status: 502, header: &|_| None });
+            node.on().tickets().unreached(&ticket);
+            node.on()
+                .tickets()
+                .responded(&mut ticket, &ResponseHead { status: 502, header: &|_| None });
         }
         Outcome::Answered => {
             let header = |name: &str| match name {
@@ -139,12 +141,12 @@ fn report(node: &Node, mut ticket: Ticket, outcome: &Outcome, intent: Intent) {
                 _ => None,
             };
             let head = ResponseHead { status: intent.status, header: &header };
-            node.on().responded(&mut ticket, &head);
+            node.on().tickets().responded(&mut ticket, &head);
             let usage =
                 json!({ "usage": { "prompt_tokens": 0, "completion_tokens": intent.real } });
-            node.on().read(&ticket, usage.to_string().as_bytes());
+            node.on().tickets().read(&ticket, usage.to_string().as_bytes());
         }
         _ => {}
     }
-    node.on().ended(ticket, 0.0);
+    node.on().tickets().ended(ticket, 0.0);
 }

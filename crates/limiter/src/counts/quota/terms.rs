@@ -6,7 +6,7 @@ use rltbe_engine::{SLACK, Span, Time, Tokens};
 use rltbe_ledger::calls::{Level, QuotaLimit, Stamp, Window, cut_guess};
 use rltbe_rules::file::{Action, Rule, Upfront};
 use rltbe_rules::value::Quota;
-use rltbe_rules::{ClientId, Facts, Fault, Request, RuleId};
+use rltbe_rules::{ClientId, Facts, Fault, RuleId};
 use serde::{Deserialize, Serialize};
 
 /// How long a client is told to wait for open reservations to settle.
@@ -72,7 +72,7 @@ impl QuotaCheck {
     }
 
     /// Takes the client's billing day and label.
-    pub fn read_request(&mut self, rule: &Rule, facts: &Facts<impl Request>) -> Result<(), Fault> {
+    pub fn read_request(&mut self, rule: &Rule, facts: &Facts) -> Result<(), Fault> {
         let day = rule.first_day(facts)?;
         self.has_odd_day = day.is_none();
         let terms = &mut self.terms;

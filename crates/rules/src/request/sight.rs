@@ -1,9 +1,8 @@
 //! What a host can see of a request. A rule that needs more is never half applied: it does not load,
 //! or else its requests get a 503.
 
-use crate::{Host, State};
-use rltbe_limiter::rules::file::Rule;
-use rltbe_limiter::rules::{Error, Fault, Match, Rules, steps};
+use crate::file::Rule;
+use crate::{Error, Fault, Match, Rules, steps};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Sight {
@@ -14,7 +13,7 @@ pub struct Sight {
 }
 
 #[derive(Clone, Copy)]
-pub(crate) enum Unseen {
+pub(super) enum Unseen {
     Body,
     Place,
     Response,
@@ -52,10 +51,25 @@ impl Unseen {
     }
 }
 
+impl Default for Sight {
+    fn default() -> Self {
+        Self::ALL
+    }
+}
+
 impl Sight {
     pub const ALL: Self = Self { body: true, place: true, response: true };
     /// That of a host which a gateway asks.
     pub const HEAD: Self = Self { body: false, place: false, response: false };
+
+    /// What both can see.
+    pub fn and(self, other: Self) -> Self {
+        Self {
+            body: self.body && other.body,
+            place: self.place && other.place,
+            response: self.response && other.response,
+        }
+    }
 
     fn lacks(self, rule: &Rule) -> Option<Unseen> {
         if !self.body && rule.reads_body() {
@@ -103,24 +117,5 @@ impl Sight {
             ))
         };
         rules.list.iter().filter_map(warning).collect()
-    }
-}
-
-impl State {
-    /// Warns once for each edition of the rules, of the least that has been seen.
-    #[cold]
-    pub fn note_sight(&mut self, seen: Sight, host: &dyn Host) {
-        let Sight { body, place, response } = self.sight;
-        let least = Sight {
-            body: body && seen.body,
-            place: place && seen.place,
-            response: response && seen.response,
-        };
-        if std::mem::replace(&mut self.sight, least) != least {
-            least
-                .warnings(self.limiter.rules())
-                .iter()
-                .for_each(|it| host.error("rule_unsupported", it));
-        }
     }
 }

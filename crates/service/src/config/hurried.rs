@@ -1,6 +1,6 @@
 //! The limit that `POST deploy` adds in a hurry: one rule, named `default`, on every address.
 
-use crate::config::Edition;
+use super::Edition;
 use rltbe_limiter::rules::file::Rule;
 use rltbe_limiter::rules::value::Amount;
 use serde_json::{Map, Value, json};
@@ -29,11 +29,11 @@ pub fn parse(shorthand: &str) -> Result<Value, String> {
 
 /// A rules file without its rules, and those rules.
 fn split(file: &str) -> Result<(Map<String, Value>, Vec<Value>), String> {
-    let mut file: Map<String, Value> = serde_json::from_str(file.trim_start_matches('\u{feff}'))
-        .map_err(|error| error.to_string())?;
+    let mut file: Map<String, Value> =
+        serde_json::from_str(file).map_err(|error| error.to_string())?;
     let list = match file.remove("rules") {
         Some(Value::Array(list)) => list,
-        lone => lone.into_iter().collect(),
+        single => single.into_iter().collect(),
     };
     Ok((file, list))
 }

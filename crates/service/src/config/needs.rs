@@ -1,54 +1,98 @@
 //! What rules need of their host, and what to say when it lacks that.
 
 use crate::{BuiltIn, Host, Neighbours, Store};
+use rltbe_limiter::LedgerAccess;
+use rltbe_limiter::answer::Problem;
 use rltbe_limiter::rules::file::Rule;
 use rltbe_limiter::rules::{Error, LedgerUse, Rules, Target, parse_address, steps};
 
 /// RFC 7518 asks for a secret that is as long as the hash.
 const SHORTEST_JWT_SECRET: usize = 32;
 
-impl dyn Host + '_ {
-    /// Fails if what is sent to this URL, or comes back, could be read or changed on the way.
-    pub(crate) fn trust_url(&self, setting: &str, url: &str) -> Result<(), String> {
-        let Target { scheme, authority, .. } = Target::of(url);
-        let is_yes = |it: String| !["0", "false", "no", "off"].contains(&&*it.to_ascii_lowercase());
-        let is_allowed = || self.text("RLTBE_ALLOW_HTTP").is_some_and(is_yes);
-        if scheme.eq_ignore_ascii_case("https") || is_loopback(authority) || is_allowed() {
-            return Ok(());
+/// Fails if what is sent to this URL, or comes back, could be read or changed on the way.
+pub fn trust_url(setting: &str, url: &str, host: &dyn Host) -> Result<(), String> {
+    let Target { scheme, authority, .. } = Target::of(url);
+    let is_yes = |it: String| !["0", "false", "no", "off"].contains(&&*it.to_ascii_lowercase());
+    let is_allowed = || host.text("RLTBE_ALLOW_HTTP").is_some_and(is_yes);
+    if scheme.eq_ignore_ascii_case("https") || is_loopback(authority) || is_allowed() {
+        return Ok(());
+    }
+    Err(format!(
+        "{setting} does not start with https://, so it is not called. On a network that you trust, set RLTBE_ALLOW_HTTP=1"
+    ))
+}
+
+/// Which of the two things that the ledger needs a host lacks. Without the secret, isolates disagree on ids.
+#[derive(Clone, Copy)]
+pub enum Unbound {
+    Ledger,
+    Secret,
+    Both,
+}
+
+impl Unbound {
+    pub fn names(self) -> &'static str {
+        match self {
+            Self::Ledger => "RLTBE_LEDGER",
+            Self::Secret => "RLTBE_SECRET",
+            Self::Both => "RLTBE_LEDGER and RLTBE_SECRET",
         }
-        Err(format!(
-            "{setting} does not start with https://, so it is not called. On a network that you trust, set RLTBE_ALLOW_HTTP=1"
-        ))
     }
 
-    /// Why the ledger cannot be used at all, in a sentence.
-    pub(crate) fn ledger_lack(&self) -> Option<String> {
-        let sentence = match (self.reaches_ledger(), self.text("RLTBE_SECRET").is_some()) {
-            (false, false) => {
+    fn sentence(self) -> &'static str {
+        match self {
+            Self::Ledger => "There is no ledger: bind RLTBE_LEDGER, or set RLTBE_LEDGER_URL.",
+            Self::Secret => "The ledger needs RLTBE_SECRET, which is not set.",
+            Self::Both => {
                 "There is no ledger: bind RLTBE_LEDGER or set RLTBE_LEDGER_URL, and set RLTBE_SECRET."
             }
-            (false, true) => "There is no ledger: bind RLTBE_LEDGER, or set RLTBE_LEDGER_URL.",
-            (true, false) => "The ledger needs RLTBE_SECRET, which is not set.",
-            (true, true) => {
-                let url = self.text("RLTBE_LEDGER_URL").filter(|_| !self.has(Store::Ledger))?;
-                return self.trust_url("RLTBE_LEDGER_URL", &url).err().map(|why| why + ".");
-            }
-        };
-        Some(sentence.to_owned())
-    }
-
-    pub(crate) fn ledger_use(&self) -> LedgerUse {
-        match (self.ledger_lack(), self.is_short_lived()) {
-            (Some(_), _) => LedgerUse::None,
-            (None, false) => LedgerUse::ForSlowRates,
-            (None, true) => LedgerUse::ForEveryRate,
         }
     }
+}
 
-    /// The secret of this name, if it is fit to verify tokens.
-    pub(crate) fn jwt_secret(&self, binding: &str) -> Option<String> {
-        self.text(binding).filter(|secret| secret.len() >= SHORTEST_JWT_SECRET)
+pub fn unbound_for_ledger(host: &dyn Host) -> Option<Unbound> {
+    match (host.reaches_ledger(), host.text("RLTBE_SECRET").is_some()) {
+        (true, true) => None,
+        (true, false) => Some(Unbound::Secret),
+        (false, true) => Some(Unbound::Ledger),
+        (false, false) => Some(Unbound::Both),
     }
+}
+
+/// For a route that changes what the ledger holds.
+pub fn needs_ledger(host: &dyn Host) -> Result<(), Problem> {
+    let Some(unbound) = unbound_for_ledger(host) else { return Ok(()) };
+    let why = format!("This needs the ledger, and the Worker lacks {}.", unbound.names());
+    Err(Problem::new(409, why))
+}
+
+/// Why the ledger cannot be used at all, in a sentence.
+pub fn ledger_lack(host: &dyn Host) -> Option<String> {
+    if let Some(unbound) = unbound_for_ledger(host) {
+        return Some(unbound.sentence().to_owned());
+    }
+    let url = host.text("RLTBE_LEDGER_URL").filter(|_| !host.has(Store::Ledger))?;
+    trust_url("RLTBE_LEDGER_URL", &url, host).err().map(|why| why + ".")
+}
+
+pub fn ledger_access(host: &dyn Host) -> LedgerAccess {
+    if host.sees_every_request() {
+        return LedgerAccess::Unneeded;
+    }
+    ledger_lack(host).map_or(LedgerAccess::Linked, LedgerAccess::Lacking)
+}
+
+pub fn ledger_use(host: &dyn Host) -> LedgerUse {
+    match ledger_access(host) {
+        LedgerAccess::Lacking(_) => LedgerUse::None,
+        _ if host.is_short_lived() => LedgerUse::ForEveryRate,
+        _ => LedgerUse::ForSlowRates,
+    }
+}
+
+/// The secret of this name, if it is fit to verify tokens.
+pub fn jwt_secret(binding: &str, host: &dyn Host) -> Option<String> {
+    host.text(binding).filter(|secret| secret.len() >= SHORTEST_JWT_SECRET)
 }
 
 fn is_loopback(authority: &str) -> bool {
@@ -61,7 +105,7 @@ fn is_loopback(authority: &str) -> bool {
 /// The first thing in the rules that this host could not apply whole. Such rules do not load.
 pub fn misfit(rules: &Rules, host: &dyn Host) -> Option<Error> {
     let holds_nothing = || {
-        let lack = host.is_short_lived().then(|| host.ledger_lack()).flatten()?;
+        let lack = host.is_short_lived().then(|| ledger_lack(host)).flatten()?;
         let at = rules.list.iter().position(Rule::leaves_mode_open)?;
         let why = format!(
             "each instance of this host starts with full buckets, so this rule cannot stop a flood without a ledger. {lack} To go without, write `mode: estimated`"
@@ -82,7 +126,7 @@ pub fn examine(built_in: &BuiltIn, host: &dyn Host, neighbours: Neighbours) -> R
     }
     let rules = edition.rules;
     let insisting = rules.list.iter().find(|rule| rule.insists_on_ledger());
-    match insisting.zip(host.ledger_lack()) {
+    match insisting.zip(ledger_lack(host)) {
         Some((rule, lack)) => Err(uses_ledger(rule, &lack)),
         None => Ok(()),
     }
@@ -94,7 +138,7 @@ fn uses_ledger(rule: &Rule, lack: &str) -> String {
 
 /// The first setting or binding that `rules` need and the host lacks, in a sentence.
 pub fn missing_bindings(rules: &Rules, host: &dyn Host) -> Option<String> {
-    if let Some((rule, lack)) = rules.needs_ledger().zip(host.ledger_lack()) {
+    if let Some((rule, lack)) = rules.needs_ledger().zip(ledger_lack(host)) {
         return Some(uses_ledger(rule, &lack));
     }
     if let Some(lack) = host.lacks_for_quotas().filter(|_| rules.has_quota()) {
@@ -118,7 +162,8 @@ pub fn missing_bindings(rules: &Rules, host: &dyn Host) -> Option<String> {
             return Some(format!("The Worker has no secret of the name that {field} gives."));
         }
     }
-    if jwt.and_then(|jwt| jwt.secret.as_ref()).is_some_and(|name| host.jwt_secret(name).is_none()) {
+    if jwt.and_then(|jwt| jwt.secret.as_ref()).is_some_and(|name| jwt_secret(name, host).is_none())
+    {
         return Some(format!(
             "The secret that jwt.secret names is under {SHORTEST_JWT_SECRET} bytes. It could be guessed from any token, so it verifies none."
         ));
@@ -129,5 +174,5 @@ pub fn missing_bindings(rules: &Rules, host: &dyn Host) -> Option<String> {
         ("jwt.jwks_url", jwt.and_then(|jwt| jwt.jwks_url.as_ref())),
         ("telemetry.otlp.endpoint", otlp.filter(|it| it.headers.is_some()).map(|it| &it.endpoint)),
     ];
-    urls.into_iter().find_map(|(field, url)| Some(host.trust_url(field, url?).err()? + "."))
+    urls.into_iter().find_map(|(field, url)| Some(trust_url(field, url?, host).err()? + "."))
 }

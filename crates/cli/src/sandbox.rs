@@ -1,0 +1,133 @@
+//! The Worker's own service, on a host for `explain` and `test`. It sees every request, so it needs no
+//! ledger. Its clock moves only when told, and its lookups find nobody.
+
+use crate::MOST_KEYS;
+use crate::output::open_rules;
+use anyhow::Context as _;
+use rltbe_limiter::{Decision, Span, Time};
+use rltbe_rules::{Described, OWN_ROUTES, Rules};
+use rltbe_service::{
+    BuiltIn, Fetch, Host, Io, Level, Pending, Response, Service, Step, Store, Ticket, Tickets,
+};
+use std::cell::{Cell, RefCell};
+use std::future::ready;
+use std::path::Path;
+use std::pin::pin;
+use std::rc::Rc;
+use std::task::{Context, Poll, Waker};
+
+/// A rules file, from which any number of sandboxes can be made.
+pub struct Loaded {
+    pub rules: Rc<Rules>,
+    built_in: BuiltIn,
+}
+
+pub struct Sandbox {
+    service: Service,
+    host: SandboxHost,
+}
+
+struct SandboxHost {
+    now: Cell<Time>,
+    decision: RefCell<Decision>,
+}
+
+/// What the limiter did with a request.
+pub enum Sent {
+    Refused { status: u16 },
+    Forwarded { delay: Span, ticket: Option<Ticket> },
+}
+
+impl Loaded {
+    pub fn open(path: &Path) -> anyhow::Result<Self> {
+        let (document, rules) = open_rules(path)?;
+        let rules = Rc::new(rules.with_max_keys(MOST_KEYS));
+        Ok(Self { built_in: BuiltIn::already_read(&document.json()?, rules.clone()), rules })
+    }
+}
+
+impl Sandbox {
+    pub fn new(loaded: &Loaded, now: Time) -> Self {
+        let host = SandboxHost { now: now.into(), decision: RefCell::default() };
+        Self { service: Service::new(loaded.built_in.clone(), &host), host }
+    }
+
+    pub fn now(&self) -> Time {
+        self.host.now()
+    }
+
+    pub fn set_time(&self, now: Time) {
+        self.host.now.set(now);
+    }
+
+    pub fn tickets(&self) -> Tickets<'_> {
+        self.service.on(&self.host).tickets()
+    }
+
+    /// The decision on the last request that was sent, or whose ticket ended.
+    pub fn take_decision(&self) -> Decision {
+        self.host.decision.take()
+    }
+
+    pub fn send(&self, request: &Described) -> anyhow::Result<Sent> {
+        self.take_decision();
+        // No rule applies to these, and what they answer depends on a deployment's settings.
+        if request.target().path.starts_with(OWN_ROUTES) {
+            return Ok(Sent::Forwarded { delay: Span::ZERO, ticket: None });
+        }
+        let step = at_once(self.service.on(&self.host).admit(request));
+        Ok(match step.context("the limiter waited for something that no sandbox has")? {
+            Step::Answer(reply) => Sent::Refused { status: reply.status },
+            Step::Forward(it) => Sent::Forwarded { delay: it.delay, ticket: it.ticket },
+        })
+    }
+}
+
+/// The result of work that does not wait.
+fn at_once<T>(work: impl Future<Output = T>) -> Option<T> {
+    match pin!(work).poll(&mut Context::from_waker(Waker::noop())) {
+        Poll::Ready(result) => Some(result),
+        Poll::Pending => None,
+    }
+}
+
+impl Host for SandboxHost {
+    fn now(&self) -> Time {
+        self.now.get()
+    }
+
+    fn seed(&self) -> Vec<u8> {
+        b"sandbox".into()
+    }
+
+    /// Nothing leaves the sandbox, so it may call any URL.
+    fn setting(&self, name: &str) -> Option<String> {
+        (name == "RLTBE_ALLOW_HTTP").then(|| "1".to_owned())
+    }
+
+    fn log(&self, _: Level, _: &str) {}
+
+    fn has(&self, _: Store) -> bool {
+        false
+    }
+
+    fn binds(&self, _: &str) -> bool {
+        false
+    }
+
+    fn start(&self, _: Io) -> Pending {
+        Box::pin(ready(Ok(None)))
+    }
+
+    fn fetch(&self, _: Fetch) -> Pending<Response> {
+        Box::pin(ready(Ok(Response { status: 404, body: String::new() })))
+    }
+
+    fn sees_every_request(&self) -> bool {
+        true
+    }
+
+    fn decided(&self, decision: &Decision) {
+        self.decision.borrow_mut().clone_from(decision);
+    }
+}

@@ -1,0 +1,154 @@
+//! Which facts about a request a file's rules can ask for. A host reads just those, before any rule is
+//! tried, so that selection never has to call back into it.
+
+use crate::file::{File, Isolates, Rule, Upfront};
+use crate::value::CostSource;
+use crate::{Geo, KeyPart, Match};
+use std::collections::BTreeSet;
+use std::rc::Rc;
+
+/// Headers that start with this are the limiter's word to the origin, so a client's must be removed.
+pub const OWN_HEADERS: &str = "rltbe";
+
+/// It leaves out what only a preflight or the reading of a body needs. For those a host reads
+/// [everything](Self::EVERYTHING).
+#[derive(Clone, Debug)]
+pub struct Plan {
+    /// In lower case and in order. `None` stands for every header.
+    headers: Option<Rc<[String]>>,
+    geo: [bool; Geo::ALL.len()],
+    /// Whether anything counts connections.
+    pub reads_connection: bool,
+}
+
+impl Plan {
+    pub const EVERYTHING: Self =
+        Self { headers: None, geo: [true; Geo::ALL.len()], reads_connection: true };
+
+    pub(crate) fn new(file: &File) -> Self {
+        let mut found = Found::default();
+        found.add_settings(file);
+        for exemption in file.exempt.iter() {
+            found.add_condition(exemption);
+        }
+        for rule in file.list.iter() {
+            found.add_rule(rule);
+        }
+        Self {
+            headers: Some(found.headers.into_iter().map(str::to_owned).collect()),
+            geo: Geo::ALL.map(|part| found.geo.contains(&part)),
+            reads_connection: file.fleet.isolates != Isolates::Declared(1),
+        }
+    }
+
+    /// The headers that it reads besides [the limiter's own](OWN_HEADERS), or `None` if it reads all.
+    pub fn headers(&self) -> Option<&Rc<[String]>> {
+        self.headers.as_ref()
+    }
+
+    /// `name` is in lower case.
+    #[inline]
+    pub fn reads_header(&self, name: &str) -> bool {
+        let Some(headers) = &self.headers else { return true };
+        headers.binary_search_by(|known| known.as_str().cmp(name)).is_ok()
+            || name.starts_with(OWN_HEADERS)
+    }
+
+    #[inline]
+    pub fn reads_geo(&self, part: Geo) -> bool {
+        self.geo.get(part as usize) == Some(&true)
+    }
+
+    /// Whether a request that was read by this plan has all that `other` asks for.
+    #[inline]
+    pub fn covers(&self, other: &Self) -> bool {
+        match (&self.headers, &other.headers) {
+            (None, _) => true,
+            (Some(ours), Some(theirs)) => Rc::ptr_eq(ours, theirs),
+            (Some(_), None) => false,
+        }
+    }
+}
+
+impl Default for Plan {
+    fn default() -> Self {
+        Self::EVERYTHING
+    }
+}
+
+#[derive(Default)]
+struct Found<'a> {
+    headers: BTreeSet<&'a str>,
+    geo: Vec<Geo>,
+}
+
+impl<'a> Found<'a> {
+    fn add_settings(&mut self, file: &'a File) {
+        // The first says whether a response may be shared, and the second stands in for an address.
+        self.headers.extend(["authorization", "cf-worker"]);
+        if !file.trusted_proxies.is_empty() {
+            self.headers.extend(["x-forwarded-for", "x-forwarded-host", "x-forwarded-proto"]);
+        }
+        if !file.cors.origins.is_empty() {
+            self.headers.insert("origin");
+        }
+        if file.telemetry.otlp.is_some() {
+            self.headers.insert("traceparent");
+        }
+        if let Some(jwt) = &file.jwt {
+            self.headers.extend(jwt.header.as_deref());
+            self.headers.extend(jwt.cookie.as_ref().map(|_| "cookie"));
+        }
+        for part in file.customers.iter().flat_map(|customers| customers.credential.iter()) {
+            self.add_part(part);
+        }
+    }
+
+    fn add_rule(&mut self, rule: &'a Rule) {
+        for part in rule.key.iter().chain(&rule.label) {
+            self.add_part(part);
+        }
+        for condition in rule.conditions() {
+            self.add_condition(condition);
+        }
+        if let Upfront::Declared(header) = &rule.cost.upfront {
+            self.headers.insert(header);
+        }
+        if rule.cost.is_llm() {
+            self.headers.extend(["content-type", "upgrade"]);
+        }
+        if matches!(rule.cost.source(), Some(CostSource::Json(_) | CostSource::Llm)) {
+            self.headers.insert("accept-encoding");
+        }
+    }
+
+    fn add_part(&mut self, part: &'a KeyPart) {
+        match part {
+            KeyPart::Header(name) => drop(self.headers.insert(name)),
+            KeyPart::Cookie(_) => drop(self.headers.insert("cookie")),
+            KeyPart::Geo(part) => self.geo.push(*part),
+            // These come with every request, or are fetched when a rule asks.
+            KeyPart::Ip { .. }
+            | KeyPart::Query(_)
+            | KeyPart::Param(_)
+            | KeyPart::Path
+            | KeyPart::Method
+            | KeyPart::Host
+            | KeyPart::User
+            | KeyPart::Claim(_)
+            | KeyPart::Customer(_)
+            | KeyPart::Body(_) => {}
+        }
+    }
+
+    fn add_condition(&mut self, condition: &'a Match) {
+        self.headers.extend(condition.header.0.iter().map(|(name, _)| &**name));
+        self.headers.extend(condition.cookie.0.first().map(|_| "cookie"));
+        self.geo.extend(condition.country.as_ref().map(|_| Geo::Country));
+        self.geo.extend(condition.continent.as_ref().map(|_| Geo::Continent));
+        self.geo.extend(condition.asn.as_ref().map(|_| Geo::Asn));
+        for nested in condition.not.iter().chain(condition.alternatives()) {
+            self.add_condition(nested);
+        }
+    }
+}

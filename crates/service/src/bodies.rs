@@ -1,0 +1,83 @@
+//! Reads the bodies of requests, within the isolate's room for them.
+
+use crate::arrival::Arrival;
+use crate::context::Context;
+use crate::room::{NO_ROOM, Room, Use};
+use crate::{Host, Incoming, IoError};
+use rltbe_limiter::Span;
+use rltbe_limiter::rules::{Body, Fault, Rules, USUAL_BODY_BYTES};
+use std::cell::RefCell;
+
+pub const DEADLINE: Span = Span::secs(20.0);
+/// What a request costs in memory while its body is read, besides the body.
+pub const READER_BYTES: usize = 4096;
+/// A body of unknown length claims this many times more room each time that it runs out.
+const GROWTH: usize = 4;
+
+#[derive(Default)]
+pub struct Bodies {
+    room: Room,
+    /// Wasm never gives memory back, so all bodies take turns in this one.
+    buffer: RefCell<Vec<u8>>,
+}
+
+/// Has the host receive a body. Gives its length, or `most` + 1 if it is longer. The origin still gets it all.
+pub async fn receive(incoming: &dyn Incoming, most: usize, within: Span) -> Result<usize, Fault> {
+    match incoming.read_body(most, within).await {
+        Ok(length) => Ok(length.min(most + 1)),
+        Err(IoError::TimedOut(_)) => {
+            Err(Fault::Rejected(408, "The body did not arrive within 20 seconds.".to_owned()))
+        }
+        Err(why) => Err(Fault::Rejected(400, format!("The body could not be read: {why}."))),
+    }
+}
+
+impl Bodies {
+    /// Waits for as much of the body as the rules read, in room that `client` claims. Gives its length.
+    pub async fn receive(
+        &self,
+        arrival: &mut Arrival<'_>,
+        client: u64,
+        rules: &Rules,
+        context: Context<'_>,
+    ) -> Result<usize, Fault> {
+        if let Some(body) = &arrival.described_body {
+            return Ok(body.len());
+        }
+        let most = rules.body_bytes();
+        let end = context.now() + DEADLINE;
+        let length = arrival.request.header("content-length").and_then(|it| it.parse().ok());
+        let mut step = length.unwrap_or(USUAL_BODY_BYTES).min(most);
+        loop {
+            // The last step's claim is given back first, or it would count against this one.
+            arrival.body_room = None;
+            arrival.body_room = self.room.claim(client, READER_BYTES + step, Use::Bodies, rules);
+            if arrival.body_room.is_none() {
+                context.complain("out_of_room", "Too many bodies are being read, so one was not.");
+                return Err(Fault::Rejected(503, NO_ROOM.to_owned()));
+            }
+            let length = receive(arrival.incoming, step, end.since(context.now())).await?;
+            if length <= step || step == most {
+                return Ok(length);
+            }
+            step = (GROWTH * step).max(USUAL_BODY_BYTES).min(most);
+        }
+    }
+
+    /// What the rules read in a body of which this much has been received.
+    pub fn read(&self, arrival: &Arrival, length: usize, rules: &Rules, host: &dyn Host) -> Body {
+        let read = |bytes: &[u8]| Body::read(bytes, &arrival.request, rules, &|it| host.nfkc(it));
+        if let Some(body) = &arrival.described_body {
+            return read(body);
+        }
+        let mut buffer = self.buffer.borrow_mut();
+        if length > buffer.len() {
+            // After one large body the buffer is as large as it will ever be, and so moves no more.
+            let largest = if length > USUAL_BODY_BYTES { rules.body_bytes() + 1 } else { 0 };
+            buffer.resize(length.max(largest), 0);
+        }
+        let bytes = buffer.get_mut(..length).unwrap_or_default();
+        arrival.incoming.copy_body(bytes);
+        read(bytes)
+    }
+}

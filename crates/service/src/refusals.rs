@@ -1,0 +1,72 @@
+//! The reply to a request that is refused. A flood gets the same one again and again, and making it costs
+//! more than deciding it, so the last is kept.
+
+use crate::Reply;
+use crate::reply::page_of;
+use rltbe_limiter::answer::{Problem, write_headers};
+use rltbe_limiter::rules::{Request, Rules};
+use rltbe_limiter::{Decision, Reason, Tokens};
+use std::cell::RefCell;
+use std::rc::Rc;
+
+#[derive(Default)]
+pub struct Refusals(RefCell<Option<Last>>);
+
+/// A reply, with all that it was made from.
+struct Last {
+    /// The values of the limit headers.
+    limits: String,
+    /// For each check: its limit, why it is over, and its cost.
+    causes: Vec<(usize, Option<Reason>, Tokens)>,
+    page: Option<String>,
+    reply: Rc<Reply>,
+}
+
+impl Refusals {
+    /// For when the rules change.
+    pub fn forget(&self) {
+        self.0.take();
+    }
+
+    /// `None` if the request is allowed. `rules` are those in force now.
+    pub fn reply(
+        &self,
+        decision: &Decision,
+        request: &Request,
+        rules: &Rules,
+    ) -> Option<Rc<Reply>> {
+        if decision.allowed() {
+            return None;
+        }
+        // The rules may have changed while the ledger was asked.
+        let is_current = decision.rules().is_some_and(|its| std::ptr::eq(its, rules));
+        if decision.rejection().is_some() || decision.has_own_limits() || !is_current {
+            return new_reply(decision, request, rules);
+        }
+        let mut limits = String::with_capacity(256);
+        write_headers(decision, decision.at(), &mut |_, value| limits.extend([value, "\n"]));
+        let causes = || decision.checks().map(|(.., it)| (it.limit, it.over(), it.cost()));
+        let page = page_of(request, rules);
+        let mut last = self.0.borrow_mut();
+        if let Some(last) = &*last
+            && last.limits == limits
+            && last.page.as_deref() == page
+            && last.causes.iter().copied().eq(causes())
+        {
+            return Some(last.reply.clone());
+        }
+        let reply = new_reply(decision, request, rules)?;
+        let page = page.map(str::to_owned);
+        *last = Some(Last { limits, causes: causes().collect(), page, reply: reply.clone() });
+        Some(reply)
+    }
+}
+
+fn new_reply(decision: &Decision, request: &Request, rules: &Rules) -> Option<Rc<Reply>> {
+    let problem = decision.refusal()?;
+    let reply = Reply::refusal(&problem, decision.form(&problem)).readable_by(request, rules);
+    Some(Rc::new(match decision.rejection().and_then(Problem::retry_after) {
+        Some(secs) => reply.with("Retry-After", &secs.to_string()),
+        None => reply.with_limits(decision),
+    }))
+}

@@ -1,0 +1,250 @@
+//! The service: the parts of one isolate, and all that a host can ask of them.
+
+use crate::beats::Beats;
+use crate::bodies::Bodies;
+use crate::check_in::CheckIns;
+use crate::config::{self, Config, Edition, Enforcer, LiveRules};
+use crate::context::Context;
+use crate::customers::Customers;
+use crate::forward::Origin;
+use crate::jwt::Verifier;
+use crate::link::{self, Link};
+use crate::refusals::Refusals;
+use crate::room::Use;
+use crate::routes::{self, Routes};
+use crate::telemetry::{self, Telemetry};
+use crate::tickets::Leases;
+use crate::{BuiltIn, Host, Incoming, Job, Reply, Step, Tickets, admit, decide, jobs};
+use rltbe_limiter::answer::Problem;
+use rltbe_limiter::rules::{Facts, Request, Rules, Secret};
+use rltbe_limiter::{Decision, Limiter, Time, Tokens};
+use std::cell::{Cell, RefCell, RefMut};
+use std::rc::Rc;
+
+/// Everything that one isolate keeps between requests. It holds plain data and no futures, because
+/// a request that awaited another request's future would be cancelled with it.
+///
+/// No part stays borrowed across an `await`.
+pub struct Service {
+    limiter: RefCell<Limiter>,
+    config: RefCell<Config>,
+    telemetry: RefCell<Telemetry>,
+    leases: RefCell<Leases>,
+    link: link::State,
+    pub(crate) origin: RefCell<Origin>,
+    pub(crate) customers: Customers,
+    pub(crate) verifier: Verifier,
+    pub(crate) bodies: Bodies,
+    pub(crate) refusals: Refusals,
+    pub(crate) routes: Routes,
+    pub(crate) check_ins: RefCell<CheckIns>,
+    pub(crate) beats: Beats,
+    /// Hashes addresses, so that clients can be given their parts of the room.
+    secret: Secret,
+    // These two are kept for their buffers.
+    pub(crate) spare_request: Cell<Option<Box<Request>>>,
+    pub(crate) spare_decision: Cell<Decision>,
+}
+
+/// A service, together with the host of the request at hand.
+#[derive(Clone, Copy)]
+pub struct Hosted<'a> {
+    pub(crate) service: &'a Service,
+    pub(crate) host: &'a dyn Host,
+}
+
+impl Service {
+    pub fn new(built_in: BuiltIn, host: &dyn Host) -> Self {
+        let seed = host.seed();
+        let seed_for = |purpose: &str| [&seed, purpose.as_bytes()].concat();
+        let no_rules = Rc::new(Rules::none());
+        let limiter = Limiter::new(no_rules.clone(), &seed);
+        let isolate = limiter.fleet().head_count.id();
+        let telemetry = Telemetry::new(isolate, &no_rules, &seed_for("sampling"), host.now());
+        let service = Self {
+            limiter: limiter.into(),
+            config: Config::new(built_in).into(),
+            telemetry: telemetry.into(),
+            leases: RefCell::default(),
+            link: link::State::default(),
+            origin: RefCell::default(),
+            customers: Customers::new(&no_rules),
+            verifier: Verifier::new(&no_rules, &seed_for("tokens")),
+            bodies: Bodies::default(),
+            refusals: Refusals::default(),
+            routes: Routes::new(&seed_for("gate")),
+            check_ins: RefCell::default(),
+            beats: Beats::default(),
+            secret: Secret::new(&seed_for("addresses")),
+            spare_request: Cell::default(),
+            spare_decision: Cell::default(),
+        };
+        service.on(host).configure();
+        service
+    }
+
+    pub fn on<'a>(&'a self, host: &'a dyn Host) -> Hosted<'a> {
+        Hosted { service: self, host }
+    }
+
+    /// The buckets, for a caller that works out keys by itself. Let go of them before an `await`.
+    #[inline(never)]
+    pub fn limiter(&self) -> RefMut<'_, Limiter> {
+        self.limiter.borrow_mut()
+    }
+
+    /// Hands new rules to every part that goes by them.
+    fn put_in_force(&self, edition: &Edition, host: &dyn Host) {
+        let rules = &edition.rules;
+        let mut telemetry = self.telemetry.borrow_mut();
+        let fingerprint = edition.fingerprint();
+        let about =
+            [("source", edition.source), ("fingerprint", &fingerprint), ("isolate", &telemetry.id)];
+        host.info("rules_loaded", &about);
+        rules.use_ledger(config::ledger_use(host));
+        if let Some(lack) = config::missing_bindings(rules, host) {
+            host.error("binding_missing", &lack);
+        }
+        host.enforcing(rules);
+        telemetry.change_rules(rules, host.now());
+        self.verifier.change_rules(rules);
+        self.customers.change_rules(rules);
+        self.refusals.forget();
+        self.limiter().reload(rules.clone());
+    }
+}
+
+impl Enforcer for Service {
+    fn enforce(&self, host: &dyn Host) {
+        let new_edition = self.config.borrow_mut().take_new_edition();
+        if let Some(edition) = new_edition {
+            self.put_in_force(&edition, host);
+        }
+        let config = self.config.borrow();
+        self.telemetry.borrow_mut().rules_invalid = config.has_refused_rules();
+        if let Some(why) = config.masked() {
+            host.error("deployed_rules_masked", why);
+        }
+    }
+}
+
+/// What a host asks of its service.
+impl<'a> Hosted<'a> {
+    /// Most requests need nothing from outside, and for those this is ready when first polled.
+    pub fn admit(self, incoming: &'a dyn Incoming) -> impl Future<Output = Step> {
+        admit::admit(self, incoming)
+    }
+
+    /// Where a host reports what becomes of a request that has a ticket.
+    pub fn tickets(self) -> Tickets<'a> {
+        Tickets::new(&self.service.leases, &self.service.limiter, self.context())
+    }
+
+    /// The jobs that are due, for the caller to [run](Self::run). A beat needs a `request`, whose
+    /// host names the cache entry.
+    pub fn jobs(self, request: Option<&dyn Incoming>) -> Vec<Job> {
+        jobs::due(self, request)
+    }
+
+    /// All its I/O has deadlines, so a job always ends.
+    pub fn run(self, job: Job) -> impl Future<Output = ()> {
+        jobs::run(self, job)
+    }
+
+    /// Answers a question as the route `check` does. With the answer comes a receipt for
+    /// [`Self::settle`], so that nothing is kept for a caller who never settles.
+    pub async fn check(self, asker: &dyn Incoming, json: &str) -> Result<(Reply, String), Problem> {
+        routes::check::answer(self, asker, json).await
+    }
+
+    /// Replaces what the question was charged, under the rules that its receipt names. The caller may be
+    /// about to exit, so this ends only once the ledger has answered.
+    pub async fn settle(
+        self,
+        asker: &dyn Incoming,
+        json: &str,
+        receipt: &str,
+        real: Tokens,
+    ) -> Result<(), Problem> {
+        routes::check::settle(self, asker, json, receipt, real).await
+    }
+
+    /// Judges and charges limits that the caller has selected. Only the ledger makes this wait.
+    pub async fn decide(self, decision: &mut Decision) {
+        decide::decide_selected(self, decision).await;
+    }
+
+    /// Takes other built-in rules. If they are not valid, the last good ones stay in force.
+    pub fn redeploy(self, built_in: BuiltIn) {
+        self.config().redeploy(built_in, self.host);
+        self.service.enforce(self.host);
+    }
+
+    /// Reads the settings that every request needs again, for a host on which they can change.
+    pub fn configure(self) {
+        let host = self.host;
+        self.limiter().share_secret(host.text("RLTBE_SECRET").as_deref());
+        self.limiter().set_ledger(config::ledger_access(host));
+        self.rules().use_ledger(config::ledger_use(host));
+        self.service.origin.replace(Origin::of(host));
+        let has_changed = self.config().read_settings(host);
+        if has_changed {
+            self.service.enforce(host);
+        }
+        for complaint in routes::short_tokens(host) {
+            self.context().complain("token_too_short", &complaint);
+        }
+    }
+
+    /// This isolate's counters, under names such as `denied.per-ip`, for a host with statistics of its own.
+    pub fn counters(self) -> Vec<(String, u64)> {
+        let board = self.telemetry().own_board(&self.limiter(), self.now());
+        telemetry::counters_by_name(&board.total)
+    }
+
+    /// How many bytes of WebSocket messages the host may hold for all sockets together.
+    pub fn socket_room(self) -> usize {
+        Use::Sockets.ceiling(&self.rules())
+    }
+}
+
+/// The parts, for the work that goes across them.
+impl<'a> Hosted<'a> {
+    pub(crate) fn now(self) -> Time {
+        self.host.now()
+    }
+
+    pub(crate) fn rules(self) -> Rc<Rules> {
+        self.limiter().rules().clone()
+    }
+
+    pub(crate) fn limiter(self) -> RefMut<'a, Limiter> {
+        self.service.limiter()
+    }
+
+    #[inline(never)]
+    pub(crate) fn config(self) -> RefMut<'a, Config> {
+        self.service.config.borrow_mut()
+    }
+
+    pub(crate) fn telemetry(self) -> RefMut<'a, Telemetry> {
+        self.context().telemetry()
+    }
+
+    pub(crate) fn context(self) -> Context<'a> {
+        Context::new(self.host, &self.service.telemetry)
+    }
+
+    pub(crate) fn link(self) -> Link<'a> {
+        Link::new(&self.service.link, &self.service.limiter, self.context())
+    }
+
+    pub(crate) fn live_rules(self) -> LiveRules<'a> {
+        LiveRules::new(&self.service.config, self.service, self.host)
+    }
+
+    /// The hash of a request's address.
+    pub(crate) fn address_of(self, request: &Request) -> u64 {
+        self.service.secret.address(&Facts::new(request, &self.rules()))
+    }
+}
