@@ -6,7 +6,9 @@ fn main() {
     println!("cargo::rerun-if-changed=build.rs");
     #[cfg(feature = "proxy")]
     if let Err(message) = embed_rules() {
-        message.lines().for_each(|line| println!("cargo::error={line}"));
+        for line in message.lines() {
+            println!("cargo::error={line}");
+        }
     }
 }
 

@@ -37,7 +37,9 @@ pub fn rules(data: &[u8]) {
     for document in ["r.json", "r.yaml"].map(|name| Document::new(name, &text(data))) {
         match document.rules() {
             Ok(rules) => {
-                rules.all().for_each(|rule| drop((rule.to_string(), rule.details())));
+                for rule in rules.all() {
+                    drop((rule.to_string(), rule.details()));
+                }
                 exercise(
                     rules,
                     &Described::new("POST", "https://a.example/v1/x?k=1").from("192.0.2.1"),
@@ -169,7 +171,9 @@ pub fn streams(data: &[u8]) {
     for content_type in ["application/json", "text/event-stream", "vnd.amazon.eventstream"] {
         let figures = |piece| {
             let mut usage = CostSource::usage(&sources, content_type);
-            data.chunks(piece).for_each(|chunk| usage.read(chunk));
+            for chunk in data.chunks(piece) {
+                usage.read(chunk);
+            }
             let CostSource::Json(figure) = &sources[0] else { return None };
             Some((usage.figure(figure), usage.reply().unwrap().counted()))
         };
@@ -181,9 +185,9 @@ pub fn streams(data: &[u8]) {
 pub fn logs(data: &[u8]) {
     let mut latest = Time::ZERO;
     let mut source = rltbe_cli::replay::source::Source::new(|second| {
-        second
-            .requests()
-            .for_each(|(_, _, now)| assert!(std::mem::replace(&mut latest, now) <= now));
+        for (_, _, now) in second.requests() {
+            assert!(std::mem::replace(&mut latest, now) <= now);
+        }
     });
     source.lines("log", data).unwrap();
     let summary = source.finish();

@@ -10,7 +10,8 @@ import { init } from "./init.js";
  * @param {number} most
  */
 function read(path, most) {
-  const [file, bytes] = [openSync(path, "r"), Buffer.alloc(most)];
+  const file = openSync(path, "r");
+  const bytes = Buffer.alloc(most);
   try {
     let length = 0;
     for (let more = 1; more > 0 && length < most; length += more)

@@ -44,7 +44,8 @@ function write(args) {
   if (values.origin && !(/^https?:\/\/[^\s#]+$/.test(values.origin) && URL.canParse(values.origin))) {
     throw new Error("--origin must be a URL such as http://127.0.0.1:3000");
   }
-  const [folder = ".", own] = [positionals[0], readdirSync(TEMPLATE)];
+  const folder = positionals[0] ?? ".";
+  const own = readdirSync(TEMPLATE);
   const isThere = (/** @type {string} */ name) => existsSync(join(folder, name));
   const taken = [...own, "wrangler.json", "wrangler.jsonc"].filter(isThere);
   if (taken.length) throw new Error(`${folder} has ${taken.join(", ")} already. Name a new folder: rltbe init limiter`);

@@ -10,14 +10,13 @@ const RULES: &str = r#"{ "rules": [{ "name": "ip", "rate": "10/s", "burst": 20 }
 
 /// A thousand lines a second, up to two seconds out of order, from a million clients of which a few are loud.
 fn write_log(file: impl Write, format: &str, lines: u64) {
-    let (mut file, mut random) = (BufWriter::new(file), fastrand::Rng::with_seed(1));
+    let mut file = BufWriter::new(file);
+    let mut random = fastrand::Rng::with_seed(1);
     for line in 0..lines {
         let millis = 1_800_000_000_000 + line + random.u64(..2000);
         let client = std::net::Ipv4Addr::from(0x0a00_0000 + (random.f64().powi(6) * 1e6) as u32);
-        let (path, bytes) = (
-            ["/v1/items/17", "/v1/search?q=rate+limit", "/static/app.js"][random.usize(..3)],
-            random.u32(..50_000),
-        );
+        let path = ["/v1/items/17", "/v1/search?q=rate+limit", "/static/app.js"][random.usize(..3)];
+        let bytes = random.u32(..50_000);
         let agent = "Mozilla/5.0 (X11; Linux x86_64; rv:140.0) Gecko/20100101 Firefox/140.0";
         if format == "combined" {
             let time = jiff::Timestamp::from_millisecond(millis as i64)
@@ -53,7 +52,8 @@ fn main() {
         ("Caddy", 3_000_000),
     ] {
         write_log(std::fs::File::create(&log).unwrap(), format, lines);
-        let (start, mut peak) = (Instant::now(), 0);
+        let start = Instant::now();
+        let mut peak = 0;
         let mut child = Command::new(env!("CARGO_BIN_EXE_rltbe"))
             .arg("replay")
             .args([&rules, &log])

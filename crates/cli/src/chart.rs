@@ -33,7 +33,9 @@ impl Chart<'_> {
         let top = round_up(
             self.lines.iter().flat_map(|(_, points)| *points).copied().fold(0.0, f64::max),
         );
-        let (title, bottom, right) = (encode_text(self.title), TOP + HEIGHT, LEFT + WIDTH);
+        let title = encode_text(self.title);
+        let bottom = TOP + HEIGHT;
+        let right = LEFT + WIDTH;
         let tall = (bottom + 36.0).max(TOP + 22.0 * self.lines.len() as f64);
         let mut svg = format!(
             r##"<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 920 {tall}" role="img" font-family="system-ui, sans-serif" font-size="13" fill="#424a53">
@@ -41,8 +43,9 @@ impl Chart<'_> {
 "##
         );
         for part in (0..=TICKS).map(|tick| f64::from(tick) / f64::from(TICKS)) {
-            let (x, y, value) =
-                (LEFT + part * WIDTH, bottom - part * HEIGHT, (part * top * 1e6).round() / 1e6);
+            let x = LEFT + part * WIDTH;
+            let y = bottom - part * HEIGHT;
+            let value = (part * top * 1e6).round() / 1e6;
             svg += &format!(
                 r##"<path d="M{LEFT} {y}H{right}" stroke="#e3e6ea"/><text x="{}" y="{}" text-anchor="end">{value}</text><text x="{x}" y="{}" text-anchor="middle">{}</text>
 "##,
@@ -57,20 +60,16 @@ impl Chart<'_> {
         {
             // Each point is the mean over a stretch of time, so it is drawn as a step.
             let step = |(at, value): (usize, &f64)| {
-                let (y, end) = (
-                    bottom - value / top * HEIGHT,
-                    LEFT + (at + 1) as f64 / points.len() as f64 * WIDTH,
-                );
+                let y = bottom - value / top * HEIGHT;
+                let end = LEFT + (at + 1) as f64 / points.len() as f64 * WIDTH;
                 if at == 0 {
                     format!("M{LEFT} {y:.1}H{end:.1}")
                 } else {
                     format!("V{y:.1}H{end:.1}")
                 }
             };
-            let (path, y) = (
-                points.iter().enumerate().map(step).collect::<String>(),
-                TOP + 8.0 + 22.0 * row as f64,
-            );
+            let path = points.iter().enumerate().map(step).collect::<String>();
+            let y = TOP + 8.0 + 22.0 * row as f64;
             svg += &format!(
                 r#"<path d="{path}M{} {y}h16" fill="none" stroke="{colour}" stroke-width="1.8"/><text x="{}" y="{}">{}</text>
 "#,

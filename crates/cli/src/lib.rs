@@ -1,5 +1,10 @@
 //! The `rltbe` command. This library exists for its tests, its fuzzers and the npm package, and is
 //! not a stable API.
+//!
+//! Each subcommand is a module with its `Args` and a `run` that gives an [`Output`]. `check` reads only
+//! the rules. `explain` and [`cases`], which is `test`, send described requests through the Worker's own
+//! service in a `sandbox`. Those three are built as Wasm too. The rest are `native`: `replay`, `simulate`,
+//! `import` and `serve`.
 #![doc(hidden)]
 
 mod assume;
@@ -23,7 +28,7 @@ pub mod replay;
 #[cfg(not(target_family = "wasm"))]
 mod serve;
 #[cfg(not(target_family = "wasm"))]
-mod simulate;
+pub mod simulate;
 #[cfg(not(target_family = "wasm"))]
 mod table;
 

@@ -10,9 +10,8 @@ pub fn table(heads: &[&str], words: usize, rows: impl IntoIterator<Item = Vec<St
     table.add_rows(
         rows.into_iter().map(|row| row.iter().map(|cell| printable(cell)).collect::<Vec<_>>()),
     );
-    table
-        .column_iter_mut()
-        .skip(words)
-        .for_each(|column| column.set_cell_alignment(CellAlignment::Right));
+    for column in table.column_iter_mut().skip(words) {
+        column.set_cell_alignment(CellAlignment::Right);
+    }
     table.trim_fmt() + "\n"
 }

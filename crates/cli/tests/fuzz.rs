@@ -7,12 +7,13 @@ mod parsers;
 fn shake(name: &str, target: fn(&[u8])) {
     let folder = format!("{}/../../fuzz/seeds/{name}", env!("CARGO_MANIFEST_DIR"));
     for entry in std::fs::read_dir(folder).unwrap() {
-        let (seed, mut random) =
-            (std::fs::read(entry.unwrap().path()).unwrap(), fastrand::Rng::with_seed(7));
+        let seed = std::fs::read(entry.unwrap().path()).unwrap();
+        let mut random = fastrand::Rng::with_seed(7);
         for turn in 0..1000 {
             let mut data = seed.clone();
             for _ in 0..turn % 4 {
-                let (at, from) = (random.usize(..=data.len()), random.usize(..seed.len()));
+                let at = random.usize(..=data.len());
+                let from = random.usize(..seed.len());
                 let piece = if random.bool() {
                     seed[from..].iter().take(random.usize(..12)).copied().collect()
                 } else {

@@ -78,7 +78,9 @@ impl Weights {
 
     pub fn fade(&mut self, factor: f32) {
         self.total *= factor;
-        self.weights.iter_mut().for_each(|weight| *weight *= factor);
+        for weight in self.weights.iter_mut() {
+            *weight *= factor;
+        }
     }
 
     /// Adds `cost`, and says whether the connection is one of a crowd.
@@ -103,7 +105,8 @@ impl Weights {
             *weight -= cost;
             return true;
         } else {
-            (*tenant, *weight) = (tag, cost);
+            *tenant = tag;
+            *weight = cost;
         }
         let weight = *weight;
         while slot > 0 && self.weights.get(slot - 1).is_some_and(|&above| above < weight) {

@@ -79,7 +79,9 @@ proptest! {
         steps in prop::collection::vec((-500..2000, 0.0..1.0, 0.01..1.0), 1..100),
     ) {
         let mut bucket = Bucket::full(allowance, Time::ZERO);
-        let (mut clock, mut latest, mut admitted) = (0.0, 0.0f64, 0.0);
+        let mut clock = 0.0;
+        let mut latest = 0.0f64;
+        let mut admitted = 0.0;
         for (step, size, share) in steps {
             clock += f64::from(step);
             latest = latest.max(clock);
@@ -100,7 +102,8 @@ proptest! {
     ) {
         let at = Time::from_millis(1.8e12);
         let bucket = Bucket { level: level * allowance.burst, at };
-        let (need, now) = (size * allowance.burst, at + Span::millis(f64::from(offset)));
+        let need = size * allowance.burst;
+        let now = at + Span::millis(f64::from(offset));
         let wait = bucket.wait(allowance, need, now);
         prop_assert!(bucket.holds(allowance, need, now + wait));
         if wait > Span::millis(1.0) {

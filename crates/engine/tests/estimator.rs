@@ -14,7 +14,8 @@ struct Key {
 
 impl Key {
     fn among(isolates: f64) -> Self {
-        let (estimator, connections) = (Estimator::default(), fastrand::Rng::with_seed(1));
+        let estimator = Estimator::default();
+        let connections = fastrand::Rng::with_seed(1);
         let key = Self { estimator, isolates, secs: 0.0, connections };
         Self { estimator: Estimator::new(key.now()), ..key }
     }
@@ -83,7 +84,9 @@ fn the_first_connection_past_the_trusted_number_makes_a_crowd() {
     // Evenly spaced hashes, so that no two are taken for one.
     let divided = (0..48).position(|turn| {
         let connection = Connection((turn * (u64::MAX / 48)) | (1 << 40));
-        (0..10).for_each(|_| key.estimator.observe(ALLOWANCE, 64.0, connection, 1.0, key.now()));
+        for _ in 0..10 {
+            key.estimator.observe(ALLOWANCE, 64.0, connection, 1.0, key.now());
+        }
         key.is_divided()
     });
     assert_eq!(divided, Some(TRUSTED_CONNECTIONS as usize));
@@ -92,7 +95,8 @@ fn the_first_connection_past_the_trusted_number_makes_a_crowd() {
 #[test]
 fn a_crowd_is_divided_once_its_weighted_requests_pass_the_burst_and_the_noise() {
     for (isolates, cost) in [(4.0, 1.0), (16.0, 1.0), (4.0, 3.0), (8.0, 0.5)] {
-        let (mut key, mut weighted) = (Key::among(isolates), 0.0);
+        let mut key = Key::among(isolates);
+        let mut weighted = 0.0;
         for seen in (1..300).map(f64::from) {
             weighted += cost * (1.0 + (isolates - 1.0) * (1.0 - 2.5 / seen.sqrt()).max(0.0));
             let is_over = weighted > 1.25 * ALLOWANCE.burst + 8.0 * isolates * cost;

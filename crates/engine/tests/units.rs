@@ -11,6 +11,7 @@ fn whole_seconds_round_up() {
 
 #[test]
 fn the_shorter_span_is_the_least_in_either_order() {
-    let (short, long) = (Span::SECOND, Span::secs(2.0));
+    let short = Span::SECOND;
+    let long = Span::secs(2.0);
     assert_eq!([short.min(long), long.min(short)], [short; 2]);
 }

@@ -13,19 +13,13 @@ fn the_bucket_matches_the_model_bit_for_bit() {
                 line.split(' ').map(|word| u64::from_str_radix(word, 16).unwrap()).collect();
             let [rate, burst, share, now, cost, need] =
                 [0, 1, 2, 3, 4, 5].map(|at| f64::from_bits(bits[at]));
-            let (whole, now) = (
-                Allowance { rate: Rate::new(rate, Span::millis(1.0)), burst },
-                Time::from_millis(now),
-            );
-            let (bucket, allowance) = (
-                bucket.get_or_insert(Bucket::full(whole, Time::from_millis(1.8e12))),
-                whole.leaking(share),
-            );
-            let (level, wait, holds) = (
-                bucket.level(allowance, now),
-                bucket.wait(allowance, need, now),
-                bucket.holds(allowance, need, now),
-            );
+            let whole = Allowance { rate: Rate::new(rate, Span::millis(1.0)), burst };
+            let now = Time::from_millis(now);
+            let bucket = bucket.get_or_insert(Bucket::full(whole, Time::from_millis(1.8e12)));
+            let allowance = whole.leaking(share);
+            let level = bucket.level(allowance, now);
+            let wait = bucket.wait(allowance, need, now);
+            let holds = bucket.holds(allowance, need, now);
             if holds {
                 bucket.charge(allowance, cost, now);
                 admitted += 1;

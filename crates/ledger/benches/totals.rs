@@ -12,7 +12,9 @@ const ROUNDS: usize = 7;
 fn report(turn: u64, isolates: u64, now: Time) -> String {
     let mut tally = Tally { allowed: 1, ..Tally::default() };
     for rule in ["per-ip", "plan", "monthly"] {
-        tally.counts(rule).into_iter().for_each(|counts| counts.allowed = 1);
+        if let Some(counts) = tally.counts(rule) {
+            counts.allowed = 1;
+        }
     }
     let mut batch = Batch { number: 1 + turn / isolates, ..Batch::default() };
     batch.history.add(Bin::start(now), &tally);
@@ -38,7 +40,8 @@ fn main() -> Result<(), Error> {
         "| Reports a second | 10 isolates, µs | 2,000 isolates, µs | Ratio |\n| --- | --- | --- | --- |"
     );
     for per_second in [1.0, 20.0, 250.0] {
-        let (mut few, mut many) = (f64::MAX, f64::MAX);
+        let mut few = f64::MAX;
+        let mut many = f64::MAX;
         for _ in 0..ROUNDS {
             few = few.min(measure(10, per_second)?);
             many = many.min(measure(2000, per_second)?);

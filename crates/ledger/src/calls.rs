@@ -1,6 +1,6 @@
 //! Calls about one key: the messages on the way of a request.
 
-use crate::overrides::Standing;
+use crate::overrides::ClientState;
 use rltbe_engine::{Allowance, Rate, SLACK, Span, Time, Tokens};
 use rltbe_rules::value::Period;
 use rltbe_rules::{BucketId, ClientId, LimitId, RuleId};
@@ -136,7 +136,7 @@ pub enum Answer {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Retry {
-    Outdated(Standing),
+    Outdated(ClientState),
     /// The isolate's clock is too far from the ledger's to say which period it is.
     WrongTime,
     UnknownSecret,

@@ -79,7 +79,8 @@ pub fn answer(
     limit: RateLimit,
     reset: Stamp,
 ) -> Result<Level, Error> {
-    let (allowance, now) = (limit.allowance(), turn.now);
+    let allowance = limit.allowance();
+    let now = turn.now;
     let stored = Stored::read(turn, call.bucket)?;
     let is_void =
         |stored: &Stored| Stamp { reset: stored.reset, at: stored.bucket.at }.is_before(reset);

@@ -5,7 +5,7 @@
 use crate::calls::Stamp;
 use crate::copies::Copied;
 use crate::levels::{Stored, sweep_time};
-use crate::overrides::{Client, Effect, NEVER, Override, Standing, Summary};
+use crate::overrides::{Client, ClientState, Effect, NEVER, Override, Summary};
 use crate::requests::{self, NewRequest, Request};
 use crate::schema::has_table;
 use crate::sql::{FromValue, Json, Row, Sql, values};
@@ -28,7 +28,7 @@ pub fn from_format_1(sql: &dyn Sql, now: Time) -> Result<(), Error> {
         ("accounts", accounts),
         ("bursts", |sql, _| sql.execute("INSERT INTO past_bursts SELECT * FROM bursts", &[])),
         ("usage", usage),
-        ("standings", standings),
+        ("standings", client_states),
         ("overrides", overrides),
         ("requests", requests),
         ("board", totals),
@@ -85,7 +85,7 @@ fn usage(sql: &dyn Sql, _: Time) -> Result<(), Error> {
     Ok(())
 }
 
-/// A standing was one line: its hash, version, reset, `keep_until`, `until` and effect.
+/// A client's state was one line: its hash, version, reset, `keep_until`, `until` and effect.
 struct Line(Client, Option<(Effect, Time)>);
 
 impl FromValue for Line {
@@ -128,7 +128,7 @@ fn effect(text: &str) -> Option<Effect> {
     })
 }
 
-fn standings(sql: &dyn Sql, _: Time) -> Result<(), Error> {
+fn client_states(sql: &dyn Sql, _: Time) -> Result<(), Error> {
     let read = |row: &mut Row| Ok((row.next()?, row.next()?));
     each_row(
         sql,
@@ -136,8 +136,8 @@ fn standings(sql: &dyn Sql, _: Time) -> Result<(), Error> {
         read,
         |hash, (Line(client, effect), at)| {
             let Client { version, reset, keep_until, .. } = client;
-            let standing = Standing { hash, version, reset, effect, keep_until };
-            Copied::write(sql, &standing, Stamp { reset, at })
+            let state = ClientState { hash, version, reset, effect, keep_until };
+            Copied::write(sql, &state, Stamp { reset, at })
         },
     )
 }

@@ -127,7 +127,8 @@ impl Ledger {
         self.now = self.now.max(now);
         let first_sweep = std::mem::take(&mut self.is_migrated).then_some(self.now);
         let mut turn = Turn { sql: &*self.sql, now: self.now, first_sweep, wake_by: None };
-        let (mut work, mut result) = (Some(work), None);
+        let mut work = Some(work);
+        let mut result = None;
         let stored = self.sql.transaction(&mut || {
             result = work.take().map(|work| work(&mut self.memory, &mut turn)).transpose()?;
             Ok(())

@@ -49,7 +49,7 @@ pub struct Override {
 
 /// What shards and isolates hold of one rule and key.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Standing {
+pub struct ClientState {
     pub hash: ClientId,
     /// Rises over all changes to all keys, and follows the clock.
     pub version: u64,
@@ -92,16 +92,16 @@ pub struct NewOverride {
     pub approves: Option<u64>,
 }
 
-/// What came of a change. The isolate must [`Spread`] any standing in it.
+/// What came of a change. The isolate must [`Spread`] any state in it.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Changed {
     /// This one was made, or removed.
-    Override(Override, Standing),
-    Reset(Standing),
+    Override(Override, ClientState),
+    Reset(ClientState),
     Request(Request),
     /// There is no such override, or no such open request. Some shard may have missed that.
-    Gone(Option<Standing>),
+    Gone(Option<ClientState>),
     /// The key has an open request.
     Pending,
     Full,
@@ -110,7 +110,7 @@ pub enum Changed {
 /// For a shard.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Spread {
-    pub standings: Vec<Standing>,
+    pub states: Vec<ClientState>,
     /// Set if an operator has just reset these keys.
     pub reset: Option<Reset>,
 }
@@ -121,7 +121,7 @@ pub struct Reset {
     pub quota: Option<(RuleId, Period)>,
 }
 
-/// Says that every shard has the standings of these versions.
+/// Says that every shard has the states of these versions.
 #[derive(Serialize, Deserialize)]
 pub struct MarkSpread(pub Vec<u64>);
 
@@ -134,7 +134,7 @@ pub struct ChangesAfter {
 
 #[derive(Serialize, Deserialize)]
 pub struct Changes {
-    pub standings: Vec<Standing>,
+    pub states: Vec<ClientState>,
     /// Every change up to this version has now been told.
     pub version: u64,
     pub has_more: bool,
@@ -206,7 +206,8 @@ impl Client {
 
     pub fn write(&self, sql: &dyn Sql) -> Result<(), Error> {
         let Self { hash, version, reset, reset_until, keep_until, is_spread, ref latest } = *self;
-        let (json, id) = (latest.as_ref().map(Json), latest.as_ref().map(|latest| latest.id));
+        let json = latest.as_ref().map(Json);
+        let id = latest.as_ref().map(|latest| latest.id);
         let row = values![
             hash,
             version,
@@ -221,10 +222,10 @@ impl Client {
         sql.execute("INSERT OR REPLACE INTO clients VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
     }
 
-    fn standing(&self) -> Standing {
+    fn state(&self) -> ClientState {
         let Self { hash, version, reset, keep_until, .. } = *self;
         let effect = self.latest.as_ref().map(|latest| (latest.effect, latest.until));
-        Standing { hash, version, reset, effect, keep_until }
+        ClientState { hash, version, reset, effect, keep_until }
     }
 }
 
@@ -265,7 +266,7 @@ pub(crate) fn change(turn: &mut Turn, change: Change) -> Result<Changed, Error> 
                 client.reset = client.version;
                 client.reset_until = until;
             })?;
-            Ok(reset.map_or(Changed::Full, |client| Changed::Reset(client.standing())))
+            Ok(reset.map_or(Changed::Full, |client| Changed::Reset(client.state())))
         }
         Change::Request(new) => requests::open(turn, new),
         Change::Decline { id } => Ok(match requests::find_open(turn, id)? {
@@ -281,7 +282,8 @@ fn make(turn: &mut Turn, new: NewOverride) -> Result<Changed, Error> {
     if approves.is_some() && request.is_none() {
         return Ok(Changed::Gone(None));
     }
-    let (created, until) = (turn.now, lasts.map_or(NEVER, |lasts| turn.now + lasts));
+    let created = turn.now;
+    let until = lasts.map_or(NEVER, |lasts| turn.now + lasts);
     let mut made = Override { id: 0, rule, hash, label, note, effect, created, until };
     let amended = amend(turn, hash, |client| {
         made.id = client.version;
@@ -291,7 +293,7 @@ fn make(turn: &mut Turn, new: NewOverride) -> Result<Changed, Error> {
     if let Some(request) = request {
         requests::close(turn, request, State::Approved)?;
     }
-    Ok(Changed::Override(made, client.standing()))
+    Ok(Changed::Override(made, client.state()))
 }
 
 fn remove(turn: &mut Turn, id: u64) -> Result<Changed, Error> {
@@ -299,11 +301,11 @@ fn remove(turn: &mut Turn, id: u64) -> Result<Changed, Error> {
         return Ok(Changed::Gone(None));
     };
     let Some(removed) = client.latest.clone().filter(|latest| latest.until > turn.now) else {
-        return Ok(Changed::Gone((!client.is_spread).then(|| client.standing())));
+        return Ok(Changed::Gone((!client.is_spread).then(|| client.state())));
     };
     let ended = Override { until: Time::ZERO, label: None, note: None, ..removed.clone() };
     let amended = amend(turn, client.hash, |client| client.latest = Some(ended))?;
-    Ok(amended.map_or(Changed::Full, |client| Changed::Override(removed, client.standing())))
+    Ok(amended.map_or(Changed::Full, |client| Changed::Override(removed, client.state())))
 }
 
 pub(crate) fn changes(turn: &Turn, after: ChangesAfter) -> Result<Changes, Error> {
@@ -316,15 +318,15 @@ pub(crate) fn changes(turn: &Turn, after: ChangesAfter) -> Result<Changes, Error
         Some(last) if has_more => last.version,
         _ => turn.sql.fact::<Summary>(FACT)?.version,
     };
-    Ok(Changes { standings: clients.iter().map(Client::standing).collect(), version, has_more })
+    Ok(Changes { states: clients.iter().map(Client::state).collect(), version, has_more })
 }
 
 /// Standings that their own isolates have failed to spread.
-pub(crate) fn unspread(turn: &Turn) -> Result<Vec<Standing>, Error> {
+pub(crate) fn unspread(turn: &Turn) -> Result<Vec<ClientState>, Error> {
     let made_before = turn.now - TIME_TO_SPREAD;
     let condition = "is_spread = 0 AND +version < ? LIMIT ?";
     let clients = Client::select(turn.sql, condition, values![made_before, SPREAD_AT_ONCE])?;
-    Ok(clients.iter().map(Client::standing).collect())
+    Ok(clients.iter().map(Client::state).collect())
 }
 
 pub(crate) fn mark_spread(turn: &mut Turn, MarkSpread(versions): MarkSpread) -> Result<(), Error> {

@@ -2,7 +2,8 @@
 
 use crate::calls::{Answer, Calls};
 use crate::overrides::{
-    Change, Changed, Changes, ChangesAfter, ListOverrides, MarkSpread, Override, Spread, Standing,
+    Change, Changed, Changes, ChangesAfter, ClientState, ListOverrides, MarkSpread, Override,
+    Spread,
 };
 use crate::requests::{ListRequests, Request};
 use crate::totals::{CheckSecret, Counts, EndGuard, GuardedChange, Overview, ReadTotals, Undo};
@@ -75,7 +76,7 @@ pub struct News {
     pub undo: Option<Undo>,
     pub overrides: Option<Changes>,
     /// Changes that some shard has missed, for this isolate to spread.
-    pub unspread: Vec<Standing>,
+    pub unspread: Vec<ClientState>,
     pub is_secret_right: Option<bool>,
 }
 

@@ -30,7 +30,7 @@ const TABLES: &[&str] = &[
     "CREATE INDEX periods_by_age ON periods (keep_until)",
     "CREATE TABLE receipt_pages (id INTEGER PRIMARY KEY, keep_until REAL NOT NULL, json TEXT NOT NULL)",
     "CREATE TABLE copies (
-        hash TEXT PRIMARY KEY, standing TEXT NOT NULL, reset REAL NOT NULL, reset_at REAL NOT NULL,
+        hash TEXT PRIMARY KEY, state TEXT NOT NULL, reset REAL NOT NULL, reset_at REAL NOT NULL,
         keep_until REAL NOT NULL
     ) WITHOUT ROWID",
     "CREATE INDEX copies_by_age ON copies (keep_until)",
@@ -50,9 +50,10 @@ const TABLES: &[&str] = &[
 
 /// Makes the tables, or brings those of format 1 forward. True if it brought any forward.
 pub fn prepare(sql: &dyn Sql, now: Time) -> Result<bool, Error> {
-    let format = match has_table(sql, "format")? {
-        true => sql.value("SELECT version FROM format", &[])?,
-        false => None,
+    let format = if has_table(sql, "format")? {
+        sql.value("SELECT version FROM format", &[])?
+    } else {
+        None
     };
     match format {
         Some(FORMAT) => return Ok(false),

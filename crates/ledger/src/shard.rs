@@ -58,8 +58,8 @@ impl Shard {
         }
         let newer =
             question.overrides.and_then(|known| copy.newer_than(known, call.client, turn.now));
-        if let Some(standing) = newer {
-            return Ok(Some(Retry::Outdated(standing)));
+        if let Some(state) = newer {
+            return Ok(Some(Retry::Outdated(state)));
         }
         let is_untimely =
             matches!(&call.limit, Limit::Quota(it) if !usage::is_timely(it, turn.now));

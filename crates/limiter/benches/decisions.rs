@@ -20,10 +20,15 @@ const START: f64 = 1.8e12;
 fn race(title: &str, contestants: &mut [(&str, &mut dyn FnMut())]) {
     let mut nanos: Vec<_> = contestants.iter().map(|_| Vec::with_capacity(ROUNDS)).collect();
     let mut allocations = vec![0; contestants.len()];
-    (0..6).for_each(|_| contestants.iter_mut().for_each(|(_, batch)| batch()));
+    for _ in 0..6 {
+        for (_, batch) in contestants.iter_mut() {
+            batch();
+        }
+    }
     for _ in 0..ROUNDS {
         for (at, (_, batch)) in contestants.iter_mut().enumerate() {
-            let (heap, start) = (Region::new(HEAP), Instant::now());
+            let heap = Region::new(HEAP);
+            let start = Instant::now();
             batch();
             nanos[at].push(start.elapsed().as_secs_f64() * 1e9 / f64::from(BATCH));
             allocations[at] += heap.change().allocations;
@@ -54,8 +59,9 @@ fn ours(keys: u64, isolates: u32) -> impl FnMut() {
     );
     let mut limiter =
         Limiter::new(Rules::from_json(&rules).unwrap().with_max_keys(keys as u32), b"seed");
-    let (mut decision, mut random, mut millis) =
-        (Decision::default(), fastrand::Rng::with_seed(1), START);
+    let mut decision = Decision::default();
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut millis = START;
     move || {
         for turn in 0..BATCH {
             millis += f64::from(turn % 1000 == 0);
@@ -70,7 +76,8 @@ fn ours(keys: u64, isolates: u32) -> impl FnMut() {
 }
 
 fn governor(keys: u64) -> impl FnMut() {
-    let (clock, mut random) = (FakeRelativeClock::default(), fastrand::Rng::with_seed(1));
+    let clock = FakeRelativeClock::default();
+    let mut random = fastrand::Rng::with_seed(1);
     let quota =
         governor::Quota::per_second(100.try_into().unwrap()).allow_burst(200.try_into().unwrap());
     let limiter = governor::RateLimiter::dashmap_with_clock(quota, clock.clone());
@@ -97,8 +104,9 @@ fn requests(others: usize) -> impl FnMut() {
             .with("x-api-key", &format!("key-{client}"))
             .to_request()
     };
-    let (requests, mut decision, mut millis) =
-        ((0..1000).map(request).collect::<Vec<_>>(), Decision::default(), START);
+    let requests = (0..1000).map(request).collect::<Vec<_>>();
+    let mut decision = Decision::default();
+    let mut millis = START;
     move || {
         for turn in 0..BATCH {
             millis += f64::from(turn % 100 == 0);
@@ -112,8 +120,9 @@ fn requests(others: usize) -> impl FnMut() {
 
 fn main() {
     for keys in [10_000, 1_000_000] {
-        let (mut estimating, mut alone, mut theirs) =
-            (ours(keys, 16), ours(keys, 1), governor(keys));
+        let mut estimating = ours(keys, 16);
+        let mut alone = ours(keys, 1);
+        let mut theirs = governor(keys);
         race(
             &format!("{keys} keys"),
             &mut [

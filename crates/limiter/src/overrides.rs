@@ -6,7 +6,7 @@
 use crate::ids::LocalKey;
 use rltbe_engine::{Span, Time};
 use rltbe_ledger::calls::KnownOverrides;
-use rltbe_ledger::overrides::{Changes, ChangesAfter, Effect, KEPT_FOR_POLLS, Standing};
+use rltbe_ledger::overrides::{Changes, ChangesAfter, ClientState, Effect, KEPT_FOR_POLLS};
 use rltbe_rules::file::{Action, Rule};
 use rltbe_rules::{ClientId, Size};
 use std::cell::OnceCell;
@@ -25,7 +25,7 @@ pub struct Overrides {
 }
 
 struct Entry {
-    standing: Standing,
+    state: ClientState,
     /// The size that its figures set, worked out when the client first comes.
     size: OnceCell<Option<Box<Size>>>,
     /// Which of the client's buckets, one for each tier, have been refilled here since its last reset.
@@ -54,7 +54,7 @@ pub struct Poll {
 
 impl Entry {
     fn effect(&self, ledger_time: Time) -> Option<Effect> {
-        let (effect, until) = self.standing.effect?;
+        let (effect, until) = self.state.effect?;
         (ledger_time < until).then_some(effect)
     }
 }
@@ -97,7 +97,7 @@ impl Overrides {
 
     /// The version of the client's last reset, or 0.
     pub(crate) fn last_reset(&self, client: ClientId) -> u64 {
-        self.by_client.get(&client).map_or(0, |entry| entry.standing.reset)
+        self.by_client.get(&client).map_or(0, |entry| entry.state.reset)
     }
 
     /// True once for each bucket of a client after each reset: the caller must then refill it.
@@ -116,8 +116,8 @@ impl Overrides {
         let entry = self.by_client.get(&client);
         let in_force = entry.filter(|entry| entry.effect(ledger_time).is_some());
         KnownOverrides {
-            version: entry.map_or(0, |entry| entry.standing.version).max(self.version),
-            applied: in_force.map(|entry| entry.standing.version),
+            version: entry.map_or(0, |entry| entry.state.version).max(self.version),
+            applied: in_force.map(|entry| entry.state.version),
         }
     }
 
@@ -132,19 +132,19 @@ impl Overrides {
 /// How they are kept up to date.
 impl Overrides {
     /// Takes a change that has come outside a poll, and that a poll may have overtaken.
-    pub fn learn(&mut self, standing: Standing) {
-        if standing.version > self.version || self.has(standing.hash) {
-            self.keep_if_newer(standing);
+    pub fn learn(&mut self, state: ClientState) {
+        if state.version > self.version || self.has(state.hash) {
+            self.keep_if_newer(state);
         }
     }
 
-    fn keep_if_newer(&mut self, standing: Standing) {
-        let refilled = match self.by_client.get(&standing.hash) {
-            Some(known) if known.standing.version >= standing.version => return,
-            Some(known) if known.standing.reset == standing.reset => known.refilled.clone(),
+    fn keep_if_newer(&mut self, state: ClientState) {
+        let refilled = match self.by_client.get(&state.hash) {
+            Some(known) if known.state.version >= state.version => return,
+            Some(known) if known.state.reset == state.reset => known.refilled.clone(),
             _ => Vec::new(),
         };
-        self.by_client.insert(standing.hash, Entry { standing, size: OnceCell::new(), refilled });
+        self.by_client.insert(state.hash, Entry { state, size: OnceCell::new(), refilled });
     }
 
     pub fn begin_poll(&self, now: Time) -> Poll {
@@ -157,9 +157,9 @@ impl Overrides {
     /// Takes the answer to a poll's question. Gives the poll back if there is another page to ask for.
     /// `clock_offset` is how far the ledger's clock is ahead.
     pub fn take_page(&mut self, mut poll: Poll, page: Changes, clock_offset: Span) -> Option<Poll> {
-        for standing in page.standings {
-            poll.listed.insert(standing.hash);
-            self.keep_if_newer(standing);
+        for state in page.states {
+            poll.listed.insert(state.hash);
+            self.keep_if_newer(state);
         }
         if page.has_more {
             poll.question.version = page.version;
@@ -167,11 +167,11 @@ impl Overrides {
         }
         self.version = self.version.max(page.version);
         self.polled_at = poll.began;
-        self.by_client.retain(|client, Entry { standing, .. }| {
+        self.by_client.retain(|client, Entry { state, .. }| {
             let is_gone = poll.question.is_afresh
-                && standing.version <= page.version
+                && state.version <= page.version
                 && !poll.listed.contains(client);
-            standing.keep_until >= poll.began + clock_offset && !is_gone
+            state.keep_until >= poll.began + clock_offset && !is_gone
         });
         None
     }

@@ -40,10 +40,8 @@ impl<T> Pages<T> {
 
     /// Frees each old page as it goes, so it needs the room of only one more.
     pub fn retain(&mut self, keep: impl FnMut(&T) -> bool) {
-        std::mem::take(&mut self.0)
-            .into_iter()
-            .flatten()
-            .filter(keep)
-            .for_each(|item| self.push(item));
+        for item in std::mem::take(&mut self.0).into_iter().flatten().filter(keep) {
+            self.push(item);
+        }
     }
 }

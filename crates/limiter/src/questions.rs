@@ -85,8 +85,8 @@ pub fn conclude(
         *answer = counts.peers.link.close_question(call, answer.take(), now);
         if let Some(Answer::Retry(retry)) = answer {
             must_retry = !is_last_try;
-            if let Retry::Outdated(standing) = retry {
-                overrides.learn(standing.clone());
+            if let Retry::Outdated(state) = retry {
+                overrides.learn(state.clone());
             }
         }
     }

@@ -161,7 +161,8 @@ impl<T: Entry> Table<T> {
             (sample.filter_map(|at| Some((at, self.slots.get(at)?)))).min_by_key(|(_, slot)| {
                 (slot.priority.rank(now), slot.value.last_seen().as_millis() as u64)
             })?;
-        let (chain, after) = (self.chain(victim.key), victim.next);
+        let chain = self.chain(victim.key);
+        let after = victim.next;
         self.evictions += u64::from(victim.priority.rank(now) > 0);
 
         let mut link = self.chains.get_mut(chain)?;
@@ -192,7 +193,9 @@ impl<T: Entry> Table<T> {
             !goes
         });
         // The old chains go first, so that the new ones can take their place in memory.
-        (self.capacity, self.hand, self.chains) = (capacity, 0, Vec::new());
+        self.capacity = capacity;
+        self.hand = 0;
+        self.chains = Vec::new();
         self.chains = vec![0; CHAINS_PER_SLOT * self.capacity];
         for at in 0..self.slots.len() {
             let chain = self.slots.get(at).map_or(0, |slot| self.chain(slot.key));
@@ -217,7 +220,8 @@ mod tests {
 
     #[test]
     fn chains_stay_short_as_keys_come_and_go() {
-        let (mut table, mut hasher) = (Table::new(1000), DefaultHasher::new());
+        let mut table = Table::new(1000);
+        let mut hasher = DefaultHasher::new();
         for key in 0..10_000 {
             key.hash(&mut hasher);
             table.get_or_insert(LocalKey(hasher.finish()), Time::default(), || ());

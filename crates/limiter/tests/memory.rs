@@ -14,8 +14,8 @@ fn ten_million_keys_stay_under_32_mib_and_a_spent_key_stays_refused() {
         { "name": "key", "key": "header:x-key", "rate": "1/day", "backoff": {} },
         { "name": "synced", "match": { "path": "/synced" }, "rate": "9/day", "mode": "synced" } ] }"#;
     let heap = Region::new(HEAP);
-    let (mut limiter, mut decision) =
-        (Limiter::new(Rules::from_json(rules).unwrap(), b"seed"), Decision::default());
+    let mut limiter = Limiter::new(Rules::from_json(rules).unwrap(), b"seed");
+    let mut decision = Decision::default();
     let mut request = Request::default();
     let mut long = "k".repeat(8000);
     let mut allocated_when_full = 0;

@@ -174,10 +174,14 @@ impl Scanner {
     }
 
     pub fn read(&mut self, places: &Places, json: &[u8], see: &mut dyn FnMut(Sighting)) {
-        let (mut rest, mut is_opening) = (json, self.depth() == 0 && !self.in_string);
+        let mut rest = json;
+        let mut is_opening = self.depth() == 0 && !self.in_string;
         if is_opening && let Some(after) = after_prefix(json, &self.opening.bytes) {
             self.open.extend_from_slice(&self.opening.open);
-            (self.at, self.in_string, rest, is_opening) = (self.opening.at, true, after, false);
+            self.at = self.opening.at;
+            self.in_string = true;
+            rest = after;
+            is_opening = false;
         }
         if self.in_string {
             rest = self.read_string(places, rest, see);
@@ -223,14 +227,16 @@ impl Scanner {
         bytes: &'a [u8],
         see: &mut dyn FnMut(Sighting),
     ) -> &'a [u8] {
-        let (mut rest, mut surplus) = (bytes, 0);
+        let mut rest = bytes;
+        let mut surplus = 0;
         let after = loop {
             if self.is_escaped
                 && let [escape, after @ ..] = rest
             {
                 // `\n` stands for one byte, and `\u4e2d` for up to three.
                 surplus += if *escape == b'u' { 3 } else { 1 };
-                (rest, self.is_escaped) = (after, false);
+                rest = after;
+                self.is_escaped = false;
             }
             rest = from_quote_or_backslash(rest);
             match rest {
@@ -264,7 +270,8 @@ impl Scanner {
             && let Some(fields) = places.places.get(*object)
         {
             let place = fields.find(if is_whole { piece } else { &self.token });
-            (self.at, self.is_name) = (place.unwrap_or(fields.others), false);
+            self.at = place.unwrap_or(fields.others);
+            self.is_name = false;
             self.token.clear();
         }
     }
@@ -277,7 +284,9 @@ impl Scanner {
     fn enter(&mut self, places: &Places, is_list: bool) {
         let is_opaque = is_list && !places.enters_lists && !self.open.is_empty();
         if self.at == NOWHERE || is_opaque || self.open.len() == DEEPEST {
-            (self.ignored, self.at, self.is_name) = (self.ignored + 1, NOWHERE, false);
+            self.ignored += 1;
+            self.at = NOWHERE;
+            self.is_name = false;
         } else {
             self.open.push((self.at, is_list));
             self.await_next();
@@ -373,7 +382,8 @@ fn after_prefix<'a>(bytes: &'a [u8], prefix: &[u8]) -> Option<&'a [u8]> {
         if u8x16::from_array(*ours) != u8x16::from_array(*theirs) {
             return None;
         }
-        (start, prefix) = (more, rest);
+        start = more;
+        prefix = rest;
     }
     (start == prefix).then_some(after)
 }

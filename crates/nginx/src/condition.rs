@@ -72,7 +72,8 @@ impl Condition {
 
     /// Alternatives on one field become one list.
     pub fn any(parts: impl IntoIterator<Item = Self>) -> Self {
-        let (mut lists, mut rest) = (Vec::<(_, Vec<String>)>::new(), Vec::new());
+        let mut lists = Vec::<(_, Vec<String>)>::new();
+        let mut rest = Vec::new();
         for part in parts
             .into_iter()
             .flat_map(|part| if let Any(inner) = part { inner.to_vec() } else { vec![part] })
@@ -112,7 +113,8 @@ impl Condition {
     }
 
     pub fn written(&self) -> Map<String, Value> {
-        let (mut fields, mut not) = (Map::new(), Vec::new());
+        let mut fields = Map::new();
+        let mut not = Vec::new();
         for part in if let All(parts) = self { parts } else { std::slice::from_ref(self) } {
             let (field, value) = match part {
                 Is(field, None, patterns) => (*field, one_or_list(json!(**patterns))),

@@ -33,9 +33,10 @@ impl<'a, 'b> Finder<'a, 'b> {
             let pattern = self.regexes.entry(location).or_insert_with(compile);
             pattern.as_ref().is_some_and(|pattern| pattern.matches(path))
         };
-        let block = match path.starts_with('@') {
-            true => self.server.children("location").find(|it| kind(it) == Kind::Named(path))?,
-            false => routing::resolve(self.server, path, &mut matches).0,
+        let block = if path.starts_with('@') {
+            self.server.children("location").find(|it| kind(it) == Kind::Named(path))?
+        } else {
+            routing::resolve(self.server, path, &mut matches).0
         };
         let is_it =
             |site: &&Site| site.region.blocks.last().is_some_and(|last| std::ptr::eq(*last, block));
@@ -158,7 +159,8 @@ fn error_pages(site: &Site, finder: &mut Finder, report: &mut Report) {
 
 /// A request for a folder goes on to the folder's index file, which is index.html unless it is set.
 fn indexes(site: &Site, finder: &mut Finder, report: &mut Report) {
-    let (location, directives) = (site.region.location(), site.region.inherited("index"));
+    let location = site.region.location();
+    let directives = site.region.inherited("index");
     let own = location.map(kind);
     let serves_folders = match own {
         _ if location.is_some_and(passes_on) => false,
@@ -221,9 +223,6 @@ fn fallback<'a>(
         |limit: &&Limit| site.limits.iter().all(|ours| ours.directive.name != limit.directive.name);
     let theirs = finder.find(target).map_or(&[][..], |to| &to.limits);
     let carried: Vec<Limit> = theirs.iter().filter(is_new).cloned().collect();
-    report.lose(directive, match carried.is_empty() {
-        true => ELSEWHERE.to_owned(),
-        false => format!("requests fall back on another location, {target}, whose limits are carried over to here; static files now count too"),
-    });
+    report.lose(directive, if carried.is_empty() { ELSEWHERE.to_owned() } else { format!("requests fall back on another location, {target}, whose limits are carried over to here; static files now count too") });
     carried
 }

@@ -63,7 +63,8 @@ fn rule_for(
     sharers: &[(&Use, &String)],
     report: &mut Report,
 ) -> Result<Map<String, Value>, String> {
-    let (zone, when) = (&one.zone, Condition::any(one.when.iter().cloned()));
+    let zone = &one.zone;
+    let when = Condition::any(one.when.iter().cloned());
     if when.size(MOST_PATTERNS) > MOST_PATTERNS {
         return Err(format!("its rule would need more than {MOST_PATTERNS} patterns"));
     }
@@ -71,8 +72,11 @@ fn rule_for(
     let written = Some(when.written()).filter(|when| !when.is_empty());
     rule.extend(written.map(|when| ("match".to_owned(), when.into())));
     rule.extend(key::fields(&one.key).into_iter().chain(one.terms.clone()));
-    let mut lose =
-        |why: String| one.places.iter().for_each(|it| report.lose_at(it.clone(), why.clone()));
+    let mut lose = |why: String| {
+        for place in &one.places {
+            report.lose_at(place.clone(), why.clone());
+        }
+    };
     match (sharers, one.terms.contains_key("rate")) {
         ([(_, first), _, ..], true) => drop(rule.insert("bucket".to_owned(), json!(first))),
         ([_, _, ..], false) => {
@@ -105,7 +109,9 @@ fn fitting(mut rules: Vec<(Value, Imported)>, report: &mut Report) -> Vec<(Value
     left_out.sort_unstable();
     for at in left_out.into_iter().rev() {
         let why = format!("this is left out, so that the rest fit in one file: {}", error.message);
-        rules.remove(at).1.from.into_iter().for_each(|place| report.lose_at(place, why.clone()));
+        for place in rules.remove(at).1.from {
+            report.lose_at(place, why.clone());
+        }
     }
     rules
 }
@@ -129,13 +135,15 @@ pub fn convert(root: &Directive, tight: bool, report: &mut Report) -> anyhow::Re
     let uses = limits::uses(http, report);
     let mut taken = vec![rltbe_rules::PREFLIGHT.to_owned()];
     let names: Vec<String> = uses.iter().map(|one| name_for(&one.zone, &mut taken)).collect();
-    let (mut made, mut bytes) = (Vec::new(), 0);
+    let mut made = Vec::new();
+    let mut bytes = 0;
     for (one, name) in uses.iter().zip(&names) {
         let shares = |(other, _): &(&Use, _)| (&other.zone, &other.key) == (&one.zone, &one.key);
         let sharers: Vec<_> = uses.iter().zip(&names).filter(shares).collect();
-        let written = match bytes < 16 * MAX_FILE_BYTES {
-            true => rule_for(one, name, &sharers, report),
-            false => Err("the rules before it are far too large already".to_owned()),
+        let written = if bytes < 16 * MAX_FILE_BYTES {
+            rule_for(one, name, &sharers, report)
+        } else {
+            Err("the rules before it are far too large already".to_owned())
         };
         let checked = written.and_then(|rule| {
             let json = json!({ "rules": rule }).to_string();
@@ -143,18 +151,19 @@ pub fn convert(root: &Directive, tight: bool, report: &mut Report) -> anyhow::Re
             Ok((Rules::from_json(&json).map_err(|error| error.message)?, rule))
         });
         match checked {
-            Err(why) => one
-                .places
-                .iter()
-                .for_each(|it| report.lose_at(it.clone(), format!("this is left out: {why}"))),
+            Err(why) => {
+                for place in &one.places {
+                    report.lose_at(place.clone(), format!("this is left out: {why}"));
+                }
+            }
             Ok((read, mut rule)) => {
                 // Synced rules let each isolate run a little ahead, which only a fast limit does not notice.
                 let mode = read.rule(0).rate.map(|rate| {
                     if rate.rate().over(Span::SECOND) >= 10.0 { "synced" } else { "exact" }
                 });
                 rule.extend(mode.filter(|_| tight).map(|mode| ("mode".to_owned(), json!(mode))));
-                let (limit, from) =
-                    (read.rule(0).to_string(), one.places.iter().cloned().collect());
+                let limit = read.rule(0).to_string();
+                let from = one.places.iter().cloned().collect();
                 made.push((
                     rule.into(),
                     Imported { rule: name.clone(), limit, from, as_tight_in_mode: mode },

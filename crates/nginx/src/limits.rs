@@ -89,7 +89,8 @@ impl<'a> Survey<'a, '_> {
         let id = steps.iter().chain([&zone]).map(|step| std::ptr::from_ref(*step)).collect();
         let server_name = self.server.children("server_name").next().map_or("", |it| it.arg(0));
         let key = self.keys.entry(id).or_insert_with(|| {
-            let (definitions, trail) = (self.definitions, &Trail::default());
+            let definitions = self.definitions;
+            let trail = &Trail::default();
             let key = Rc::new(Key::of(
                 zone,
                 Variables { definitions, server_name, steps: &steps, trail },
@@ -108,7 +109,8 @@ impl<'a> Survey<'a, '_> {
         region: &Region,
         report: &mut Report,
     ) -> Result<Limit<'a>, String> {
-        let (name, kind) = (zone_name(directive), format!("{}_zone", directive.name));
+        let name = zone_name(directive);
+        let kind = format!("{}_zone", directive.name);
         let zone = self.http.block.iter().find(|zone| {
             zone.name == kind
                 && zone.setting("zone").and_then(|zone| zone.split(':').next()) == Some(name)
@@ -141,7 +143,8 @@ impl<'a> Survey<'a, '_> {
 
     /// Each region of the server, with the limits that its requests meet.
     fn run(mut self, report: &mut Report) -> Vec<(Condition, Vec<Limit<'a>>)> {
-        let (http, server) = (self.http, self.server);
+        let http = self.http;
+        let server = self.server;
         let named = server.children("location").filter(|it| matches!(kind(it), Kind::Named(_)));
         let named = named.map(|location| Region::named(vec![http, server, location]));
         let regions = routing::regions(server, &[http], report).into_iter().chain(named);
@@ -165,12 +168,16 @@ fn uses_of(
 ) -> Vec<Use> {
     let same = regions.iter().flat_map(|(_, limits)| limits).filter(|other| other.is_same(limit));
     let places: Vec<Place> = same.map(|other| other.directive.place()).collect();
-    limit.key.caveats.iter().for_each(|(place, why)| report.lose_at(place.clone(), why.clone()));
+    for (place, why) in limit.key.caveats.iter() {
+        report.lose_at(place.clone(), why.clone());
+    }
     let cases = match &limit.key.cases {
         Ok(cases) => cases.iter().cloned(),
         Err(why) => {
             let why = format!("the key `{}` cannot be carried over: {why}", limit.zone.arg(0));
-            places.into_iter().for_each(|place| report.lose_at(place, why.clone()));
+            for place in places {
+                report.lose_at(place, why.clone());
+            }
             return Vec::new();
         }
     };
@@ -180,7 +187,8 @@ fn uses_of(
             regions.iter().filter(|(_, here)| here.iter().any(|it| it.is_same(limit)) == holds);
         Condition::any(chosen.map(|(when, _)| when.clone()))
     };
-    let (direct, reversed) = (side(true), side(false).negated());
+    let direct = side(true);
+    let reversed = side(false).negated();
     let paths =
         if reversed.size(MOST_PATTERNS) < direct.size(MOST_PATTERNS) { reversed } else { direct };
 
@@ -211,7 +219,8 @@ pub fn uses(http: &Directive, report: &mut Report) -> Vec<Use> {
     let is_bare = listed.is_empty() || http.children("location").next().is_some();
     let hosts =
         if is_bare { vec![(http, Condition::always())] } else { servers::hosts(&listed, report) };
-    let (definitions, mut uses) = (&Definitions::of(http), Vec::<Use>::new());
+    let definitions = &Definitions::of(http);
+    let mut uses = Vec::<Use>::new();
     for (server, host) in hosts {
         if host.is_never() || !server.walk().chain(&http.block).any(is_limit) {
             continue;
@@ -219,7 +228,8 @@ pub fn uses(http: &Directive, report: &mut Report) -> Vec<Use> {
         known::check(server, report);
         let survey =
             Survey { http, server, definitions, keys: HashMap::new(), distinct: Vec::new() };
-        let (regions, mut done) = (survey.run(report), Vec::<&Limit>::new());
+        let regions = survey.run(report);
+        let mut done = Vec::<&Limit>::new();
         for limit in regions.iter().flat_map(|(_, limits)| limits) {
             if done.iter().any(|earlier| earlier.is_same(limit)) {
                 continue;

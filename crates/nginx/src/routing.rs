@@ -50,7 +50,8 @@ pub enum Kind<'a> {
 }
 
 pub fn kind(location: &Directive) -> Kind<'_> {
-    let (first, second) = (location.arg(0), location.arg(1));
+    let first = location.arg(0);
+    let second = location.arg(1);
     let modifier = ["=", "^~", "~*", "~"].into_iter().find(|modifier| first.starts_with(modifier));
     let modifier = modifier.unwrap_or_default();
     let path =

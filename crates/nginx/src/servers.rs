@@ -97,7 +97,8 @@ struct Claim {
 }
 
 fn claims(servers: &[&Directive], report: &mut Report) -> Vec<Claim> {
-    let (mut claims, mut owners) = (Vec::new(), HashMap::new());
+    let mut claims = Vec::new();
+    let mut owners = HashMap::new();
     for (at, server) in servers.iter().enumerate() {
         for name in names(server) {
             let (owner, first) = *owners.entry(name.to_ascii_lowercase()).or_insert((at, server));
@@ -120,7 +121,8 @@ pub fn hosts<'a>(
     report: &mut Report,
 ) -> Vec<(&'a Directive, Condition)> {
     let servers = in_front(servers);
-    let (claims, default) = (claims(&servers, report), default(&servers));
+    let claims = claims(&servers, report);
+    let default = default(&servers);
     let claimed = |server: usize| {
         let own = claims.iter().enumerate().filter(|(_, claim)| claim.server == server);
         Condition::any(own.map(|(turn, claim)| {
@@ -130,11 +132,12 @@ pub fn hosts<'a>(
             claim.when.clone().unless(earlier.filter(overlaps).map(|other| other.when.clone()))
         }))
     };
-    let of = |at| match at == default {
-        true => {
+    let of = |at| {
+        if at == default {
             Condition::always().unless((0..servers.len()).filter(|&other| other != at).map(claimed))
+        } else {
+            claimed(at)
         }
-        false => claimed(at),
     };
     servers.iter().enumerate().map(|(at, server)| (*server, of(at))).collect()
 }

@@ -5,7 +5,8 @@ use regex_lite::RegexBuilder;
 
 /// Whether a `|` outside all groups divides the regex, or its groups do not pair up.
 fn is_divided(source: &str) -> bool {
-    let (mut depth, mut chars) = (0, source.chars());
+    let mut depth = 0;
+    let mut chars = source.chars();
     while let Some(c) = chars.next() {
         match c {
             '\\' => drop(chars.next()),

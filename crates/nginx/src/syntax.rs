@@ -91,7 +91,11 @@ struct Lexer<'a> {
 
 impl Lexer<'_> {
     fn next_if(&mut self, wanted: impl FnOnce(&char) -> bool) -> Option<char> {
-        self.chars.next_if(wanted).inspect(|&c| self.line += usize::from(c == '\n'))
+        let next = self.chars.next_if(wanted)?;
+        if next == '\n' {
+            self.line += 1;
+        }
+        Some(next)
     }
 
     /// A quote opens, and `#` or `}` counts, only at the start of a word.
@@ -106,8 +110,9 @@ impl Lexer<'_> {
         if let Some(mark) = self.next_if(|c| ";{}".contains(*c)) {
             return Ok(Some(Token::Mark(mark)));
         }
-        let (quote, start, mut word) =
-            (self.next_if(|c| "\"'".contains(*c)), self.line, String::new());
+        let quote = self.next_if(|c| "\"'".contains(*c));
+        let start = self.line;
+        let mut word = String::new();
         let goes_on = |c: char, word: &str| match quote {
             Some(quote) => c != quote,
             None => !c.is_whitespace() && c != ';' && (c != '{' || word.ends_with('$')),
@@ -167,7 +172,8 @@ impl Loader {
         file: std::fs::File,
         depth: usize,
     ) -> anyhow::Result<Vec<Directive>> {
-        let (name, mut bytes) = (path.display().to_string(), Vec::new());
+        let name = path.display().to_string();
+        let mut bytes = Vec::new();
         self.bytes += file
             .take((MOST_BYTES - self.bytes) as u64 + 1)
             .read_to_end(&mut bytes)
@@ -208,7 +214,9 @@ impl Loader {
             "{file}:{}: blocks and includes nest more than {DEEPEST} deep",
             lexer.line
         );
-        let (mut block, mut words, mut line) = (Vec::new(), Vec::new(), 0);
+        let mut block = Vec::new();
+        let mut words = Vec::new();
+        let mut line = 0;
         loop {
             match (lexer.token()?, words.is_empty(), opened_at) {
                 (Some(Token::Word(word)), is_first, _) => {

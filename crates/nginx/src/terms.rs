@@ -42,11 +42,9 @@ pub fn of(
             *arg == "nodelay"
                 || ["zone=", "burst=", "delay="].iter().any(|name| arg.starts_with(name))
         };
-        limit
-            .args
-            .iter()
-            .find(|arg| !is_known(arg))
-            .map_or(Ok(()), |arg| Err(format!("`{arg}` is not a parameter of limit_req")))?;
+        if let Some(arg) = limit.args.iter().find(|arg| !is_known(arg)) {
+            return Err(format!("`{arg}` is not a parameter of limit_req"));
+        }
         let (thousandths, written) = rate(zone)?;
         let burst = number(limit.setting("burst").unwrap_or("0"))?;
         let at_once = if limit.args.iter().any(|arg| arg == "nodelay") {

@@ -277,7 +277,8 @@ impl Variables<'_> {
 
     /// `$http_api_key` is the header api-key, and also api_key where nginx lets that in.
     fn header(&self, name: &str) -> Cases {
-        let (usual, other) = (Some(name.replace('_', "-")), Some(name.to_owned()));
+        let usual = Some(name.replace('_', "-"));
+        let other = Some(name.to_owned());
         let Some(directive) = self.definitions.underscores.filter(|_| usual != other) else {
             return vec![(Condition::always(), vec![Piece::Field("header", usual)])];
         };

@@ -97,10 +97,14 @@ impl fmt::Display for Error {
         }
         let field = if self.path.is_empty() { String::new() } else { self.field() + ": " };
         // The message quotes the file, which must not steer a terminal or start a line in a log.
-        field.chars().chain(self.message.chars()).try_for_each(|c| match c.is_control() {
-            true => c.escape_default().fmt(f),
-            false => write!(f, "{c}"),
-        })
+        for c in field.chars().chain(self.message.chars()) {
+            if c.is_control() {
+                c.escape_default().fmt(f)?;
+            } else {
+                write!(f, "{c}")?;
+            }
+        }
+        Ok(())
     }
 }
 

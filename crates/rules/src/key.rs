@@ -165,9 +165,11 @@ fn param<'a>(rule: &Rule, facts: &'a Facts, name: &str) -> Result<Option<Cow<'a,
         })?;
         path.split('/').nth(at + 1)
     };
-    let (form, (path, other)) = (facts.form(), facts.normal_paths());
+    let form = facts.form();
+    let (path, other) = facts.normal_paths();
     let in_stem = |path| value_in(facts.stem(path)?, form);
-    let (normal, raw) = (value_in(path, form), value_in(facts.raw_path(), PathForm::Raw));
+    let normal = value_in(path, form);
+    let raw = value_in(facts.raw_path(), PathForm::Raw);
     let sent = raw.filter(|_| raw != normal).map(|segment| facts.respell(segment));
     let first = in_stem(path).or(normal);
     let second = other.and_then(|other| in_stem(other).or_else(|| value_in(other, form)));
@@ -320,7 +322,8 @@ impl FromStr for KeyPart {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let (kind, name) = text.split_once(':').unwrap_or((text, ""));
-        let (kind, name) = (kind.trim().to_ascii_lowercase(), name.trim());
+        let kind = kind.trim().to_ascii_lowercase();
+        let name = name.trim();
         Ok(match (kind.as_str(), name) {
             ("ip", "") => Self::IP,
             ("path", "") => Self::Path,

@@ -58,7 +58,10 @@ impl KeyPart {
             Self::Body(_) => facts.body().err(),
             _ => None,
         };
-        fault.filter(|fault| !matches!(fault, Fault::Rejected(..))).map_or(Ok(()), Err)
+        match fault {
+            None | Some(Fault::Rejected(..)) => Ok(()),
+            Some(fault) => Err(fault),
+        }
     }
 }
 

@@ -54,7 +54,9 @@ pub struct Limit {
 
 impl Rules {
     pub(crate) fn new(mut file: File, weight: usize) -> Self {
-        file.list.0.iter_mut().for_each(Rule::label_by_key);
+        for rule in &mut file.list.0 {
+            rule.label_by_key();
+        }
         let rate = file.cors.preflight_rate.unwrap_or(PREFLIGHT_RATE);
         let preflight = Rule::new(Name(PREFLIGHT.to_owned()), rate);
         let mut limits = Vec::new();
@@ -64,7 +66,9 @@ impl Rules {
             limits.push(Limit::new(&file, at, rule, None));
             limits.extend(rule.tiers.iter().map(|tier| Limit::new(&file, at, rule, Some(tier))));
             let hides_figures = rule.hides_figures(&file);
-            limits.iter_mut().skip(first).for_each(|limit| limit.hides_figures = hides_figures);
+            for limit in limits.iter_mut().skip(first) {
+                limit.hides_figures = hides_figures;
+            }
             limits_of.push(first..limits.len());
         }
         let index = Index::new(&file);
@@ -172,7 +176,8 @@ impl Rules {
     #[inline]
     pub fn limit_for(&self, at: usize, facts: &Facts) -> Result<usize, Fault> {
         let own = self.first_limit(at);
-        let (tiers, mut chosen) = (&self.rule(at).tiers, own);
+        let tiers = &self.rule(at).tiers;
+        let mut chosen = own;
         for (place, tier) in (own + 1..).zip(tiers.iter()) {
             if holds(&tier.when, facts, Readings::All)? {
                 chosen = place;

@@ -42,11 +42,12 @@ mod yaml {
 
     impl Node {
         pub fn place_of(&self, path: &[Step]) -> Place {
-            let (mut node, mut place) = (self, Place { line: 1, column: 1 });
+            let mut node = self;
+            let mut place = Place { line: 1, column: 1 };
             for step in path {
                 if let Some((_, at, child)) = node.0.iter().find(|(known, ..)| known == step) {
-                    (node, place) =
-                        (child, Place { line: at.line() as usize, column: at.column() as usize });
+                    node = child;
+                    place = Place { line: at.line() as usize, column: at.column() as usize };
                 }
             }
             place

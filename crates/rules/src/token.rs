@@ -60,10 +60,8 @@ impl Jwt {
 
     /// Checks that the claims hold at `now`, and are from and for whom they should be.
     pub fn accept(&self, claims: &Map<String, Value>, now: Time) -> Result<(), Absent> {
-        let (now, leeway) = (
-            now.since(Time::ZERO).as_secs(),
-            self.leeway.map_or(Span::ZERO, |leeway| leeway.0).as_secs(),
-        );
+        let now = now.since(Time::ZERO).as_secs();
+        let leeway = self.leeway.map_or(Span::ZERO, |leeway| leeway.0).as_secs();
         let timely = |name, holds: &dyn Fn(f64) -> bool| {
             claims.get(name).is_none_or(|time| time.as_f64().is_some_and(holds))
         };
@@ -78,12 +76,16 @@ impl Jwt {
         let is_for_audience = self.audience.as_ref().is_none_or(|audiences| {
             audiences.iter().any(|one| one == "*" || given.iter().any(|claim| claim == one))
         });
-        let checks = [
-            (is_from_issuer, Absent::WrongIssuer),
-            (is_for_audience, Absent::WrongAudience),
-            (timely("exp", &|expiry| now < expiry + leeway), Absent::Expired),
-            (timely("nbf", &|start| start <= now + leeway), Absent::Early),
-        ];
-        checks.into_iter().try_for_each(|(holds, otherwise)| holds.then_some(()).ok_or(otherwise))
+        if !is_from_issuer {
+            Err(Absent::WrongIssuer)
+        } else if !is_for_audience {
+            Err(Absent::WrongAudience)
+        } else if !timely("exp", &|expiry| now < expiry + leeway) {
+            Err(Absent::Expired)
+        } else if !timely("nbf", &|start| start <= now + leeway) {
+            Err(Absent::Early)
+        } else {
+            Ok(())
+        }
     }
 }

@@ -73,7 +73,8 @@ impl Display for Customers {
             (_, Some(service)) => format!("from the service {service}"),
             _ => format!("at {}", self.url.as_deref().unwrap_or_default()),
         };
-        let (credential, ttl) = (one_of(&self.credential), Duration(self.ttl()));
+        let credential = one_of(&self.credential);
+        let ttl = Duration(self.ttl());
         write!(f, "Customers are looked up {source}, by {credential}, and kept for {ttl}.")
     }
 }

@@ -2,7 +2,7 @@
 #![allow(clippy::unwrap_used)]
 
 use rltbe_engine::{Span, Time};
-use rltbe_rules::value::{Duration, Frequency, Quota, date};
+use rltbe_rules::value::{Duration, Frequency, Quota, parse_time};
 use rltbe_rules::{Document, Rules};
 
 fn refusal(name: &str, text: &str) -> String {
@@ -52,14 +52,15 @@ fn numbers_are_read_as_the_standard_library_reads_them() {
 
 #[test]
 fn periods_follow_the_utc_calendar() {
-    let (day, leap_day) = (86_400.0, 19_782.0);
+    let day = 86_400.0;
+    let leap_day = 19_782.0;
     let around = |quota: &str, days: f64, first_day| {
         let period = quota.parse::<Quota>().unwrap().period;
         let (start, end) = period.around(Time::ZERO + Span::secs(days * day), first_day);
         [start, end].map(|time| time.since(Time::ZERO).as_secs() / day - leap_day)
     };
     // 29 February 2024 was a Thursday.
-    assert_eq!(date(leap_day as u32), (2024, 2, 29));
+    assert_eq!(parse_time("2024-02-29"), Some(Time::ZERO + Span::secs(leap_day * day)));
     assert_eq!(around("1/hour", leap_day + 0.51, 1)[0], 0.5);
     assert_eq!(around("1 per Day", leap_day + 0.999, 1), [0.0, 1.0]);
     assert_eq!(around("1/week", leap_day, 1), [-3.0, 4.0]);

@@ -177,7 +177,8 @@ proptest! {
 
     #[test]
     fn a_normal_path_has_no_detours(path in "(/|\\\\|\\.|a|B|%2e|%2F|%|é){0,12}") {
-        let (rules, request) = (rules("", ""), Described::new("GET", &format!("/{path}")).to_request());
+        let rules = rules("", "");
+        let request = Described::new("GET", &format!("/{path}")).to_request();
         let facts = Facts::new(&request, &rules);
         let segments: Vec<&str> = facts.path().split('/').skip(1).collect();
         prop_assert!(facts.path() == "/" || segments.iter().all(|segment| !matches!(*segment, "" | "." | "..") && !segment.contains(['B', '\\'])));

@@ -107,7 +107,8 @@ impl RootContext for Root {
         let Ok(built_in) = read.inspect_err(|why| envoy.log(Level::Error, why)) else {
             return false;
         };
-        let (service, pool) = (Service::new(built_in, &envoy), LocalPool::new());
+        let service = Service::new(built_in, &envoy);
+        let pool = LocalPool::new();
         let filter = Filter {
             service,
             envoy,

@@ -47,7 +47,8 @@ impl Reactor {
     /// Makes sure of a tick within `span`, and says when that is up.
     pub fn wake_in(&self, span: Span) -> u64 {
         let millis = (span.as_millis().ceil() as u64).max(1);
-        let (due, next_tick) = (now_millis() + millis, &mut self.0.borrow_mut().next_tick);
+        let due = now_millis() + millis;
+        let next_tick = &mut self.0.borrow_mut().next_tick;
         if next_tick.is_none_or(|planned| due < planned) {
             *next_tick = Some(due);
             let _ = hostcalls::set_tick_period(Duration::from_millis(millis));
@@ -56,7 +57,8 @@ impl Reactor {
     }
 
     pub fn sleep(&self, span: Span) -> Pending {
-        let ((waiter, woken), due) = (channel(), self.wake_in(span));
+        let (waiter, woken) = channel();
+        let due = self.wake_in(span);
         self.0.borrow_mut().timers.entry(due).or_default().push(waiter);
         Box::pin(async { Ok(woken.await.ok().and(None)) })
     }
@@ -87,7 +89,8 @@ impl Reactor {
 
     /// Sends the calls, and wakes the timers that are due. True about once a second.
     pub fn tick(&self) -> bool {
-        let (now, mut waiting) = (now_millis(), self.0.borrow_mut());
+        let now = now_millis();
+        let mut waiting = self.0.borrow_mut();
         for Call { cluster, headers, body, deadline, waiter } in std::mem::take(&mut waiting.unsent)
         {
             let headers = headers.iter().map(|(name, value)| (&**name, &**value)).collect();
@@ -107,7 +110,9 @@ impl Reactor {
             }
         }
         let due = waiting.timers.extract_if(..=now, |_, _| true).flat_map(|(_, waiters)| waiters);
-        due.for_each(|waiter| waiter.send(()).unwrap_or(()));
+        for waiter in due {
+            waiter.send(()).unwrap_or(());
+        }
 
         let is_new_second = now >= waiting.next_second;
         if is_new_second {

@@ -18,9 +18,11 @@ pub fn random() -> [u8; 32] {
 
 /// Those that the filter's `environment_variables` lists.
 pub fn variables() -> HashMap<String, String> {
-    let (mut count, mut length) = (0, 0);
+    let mut count = 0;
+    let mut length = 0;
     environ_sizes_get(&mut count, &mut length);
-    let (mut starts, mut text) = (vec![0; count], vec![0; length]);
+    let mut starts = vec![0; count];
+    let mut text = vec![0; length];
     // SAFETY: both are as long as the host has just said that they must be.
     unsafe { environ_get(starts.as_mut_ptr(), text.as_mut_ptr()) };
     let text = String::from_utf8_lossy(&text);

@@ -23,18 +23,21 @@ const LARGEST_HEAD: usize = 128 * 1024;
 /// Past this many connections that no gateway has used, the oldest is closed.
 const MOST_STRANGERS: usize = 512;
 
+/// Who is at the other end of a connection.
 #[derive(Clone, Copy, Default, PartialEq)]
-enum Standing {
+enum Caller {
+    /// It has sent no request yet.
     #[default]
     Silent,
     Stranger,
+    /// It has been served by a route for gateways.
     Gateway,
 }
 
 #[derive(Default)]
 pub struct Connections {
     graceful: GracefulShutdown,
-    strangers: VecDeque<(AbortHandle, Rc<Cell<Standing>>)>,
+    strangers: VecDeque<(AbortHandle, Rc<Cell<Caller>>)>,
 }
 
 impl Connections {
@@ -45,16 +48,19 @@ impl Connections {
         tls: Option<TlsAcceptor>,
     ) {
         self.strangers
-            .retain(|(task, standing)| !task.is_finished() && standing.get() != Standing::Gateway);
-        if accepted.is_err() || self.strangers.len() >= MOST_STRANGERS {
-            self.strangers.pop_front().inspect(|(task, _)| task.abort());
+            .retain(|(task, caller)| !task.is_finished() && caller.get() != Caller::Gateway);
+        if (accepted.is_err() || self.strangers.len() >= MOST_STRANGERS)
+            && let Some((oldest, _)) = self.strangers.pop_front()
+        {
+            oldest.abort();
         }
         // Most likely the process is out of files, and the connection just closed gives one back.
         let Ok((stream, peer)) = accepted else { return sleep(Duration::from_millis(1)).await };
         let _ = stream.set_nodelay(true);
-        let (server, watcher, standing) =
-            (server.clone(), self.graceful.watcher(), Rc::<Cell<Standing>>::default());
-        let own = standing.clone();
+        let server = server.clone();
+        let watcher = self.graceful.watcher();
+        let caller = Rc::<Cell<Caller>>::default();
+        let own = caller.clone();
         let task = spawn_local(async move {
             match tls {
                 None => converse(stream, peer, server, watcher, own).await,
@@ -65,14 +71,15 @@ impl Connections {
                 }
             }
         });
-        self.strangers.push_back((task.abort_handle(), standing));
+        self.strangers.push_back((task.abort_handle(), caller));
     }
 
     /// Answers the requests that have come, and closes every connection.
     pub async fn drain(self) {
-        let silent =
-            self.strangers.iter().filter(|(_, standing)| standing.get() == Standing::Silent);
-        silent.for_each(|(task, _)| task.abort());
+        let silent = self.strangers.iter().filter(|(_, caller)| caller.get() == Caller::Silent);
+        for (task, _) in silent {
+            task.abort();
+        }
         self.graceful.shutdown().await;
     }
 }
@@ -82,20 +89,21 @@ async fn converse(
     peer: SocketAddr,
     server: Rc<Server>,
     watcher: Watcher,
-    standing: Rc<Cell<Standing>>,
+    caller: Rc<Cell<Caller>>,
 ) {
-    let own = standing.clone();
+    let own = caller.clone();
     let service = service_fn(move |request: hyper::Request<_>| {
-        let (server, standing) = (server.clone(), own.clone());
-        if standing.get() == Standing::Silent {
-            standing.set(Standing::Stranger);
+        let server = server.clone();
+        let caller = own.clone();
+        if caller.get() == Caller::Silent {
+            caller.set(Caller::Stranger);
         }
         let routes = ["/.rltbe/auth", "/.rltbe/check", "/.rltbe/admission", "/.rltbe/ledger"];
         let is_for_gateways = routes.iter().any(|route| request.uri().path().starts_with(route));
         async move {
             let response = answer(server, request, peer).await;
             if is_for_gateways && response.status().is_success() {
-                standing.set(Standing::Gateway);
+                caller.set(Caller::Gateway);
             }
             Ok::<_, Infallible>(response)
         }
@@ -104,7 +112,7 @@ async fn converse(
     http.timer(TokioTimer::new()).header_read_timeout(LATER_HEAD).max_buf_size(LARGEST_HEAD);
     let mut connection =
         std::pin::pin!(watcher.watch(http.serve_connection(TokioIo::new(stream), service)));
-    if timeout(FIRST_HEAD, &mut connection).await.is_err() && standing.get() != Standing::Silent {
+    if timeout(FIRST_HEAD, &mut connection).await.is_err() && caller.get() != Caller::Silent {
         let _ = connection.await;
     }
 }

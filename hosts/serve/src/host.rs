@@ -73,9 +73,10 @@ impl Machine {
 
     /// Tends the ledger's files. It is called each second, and once more before the server stops.
     pub async fn tend(&self, is_last: bool) {
-        let woken = match is_last {
-            true => self.stores.wake_all(self.now()),
-            false => self.stores.wake_one(self.now()),
+        let woken = if is_last {
+            self.stores.wake_all(self.now())
+        } else {
+            self.stores.wake_one(self.now())
         };
         if let Err(error) = self.stores.flush().await.and(woken.map_err(Into::into)) {
             self.complain("ledger_error", &format!("{error:#}"));

@@ -58,7 +58,8 @@ impl Server {
     /// Once the server is stopping, a job waits for no more to gather.
     fn start_jobs(self: &Rc<Self>, request: Option<&dyn Incoming>) {
         for mut job in self.on().jobs(request) {
-            let (server, wait) = (self.clone(), host::duration(std::mem::take(&mut job.after)));
+            let server = self.clone();
+            let wait = host::duration(std::mem::take(&mut job.after));
             self.jobs.spawn_local(async move {
                 if !wait.is_zero() {
                     let _ = timeout(wait, server.stopping.cancelled()).await;
@@ -96,7 +97,8 @@ async fn serve(options: Options) -> anyhow::Result<()> {
         }
         Ok(built_in)
     };
-    let (built_in, mut acceptor) = (read_built_in()?, read_tls()?);
+    let built_in = read_built_in()?;
+    let mut acceptor = read_tls()?;
     let machine = Machine::open(data.as_deref(), is_private, sight)?;
     rltbe_service::examine(&built_in, &machine, Neighbours::default())
         .map_err(anyhow::Error::msg)?;

@@ -4,24 +4,33 @@
 
 mod rows;
 
+use clap::Parser;
+use rltbe_cli::simulate;
 use rows::{Measure::*, Row, Target};
 use serde_json::Value;
-use std::process::{Command, ExitCode};
+use std::process::ExitCode;
+use std::sync::{Mutex, mpsc};
+
+const SIZES: [u32; 2] = [16, 64];
+
+#[derive(Parser)]
+struct Command {
+    #[command(flatten)]
+    args: simulate::Args,
+}
 
 fn simulate(flags: &str, isolates: u32) -> Value {
     let size = if flags.contains("--isolates") { "" } else { "--isolates N" };
-    let line = format!("simulate --json {size} {flags}").replace('N', &isolates.to_string());
-    let output =
-        Command::new(env!("CARGO_BIN_EXE_rltbe")).args(line.split_whitespace()).output().unwrap();
-    assert!(output.status.success(), "{line}: {}", String::from_utf8_lossy(&output.stderr));
-    serde_json::from_slice::<Value>(&output.stdout).unwrap()["result"].take()
+    let line = format!("simulate {size} {flags}").replace('N', &isolates.to_string());
+    simulate::result(&Command::parse_from(line.split_whitespace()).args).unwrap()
 }
 
 /// The cell, and whether the figure is where it should be.
 fn cell(Row(_, flags, measure, _): &Row, isolates: u32, target: Target) -> (String, bool) {
     let result = simulate(flags, isolates);
     let number = |pointer| result.pointer(pointer).and_then(Value::as_f64).unwrap();
-    let (ratio, unaided) = (number("/ours/ratio"), number("/baselines/1/ratio"));
+    let ratio = number("/ours/ratio");
+    let unaided = number("/baselines/1/ratio");
     let (value, text) = match measure {
         Overshoot => (ratio, format!("{ratio:.2} ({unaided:.1})")),
         WronglyRefused => shown(
@@ -54,23 +63,40 @@ fn shown(value: f64, digits: usize, unit: &str) -> (f64, String) {
     (value, format!("{value:.digits$}{unit}"))
 }
 
+/// The two cells of each row. Each core takes the next cell when it is free.
+fn cells(rows: &[Row]) -> Vec<(String, bool)> {
+    let wanted = rows.iter().flat_map(|row| [0, 1].map(|column| (row, column)));
+    let queue = Mutex::new(wanted.enumerate());
+    let next = || queue.lock().unwrap().next();
+    let (done, results) = mpsc::channel();
+    std::thread::scope(|scope| {
+        for _ in 0..std::thread::available_parallelism().map_or(1, usize::from) {
+            scope.spawn(|| {
+                while let Some((at, (row, column))) = next() {
+                    done.send((at, cell(row, SIZES[column], row.3[column]))).unwrap();
+                }
+            });
+        }
+    });
+    let mut results: Vec<_> = results.try_iter().collect();
+    results.sort();
+    results.into_iter().map(|(_, cell)| cell).collect()
+}
+
 fn main() -> ExitCode {
     let filter = std::env::args().skip(1).find(|arg| !arg.starts_with('-')).unwrap_or_default();
     let is_benchmark = std::env::args().any(|arg| arg == "--bench");
-    let tables = rows::tables(is_benchmark);
     let mut all_hold = true;
-    for (title, rows) in
-        tables.iter().filter(|(title, rows)| title.contains(&filter) && !rows.is_empty())
-    {
-        println!("\n### {title}\n\n| Traffic | 16 isolates | 64 isolates |\n| --- | --- | --- |");
-        for row in rows {
-            let (small, large) = std::thread::scope(|scope| {
-                let large = scope.spawn(|| cell(row, 64, row.3[1]));
-                (cell(row, 16, row.3[0]), large.join().unwrap())
-            });
-            println!("| {} | {} | {} |", row.0, small.0, large.0);
-            all_hold &= small.1 && large.1;
+    for (title, rows) in rows::tables(is_benchmark) {
+        if !title.contains(&filter) || rows.is_empty() {
+            continue;
         }
+        println!("\n### {title}\n\n| Traffic | 16 isolates | 64 isolates |\n| --- | --- | --- |");
+        let cells = cells(&rows);
+        for (row, [(small, _), (large, _)]) in rows.iter().zip(cells.as_chunks().0) {
+            println!("| {} | {small} | {large} |", row.0);
+        }
+        all_hold &= cells.iter().all(|(_, holds)| *holds);
     }
     ExitCode::from(u8::from(!all_hold))
 }

@@ -50,7 +50,8 @@ impl Clients {
             Client { key, label, refused: 0, first: now, last: now }
         };
         let client = self.0.entry((check.limit, check.bucket())).or_insert_with(new);
-        (client.refused, client.last) = (client.refused + 1, now);
+        client.refused += 1;
+        client.last = now;
         client.refused == 1
     }
 

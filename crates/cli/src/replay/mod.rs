@@ -94,7 +94,8 @@ struct Timeline {
 impl Timeline {
     fn add(&mut self, now: Time, counts: [bool; 3]) {
         let second = (now.as_millis() / 1000.0) as u64;
-        (self.start, self.end) = (if self.points.is_empty() { second } else { self.start }, second);
+        self.start = if self.points.is_empty() { second } else { self.start };
+        self.end = second;
         let offset = second.saturating_sub(self.start);
         while offset / self.step_seconds >= POINTS as u64 {
             self.step_seconds *= 2;
@@ -108,12 +109,9 @@ impl Timeline {
         }
         let at = (offset / self.step_seconds) as usize;
         self.points.resize(self.points.len().max(at + 1), [0; 3]);
-        self.points
-            .get_mut(at)
-            .into_iter()
-            .flatten()
-            .zip(counts)
-            .for_each(|(total, counted)| *total += u64::from(counted));
+        for (total, is_counted) in self.points.get_mut(at).into_iter().flatten().zip(counts) {
+            *total += u64::from(is_counted);
+        }
     }
 }
 
@@ -124,7 +122,8 @@ pub fn run(args: &Args, as_json: bool) -> anyhow::Result<Output> {
     let mut player = new_player(&args.file)?;
     let mut other = args.against.as_deref().map(new_player).transpose()?;
     let mut timeline = Timeline { start: 0, end: 0, step_seconds: 1, points: Vec::new() };
-    let (mut newly_refused, mut newly_allowed) = (0, 0);
+    let mut newly_refused = 0;
+    let mut newly_allowed = 0;
     // One thread reads and sorts while this one decides.
     let (sender, seconds) = std::sync::mpsc::sync_channel(4);
     let logs = args.logs.clone();
@@ -144,7 +143,9 @@ pub fn run(args: &Args, as_json: bool) -> anyhow::Result<Output> {
             newly_allowed += u64::from(allowed && !allowed_before);
             timeline.add(now, [true, !allowed, !allowed_before]);
             player.ensure_room()?;
-            other.as_ref().map_or(Ok(()), Player::ensure_room)?;
+            if let Some(other) = &other {
+                other.ensure_room()?;
+            }
         }
     }
     let log = reader.join().map_err(|_| anyhow!("reading the log failed"))??;

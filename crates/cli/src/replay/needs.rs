@@ -80,11 +80,9 @@ fn of_condition<'a>(condition: &'a Match, needed: &mut Vec<&'a str>) {
     ];
     needed.extend(used.into_iter().filter_map(|(is_used, field)| is_used.then_some(field)));
     needed.extend(condition.header.0.iter().map(|(name, _)| &**name));
-    condition
-        .not
-        .iter()
-        .chain(condition.alternatives())
-        .for_each(|nested| of_condition(nested, needed));
+    for nested in condition.not.iter().chain(condition.alternatives()) {
+        of_condition(nested, needed);
+    }
 }
 
 pub fn in_words(field: &str) -> String {

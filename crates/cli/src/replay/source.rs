@@ -148,7 +148,8 @@ impl<F: FnMut(Second)> Source<F> {
     }
 
     pub fn lines(&mut self, name: &str, mut input: impl BufRead) -> std::io::Result<()> {
-        let (mut record, mut lines) = (Vec::new(), 0);
+        let mut record = Vec::new();
+        let mut lines = 0;
         loop {
             let number = lines + 1;
             record.clear();
@@ -188,8 +189,8 @@ impl<F: FnMut(Second)> Source<F> {
         self.summary.whole_seconds |= !stamp.has_fraction;
         self.latest = self.latest.max(stamp.millis);
         let second = self.waiting.entry(stamp.millis / 1000).or_default();
-        let (before, start) =
-            (if second.requests.is_empty() { 0 } else { second.size() }, second.text.len() as u32);
+        let before = if second.requests.is_empty() { 0 } else { second.size() };
+        let start = second.text.len() as u32;
         second.text.push_str(&self.parser.text);
         second.requests.push((stamp, start, second.text.len() as u32));
         self.held += second.size() - before;
@@ -200,7 +201,8 @@ impl<F: FnMut(Second)> Source<F> {
     /// Requests logged to the whole second are spread evenly over it, in the order of their lines.
     fn play_oldest(&mut self) -> bool {
         let Some((at, mut second)) = self.waiting.pop_first() else { return false };
-        (self.played, self.held) = (at, self.held - second.size());
+        self.played = at;
+        self.held -= second.size();
         let count = second.requests.len();
         for (turn, (stamp, ..)) in
             second.requests.iter_mut().enumerate().filter(|(_, (stamp, ..))| !stamp.has_fraction)

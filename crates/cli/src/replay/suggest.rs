@@ -72,7 +72,8 @@ impl Demand {
         for ((used, peak), rate) in client.used.iter_mut().zip(&mut client.peak).zip(self.per_milli)
         {
             let before = (*used - rate * elapsed).max(0.0);
-            (*used, *peak) = (before + real as f32, peak.max(before + reserved as f32));
+            *used = before + real as f32;
+            *peak = peak.max(before + reserved as f32);
         }
         if self.clients.len() > self.most {
             self.sampled /= 2;

@@ -89,7 +89,8 @@ impl Baselines {
         cost: Tokens,
         now: Time,
     ) -> [bool; 6] {
-        let (allowance, Frequency { count, period }) = (self.allowance, self.window);
+        let allowance = self.allowance;
+        let Frequency { count, period } = self.window;
         let part = Allowance {
             rate: allowance.rate * (1.0 / isolates as f64),
             burst: (allowance.burst / isolates as f64).max(1.0),

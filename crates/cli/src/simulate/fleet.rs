@@ -8,8 +8,9 @@ use rltbe_limiter::{Allowance, Bucket, Connection, Decision, ResponseHead, Span,
 use rltbe_rules::Described;
 use rltbe_service::memory::{Conditions, EPOCH, Isolate, World};
 use rltbe_service::{Host, Io, IoError, Store};
+use std::cell::RefCell;
+use std::collections::VecDeque;
 use std::rc::Rc;
-use std::sync::mpsc::{Sender, channel};
 
 /// How many times its limit the neighbour offers.
 pub const NEIGHBOUR_LOAD: f64 = 10.0;
@@ -29,6 +30,9 @@ enum Event {
     Decided(Rc<Isolate>, Box<Decision>, Tokens),
 }
 
+/// What has happened and is yet to be handled.
+type Events = Rc<RefCell<VecDeque<Event>>>;
+
 /// One place in the fleet.
 struct Place {
     /// How many isolates have been here before this one.
@@ -46,7 +50,7 @@ pub struct Run<'a> {
     traffic: fastrand::Rng,
     world: Rc<World>,
     now: Time,
-    events: Sender<Event>,
+    events: Events,
     /// For each client: how many requests it has sent, and the baselines that share one count.
     clients: Vec<(u64, Baselines)>,
     places: Vec<Option<Place>>,
@@ -64,10 +68,13 @@ fn fraction(hash: u64) -> f64 {
 }
 
 /// A cache, and a ledger whose shards are one object. Counters and overrides go nowhere.
-fn world(args: &Args, seed: u64, events: Sender<Event>) -> Rc<World> {
-    let (world, loss, half) = (World::new(seed), args.loss.0, args.delay.0 * 0.5);
+fn world(args: &Args, seed: u64, events: Events) -> Rc<World> {
+    let world = World::new(seed);
+    let loss = args.loss.0;
+    let half = args.delay.0 * 0.5;
     world.settings.borrow_mut().insert("RLTBE_SECRET", "simulation".to_owned());
-    let (write_lag, evictions) = (args.cache_delay.0 - CACHE, args.evictions.0);
+    let write_lag = args.cache_delay.0 - CACHE;
+    let evictions = args.evictions.0;
     let cache =
         Conditions { there: CACHE, write_lag, evictions, lost_writes: loss, ..Default::default() };
     world.provide(Store::Cache, cache);
@@ -79,7 +86,7 @@ fn world(args: &Args, seed: u64, events: Sender<Event>) -> Rc<World> {
         if !object.starts_with("keys") {
             return Ok(None);
         }
-        let _ = events.send(Event::LedgerCall);
+        events.borrow_mut().push_back(Event::LedgerCall);
         if world.random.borrow_mut().f64() < loss {
             return Err(IoError::failed("lost"));
         }
@@ -93,7 +100,7 @@ fn world(args: &Args, seed: u64, events: Sender<Event>) -> Rc<World> {
 impl<'a> Run<'a> {
     /// Adds one run to `outcome`.
     pub fn play(args: &'a Args, subject: &'a Subject, seed: u64, outcome: &'a mut Outcome) {
-        let (events, happened) = channel();
+        let events = Events::default();
         let most_isolates = args.isolates.values().map(|size| size.0).max().unwrap_or(1);
         let mut run = Self {
             args,
@@ -111,7 +118,9 @@ impl<'a> Run<'a> {
             origin: None,
             outcome,
         };
-        (0..run.clients.len()).for_each(|client| run.after(Span::ZERO, Event::Request(client)));
+        for client in 0..run.clients.len() {
+            run.after(Span::ZERO, Event::Request(client));
+        }
         if args.light > 0 {
             run.after(Span::ZERO, Event::LightRequest);
         }
@@ -120,18 +129,25 @@ impl<'a> Run<'a> {
         }
         while run.world.clock.step(Time::ZERO + args.duration.0) {
             run.now = run.world.clock.now();
-            happened.try_iter().for_each(|event| _ = run.handle(event));
+            while let Some(event) = run.next_event() {
+                run.handle(event);
+            }
         }
         run.world.clock.stop();
         run.outcome.end_run();
     }
 
     fn after(&self, wait: Span, event: Event) {
-        let (clock, events) = (self.world.clock.clone(), self.events.clone());
-        drop(self.world.clock.spawn(async move {
+        let clock = self.world.clock.clone();
+        let events = self.events.clone();
+        self.world.clock.run(async move {
             clock.sleep(wait).await;
-            events.send(event)
-        }));
+            events.borrow_mut().push_back(event);
+        });
+    }
+
+    fn next_event(&self) -> Option<Event> {
+        self.events.borrow_mut().pop_front()
     }
 
     fn handle(&mut self, event: Event) -> Option<()> {
@@ -178,7 +194,8 @@ impl<'a> Run<'a> {
     /// A light client makes a new connection for each request.
     fn light_request(&mut self) -> Option<()> {
         self.after(self.gap(LIGHT_LOAD * f64::from(self.args.light)), Event::LightRequest);
-        let (client, connection) = (self.traffic.u32(..self.args.light), self.traffic.u64(..));
+        let client = self.traffic.u32(..self.args.light);
+        let connection = self.traffic.u64(..);
         let place = self.traffic.usize(..self.args.isolates.at(self.now).0);
         self.bystander(place, &client.to_le_bytes(), Connection(connection))
     }
@@ -190,8 +207,10 @@ impl<'a> Run<'a> {
 
     /// A request that the outcome does not count.
     fn bystander(&mut self, place: usize, key: &[u8], connection: Connection) -> Option<()> {
-        let (isolate, mut decision) = (self.wake(place)?.isolate.clone(), Decision::default());
-        let (limit, cost) = (self.subject.limit, self.subject.mean_cost());
+        let isolate = self.wake(place)?.isolate.clone();
+        let mut decision = Decision::default();
+        let limit = self.subject.limit;
+        let cost = self.subject.mean_cost();
         isolate.service.limiter().select_key(limit, key, cost, connection, &mut decision);
         isolate.service.limiter().reserve(&mut decision, isolate.host.now());
         isolate.start_jobs(Some(&self.site));
@@ -217,8 +236,8 @@ impl<'a> Run<'a> {
             Shape::Pool(size) => self.traffic.u64(..size),
             Shape::Every(requests) => u64::MAX - *sent / requests,
         };
-        let (hash, size) =
-            (mix(self.seed + ((client as u64) << 32), number), self.args.isolates.at(self.now).0);
+        let hash = mix(self.seed + ((client as u64) << 32), number);
+        let size = self.args.isolates.at(self.now).0;
         let place = match (fraction(hash), self.args.skew) {
             _ if self.args.pinned || size == 1 => 0,
             (draw, Some(skew)) if draw < skew.0 => 0,
@@ -234,14 +253,16 @@ impl<'a> Run<'a> {
 
         // A connection dies with its isolate, and its successor is a new one.
         let connection = Connection(mix(hash, *generation + 1));
-        let (isolate, events) = (isolate.clone(), self.events.clone());
+        let isolate = isolate.clone();
+        let events = self.events.clone();
         let key = if client == 0 { b"client".into() } else { client.to_le_bytes().to_vec() };
-        let (limit, mut decision) = (self.subject.limit, Box::<Decision>::default());
+        let limit = self.subject.limit;
+        let mut decision = Box::<Decision>::default();
         isolate.service.limiter().select_key(limit, &key, cost, connection, &mut decision);
-        drop(self.world.clock.spawn(async move {
+        self.world.clock.run(async move {
             isolate.on().decide(&mut decision).await;
-            events.send(Event::Decided(isolate, decision, cost))
-        }));
+            events.borrow_mut().push_back(Event::Decided(isolate, decision, cost));
+        });
         Some(())
     }
 
@@ -269,7 +290,8 @@ impl<'a> Run<'a> {
         self.outcome.answer(self.now + decision.delay(), cost, refusal.is_none(), served);
         if decision.awaits_response() {
             let status = if served { self.subject.counted_status } else { 503 };
-            let (mut limiter, now) = (isolate.service.limiter(), isolate.host.now());
+            let mut limiter = isolate.service.limiter();
+            let now = isolate.host.now();
             limiter.responded(decision, &ResponseHead { status, header: &|_| None }, now);
             limiter.ended(decision, None, now);
         }

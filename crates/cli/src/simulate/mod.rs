@@ -135,6 +135,12 @@ impl Subject {
     }
 }
 
+/// What `--json` gives as its `result`. The accuracy table needs no more.
+pub fn result(args: &Args) -> anyhow::Result<Value> {
+    let (rule, file) = chosen_rule(args)?;
+    Ok(json!(Subject::new(args, rule, file)?.simulate(args, "R-LTBE")?))
+}
+
 pub fn run(args: &Args, as_json: bool) -> anyhow::Result<Output> {
     ensure!(
         args.from.is_none_or(|from| from.0 < args.duration.0),

@@ -69,7 +69,8 @@ impl Row {
     }
 
     fn add(&mut self, now: Time, cost: Tokens, sums: Sums) {
-        let (second, cost) = ((now.as_millis() / 1000.0) as u64, cost / sums.clients);
+        let second = (now.as_millis() / 1000.0) as u64;
+        let cost = cost / sums.clients;
         let before = if self.this_second.0 == second { self.this_second.1 } else { 0.0 };
         self.this_second = (second, before + cost);
         self.worst_second =
@@ -127,7 +128,8 @@ impl Outcome {
 
     pub fn end_run(&mut self) {
         let exact = self.baselines.first().map_or(0.0, |exact| exact.this_run);
-        let (offered, weight) = (self.offered.this_run, self.sums.weight);
+        let offered = self.offered.this_run;
+        let weight = self.sums.weight;
         for row in [&mut self.offered, &mut self.ours].into_iter().chain(&mut self.baselines) {
             let admitted = std::mem::take(&mut row.this_run);
             row.this_second = (0, 0.0);

@@ -65,7 +65,9 @@ fn it_takes_a_customer_and_shows_its_quota() {
         "label acme\n    tier  pro\n    limit 1000000 each calendar month",
         r#""monthly";r=999999;"#,
     ];
-    wanted.iter().for_each(|text| assert!(out.contains(text), "{out}"));
+    for text in wanted.iter() {
+        assert!(out.contains(text), "{out}");
+    }
     assert_eq!(here.run("explain r.yaml / --json").json()["status"], 401);
     assert!(here.run("explain r.yaml / --customer []").err.contains("must be a JSON object"));
 }

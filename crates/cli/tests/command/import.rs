@@ -152,7 +152,9 @@ fn broken_and_endless_configurations_are_refused() {
         ("s\0e\0", "save it as UTF-8"),
     ];
     let here = folder(&[("sub/a.conf", "include n.conf;")]);
-    bomb.iter().for_each(|(name, text)| here.write(name, text));
+    for (name, text) in bomb.iter() {
+        here.write(name, text);
+    }
     for (text, wanted) in cases {
         here.write("n.conf", text);
         let run = here.run("import nginx n.conf");

@@ -114,7 +114,8 @@ rules:
         [("01-31", "k2"); 3],
         [("02-01", "k1"), ("02-01", "k1"), ("02-01", "k3")],
     ];
-    let (free, pro) = (json!({ "id": 1, "name": "Ada" }), json!({ "id": 2, "plan": "pro" }));
+    let free = json!({ "id": 1, "name": "Ada" });
+    let pro = json!({ "id": 2, "plan": "pro" });
     // The SHA-256 of k1.
     let digest = "6ab9f1eb8f7d3388f4f9d586f66e99fd54080df2c446f0e58668b09c08a16dd0";
     let bulk = json!([{ "key": digest, "value": free.to_string() }, { "key": "k2", "value": pro }]);
@@ -140,8 +141,8 @@ fn a_key_cannot_turn_the_text_around() {
         json!({ "time": TIME, "ip": "192.0.2.1", "request": "GET /", "http_x_name": "a\u{202e}b" });
     let rules = "rules: {name: r, key: 'header:x-name', rate: 1/day}";
     let here = folder(&[("r.yaml", rules), ("a.log", &format!("{line}\n{line}\n"))]);
-    let (text, json) =
-        (here.run("replay r.yaml a.log --html a.html"), here.run("replay r.yaml a.log --json"));
+    let text = here.run("replay r.yaml a.log --html a.html");
+    let json = here.run("replay r.yaml a.log --json");
     assert!([&text.out, &json.out, &here.read("a.html")].iter().all(|it| !it.contains('\u{202e}')));
     assert!(text.out.contains(r"a\u{202e}b") && json.json()["clients"][0]["key"] == "a\u{202e}b");
 }

@@ -22,7 +22,9 @@ struct Run {
 
 fn folder(files: &[(&str, &str)]) -> Folder {
     let folder = Folder(tempfile::tempdir().unwrap());
-    files.iter().for_each(|(name, text)| folder.write(name, text));
+    for (name, text) in files.iter() {
+        folder.write(name, text);
+    }
     folder
 }
 

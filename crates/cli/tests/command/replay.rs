@@ -163,7 +163,8 @@ fn a_log_cannot_write_to_the_report_or_the_terminal() {
     let here =
         with_log(&log(|millis, client| common(millis, client) + " \"-\" \"<script>\u{1b}[2J\""));
     here.write("r.yaml", "rules: {name: agent, key: 'header:user-agent', rate: 1/s}");
-    let (out, page) = (here.run("replay r.yaml a.log --html out.html").out, here.read("out.html"));
+    let out = here.run("replay r.yaml a.log --html out.html").out;
+    let page = here.read("out.html");
     assert!(
         out.contains(r"<script>\u{1b}[2J")
             && page.contains("&lt;script&gt;")

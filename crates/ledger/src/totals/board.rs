@@ -85,7 +85,9 @@ impl History {
     }
 
     pub fn merge(&mut self, other: &Self) {
-        other.0.iter().for_each(|bin| self.add(bin.at, &bin.tally));
+        for bin in other.0.iter() {
+            self.add(bin.at, &bin.tally);
+        }
     }
 
     pub fn forget_before(&mut self, time: Time) {
@@ -94,7 +96,9 @@ impl History {
 
     /// Only a guard has a use for them.
     pub fn forget_clients(&mut self) {
-        self.0.iter_mut().for_each(|bin| bin.tally.clients = Clients::default());
+        for bin in self.0.iter_mut() {
+            bin.tally.clients = Clients::default();
+        }
     }
 
     /// Under very many rules, the oldest bins are joined.

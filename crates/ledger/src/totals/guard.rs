@@ -58,9 +58,10 @@ impl Stretch {
     /// One client is never enough, since that may be a flood. Nor is what a sample can show by chance.
     fn is_worse_than(&self, before: f64) -> bool {
         let (refused, all) = self.clients.counts();
-        let chance = match self.clients.is_partial() {
-            true => 2.0 * (before * (1.0 - before) / all as f64).sqrt(),
-            false => 0.0,
+        let chance = if self.clients.is_partial() {
+            2.0 * (before * (1.0 - before) / all as f64).sqrt()
+        } else {
+            0.0
         };
         share((refused.saturating_sub(1), all)) > before + MARGIN + chance
     }

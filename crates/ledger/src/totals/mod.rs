@@ -177,9 +177,10 @@ impl Totals {
             undo = undo.or(guard.as_mut().and_then(|guard| guard.count(&batch.history, now)));
         }
         if !self.unstored.senders.is_empty() {
-            match now >= self.written_at + WRITES_APART {
-                true => self.write(turn)?,
-                false => turn.wake_by = Some(self.written_at + WRITES_APART),
+            if now >= self.written_at + WRITES_APART {
+                self.write(turn)?
+            } else {
+                turn.wake_by = Some(self.written_at + WRITES_APART)
             }
         }
         Ok((self.last_stored(isolate), undo))

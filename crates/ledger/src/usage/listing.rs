@@ -97,7 +97,9 @@ fn list_kind(
     let values = values![listing.rule, period.name(), at, after_end, after_key, most, client];
     sql.rows(&query, values, |row| {
         let cursor = Cursor { period, end: row.next()?, hash: row.next()? };
-        let (start, label, limit) = (row.next()?, row.next()?, row.next()?);
+        let start = row.next()?;
+        let label = row.next()?;
+        let limit = row.next()?;
         let (used, forgiven): (Tokens, Tokens) = (row.next()?, row.next()?);
         // A refund can be a moment ahead of its charge, or fall on the other side of a reset.
         let served = (used + forgiven).max(0.0);

@@ -12,11 +12,11 @@ const AFRESH: ChangesAfter = ChangesAfter { version: 0, is_afresh: true };
 
 /// Makes a change in an object that stands for the totals and for every shard.
 fn change(object: &mut Object, change: Change, reset: Option<Reset>) -> bool {
-    let (Changed::Override(_, standing) | Changed::Reset(standing)) = object.send(change) else {
+    let (Changed::Override(_, state) | Changed::Reset(state)) = object.send(change) else {
         return false;
     };
-    let version = standing.version;
-    object.send(Spread { standings: vec![standing], reset });
+    let version = state.version;
+    object.send(Spread { states: vec![state], reset });
     object.send(MarkSpread(vec![version]));
     true
 }
@@ -47,7 +47,8 @@ fn a_reset_and_one_clients_usage_read_only_that_client() {
             Change::Reset { hash: ClientId(77), lasts: Span::secs(DAY) },
             Some(Reset { quota }),
         );
-        let (periods, client) = (Periods::Since(at(0.0)), Some(Client::Hash(ClientId(77))));
+        let periods = Periods::Since(at(0.0));
+        let client = Some(Client::Hash(ClientId(77)));
         let rows = object.send(ListUsage { rule: RULE, periods, client, after: None, most: 9 });
         assert_eq!((rows.len(), rows[0].used, rows[0].forgiven), (1, 0.0, 4.0));
     });
@@ -100,7 +101,7 @@ fn one_more_override_reads_no_others_and_those_that_have_ended_are_never_sent_an
     assert!(steps < FEW_STEPS, "{steps}");
     assert!(object.send(AFRESH).has_more);
     object.wait(601.0);
-    assert!(object.send(AFRESH).standings.is_empty());
+    assert!(object.send(AFRESH).states.is_empty());
     object.wait(3.0 * HOUR);
     assert_eq!((object.rows("clients"), object.rows("copies")), (0, 0));
     assert!(block(&mut object, MOST_CLIENTS, None));

@@ -104,7 +104,8 @@ impl Object {
     }
 
     fn quota(&self, count: f64) -> Limit {
-        let (period, at) = (Period::Month, at(self.secs));
+        let period = Period::Month;
+        let at = at(self.secs);
         let keep = period.usual_keep();
         Limit::Quota(
             QuotaLimit { rule: RULE, count, period, first_day: 1, keep, label: None, at }.into(),

@@ -42,8 +42,8 @@ fn assert_whole(sql: Sqlite, customers: u32) {
     let level = object.call(1, 1, object.ask(1, customers.into(), rate(8.0, 1e15), 1.0));
     assert_eq!((level.found.round(), object.rows("levels")), (5.0, customers));
     assert_eq!(object.send(ListOverrides::Page { before: u64::MAX, most: 99 }).len(), 4);
-    let standings = object.send(ChangesAfter { version: 0, is_afresh: false }).standings;
-    assert_eq!((standings.len(), object.rows("copies")), (7, 7));
+    let states = object.send(ChangesAfter { version: 0, is_afresh: false }).states;
+    assert_eq!((states.len(), object.rows("copies")), (7, 7));
     assert_eq!((object.send(ListRequests::Open).len(), object.rows("requests_for_more")), (1, 3));
     let totals = object.send(ReadTotals { with_history: true });
     assert_eq!((totals.board.total.allowed, totals.guard.unwrap().revision), (18, 4));

@@ -13,7 +13,9 @@ fn thousands_of_calls_in_flight_can_each_be_repeated_and_undone_after_a_restart(
         let calls: Vec<_> =
             (0..3000).map(|number| object.ask(number, 1, object.quota(1e6), 2.0)).collect();
         let send = |object: &mut Object, call: Call| object.call(call.number % senders, 0, call);
-        calls.iter().for_each(|call| _ = send(&mut object, call.clone()));
+        for call in calls.iter() {
+            _ = send(&mut object, call.clone());
+        }
         object.restart();
         for call in &calls {
             send(&mut object, call.clone());

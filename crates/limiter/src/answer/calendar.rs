@@ -1,5 +1,6 @@
 //! Instants as ISO 8601.
 
+use chrono::{DateTime, Datelike, Timelike};
 use rltbe_engine::Time;
 use std::fmt;
 
@@ -19,17 +20,18 @@ impl Timestamp {
         Self((time.since(Time::ZERO).as_secs() as u64).min(LAST))
     }
 
+    /// Most responses have one of these, and this is quicker than a format string.
     pub(super) fn push_to(self, text: &mut String) {
-        let (year, month, day) = rltbe_rules::value::date((self.0 / 86_400) as u32);
-        let second = (self.0 % 86_400) as u32;
+        let time = DateTime::from_timestamp_secs(self.0 as i64).unwrap_or_default().naive_utc();
+        let year = time.year().unsigned_abs();
         let pairs = [
             (year / 100, ""),
             (year % 100, "-"),
-            (month, "-"),
-            (day, "T"),
-            (second / 3600, ":"),
-            (second / 60 % 60, ":"),
-            (second % 60, "Z"),
+            (time.month(), "-"),
+            (time.day(), "T"),
+            (time.hour(), ":"),
+            (time.minute(), ":"),
+            (time.second(), "Z"),
         ];
         for (pair, then) in pairs {
             text.extend([pair / 10, pair % 10].map(|digit| char::from(b'0' + (digit % 10) as u8)));

@@ -221,7 +221,8 @@ impl HeadCount {
 
     fn adopt(&mut self, peers: Vec<Peer>, now: Time) {
         self.others_load = peers.iter().map(|peer| f64::from(peer.load)).sum();
-        (self.peers, self.viewed_at) = (peers, now);
+        self.peers = peers;
+        self.viewed_at = now;
         self.recount();
     }
 }

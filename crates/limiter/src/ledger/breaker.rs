@@ -44,7 +44,8 @@ impl Breaker {
         if self.is_stale(now) {
             self.failures = FAILURES_UNTIL_DOWN - 1;
         } else if self.is_down() {
-            (self.retry_at, self.probing) = (now + TIMEOUT, true);
+            self.retry_at = now + TIMEOUT;
+            self.probing = true;
         }
     }
 

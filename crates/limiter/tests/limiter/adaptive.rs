@@ -135,8 +135,12 @@ fn failures_under_one_in_twenty_are_tolerated_however_many_clients_have_them() {
 #[test]
 fn recovery_goes_by_the_clock_and_lasts_as_long_as_its_rule() {
     let mut isolate = isolate(RULE);
-    (0..20).for_each(|client| answer(&mut isolate, client, 500, 0.0));
-    (0..20).for_each(|client| answer(&mut isolate, client, 200, 1.0));
+    for client in 0..20 {
+        answer(&mut isolate, client, 500, 0.0);
+    }
+    for client in 0..20 {
+        answer(&mut isolate, client, 200, 1.0);
+    }
     isolate.0.reload(rules(RULE));
     assert_eq!(capacity(&mut isolate, 99), "700");
     answer(&mut isolate, 0, 200, 5.0);
@@ -150,7 +154,9 @@ fn recovery_goes_by_the_clock_and_lasts_as_long_as_its_rule() {
 fn the_blame_moves_only_to_a_client_that_keeps_failing() {
     let mut isolate = isolate(RULE);
     let mut fail = |client, ticks: std::ops::Range<u32>| {
-        ticks.for_each(|tick| answer(&mut isolate, client, 500, f64::from(tick) / 10.0));
+        for tick in ticks {
+            answer(&mut isolate, client, 500, f64::from(tick) / 10.0);
+        }
         [1, 2].map(|client| capacity(&mut isolate, client).parse::<u32>().unwrap() <= 200)
     };
     assert_eq!(fail(1, 0..100), [true, false]);

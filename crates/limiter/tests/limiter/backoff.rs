@@ -57,7 +57,9 @@ fn an_office_at_110_percent_keeps_95_percent_of_its_rate() {
     {
         let mut isolate =
             isolate(&format!("{{name: r, rate: {rate}/s, burst: {burst}, backoff: {{max: 10s}}}}"));
-        let (mut random, mut now, mut admitted) = (fastrand::Rng::with_seed(1), 0.0, 0);
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut now = 0.0;
+        let mut admitted = 0;
         while now < secs {
             now -= (1.0 - random.f64()).ln() / (1.1 * rate);
             admitted += isolate.admit(1, "/", now);
@@ -103,7 +105,8 @@ fn an_eighth_of_max_keys_can_be_barred_and_the_longest_idle_is_let_off_first() {
     let mut isolate = isolate(text);
     isolate.0.reload(rules(text));
     for key in 0..9 {
-        let (path, secs) = (format!("/{key}"), f64::from(key));
+        let path = format!("/{key}");
+        let secs = f64::from(key);
         isolate.admit(10, &path, secs);
         isolate.admit(10, &path, secs + 0.6);
         isolate.ask("/0", secs + 0.7);

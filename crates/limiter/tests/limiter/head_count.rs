@@ -110,7 +110,8 @@ fn a_young_isolate_understates_its_load_and_an_older_one_follows_it() {
 fn connections_that_stay_busy_count_once_in_two_seconds_and_make_no_surge() {
     let mut isolate = isolate(RULE);
     for turn in 0..12_000 {
-        let (request, secs) = (get("/"), f64::from(turn) / 200.0);
+        let request = get("/");
+        let secs = f64::from(turn) / 200.0;
         isolate.decide(&Described { connection: (turn % 20).to_string(), ..request }, secs);
         if turn == 11_000 {
             isolate.0.fleet_mut().head_count.merge(peers(9, 10.0, secs), at(secs));

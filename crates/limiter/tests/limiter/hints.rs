@@ -9,7 +9,8 @@ const RULES: &str = "{ fleet: { hints: true }, rules: { name: api, rate: 100/s, 
 /// One isolate of sixteen gets 50 requests a second over 64 connections, and beats twice a second.
 /// `cache` turns the last summary written into the next one read. Returns when it first refused.
 fn first_refusal(mut cache: impl FnMut(f64, &str) -> Option<String>) -> Option<f64> {
-    let (mut isolate, mut written) = (isolate(RULES), String::new());
+    let mut isolate = isolate(RULES);
+    let mut written = String::new();
     (0..6000).map(|turn| (turn, f64::from(turn) / 50.0)).find_map(|(turn, secs)| {
         let request = Described { connection: (turn % 64).to_string(), ..get("/") };
         let is_refused = !isolate.decide(&request, secs).allowed();
@@ -36,7 +37,8 @@ fn a_key_is_alone_only_on_the_word_of_a_fresh_entry_and_for_thirty_seconds() {
 
 #[test]
 fn however_urgent_the_news_beats_stay_under_five_a_second() {
-    let (mut isolate, mut beats) = (isolate(RULES), Vec::new());
+    let mut isolate = isolate(RULES);
+    let mut beats = Vec::new();
     for turn in 0..20_000 {
         let secs = f64::from(turn) / 1000.0;
         isolate.decide(&get("/").from(&format!("10.0.{}.{}", turn / 5000, turn / 25 % 200)), secs);
@@ -51,12 +53,15 @@ fn however_urgent_the_news_beats_stay_under_five_a_second() {
 #[test]
 fn any_damage_to_a_summary_is_survived() {
     let mut writer = isolate(RULES);
-    (0..100).for_each(|_| _ = writer.decide(&get("/"), 0.0));
+    for _ in 0..100 {
+        _ = writer.decide(&get("/"), 0.0);
+    }
     let whole = writer.0.fleet_mut().hints.exchange(None, 16.0, at(0.0));
     for (place, letter) in
         (0..whole.len()).flat_map(|place| ["/", "f", "A", ""].map(|letter| (place, letter)))
     {
-        let (mut damaged, mut reader) = (whole.clone(), isolate(RULES));
+        let mut damaged = whole.clone();
+        let mut reader = isolate(RULES);
         damaged.replace_range(place..=place, letter);
         reader.0.fleet_mut().hints.exchange(Some(&damaged), 16.0, at(1.0));
         reader.decide(&get("/"), 1.0);

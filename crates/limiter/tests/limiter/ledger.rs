@@ -109,8 +109,8 @@ impl Ledger {
 #[test]
 fn a_refusal_by_one_ledger_refunds_the_other_and_the_isolate() {
     let text = "{name: a, key: path, rate: 1/h, mode: exact}, {name: b, rate: 9/9h, mode: exact}, {name: c, rate: 9/9h, concurrency: 1}";
-    let (mut ledger, [mut one, mut two]) =
-        (Ledger::default(), [1, 2].map(|seed| member(text, seed)));
+    let mut ledger = Ledger::default();
+    let [mut one, mut two] = [1, 2].map(|seed| member(text, seed));
     assert_eq!([ledger.admit(&mut one, 1, "/", 0.0), ledger.admit(&mut two, 3, "/", 0.0)], [1, 0]);
     assert_eq!(ledger.costs, [1.0, 1.0, 1.0, 1.0, -1.0]);
     assert_eq!(ledger.look(&mut two, "/x", 0.0), "a;r=1;t=0, b;r=8;t=3600, c;r=9;t=0");
@@ -120,8 +120,8 @@ fn a_refusal_by_one_ledger_refunds_the_other_and_the_isolate() {
 #[test]
 fn a_refusal_is_trusted_for_a_while_and_then_asked_about_once() {
     for (count, trust) in [("", 10.0), (", count: {status: 401}", 1.0)] {
-        let (mut ledger, mut isolate) =
-            (Ledger::default(), member(&format!("{{name: a, rate: 1/h, mode: exact{count}}}"), 1));
+        let mut ledger = Ledger::default();
+        let mut isolate = member(&format!("{{name: a, rate: 1/h, mode: exact{count}}}"), 1);
         assert_eq!((ledger.admit(&mut isolate, 2, "/", 0.0), ledger.costs.len()), (1, 2));
         ledger.sql.run("DELETE FROM levels", &[]).unwrap();
         assert_eq!((ledger.admit(&mut isolate, 5, "/", trust - 0.1), ledger.costs.len()), (0, 2));
@@ -145,10 +145,9 @@ fn exact_rules_share_a_bucket_queue_and_settle() {
     );
     assert_eq!(ledger.costs, [[1.0, 2.0]; 5].concat(), "the shadow rule has a bucket apart");
 
-    let (mut ledger, mut isolate) = (
-        Ledger::default(),
-        member("{name: a, rate: 50/h, cost: {reserve: 10, settle: 'header:x-4'}, mode: exact}", 1),
-    );
+    let mut ledger = Ledger::default();
+    let mut isolate =
+        member("{name: a, rate: 50/h, cost: {reserve: 10, settle: 'header:x-4'}, mode: exact}", 1);
     let mut decision = ledger.ask(&mut isolate, "/", 0.0);
     isolate.respond(&mut decision, 200, 0.0);
     ledger.deliver(&mut isolate, 0.0);
@@ -162,7 +161,8 @@ fn a_ledger_that_is_down_gets_one_call_after_each_longer_pause() {
             &format!("{{name: a, rate: 1000/s, burst: 1, mode: {mode}, on_ledger_error: refuse}}"),
             1,
         );
-        let (mut ledger, mut calls) = (Ledger { down: true, ..Ledger::default() }, Vec::new());
+        let mut ledger = Ledger { down: true, ..Ledger::default() };
+        let mut calls = Vec::new();
         for secs in (0..20_000).map(|tick| f64::from(tick) / 100.0) {
             let decision = ledger.ask(&mut isolate, "/", secs);
             assert!(secs < 0.05 || decision.refusal().unwrap().status == 503);
@@ -215,21 +215,24 @@ const SYNCED: &str = "{name: a, rate: 1/s, burst: 100, mode: synced}";
 #[test]
 fn reports_are_whole_steps_and_unbiased_however_little_an_isolate_admits() {
     let mut ledger = Ledger::default();
-    (0..250).for_each(|seed| {
+    for seed in 0..250 {
         assert_eq!(
             ledger.admit(&mut member(&SYNCED.replace("1/s", "1000/s"), seed), 4, "/", seed.into()),
             4
-        )
-    });
+        );
+    }
     assert!(ledger.costs.iter().all(|cost| [0.0, 10.0].contains(cost)));
     assert!((800.0..1200.0).contains(&ledger.costs.iter().sum::<f64>()));
 }
 
 #[test]
 fn a_failed_report_is_sent_again() {
-    let (mut ledger, mut isolate) = (Ledger::default(), member(SYNCED, 1));
+    let mut ledger = Ledger::default();
+    let mut isolate = member(SYNCED, 1);
     ledger.admit(&mut isolate, 10, "/", 0.0);
-    (0..10).for_each(|_| drop(isolate.ask("/", 0.0)));
+    for _ in 0..10 {
+        drop(isolate.ask("/", 0.0));
+    }
     for down in [true, true, false, false] {
         ledger.down = down;
         ledger.deliver(&mut isolate, 0.0);
@@ -240,7 +243,8 @@ fn a_failed_report_is_sent_again() {
 
 #[test]
 fn a_new_isolate_learns_of_a_debt_at_once_and_stays_wary_after_it() {
-    let (mut ledger, mut isolate) = (Ledger::default(), member(SYNCED, 1));
+    let mut ledger = Ledger::default();
+    let mut isolate = member(SYNCED, 1);
     ledger.admit(&mut member(SYNCED, 2), 1, "/", 0.0);
     let bucket = isolate.ask("/", 0.0).checks().next().unwrap().2.bucket();
     ledger.drain(bucket, -50.0);
@@ -258,12 +262,10 @@ fn a_new_isolate_learns_of_a_debt_at_once_and_stays_wary_after_it() {
 
 #[test]
 fn a_synced_rule_that_settles_reports_the_real_cost_alone() {
-    let (mut ledger, mut isolate) = (
-        Ledger::default(),
-        member(
-            "{name: a, rate: 100/h, cost: {reserve: 50, settle: 'header:x-30'}, mode: synced}",
-            1,
-        ),
+    let mut ledger = Ledger::default();
+    let mut isolate = member(
+        "{name: a, rate: 100/h, cost: {reserve: 50, settle: 'header:x-30'}, mode: synced}",
+        1,
     );
     let mut decision = ledger.ask(&mut isolate, "/", 0.0);
     isolate.respond(&mut decision, 200, 0.0);
@@ -277,14 +279,19 @@ fn a_debt_or_a_refund_is_sent_again_until_the_ledger_is_down_and_once_more_when_
         let rule = format!(
             "{{name: a, rate: 50/h, cost: {{reserve: 10, settle: 'header:x-{real}'}}, mode: exact}}"
         );
-        let (mut ledger, mut isolate) = (Ledger::default(), member(&rule, 1));
+        let mut ledger = Ledger::default();
+        let mut isolate = member(&rule, 1);
         let mut decision = ledger.ask(&mut isolate, "/", 0.0);
         ledger.down = true;
         isolate.respond(&mut decision, 200, 0.0);
-        (0..9).for_each(|_| ledger.deliver(&mut isolate, 0.0));
+        for _ in 0..9 {
+            ledger.deliver(&mut isolate, 0.0);
+        }
         assert_eq!(ledger.costs[1..], [difference; 3]);
         ledger.down = false;
-        (0..9).for_each(|_| ledger.deliver(&mut isolate, 1.0));
+        for _ in 0..9 {
+            ledger.deliver(&mut isolate, 1.0);
+        }
         assert_eq!(ledger.costs[1..], [difference; 4]);
     }
 }
@@ -294,9 +301,13 @@ fn only_so_many_calls_wait_for_a_ledger_that_is_down() {
     let mut isolate =
         member("{name: a, key: path, rate: 5/h, mode: exact, on_ledger_error: estimate}", 1);
     let mut ledger = Ledger { down: true, ..Ledger::default() };
-    (0..20_000).for_each(|key| drop(ledger.ask(&mut isolate, &format!("/{key}"), 0.0)));
+    for key in 0..20_000 {
+        drop(ledger.ask(&mut isolate, &format!("/{key}"), 0.0));
+    }
     ledger.down = false;
-    (0..2000).for_each(|_| ledger.deliver(&mut isolate, 60.0));
+    for _ in 0..2000 {
+        ledger.deliver(&mut isolate, 60.0);
+    }
     assert!((16 * 500..=16 * 515).contains(&ledger.levels().len()), "{}", ledger.levels().len());
 }
 
@@ -328,7 +339,8 @@ fn backoff_counts_a_request_that_waits_for_the_ledger_once() {
 #[test]
 fn each_synced_key_keeps_its_own_place_in_a_step_after_a_reload() {
     let text = "max_keys: 800\nrules: [{name: a, key: path, rate: 1/s, burst: 100, mode: synced}]";
-    let (mut ledger, mut isolate) = (Ledger::default(), member(text, 1));
+    let mut ledger = Ledger::default();
+    let mut isolate = member(text, 1);
     isolate.0.reload(rules(text));
     for turn in 0..1000 {
         ledger.ask(&mut isolate, &format!("/{}", turn % 100), 0.0);
@@ -339,8 +351,11 @@ fn each_synced_key_keeps_its_own_place_in_a_step_after_a_reload() {
 #[test]
 fn a_refusal_for_want_of_the_ledger_says_when_it_will_be_tried_again() {
     let text = "{name: a, rate: 9/s, cost: {header: x}, mode: exact, on_ledger_error: refuse}";
-    let (mut ledger, mut isolate) = (Ledger { down: true, ..Ledger::default() }, member(text, 1));
-    (0..8).for_each(|minute| drop(ledger.ask(&mut isolate, "/", f64::from(minute) * 60.0)));
+    let mut ledger = Ledger { down: true, ..Ledger::default() };
+    let mut isolate = member(text, 1);
+    for minute in 0..8 {
+        drop(ledger.ask(&mut isolate, "/", f64::from(minute) * 60.0));
+    }
     let refused = isolate.ask("/", 420.0);
     assert!((15..=30).contains(&header(&refused, "Retry-After").parse::<u32>().unwrap()));
     assert!(refused.refusal().unwrap().detail.contains("cannot be checked just now"));
@@ -359,7 +374,8 @@ fn a_budget_is_the_ledgers_if_exact_and_the_lesser_of_the_two_if_synced() {
 #[test]
 fn a_synced_key_in_debt_outlasts_a_flood_of_others() {
     let text = "max_keys: 64\nrules: [{name: a, key: path, rate: 1/s, burst: 100, cost: 10, mode: synced}]";
-    let (mut ledger, mut isolate) = (Ledger::default(), member(text, 1));
+    let mut ledger = Ledger::default();
+    let mut isolate = member(text, 1);
     let bucket = isolate.look(&get("/"), 0.0).checks().next().unwrap().2.bucket();
     ledger.drain(bucket, -500.0);
     assert_eq!(ledger.admit(&mut isolate, 1, "/", 0.0), 1);

@@ -12,7 +12,9 @@ fn figure(body: &[u8], events: bool, piece: usize) -> Option<f64> {
 fn figure_of(source: &str, body: &[u8], events: bool, piece: usize) -> Option<f64> {
     let source = source.parse().unwrap();
     let mut usage = CostSource::usage([&source], if events { "text/event-stream" } else { "" });
-    body.chunks(piece).for_each(|chunk| usage.read(chunk));
+    for chunk in body.chunks(piece) {
+        usage.read(chunk);
+    }
     if let CostSource::Json(figure) = &source { usage.figure(figure) } else { None }
 }
 

@@ -53,13 +53,17 @@ fn a_new_size_keeps_the_spent_keys() {
         ))
     };
     let mut isolate = Isolate(Limiter::new(file(500), b"seed"));
-    (0..500).for_each(|key| assert!(take(&mut isolate, usize::from(key % 10 != 0), key, 0.0)));
+    for key in 0..500 {
+        assert!(take(&mut isolate, usize::from(key % 10 != 0), key, 0.0));
+    }
     for (size, held) in [(1000, 500), (64, 64)] {
         isolate.0.reload(file(size));
         assert_eq!(isolate.0.keys_held(), held);
         assert!((0..500).step_by(10).all(|key| !take(&mut isolate, 0, key, 1.0)));
     }
-    (1000..2000).for_each(|key| assert!(take(&mut isolate, 1, key, 2.0)));
+    for key in 1000..2000 {
+        assert!(take(&mut isolate, 1, key, 2.0));
+    }
     assert_eq!(isolate.0.keys_held(), 64);
 }
 
@@ -76,13 +80,17 @@ fn a_key_that_was_used_again_outlasts_an_idle_one() {
 #[test]
 fn a_key_is_no_loss_once_what_it_took_is_back() {
     let mut isolate = isolate("max_keys: 16\nrules: [{name: r, rate: 1/s, burst: 100}]");
-    (0..18).for_each(|key| assert!(take(&mut isolate, 0, key, if key < 16 { 0.0 } else { 5.0 })));
+    for key in 0..18 {
+        assert!(take(&mut isolate, 0, key, if key < 16 { 0.0 } else { 5.0 }));
+    }
     assert_eq!((isolate.0.keys_held(), isolate.0.evictions()), (16, 0));
 }
 
 #[test]
 fn the_hand_comes_round_to_every_key_of_a_table_of_any_size() {
     let mut isolate = isolate("max_keys: 20\nrules: [{name: r, rate: 1/day}]");
-    (0..200).for_each(|key| assert!(take(&mut isolate, 0, key, key as f64)));
+    for key in 0..200 {
+        assert!(take(&mut isolate, 0, key, key as f64));
+    }
     assert!((0..20).all(|key| take(&mut isolate, 0, key, 200.0)));
 }

@@ -137,8 +137,8 @@ impl schemars::JsonSchema for Cost {
 
     fn json_schema(generator: &mut schemars::SchemaGenerator) -> schemars::Schema {
         let form = |properties, required: &str| serde_json::json!({ "type": "object", "properties": properties, "required": [required], "additionalProperties": false });
-        let (reserve, settle) =
-            (generator.subschema_for::<Upfront>(), generator.subschema_for::<CostSource>());
+        let reserve = generator.subschema_for::<Upfront>();
+        let settle = generator.subschema_for::<CostSource>();
         schemars::json_schema!({
             "description": "The tokens that a request takes: a number (default 1), or how to find one.",
             "anyOf": [

@@ -27,9 +27,13 @@ pub(crate) struct BodyUse {
 impl BodyUse {
     pub fn of(file: &File) -> Self {
         let mut found = Self::default();
-        file.exempt.iter().for_each(|exemption| found.add_condition(exemption));
+        for exemption in file.exempt.iter() {
+            found.add_condition(exemption);
+        }
         for rule in file.list.iter() {
-            rule.conditions().for_each(|condition| found.add_condition(condition));
+            for condition in rule.conditions() {
+                found.add_condition(condition);
+            }
             for part in rule.key.iter().chain(&rule.label) {
                 if let KeyPart::Body(name) = part {
                     found.add_field(name);
@@ -42,8 +46,12 @@ impl BodyUse {
     }
 
     fn add_condition(&mut self, condition: &Match) {
-        condition.body.0.iter().for_each(|(name, _)| self.add_field(name));
-        condition.not.iter().chain(condition.alternatives()).for_each(|it| self.add_condition(it));
+        for (name, _) in condition.body.0.iter() {
+            self.add_field(name);
+        }
+        for it in condition.not.iter().chain(condition.alternatives()) {
+            self.add_condition(it);
+        }
     }
 
     fn add_field(&mut self, name: &String) {

@@ -48,9 +48,10 @@ impl Found {
             return;
         };
         let bytes = value.len() + values.iter().map(String::len).sum::<usize>();
-        match values.len() < MOST_VALUES && bytes <= USUAL_BODY_BYTES {
-            true => values.push(value.to_owned()),
-            false => self.values = None,
+        if values.len() < MOST_VALUES && bytes <= USUAL_BODY_BYTES {
+            values.push(value.to_owned())
+        } else {
+            self.values = None
         }
     }
 }
@@ -126,8 +127,10 @@ fn in_form(form: &str, path: &str, found: &mut Found) {
     let decoded = |text| form_urlencoded::parse(str::as_bytes(text)).next().unwrap_or_default();
     for pair in form.split('&') {
         let field = found.if_short(pair.split_once('=').map_or(pair, |(field, _)| field));
-        if field.is_some_and(|field| same_name(&dotted(&decoded(field).0), &path)) {
-            found.if_short(pair).into_iter().for_each(|pair| found.push(&decoded(pair).1));
+        if field.is_some_and(|field| same_name(&dotted(&decoded(field).0), &path))
+            && let Some(pair) = found.if_short(pair)
+        {
+            found.push(&decoded(pair).1);
         }
     }
 }

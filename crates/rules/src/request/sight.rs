@@ -91,7 +91,8 @@ impl Sight {
     /// The first rule or exemption that needs more than this.
     pub fn misfit(self, rules: &Rules) -> Option<Error> {
         let error = |list, at, unseen: Unseen| {
-            let (noun, remedy) = (unseen.noun(), unseen.remedy());
+            let noun = unseen.noun();
+            let remedy = unseen.remedy();
             Error::new(
                 steps![list, at],
                 format!("this needs {noun}, which this host does not see. {remedy}"),

@@ -25,6 +25,18 @@ fn under(mut path: Vec<Step>, result: Result<(), Error>) -> Result<(), Error> {
     })
 }
 
+/// Checks a field that may be left out.
+fn if_given<T>(
+    field: &'static str,
+    value: Option<T>,
+    check: impl FnOnce(T) -> Result<(), Error>,
+) -> Result<(), Error> {
+    match value {
+        Some(value) => under(steps![field], check(value)),
+        None => Ok(()),
+    }
+}
+
 pub(crate) fn file(file: &File) -> Result<(), Error> {
     refuse_if!(
         file.version.is_some_and(|version| version != 1),
@@ -65,9 +77,9 @@ pub(crate) fn file(file: &File) -> Result<(), Error> {
             "an origin has a scheme and no path, as in https://app.example.com"
         );
     }
-    under(steps!["jwt"], file.jwt.as_ref().map_or(Ok(()), jwt))?;
-    under(steps!["customers"], file.customers.as_ref().map_or(Ok(()), customers))?;
-    under(steps!["refusal"], file.refusal.as_ref().map_or(Ok(()), refusal))?;
+    if_given("jwt", file.jwt.as_ref(), jwt)?;
+    if_given("customers", file.customers.as_ref(), customers)?;
+    if_given("refusal", file.refusal.as_ref(), refusal)?;
     for (at, exemption) in file.exempt.iter().enumerate() {
         refuse_if!(
             *exemption == Match::default(),
@@ -118,7 +130,7 @@ fn customers(customers: &Customers) -> Result<(), Error> {
         ["headers"],
         "give the name of a secret binding, such as LOOKUP_HEADERS, and never the secret"
     );
-    under(steps!["url"], customers.url.as_deref().map_or(Ok(()), url))
+    if_given("url", customers.url.as_deref(), url)
 }
 
 fn refusal(refusal: &Refusal) -> Result<(), Error> {
@@ -155,7 +167,7 @@ fn refusal(refusal: &Refusal) -> Result<(), Error> {
 fn jwt(jwt: &Jwt) -> Result<(), Error> {
     let has_others = jwt.secret.is_some() || jwt.jwks_url.is_some();
     refuse_if!(!has_others && jwt.keys.is_empty(), [], "give `jwks_url`, `secret` or `keys`");
-    under(steps!["jwks_url"], jwt.jwks_url.as_deref().map_or(Ok(()), url))?;
+    if_given("jwks_url", jwt.jwks_url.as_deref(), url)?;
     if jwt.jwks_url.is_some() {
         let why = "a provider signs other people's tokens with the same keys";
         refuse_if!(jwt.issuer.is_none(), ["jwks_url"], "{why}, so give `issuer` too");

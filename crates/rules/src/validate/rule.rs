@@ -1,6 +1,6 @@
 //! The mistakes within one rule, and between rules that share a bucket.
 
-use super::{condition, refusal, under};
+use super::{condition, if_given, refusal, under};
 use crate::file::{Action, Cost, File, Mode, OnLedgerError, Rule, Tier};
 use crate::limit::share_a_bucket;
 use crate::value::{CostSource, Frequency, PathForm, Period};
@@ -27,9 +27,9 @@ pub fn alone(rule: &Rule, file: &File) -> Result<(), Error> {
         under(steps!["key", at], readable(part, rule, file))?;
     }
     for (field, part) in [("label", &rule.label), ("resets_on", &rule.resets_on)] {
-        under(steps![field], part.as_ref().map_or(Ok(()), |part| readable(part, rule, file)))?;
+        if_given(field, part.as_ref(), |part| readable(part, rule, file))?;
     }
-    under(steps!["refusal"], rule.refusal.as_ref().map_or(Ok(()), refusal))?;
+    if_given("refusal", rule.refusal.as_ref(), refusal)?;
     refuse_if!(
         rule.tiers.len() > MAX_TIERS,
         ["tiers"],

@@ -1,21 +1,16 @@
 //! The UTC calendar, and quotas that go by it.
 
 use super::{Amount, Duration, from_text, number};
-use chrono::{DateTime, NaiveDate, NaiveDateTime, NaiveTime};
+use chrono::{DateTime, Datelike, Months, NaiveDate, NaiveDateTime, NaiveTime};
 use rltbe_engine::{Span, Time};
 use std::{fmt, str::FromStr};
 
 const DAY: Span = Span::secs(86_400.0);
 
-/// The year, the month and the day of the month, this many days after 1 January 1970.
-pub fn date(days: u32) -> (u32, u32, u32) {
-    // Counting from 1 March of the year 0 puts the leap day last, and 400 years repeat exactly.
-    let days = days + 719_468;
-    let (century, day_of_century) = ((4 * days + 3) / 146_097, (4 * days + 3) % 146_097 / 4);
-    let (year, day_of_year) =
-        ((4 * day_of_century + 3) / 1461, (4 * day_of_century + 3) % 1461 / 4);
-    let (month, day) = ((5 * day_of_year + 2) / 153, (5 * day_of_year + 2) % 153 / 5 + 1);
-    (100 * century + year + (month + 2) / 12, (month + 2) % 12 + 1, day)
+/// The day that comes this many days after 1 January 1970, up to the end of the year 9999.
+fn date(days: i32) -> NaiveDate {
+    let last = NaiveDate::from_ymd_opt(9999, 12, 31).unwrap_or_default();
+    NaiveDate::from_epoch_days(days).unwrap_or(last).min(last)
 }
 
 /// Reads a date, or a time as RFC 3339 has it. One that names no zone is in UTC.
@@ -89,16 +84,20 @@ impl Period {
 }
 
 fn month_around(now: Time, first_day: u32) -> (Time, Time) {
-    /// The end of the year 9999.
-    const LAST_DAY: u32 = 2_932_896;
-    let today = ((now.as_millis() / DAY.as_millis()) as u32).min(LAST_DAY);
-    let starts_a_month = |day: &u32| {
-        let of_month = date(*day).2;
-        of_month == first_day || of_month < first_day && date(day + 1).2 == 1
+    let today = date(((now.as_millis() / DAY.as_millis()) as i32).max(0));
+    let start_in = |month: NaiveDate| {
+        let day = first_day.min(month.num_days_in_month().into());
+        month.with_day(day).unwrap_or(month)
     };
-    let start = (today.saturating_sub(31)..=today).rfind(starts_a_month).unwrap_or(0);
-    let end = (today + 1..=today + 31).find(starts_a_month).unwrap_or(today + 1);
-    (Time::ZERO + DAY * start.into(), Time::ZERO + DAY * end.into())
+    let one = Months::new(1);
+    let start = if start_in(today) <= today {
+        start_in(today)
+    } else {
+        start_in(today.checked_sub_months(one).unwrap_or(today))
+    };
+    let end = start_in(start.checked_add_months(one).unwrap_or(start));
+    let midnight = |day: NaiveDate| Time::ZERO + DAY * day.to_epoch_days().max(0).into();
+    (midnight(start), midnight(end))
 }
 
 impl FromStr for Quota {

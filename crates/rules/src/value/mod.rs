@@ -9,7 +9,7 @@ mod pattern;
 mod quantity;
 mod source;
 
-pub use calendar::{Keep, Period, Quota, date, parse_time};
+pub use calendar::{Keep, Period, Quota, parse_time};
 pub(crate) use list::given;
 pub use list::{List, Named};
 pub use names::{Country, HeaderName, Method, Name, Network, Status};

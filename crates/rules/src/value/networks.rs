@@ -2,7 +2,6 @@
 
 use super::{List, Network};
 use ipnet::IpNet;
-use std::collections::BinaryHeap;
 use std::net::IpAddr;
 use std::ops::Deref;
 
@@ -10,24 +9,21 @@ use std::ops::Deref;
 #[serde(from = "List<Network>")]
 pub struct Networks {
     given: List<Network>,
-    /// In order, and without those that lie inside another. Blocks cannot overlap in any other way.
-    outermost: Vec<IpNet>,
+    /// The same addresses, as blocks that are in order and do not overlap.
+    merged: Vec<IpNet>,
 }
 
 impl Networks {
     pub fn holds(&self, address: IpAddr) -> bool {
-        let before = self.outermost.partition_point(|block| block.addr() <= address);
-        self.outermost.get(before.wrapping_sub(1)).is_some_and(|block| block.contains(&address))
+        let before = self.merged.partition_point(|block| block.addr() <= address);
+        self.merged.get(before.wrapping_sub(1)).is_some_and(|block| block.contains(&address))
     }
 }
 
 impl From<List<Network>> for Networks {
     fn from(given: List<Network>) -> Self {
-        // A heap sorts in far less code than a slice does.
-        let mut outermost =
-            BinaryHeap::from_iter(given.iter().map(|block| block.0)).into_sorted_vec();
-        outermost.dedup_by(|later, earlier| earlier.contains(&*later));
-        Self { given, outermost }
+        let blocks = given.iter().map(|block| block.0).collect();
+        Self { given, merged: IpNet::aggregate(&blocks) }
     }
 }
 

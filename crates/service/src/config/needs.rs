@@ -144,7 +144,8 @@ pub fn missing_bindings(rules: &Rules, host: &dyn Host) -> Option<String> {
     if let Some(lack) = host.lacks_for_quotas().filter(|_| rules.has_quota()) {
         return Some(lack.to_owned());
     }
-    let (customers, jwt) = (rules.customers.as_ref(), rules.jwt.as_ref());
+    let customers = rules.customers.as_ref();
+    let jwt = rules.jwt.as_ref();
     let otlp = rules.telemetry.otlp.as_ref();
     let source = customers.and_then(|from| from.kv.as_ref().or(from.service.as_ref()));
     if let Some(binding) = source.filter(|binding| !host.binds(binding)) {

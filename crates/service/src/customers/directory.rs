@@ -69,7 +69,8 @@ impl Directory {
             let (why, _) = self.strangers.get(digest).filter(|(_, until)| now < *until)?;
             return Some(Err(*why));
         };
-        let (customer, is_due) = (known.customer.clone(), now >= known.refresh_at);
+        let customer = known.customer.clone();
+        let is_due = now >= known.refresh_at;
         if is_due && matches!(self.book(digest, now), Turn::Yours) {
             self.due.push(*digest);
         }
@@ -107,7 +108,8 @@ impl Directory {
         {
             self.remove(&other);
         }
-        let (refresh_at, until) = (since + ttl * REFRESH, since + ttl);
+        let refresh_at = since + ttl * REFRESH;
+        let until = since + ttl;
         self.customers.put(*digest, Known { customer, fetched_at: since, refresh_at, until });
     }
 
@@ -121,7 +123,8 @@ impl Directory {
         self.lookups.remove(digest);
         if let Some(known) = self.customers.get_mut(digest) {
             let grace = GRACE.min(known.fetched_at + STALEST - now);
-            (known.refresh_at, known.until) = (now + RETRY, known.until.max(now + grace));
+            known.refresh_at = now + RETRY;
+            known.until = known.until.max(now + grace);
             if now < known.until {
                 return Ok(known.customer.clone());
             }

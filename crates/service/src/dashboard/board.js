@@ -41,7 +41,8 @@ function ruleCard(rule, tallies, status) {
   const allowed = counts.map((bin) => bin?.allowed ?? 0);
   const over = counts.map((bin) => (bin ? bin.denied + bin.shadow_denied + bin.degraded : 0));
   const peak = Math.max(...allowed.map((count, at) => count + over[at]));
-  const [scale, secs] = [100 / (peak || 1), status.bin_length / 1000];
+  const scale = 100 / (peak || 1);
+  const secs = status.bin_length / 1000;
   const bars = (/** @type {number[]} */ heights, /** @type {number[]} */ bases) =>
     heights
       .map((height, at) => `M${at} ${100 - scale * (bases[at] ?? 0)}v${-scale * height}h0.8v${scale * height}z`)
@@ -108,7 +109,8 @@ function sourceOf({ source, revision, stored_at, guard }) {
 
 /** @param {Status} status */
 export function drawBoard(status) {
-  const [tallies, secs] = [timeline(status), status.bin_length / 1000];
+  const tallies = timeline(status);
+  const secs = status.bin_length / 1000;
   const minute = tallies.slice(-60 / secs);
   const elapsed = 60 - secs + (status.now % status.bin_length) / 1000;
   const allowed = sum(minute.map((tally) => tally?.allowed ?? 0));

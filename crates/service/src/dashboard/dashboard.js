@@ -50,7 +50,8 @@ function signOut(why = "") {
 async function refresh(hasChanged = false) {
   if (!sessionStorage.getItem("token")) return;
   try {
-    const [status, before] = [await ask("GET status"), last?.status];
+    const status = await ask("GET status");
+    const before = last?.status;
     [last, trouble] = [{ status, at: Date.now() }, ""];
     drawBoard(status);
     show(true);

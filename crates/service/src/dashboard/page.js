@@ -3,7 +3,7 @@
 /** @import { Child } from "./types.js" */
 
 const SVG = "http://www.w3.org/2000/svg";
-const PATIENCE = 20_000;
+const TIMEOUT = 20_000;
 /** @type {[string, number][]} */
 const UNITS = [
   ["day", 86_400],
@@ -93,9 +93,10 @@ export function redraw(parent, children) {
  * @param {object} [question]
  */
 export async function ask(route, question) {
-  const [[method, name], token] = [route.split(" "), sessionStorage.getItem("token")];
+  const [method, name] = route.split(" ");
+  const token = sessionStorage.getItem("token");
   const asked = { method, headers: { authorization: `Bearer ${token}` }, body: JSON.stringify(question) };
-  const response = await fetch(name, { ...asked, signal: AbortSignal.timeout(PATIENCE) }).catch(() => undefined);
+  const response = await fetch(name, { ...asked, signal: AbortSignal.timeout(TIMEOUT) }).catch(() => undefined);
   const answer = await response?.json().catch(() => undefined);
   // An answer that comes after signing out must not be drawn.
   if (sessionStorage.getItem("token") !== token) throw new Error("");

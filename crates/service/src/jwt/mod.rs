@@ -7,10 +7,10 @@ use crate::config::jwt_secret;
 use crate::context::Context;
 use crate::telemetry::count_failed_token;
 use keys::KeySet;
+use lru::LruCache;
 use rltbe_limiter::rules::file::Jwk;
 use rltbe_limiter::rules::{Absent, Claims, Facts, Request, Rules, Secret, Token};
 use std::cell::{Cell, RefCell};
-use std::collections::HashSet;
 use std::rc::Rc;
 
 const MOST_REMEMBERED: usize = 20_000;
@@ -20,7 +20,7 @@ pub struct Verifier {
     key_set: KeySet,
     secret: Secret,
     /// By a keyed hash of the token, so that no credential is kept.
-    genuine: RefCell<HashSet<u64>>,
+    genuine: RefCell<LruCache<u64, ()>>,
     /// Counts up whenever the rules change.
     generation: Cell<u64>,
 }
@@ -38,7 +38,7 @@ impl Verifier {
             rules: rules.clone().into(),
             key_set: KeySet::default(),
             secret: Secret::new(seed),
-            genuine: RefCell::default(),
+            genuine: LruCache::unbounded().into(),
             generation: Cell::new(0),
         }
     }
@@ -146,7 +146,7 @@ impl Verifier {
         let generation = self.generation.get() + self.key_set.changes();
         let purpose = self.secret.hash(generation, source.as_bytes());
         let hash = self.secret.hash(purpose, text.as_bytes());
-        if self.genuine.borrow().contains(&hash) {
+        if self.genuine.borrow_mut().get(&hash).is_some() {
             return Ok(());
         }
         let algorithm = token.algorithm().unwrap_or_default();
@@ -170,8 +170,8 @@ impl Verifier {
     fn remember(&self, hash: u64) {
         let mut genuine = self.genuine.borrow_mut();
         if genuine.len() >= MOST_REMEMBERED {
-            genuine.clear();
+            genuine.pop_lru();
         }
-        genuine.insert(hash);
+        genuine.put(hash, ());
     }
 }

@@ -3,7 +3,7 @@
 use super::{Link, shard_name};
 use crate::config;
 use rltbe_ledger::SHARDS;
-use rltbe_ledger::overrides::{Change, Changed, Changes, MarkSpread, Reset, Spread, Standing};
+use rltbe_ledger::overrides::{Change, Changed, Changes, ClientState, MarkSpread, Reset, Spread};
 use rltbe_ledger::protocol::Exchange;
 use rltbe_limiter::answer::Problem;
 use rltbe_limiter::overrides::Poll;
@@ -39,14 +39,14 @@ pub async fn change(link: Link<'_>, change: Change) -> Result<Changed, Problem> 
 /// Puts changes in force here and in every shard.
 pub async fn spread(
     link: Link<'_>,
-    standings: Vec<Standing>,
+    states: Vec<ClientState>,
     reset: Option<Reset>,
 ) -> Result<(), Problem> {
-    for standing in &standings {
-        link.limiter().overrides.learn(standing.clone());
+    for state in &states {
+        link.limiter().overrides.learn(state.clone());
     }
-    let versions = standings.iter().map(|standing| standing.version).collect();
-    let message = Spread { standings, reset };
+    let versions = states.iter().map(|state| state.version).collect();
+    let message = Spread { states, reset };
     let mut missed = Vec::from_iter(0..SHARDS);
     for _ in 0..TRIES {
         let send = |shard| (shard, link.send(&shard_name(shard), message.clone()));

@@ -2,7 +2,8 @@
 
 use rltbe_limiter::{Span, Time};
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BinaryHeap};
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::rc::Rc;
@@ -16,10 +17,17 @@ type Task = Pin<Box<dyn Future<Output = ()>>>;
 pub struct Clock {
     micros: Cell<u64>,
     counter: Cell<u64>,
-    tasks: RefCell<BTreeMap<TaskId, Task>>,
-    /// By time, and then in the order in which they were set.
-    timers: RefCell<BTreeMap<(u64, u64), TaskId>>,
+    waiting: RefCell<BTreeMap<TaskId, Task>>,
+    timers: RefCell<BinaryHeap<Reverse<Timer>>>,
     running: Cell<TaskId>,
+}
+
+/// Timers ring by time, and then in the order in which they were set.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Timer {
+    micros: u64,
+    number: u64,
+    task: TaskId,
 }
 
 impl Clock {
@@ -36,8 +44,9 @@ impl Clock {
     }
 
     pub async fn sleep(&self, span: Span) {
-        let timer = (self.micros_in(span), self.next_number());
-        self.timers.borrow_mut().insert(timer, self.running.get());
+        let micros = self.micros_in(span);
+        let timer = Timer { micros, number: self.next_number(), task: self.running.get() };
+        self.timers.borrow_mut().push(Reverse(timer));
         let mut has_slept = false;
         poll_fn(|_| {
             if std::mem::replace(&mut has_slept, true) { Poll::Ready(()) } else { Poll::Pending }
@@ -45,20 +54,26 @@ impl Clock {
         .await
     }
 
-    /// Runs `work` until it first waits. Another task may await the result, or nobody.
+    /// Runs `work` until it first waits, and the rest as the clock moves.
+    pub fn run(&self, work: impl Future<Output = ()> + 'static) {
+        self.poll(self.next_number(), Box::pin(work));
+    }
+
+    /// As [`Self::run`], and another task may await the result.
     pub fn spawn<T: 'static>(
         self: &Rc<Self>,
         work: impl Future<Output = T> + 'static,
     ) -> Pin<Box<dyn Future<Output = T>>> {
-        let (id, shared) = (self.next_number(), Rc::new((Cell::new(None), Cell::new(None))));
-        let (clock, ours) = (self.clone(), shared.clone());
-        let task = async move {
+        let shared = Rc::new((Cell::new(None), Cell::new(None)));
+        let clock = self.clone();
+        let ours = shared.clone();
+        self.run(async move {
             let (result, waiter) = &*ours;
             result.set(Some(work.await));
-            waiter.get().into_iter().for_each(|waiter| clock.resume(waiter));
-        };
-        self.tasks.borrow_mut().insert(id, Box::pin(task));
-        self.resume(id);
+            if let Some(waiter) = waiter.get() {
+                clock.resume(waiter);
+            }
+        });
         let clock = self.clone();
         Box::pin(poll_fn(move |_| {
             let (result, waiter) = &*shared;
@@ -68,10 +83,16 @@ impl Clock {
     }
 
     fn resume(&self, id: TaskId) {
-        let Some(mut task) = self.tasks.borrow_mut().remove(&id) else { return };
+        let task = self.waiting.borrow_mut().remove(&id);
+        if let Some(task) = task {
+            self.poll(id, task);
+        }
+    }
+
+    fn poll(&self, id: TaskId, mut task: Task) {
         let outer = self.running.replace(id);
         if task.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending() {
-            self.tasks.borrow_mut().insert(id, task);
+            self.waiting.borrow_mut().insert(id, task);
         }
         self.running.set(outer);
     }
@@ -79,15 +100,16 @@ impl Clock {
     /// Moves to the next timer and runs its task. False if there is none before `end`.
     pub fn step(&self, end: Time) -> bool {
         let end = self.micros_in(end - self.now());
-        let due = self.timers.borrow_mut().extract_if(..(end, 0), |_, _| true).next();
-        let Some(((micros, _), task)) = due else { return false };
-        self.micros.set(micros);
-        self.resume(task);
+        let next = self.timers.borrow().peek().copied();
+        let Some(Reverse(timer)) = next.filter(|next| next.0.micros < end) else { return false };
+        self.timers.borrow_mut().pop();
+        self.micros.set(timer.micros);
+        self.resume(timer.task);
         true
     }
 
     /// Drops every task, and with them whatever they hold.
     pub fn stop(&self) {
-        drop((self.tasks.take(), self.timers.take()));
+        drop((self.waiting.take(), self.timers.take()));
     }
 }

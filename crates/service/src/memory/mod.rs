@@ -103,7 +103,8 @@ impl World {
     }
 
     pub fn start(self: &Rc<Self>, rules: &str) -> Rc<Isolate> {
-        let (clock_error, is_alive) = (Span::ZERO.into(), true.into());
+        let clock_error = Span::ZERO.into();
+        let is_alive = true.into();
         let host = MemoryHost { world: self.clone(), clock_error, is_alive };
         Rc::new(Isolate { service: Service::new(BuiltIn::read(rules), &host), host })
     }
@@ -131,7 +132,8 @@ impl World {
         let is_write = matches!(io, Io::CachePut { .. } | Io::KvPut { .. });
         let is_lost = is_write && self.random.borrow_mut().f64() < lost_writes;
         let there = if is_write { there + write_lag } else { there };
-        let (world, deadline) = (self.clone(), io.deadline());
+        let world = self.clone();
+        let deadline = io.deadline();
         self.clock.spawn(async move {
             world.clock.sleep(if fault == Some(Fault::Hangs) { deadline } else { there }).await;
             let arrives = !is_lost && matches!(fault, None | Some(Fault::LosesAnswers));
@@ -214,7 +216,8 @@ impl Host for MemoryHost {
             Io::KvGet { key, .. } => world.get(Store::Config, io, key),
             Io::KvPut { key, text, .. } => world.put(Store::Config, io, [key, text], None),
             Io::Ledger { object, message } => {
-                let (object, message) = (object.to_owned(), message.to_owned());
+                let object = object.to_owned();
+                let message = message.to_owned();
                 world.call(Store::Ledger, io, move |world| {
                     world.remote.borrow_mut()(
                         world,
@@ -256,7 +259,7 @@ impl Isolate {
     pub fn start_jobs(self: &Rc<Self>, request: Option<&dyn Incoming>) {
         for job in self.on().jobs(request) {
             let isolate = self.clone();
-            drop(self.host.world.clock.spawn(async move { isolate.on().run(job).await }));
+            self.host.world.clock.run(async move { isolate.on().run(job).await });
         }
     }
 }

@@ -164,12 +164,12 @@ pub async fn change(
     status: u16,
 ) -> Routed {
     let is_request = matches!(change, Change::Request(_));
-    let (changed, standing) = match overrides::change(on.link(), change).await? {
-        Changed::Override(made, standing) => (shown(&made), Some(standing)),
+    let (changed, state) = match overrides::change(on.link(), change).await? {
+        Changed::Override(made, state) => (shown(&made), Some(state)),
         Changed::Request(asked) => (requests::shown(&asked), None),
         Changed::Gone(missed) => {
-            if let Some(standing) = missed {
-                overrides::spread(on.link(), vec![standing], None).await?;
+            if let Some(state) = missed {
+                overrides::spread(on.link(), vec![state], None).await?;
             }
             return Err(Problem::new(404, "It has ended, or someone has changed it.").into());
         }
@@ -183,8 +183,8 @@ pub async fn change(
         Changed::Full | Changed::Reset(_) => return Err(too_many().into()),
     };
     log(on, request, action, &changed);
-    if let Some(standing) = standing {
-        overrides::spread(on.link(), vec![standing], None).await?;
+    if let Some(state) = state {
+        overrides::spread(on.link(), vec![state], None).await?;
     }
     Ok(Reply::new(status, JSON, changed.to_string() + "\n"))
 }
@@ -258,8 +258,7 @@ pub async fn reset(on: Hosted<'_>, request: &RouteRequest<'_>) -> Routed {
     let rule = form.rule(&rules)?;
     let (hash, label) = form.client(on, rule)?;
     let lasts = reset_lifetime(rule, &rules);
-    let Changed::Reset(standing) =
-        overrides::change(on.link(), Change::Reset { hash, lasts }).await?
+    let Changed::Reset(state) = overrides::change(on.link(), Change::Reset { hash, lasts }).await?
     else {
         return Err(too_many().into());
     };
@@ -271,7 +270,7 @@ pub async fn reset(on: Hosted<'_>, request: &RouteRequest<'_>) -> Routed {
     ]);
     log(on, request, "reset", &about);
     let quota = rule.quota.map(|quota| (rules.rule_id(rule.id()), quota.period));
-    overrides::spread(on.link(), vec![standing], Some(Reset { quota })).await?;
+    overrides::spread(on.link(), vec![state], Some(Reset { quota })).await?;
     Ok(Reply::json(&about))
 }
 

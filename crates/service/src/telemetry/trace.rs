@@ -29,7 +29,10 @@ fn parse(traceparent: &str) -> Option<(&str, &str, bool)> {
             field.len() == count && field.bytes().all(|b| matches!(b, b'0'..=b'9' | b'a'..=b'f'))
         })
     };
-    let (version, trace, parent, flags) = (digits(2)?, digits(32)?, digits(16)?, digits(2)?);
+    let version = digits(2)?;
+    let trace = digits(32)?;
+    let parent = digits(16)?;
+    let flags = digits(2)?;
     let is_zero = |id: &str| id.bytes().all(|digit| digit == b'0');
     let valid = version != "ff"
         && !is_zero(trace)

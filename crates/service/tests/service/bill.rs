@@ -26,17 +26,21 @@ fn served(fleet: &Fleet, on: usize, requests: usize) -> usize {
 }
 
 fn act(fleet: &Fleet, route: &str, mut fields: Value) -> Value {
-    (fields["rule"], fields["key"]) = (json!("api"), json!("acme"));
+    fields["rule"] = json!("api");
+    fields["key"] = json!("acme");
     json_of(&fleet.admin(0, &format!("POST {route}"), &fields.to_string()))
 }
 
 /// `used` and `forgiven` over all rows, once everything has been reported.
 fn bill(fleet: &Fleet) -> [f64; 2] {
     for _ in 0..2 {
-        fleet.isolates.iter().for_each(|isolate| isolate.start_jobs(None));
+        for isolate in fleet.isolates.iter() {
+            isolate.start_jobs(None);
+        }
         fleet.wait(31.0);
     }
-    let (mut sums, mut cursor) = ([0.0; 2], Some(String::new()));
+    let mut sums = [0.0; 2];
+    let mut cursor = Some(String::new());
     while let Some(query) = cursor {
         let page =
             json_of(&fleet.admin(0, &format!("GET usage?rule=api&since=2027-01-01{query}"), ""));
@@ -207,7 +211,8 @@ fn one_slow_answer_bills_nobody_twice_however_many_are_in_flight() {
         let fleet =
             fleet_with(json!({ "quota": "100000/month", "on_ledger_error": on_ledger_error }));
         served(&fleet, 0, 1);
-        let (back, fault) = (Span::secs(2.5), Some(Fault::LosesAnswers));
+        let back = Span::secs(2.5);
+        let fault = Some(Fault::LosesAnswers);
         fleet.world.provide(Store::Ledger, Conditions { back, fault, ..Conditions::default() });
         let statuses = fleet.at_once((0..1000).map(|_| (0, with_key("k"))));
         fleet.mend(Store::Ledger);
@@ -256,7 +261,9 @@ fn a_client_whose_open_calls_hold_its_quota_is_told_to_retry_soon() {
         (refusal.status, retries, json_of(&refusal)["error"]["code"].clone())
     };
     assert_eq!([0, 1].map(told), [0; 2].map(|_| (429, true, json!("rate_limit_exceeded"))));
-    tickets.into_iter().for_each(|ticket| respond(&fleet, ticket, 150.0));
+    for ticket in tickets {
+        respond(&fleet, ticket, 150.0);
+    }
     fleet.wait(3.0);
     respond(&fleet, fleet.forward(0, with_key("k")).ticket.unwrap(), 19_000.0);
     fleet.wait(1.0);

@@ -39,10 +39,13 @@ fn reserved(fleet: &Fleet, request: Described) -> u64 {
 /// What a call is charged in the end, if its answer comes in these pieces.
 fn charge(cost: Value, request: Described, status: u16, kind: &str, pieces: &[&[u8]]) -> u64 {
     let fleet = costing(cost);
-    let (mut ticket, on) = (fleet.forward(0, request).ticket.unwrap(), fleet.isolates[0].on());
+    let mut ticket = fleet.forward(0, request).ticket.unwrap();
+    let on = fleet.isolates[0].on();
     on.tickets()
         .responded(&mut ticket, &ResponseHead { status, header: &|_| Some(kind.to_owned()) });
-    pieces.iter().for_each(|piece| on.tickets().read(&ticket, piece));
+    for piece in pieces.iter() {
+        on.tickets().read(&ticket, piece);
+    }
     on.tickets().ended(ticket, 0.0);
     let budget = json_of(&fleet.answer(0, get("/.rltbe/budget")));
     FULL - budget["budgets"][0]["remaining"].as_u64().unwrap()
@@ -64,7 +67,8 @@ fn events(events: &[Value]) -> Vec<u8> {
 /// The checksums are not read, so these hold bytes that would upset a reader of JSON.
 fn frames(events: &[Value]) -> Vec<u8> {
     let frame = |event: &Value| {
-        let (headers, json) = (b"\x0b:event-type\x07\x00\x02\"{", event.to_string());
+        let headers = b"\x0b:event-type\x07\x00\x02\"{";
+        let json = event.to_string();
         let lengths = [16 + headers.len() + json.len(), headers.len()];
         let lengths = lengths.map(|length| (length as u32).to_be_bytes()).concat();
         [&lengths[..], b"{{\"[", headers, json.as_bytes(), b"\"}]\\"].concat()
@@ -75,7 +79,8 @@ fn frames(events: &[Value]) -> Vec<u8> {
 #[test]
 fn each_provider_is_charged_what_it_counted_wherever_its_answer_is_split() {
     let input = json!({ "input_tokens": 40, "cache_read_input_tokens": 300, "cache_creation_input_tokens": 60, "output_tokens": 1 });
-    let (start, mut all) = (json!({ "message": { "usage": input } }), input.clone());
+    let start = json!({ "message": { "usage": input } });
+    let mut all = input.clone();
     all["output_tokens"] = 90.into();
     let word = json!({ "delta": { "text": "a \"usage\":{\"total_tokens\":9999} é" } });
     let openai = json!({ "prompt_tokens": 500, "prompt_tokens_details": { "cached_tokens": 400 }, "completion_tokens": 30 });
@@ -146,7 +151,8 @@ fn each_provider_is_charged_what_it_counted_wherever_its_answer_is_split() {
 
 #[test]
 fn the_guess_is_the_text_and_the_most_output() {
-    let (text, media) = ("\n".repeat(400), "A".repeat(100_000));
+    let text = "\n".repeat(400);
+    let media = "A".repeat(100_000);
     let cases = [
         (json!({ "input": text }), 1100),
         (json!({ "input": "中".repeat(100), "max_output_tokens": 5 }), 80),
@@ -239,7 +245,8 @@ fn a_guess_takes_no_more_than_is_left_of_a_quota() {
 #[test]
 fn a_call_of_many_times_the_quota_is_still_billed_in_full() {
     let fleet = Fleet::new(1, json!({ "name": "m", "quota": "1000/day", "cost": "llm" }));
-    let (mut ticket, on) = (fleet.forward(0, prompt()).ticket.unwrap(), fleet.isolates[0].on());
+    let mut ticket = fleet.forward(0, prompt()).ticket.unwrap();
+    let on = fleet.isolates[0].on();
     on.tickets().responded(&mut ticket, &ResponseHead { status: 200, header: &|_| None });
     on.tickets().read(&ticket, br#"{"usage":{"total_tokens":150000}}"#);
     on.tickets().ended(ticket, 0.0);

@@ -151,7 +151,8 @@ fn made_up_keys_cannot_run_up_lookups() {
             fleet.wait(0.01);
             fleet.send(0, with_key(&format!("later-{at}")));
         }
-        let (count, secs) = (lookups(&fleet), fleet.secs());
+        let count = lookups(&fleet);
+        let secs = fleet.secs();
         assert!(count > 50.0 && count <= 12.0 + 10.0 * secs, "{missing}: {count} in {secs} s");
         fleet.forward(0, with_key("k-acme-1").from("192.0.2.9"));
         assert_eq!(lookups(&fleet), count);
@@ -186,13 +187,19 @@ fn strangers_push_no_customer_out_and_customers_stay_within_their_room() {
     let fleet = fleet_with(plan());
     fleet.world.provide(Store::Config, Default::default());
     fleet.forward(0, with_key("k-acme-1"));
-    (0..10_000).for_each(|at| assert_eq!(fleet.status(0, with_key(&at.to_string())), 401));
+    for at in 0..10_000 {
+        assert_eq!(fleet.status(0, with_key(&at.to_string())), 401);
+    }
     fleet.forward(0, with_key("k-acme-1"));
     assert_eq!(lookups(&fleet), 10_001.0);
 
     let heavy = |at| json!({ "id": at, "notes": vec![json!({ "a": 0 }); 400] });
-    (0..100).for_each(|at| fleet.enrol(&format!("heavy-{at}"), heavy(at)));
-    (0..200).for_each(|at| _ = fleet.forward(0, with_key(&format!("heavy-{}", at % 100))));
+    for at in 0..100 {
+        fleet.enrol(&format!("heavy-{at}"), heavy(at));
+    }
+    for at in 0..200 {
+        _ = fleet.forward(0, with_key(&format!("heavy-{}", at % 100)));
+    }
     assert!(lookups(&fleet) > 10_150.0, "each takes 200 KB, and 8 MiB cannot hold them all");
 }
 
@@ -247,7 +254,8 @@ fn check_takes_a_customer_and_says_what_was_violated_and_which_headers_to_send()
         fleet_with(json!([plan(), { "name": "once", "key": "customer:id", "rate": "1/day" }]));
     let ask = |question: Value| json_of(&fleet.admin(0, "POST check", &question.to_string()));
     let given = json!({ "endpoint": "/", "customer": { "id": "acme" } });
-    let (first, second) = (ask(given.clone()), ask(given));
+    let first = ask(given.clone());
+    let second = ask(given);
     assert_eq!((&first["allowed"], &first["violated"]), (&json!(true), &json!([])));
     assert_eq!(
         (&second["violated"], &second["headers"]["Retry-After"]),
@@ -288,8 +296,8 @@ fn a_label_names_the_client_and_never_shows_a_credential() {
         request.body = b"email=a@example.com&password=hunter2".to_vec();
         assert!(matches!(fleet.send(0, request.clone()), Step::Forward(_)));
         assert_eq!(fleet.status(0, request), 429);
-        let (line, row) =
-            (fleet.logged("decision").pop().unwrap(), &fleet.usage("r", "current")[0]);
+        let line = fleet.logged("decision").pop().unwrap();
+        let row = &fleet.usage("r", "current")[0];
         let status = json_of(&fleet.admin(0, "GET status", ""));
         let offender =
             &status["history"].as_array().unwrap().last().unwrap()["tally"]["offenders"][0];

@@ -49,9 +49,9 @@ impl Fleet {
         });
         let file = if rules.get("rules").is_some() { rules } else { json!({ "rules": rules }) };
         let mut fleet = Self { world, isolates: Vec::new(), ledgers };
-        [Store::Cache, Store::Config, Store::Ledger]
-            .into_iter()
-            .for_each(|store| fleet.mend(store));
+        for store in [Store::Cache, Store::Config, Store::Ledger] {
+            fleet.mend(store);
+        }
         fleet.isolates = (0..size).map(|_| fleet.world.start(&file.to_string())).collect();
         fleet
     }
@@ -72,7 +72,9 @@ impl Fleet {
     /// Changes a setting in every isolate. An empty one counts as unset.
     pub fn set(&self, name: &'static str, value: &str) {
         self.world.settings.borrow_mut().insert(name, value.to_owned());
-        self.isolates.iter().for_each(|isolate| isolate.on().configure());
+        for isolate in self.isolates.iter() {
+            isolate.on().configure();
+        }
     }
 
     pub fn conditions(fault: Option<Fault>) -> Conditions {
@@ -89,7 +91,9 @@ impl Fleet {
 
     /// Every ledger object loses its memory, and keeps its tables.
     pub fn restart_ledgers(&self) {
-        self.ledgers.borrow_mut().values_mut().for_each(|object| *object = open(object.0.clone()));
+        for object in self.ledgers.borrow_mut().values_mut() {
+            *object = open(object.0.clone());
+        }
     }
 
     /// How many rows the ledgers that hold keys have written.
@@ -101,7 +105,8 @@ impl Fleet {
 
     /// Puts a customer in KV, or with `null` deletes it.
     pub fn enrol(&self, credential: &str, customer: Value) {
-        let (mut entries, name) = (self.world.entries.borrow_mut(), sha256(credential));
+        let mut entries = self.world.entries.borrow_mut();
+        let name = sha256(credential);
         match customer {
             Value::Null => entries.remove(&name),
             Value::String(text) => entries.insert(name, (text, None)),

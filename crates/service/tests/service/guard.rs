@@ -92,10 +92,12 @@ fn one_address_that_floods_every_isolate_undoes_nothing_among_few_clients_or_man
         assert_eq!(put(&fleet, "?guard=10min", "5/s"), 200);
         for _ in 0..90 {
             assert_eq!(traffic(&fleet, 1), 0);
-            (0..others).for_each(|at| {
-                _ = fleet.forward(at % 4, get("/").from(&format!("2001:db8:{at}::")))
-            });
-            (0..200).for_each(|turn| _ = fleet.status(turn % 4, get("/")));
+            for at in 0..others {
+                _ = fleet.forward(at % 4, get("/").from(&format!("2001:db8:{at}::")));
+            }
+            for turn in 0..200 {
+                _ = fleet.status(turn % 4, get("/"));
+            }
         }
         assert!(fleet.metric(0, "rltbe_denied_total{rule=\"api\"}") > 10_000.0);
         assert_eq!(revision(&fleet), "1");
@@ -109,8 +111,9 @@ fn a_change_that_refuses_one_client_in_five_of_thousands_is_undone() {
     for _ in 0..20 {
         for at in 0..2000 {
             let times = if at % 5 == 0 { 2 } else { 1 };
-            (0..times)
-                .for_each(|_| _ = fleet.status(at % 4, get("/").from(&format!("2001:db8:{at}::"))));
+            for _ in 0..times {
+                _ = fleet.status(at % 4, get("/").from(&format!("2001:db8:{at}::")));
+            }
         }
         fleet.wait(5.0);
     }

@@ -49,7 +49,9 @@ fn entry(fleet: &Fleet) -> Vec<Value> {
 }
 
 fn change_entry(fleet: &Fleet, change: impl Fn(&str) -> String) {
-    fleet.world.entries.borrow_mut().values_mut().for_each(|(text, _)| *text = change(text));
+    for (text, _) in fleet.world.entries.borrow_mut().values_mut() {
+        *text = change(text);
+    }
 }
 
 #[test]
@@ -57,7 +59,9 @@ fn a_pool_is_held_with_or_without_a_secret_and_not_at_all_without_hints() {
     for (hints, secret, wanted) in [(true, "s", 10.0), (true, "", 10.0), (false, "s", 80.0)] {
         let fleet = Fleet::new(8, file(hints, json!({})));
         fleet.world.settings.borrow_mut().insert("RLTBE_SECRET", secret.to_owned());
-        fleet.isolates.iter().for_each(|isolate| isolate.on().configure());
+        for isolate in fleet.isolates.iter() {
+            isolate.on().configure();
+        }
         assert_near(settled(&fleet, "", drop), wanted);
         assert_eq!(entry(&fleet).iter().any(|peer| peer.get("hints").is_some()), hints);
     }
@@ -83,7 +87,9 @@ fn changed_rules_keep_the_debt_and_set_the_new_rate() {
     settled(&fleet, "", drop);
     let slower = file(true, json!({ "rate": "5/s" })).to_string();
     fleet.world.settings.borrow_mut().insert("RLTBE_RULES", slower);
-    fleet.isolates.iter().for_each(|isolate| isolate.on().configure());
+    for isolate in fleet.isolates.iter() {
+        isolate.on().configure();
+    }
     assert!(flood(&fleet, 2, "", drop) <= 10.0);
     assert_near(flood(&fleet, 60, "", drop), 5.0);
 }
@@ -108,7 +114,9 @@ fn a_flood_of_new_keys_neither_grows_the_entry_nor_pushes_out_the_heaviest() {
     let strangers = |turn: usize| {
         for stranger in turn * 8..turn * 8 + 8 {
             let address = std::net::Ipv4Addr::from_bits((1 << 28) + stranger as u32).to_string();
-            (0..2).for_each(|_| _ = fleet.send(stranger % 8, get("/").from(&address)));
+            for _ in 0..2 {
+                _ = fleet.send(stranger % 8, get("/").from(&address));
+            }
         }
     };
     assert_near(settled(&fleet, "", strangers), 10.0);

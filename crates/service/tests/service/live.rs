@@ -60,7 +60,8 @@ fn a_store_that_fails_leaves_the_rules_and_is_complained_of_once() {
 
 #[test]
 fn an_entry_from_a_later_release_is_kept() {
-    let (fleet, later) = (fleet(), r#"{ "format": 2, "editions": [] }"#);
+    let fleet = fleet();
+    let later = r#"{ "format": 2, "editions": [] }"#;
     fleet.world.entries.borrow_mut().insert("rules".to_owned(), (later.to_owned(), None));
     let refusal = fleet.admin(0, "PUT rules", LIVE);
     assert!(refusal.status == 409 && refusal.body.contains("later release"), "{refusal:?}");
@@ -77,7 +78,9 @@ fn each_of_the_last_ten_revisions_can_be_put_back() {
         let reply = fleet.admin(1, &format!("POST rollback?to={to}"), "");
         (reply.status, rule_in_force(&fleet, 1))
     };
-    (4..=14).for_each(|to| assert_eq!(rollback(&to.to_string()), (200, format!("r{to}"))));
+    for to in 4..=14 {
+        assert_eq!(rollback(&to.to_string()), (200, format!("r{to}")));
+    }
     let refused = ["3", "15", "last"].map(rollback);
     assert_eq!(refused, [409, 409, 400].map(|status| (status, "r14".to_owned())));
 }

@@ -33,7 +33,9 @@ fn a_client_that_leaves_the_queue_frees_its_place() {
     let queued = [0; 4].map(|on| fleet.forward(on, get("/")));
     assert_eq!(fleet.status(0, get("/")), 429);
     let tickets = queued.into_iter().filter_map(|forward| forward.ticket);
-    tickets.for_each(|ticket| fleet.isolates[0].on().tickets().withdrawn(ticket));
+    for ticket in tickets {
+        fleet.isolates[0].on().tickets().withdrawn(ticket);
+    }
     assert_eq!(fleet.forward(0, get("/")).delay.as_secs(), 1.0);
 }
 

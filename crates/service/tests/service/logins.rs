@@ -53,7 +53,9 @@ fn only_a_plain_success_of_that_one_account_refills_it() {
     ];
     for (path, body, left) in successes {
         let fleet = fleet();
-        (0..3).for_each(|_| _ = log_in(&fleet, "/login", ADA, 401));
+        for _ in 0..3 {
+            _ = log_in(&fleet, "/login", ADA, 401);
+        }
         assert!(log_in(&fleet, path, body, 302).1);
         let guesses = (0..9).filter(|_| log_in(&fleet, "/login", ADA, 401).1).count();
         assert_eq!(guesses, left, "{path} {body}");

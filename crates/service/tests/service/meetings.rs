@@ -16,9 +16,13 @@ fn customers_in_use_push_out_those_that_have_expired() {
         fleet.enrol(&key, json!({ "id": key }));
         assert_eq!(fleet.status(0, with_key(&key)), 200);
     };
-    (0..40_000).for_each(|number| visit(format!("old-{number}")));
+    for number in 0..40_000 {
+        visit(format!("old-{number}"));
+    }
     fleet.wait(120.0);
-    (0..2000).for_each(|turn| visit(format!("new-{}", turn % 100)));
+    for turn in 0..2000 {
+        visit(format!("new-{}", turn % 100));
+    }
     assert_eq!(fleet.metric(0, "rltbe_lookups_total"), 40_100.0);
 }
 
@@ -76,7 +80,8 @@ fn a_change_to_the_rules_waits_for_a_store_that_takes_one_write_a_second() {
         200
     );
     // The store fails just after the rollback has read it, for most of a second.
-    let (world, working) = (fleet.world.clone(), Fleet::conditions(None));
+    let world = fleet.world.clone();
+    let working = Fleet::conditions(None);
     let failing = Fleet::conditions(Some(Fault::Fails));
     drop(fleet.world.clock.spawn(async move {
         for (secs, conditions) in [(0.005, failing), (0.9, working)] {
@@ -84,7 +89,8 @@ fn a_change_to_the_rules_waits_for_a_store_that_takes_one_write_a_second() {
             world.provide(Store::Config, conditions);
         }
     }));
-    let (began, reply) = (fleet.secs(), fleet.admin(0, "POST rollback", ""));
+    let began = fleet.secs();
+    let reply = fleet.admin(0, "POST rollback", "");
     assert_eq!((reply.status, header(&reply.headers, "RLTBE-Revision")), (200, Some("2")));
     assert!(fleet.secs() - began > 1.0);
 }
@@ -95,7 +101,8 @@ fn rules_that_seem_to_be_stored_undo_a_change_that_this_location_has_not_seen() 
     let rules = r#"{ "rules": { "name": "api", "rate": "1/s" } }"#;
     fleet.admin(0, "PUT rules", rules);
     let stored = || fleet.world.entries.borrow()["rules"].0.clone();
-    let (first, world) = (stored(), fleet.world.clone());
+    let first = stored();
+    let world = fleet.world.clone();
     // The other change shows in the store just after this one has read it.
     drop(fleet.world.clock.spawn(async move {
         world.clock.sleep(rltbe_service::limiter::Span::secs(0.015)).await;

@@ -28,7 +28,9 @@ fn left_in_the_end(fleet: &Fleet) -> u64 {
     fleet.mend(Store::Ledger);
     for _ in 0..100 {
         fleet.wait(3.0);
-        fleet.isolates.iter().for_each(|isolate| isolate.start_jobs(None));
+        for isolate in fleet.isolates.iter() {
+            isolate.start_jobs(None);
+        }
     }
     let answer: Value = serde_json::from_str(&fleet.answer(0, get("/.rltbe/budget")).body).unwrap();
     answer["budgets"][0]["remaining"].as_u64().unwrap()
@@ -37,7 +39,8 @@ fn left_in_the_end(fleet: &Fleet) -> u64 {
 /// Drops, delays and repeats a third of the calls about keys, while the returned switch is on.
 fn lead_astray(fleet: &Fleet) -> Rc<Cell<bool>> {
     let mut ledger = fleet.world.remote.replace(Box::new(|_, _| Ok(None)));
-    let (is_on, mut late) = (Rc::new(Cell::new(true)), Vec::<(String, String)>::new());
+    let is_on = Rc::new(Cell::new(true));
+    let mut late = Vec::<(String, String)>::new();
     let switch = is_on.clone();
     *fleet.world.remote.borrow_mut() = Box::new(move |world, io| {
         let Io::Ledger { object, message } = io else { return ledger(world, io) };
@@ -68,9 +71,11 @@ fn whatever_becomes_of_the_calls_a_key_pays_for_what_it_was_allowed_and_no_more(
             "name": "api", "rate": "1/week", "burst": 100_000, "mode": "exact",
             "cost": { "reserve": 10, "settle": "header:cost" }, "on_ledger_error": on_ledger_error,
         });
-        let (fleet, mut random) = (Fleet::new(4, rule), fastrand::Rng::with_seed(seed));
+        let fleet = Fleet::new(4, rule);
+        let mut random = fastrand::Rng::with_seed(seed);
         fleet.world.random.borrow_mut().seed(seed);
-        let (is_astray, mut owed) = (lead_astray(&fleet), 0);
+        let is_astray = lead_astray(&fleet);
+        let mut owed = 0;
         for _ in 0..400 {
             let cost = random.u32(..30);
             owed +=
@@ -94,7 +99,9 @@ fn good_logins_count_for_nothing_when_the_ledger_answers_too_late() {
         let late = Span::secs(2.2);
         let fault = Some(Fault::LosesAnswers);
         fleet.world.provide(Store::Ledger, Conditions { back: late, fault, ..Default::default() });
-        (0..6).for_each(|turn| _ = round_trip(&fleet, turn % 2, get("/"), 200, 0));
+        for turn in 0..6 {
+            _ = round_trip(&fleet, turn % 2, get("/"), 200, 0);
+        }
         assert_eq!(left_in_the_end(&fleet), 5, "{on_ledger_error}");
     }
 }

@@ -20,7 +20,8 @@ fn fleet_with(fields: Value) -> Fleet {
 
 /// Acts on the key `k` through isolate 0.
 fn act(fleet: &Fleet, route: &str, mut fields: Value) -> Value {
-    (fields["rule"], fields["key"]) = (json!("api"), json!(["k"]));
+    fields["rule"] = json!("api");
+    fields["key"] = json!(["k"]);
     let reply = fleet.admin(0, &format!("POST {route}"), &fields.to_string());
     assert!(reply.status < 300, "{}", reply.body);
     json_of(&reply)
@@ -30,7 +31,9 @@ fn act(fleet: &Fleet, route: &str, mut fields: Value) -> Value {
 fn retry(fleet: &Fleet, secs: usize) -> [usize; 2] {
     let mut passed = [0; 2];
     for _ in 0..secs {
-        (0..2).for_each(|on| passed[on] += usize::from(fleet.status(on, with_key("k")) == 200));
+        for (on, passed) in passed.iter_mut().enumerate() {
+            *passed += usize::from(fleet.status(on, with_key("k")) == 200);
+        }
         fleet.wait(1.0);
     }
     passed
@@ -130,8 +133,8 @@ fn a_removal_that_a_part_of_the_ledger_missed_is_logged_and_can_be_sent_again() 
     let mut fleet = fleet_with(json!({ "rate": "50/s", "mode": "exact" }));
     let id = act(&fleet, "overrides", json!({ "block": true }))["id"].clone();
     let is_down = Rc::new(Cell::new(true));
-    let (down, mut inner) =
-        (is_down.clone(), fleet.world.remote.replace(Box::new(|_, _| Ok(None))));
+    let down = is_down.clone();
+    let mut inner = fleet.world.remote.replace(Box::new(|_, _| Ok(None)));
     *fleet.world.remote.borrow_mut() = Box::new(move |world, io| match io {
         Io::Ledger { object, .. } if down.get() && object.starts_with("keys") => {
             Err(IoError::failed("down"))
@@ -186,7 +189,8 @@ fn ten_thousand_blocks_from_two_operators_are_all_kept_and_polled_for_once_witho
     for round in 0..100 {
         assert_eq!(fleet.at_once((100 * round..100 * (round + 1)).map(block)), [201; 100]);
     }
-    let (mut listed, mut route) = (0, Some("GET overrides".to_owned()));
+    let mut listed = 0;
+    let mut route = Some("GET overrides".to_owned());
     while let Some(page) = route.map(|route| json_of(&fleet.admin(1, &route, ""))) {
         listed += page["overrides"].as_array().unwrap().len();
         route = page["next"].as_str().map(|next| format!("GET overrides?cursor={next}"));
@@ -194,13 +198,13 @@ fn ten_thousand_blocks_from_two_operators_are_all_kept_and_polled_for_once_witho
     assert_eq!((listed, fleet.logged("client_changed").len()), (10_000, 10_000));
 
     let lines = Rc::new(Cell::new(0));
-    let (counted, mut inner) =
-        (lines.clone(), fleet.world.remote.replace(Box::new(|_, _| Ok(None))));
+    let counted = lines.clone();
+    let mut inner = fleet.world.remote.replace(Box::new(|_, _| Ok(None)));
     *fleet.world.remote.borrow_mut() = Box::new(move |world, io| {
         let is_poll = matches!(io, Io::Ledger { message, .. } if message.contains("is_afresh"));
         let answer = inner(world, io)?;
-        let standings = answer.iter().filter(|_| is_poll).flat_map(|it| it.matches("\"hash\""));
-        counted.set(counted.get() + standings.count());
+        let states = answer.iter().filter(|_| is_poll).flat_map(|it| it.matches("\"hash\""));
+        counted.set(counted.get() + states.count());
         Ok(answer)
     });
     let rules = json!({ "rules": { "name": "api", "key": "header:x-api-key", "rate": "1000/s" } });

@@ -35,7 +35,9 @@ fn admitted(fleet: &Fleet, requests: usize) -> usize {
 /// What the ledger has, once every isolate has sent what it owes.
 fn used(fleet: &Fleet, period: &str) -> f64 {
     for _ in 0..20 {
-        fleet.isolates.iter().for_each(|isolate| isolate.start_jobs(None));
+        for isolate in fleet.isolates.iter() {
+            isolate.start_jobs(None);
+        }
         fleet.wait(3.0);
     }
     fleet.usage("monthly", period).iter().map(|row| row["used"].as_f64().unwrap()).sum()
@@ -76,9 +78,12 @@ fn headers_and_budget_give_the_true_reset() {
         ("RateLimit", r#""monthly";r=1;t=86400"#),
         ("X-RateLimit-Reset", "2027-03-01T00:00:00Z"),
     ];
-    wanted.iter().for_each(|(name, value)| assert_eq!(header(&response, name), Some(*value)));
+    for (name, value) in wanted.iter() {
+        assert_eq!(header(&response, name), Some(*value));
+    }
     fleet.forward(0, with_key("k"));
-    let (written, refusal) = (fleet.rows_written(), fleet.answer(0, with_key("k")));
+    let written = fleet.rows_written();
+    let refusal = fleet.answer(0, with_key("k"));
     assert_eq!(header(&refusal.headers, "Retry-After"), Some("86400"));
     assert!(refusal.body.contains("starts again at 2027-03-01T00:00:00Z"), "{}", refusal.body);
     let left = &budget()["budgets"][0];
@@ -128,10 +133,9 @@ fn a_cost_that_settles_in_the_next_period_belongs_to_the_old_one() {
         let tickets = [0; 3].map(|_| fleet.forward(0, with_key("k")).ticket.unwrap());
         fleet.wait_until(FEBRUARY + 3.0);
         respond(&fleet, fleet.forward(0, with_key("k")).ticket.unwrap(), 4);
-        tickets
-            .into_iter()
-            .zip([0, 3, 25])
-            .for_each(|(ticket, cost)| respond(&fleet, ticket, cost));
+        for (ticket, cost) in tickets.into_iter().zip([0, 3, 25]) {
+            respond(&fleet, ticket, cost);
+        }
         assert_eq!((used(&fleet, "previous"), used(&fleet, "current")), (28.0, 4.0), "{mode}");
     }
 }
@@ -161,9 +165,10 @@ fn a_quota_that_never_refuses_goes_on_counting() {
 fn usage_equals_what_was_admitted_however_often_the_ledger_dies_in_mid_call() {
     for on_ledger_error in ["refuse", "estimate", "allow"] {
         let more = json!({ "quota": "2000/month", "on_ledger_error": on_ledger_error });
-        let (fleet, is_dead) = (fleet_of(8, more), Rc::new(Cell::new(false)));
-        let (mut ledger, dead) =
-            (fleet.world.remote.replace(Box::new(|_, _| Ok(None))), is_dead.clone());
+        let fleet = fleet_of(8, more);
+        let is_dead = Rc::new(Cell::new(false));
+        let mut ledger = fleet.world.remote.replace(Box::new(|_, _| Ok(None)));
+        let dead = is_dead.clone();
         *fleet.world.remote.borrow_mut() = Box::new(move |world, io| match dead.get() {
             true if world.random.borrow_mut().bool() => Err(IoError::TimedOut(TIMEOUT)),
             true => ledger(world, io).and(Err(IoError::TimedOut(TIMEOUT))),
@@ -208,16 +213,21 @@ fn a_million(per_second: f64) -> [f64; 4] {
     let rules =
         json!({ "rules": { "name": "monthly", "quota": "1000000/month", "mode": "synced" } });
     let mut fleet = Fleet::new(16, rules.clone());
-    let (clock, counts) = (fleet.world.clock.clone(), Rc::new([Cell::new(0.0), Cell::new(0.0)]));
-    let (mut random, mut deaths) = (fastrand::Rng::with_seed(1), 0);
+    let clock = fleet.world.clock.clone();
+    let counts = Rc::new([Cell::new(0.0), Cell::new(0.0)]);
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut deaths = 0;
     for turn in 0..1_100_000 {
         if fleet.secs() > f64::from(deaths + 1) * 30.0 / 16.0 {
-            let (at, new) = (deaths as usize % 16, fleet.world.start(&rules.to_string()));
+            let at = deaths as usize % 16;
+            let new = fleet.world.start(&rules.to_string());
             std::mem::replace(&mut fleet.isolates[at], new).host.is_alive.set(false);
             deaths += 1;
         }
-        let (isolate, counts) = (fleet.isolates[random.usize(..16)].clone(), counts.clone());
-        let (timer, start) = (clock.clone(), clock.now());
+        let isolate = fleet.isolates[random.usize(..16)].clone();
+        let counts = counts.clone();
+        let timer = clock.clone();
+        let start = clock.now();
         drop(clock.spawn(async move {
             let status = serve(isolate, get("/")).await;
             let [admitted, waited] = &*counts;

@@ -19,7 +19,8 @@ fn a_request_that_needs_nothing_from_outside_is_decided_at_the_first_poll() {
     for (mode, is_ready) in [("estimated", true), ("synced", true), ("exact", false)] {
         let fleet =
             Fleet::without_live_rules(1, json!({ "name": "api", "rate": "1/h", "mode": mode }));
-        let (request, mut context) = (get("/"), Context::from_waker(Waker::noop()));
+        let request = get("/");
+        let mut context = Context::from_waker(Waker::noop());
         let polled = std::pin::pin!(fleet.isolates[0].on().admit(&request)).poll(&mut context);
         assert_eq!(matches!(polled, Poll::Ready(Step::Forward(_))), is_ready, "{mode}");
     }

@@ -51,7 +51,9 @@ fn without_a_ledger_or_its_secret_a_strict_rule_says_what_is_missing() {
                 "RLTBE_LEDGER" => fleet.world.remove(Store::Ledger),
                 _ => drop(fleet.world.settings.borrow_mut().remove(lacking)),
             }
-            fleet.isolates.iter().for_each(|isolate| isolate.on().configure());
+            for isolate in fleet.isolates.iter() {
+                isolate.on().configure();
+            }
             fleet
         };
         for fleet in strict.iter().map(start) {
@@ -149,7 +151,8 @@ fn a_customer_who_cannot_be_looked_up_is_not_taken_for_absent() {
 fn a_token_that_cannot_be_checked_is_not_taken_for_absent() {
     // Its header says HS256 or RS256, and its claims are {"iss":"i","sub":"ada"}.
     let token = |header: &str| format!("Bearer {header}.eyJpc3MiOiJpIiwic3ViIjoiYWRhIn0.c2ln");
-    let (hs256, rs256) = (token("eyJhbGciOiJIUzI1NiJ9"), token("eyJhbGciOiJSUzI1NiJ9"));
+    let hs256 = token("eyJhbGciOiJIUzI1NiJ9");
+    let rs256 = token("eyJhbGciOiJSUzI1NiJ9");
     let published = |url| json!({ "jwks_url": url, "issuer": "i", "audience": "*" });
     let cases = [
         (published("https://id.example.com/down"), &rs256, "keys_unavailable", "404"),

@@ -32,10 +32,11 @@ impl Isolate {
 }
 
 fn tally(requests: usize) -> Tally {
-    let (mut isolate, mut tally) =
-        (isolate(RULES), Tally { evictions: 2, ledger_errors: 3, ..Tally::default() });
-    (0..requests)
-        .for_each(|_| count_decision(&mut tally, &isolate.ask("/", 0.0), &|_| Default::default()));
+    let mut isolate = isolate(RULES);
+    let mut tally = Tally { evictions: 2, ledger_errors: 3, ..Tally::default() };
+    for _ in 0..requests {
+        count_decision(&mut tally, &isolate.ask("/", 0.0), &|_| Default::default());
+    }
     tally.counts("q").unwrap().errors = 7;
     tally
 }
@@ -44,7 +45,9 @@ fn tally(requests: usize) -> Tally {
 fn a_board_shows_its_counts_to_prometheus_and_to_a_collector() {
     let gauges = |isolates| Gauges { keys: 5, isolates, ..Gauges::default() };
     let mut board = Board { isolates: vec![gauges(2.0), gauges(4.0)], ..Board::default() };
-    (0..4).for_each(|_| board.total.add(&tally(9)));
+    for _ in 0..4 {
+        board.total.add(&tally(9));
+    }
     let text = prometheus(&board, None);
     let series: Vec<&str> = text
         .lines()
@@ -68,13 +71,14 @@ fn a_board_shows_its_counts_to_prometheus_and_to_a_collector() {
 
 #[test]
 fn the_most_refused_key_stands_out_from_any_number_of_others() {
-    let (mut isolate, mut total) = (isolate("{name: r, key: path, rate: 1/h}"), Tally::default());
+    let mut isolate = isolate("{name: r, key: path, rate: 1/h}");
+    let mut total = Tally::default();
     for round in 0..4 {
         let mut tally = Tally::default();
         for path in (0..500).map(|turn| format!("/{round}-{turn}")) {
-            [&path, &path, "/loud"].into_iter().for_each(|path| {
-                count_decision(&mut tally, &isolate.ask(path, 0.0), &|_| Default::default())
-            });
+            for path in [&path, &path, "/loud"] {
+                count_decision(&mut tally, &isolate.ask(path, 0.0), &|_| Default::default());
+            }
         }
         total.add(&tally);
     }
@@ -85,10 +89,11 @@ fn the_most_refused_key_stands_out_from_any_number_of_others() {
 
 #[test]
 fn a_span_follows_a_valid_caller_and_otherwise_chance_up_to_a_cap() {
-    let (decision, mut random) = (isolate(RULES).ask("/", 0.0), fastrand::Rng::with_seed(1));
+    let decision = isolate(RULES).ask("/", 0.0);
+    let mut random = fastrand::Rng::with_seed(1);
     let mut traced = |header: &str, sample| {
-        let (mut tracer, header) =
-            (Tracer::default(), header.replace('T', &"a".repeat(32)).replace('P', &"b".repeat(16)));
+        let mut tracer = Tracer::default();
+        let header = header.replace('T', &"a".repeat(32)).replace('P', &"b".repeat(16));
         let onward: Vec<String> = (0..1000)
             .filter_map(|_| tracer.record(&decision, Some(&header), sample, at(0.0), &mut random))
             .collect();
@@ -129,7 +134,8 @@ fn the_audit_trail_names_the_telling_rule_and_keeps_to_its_cap() {
     let mut isolate = isolate(&format!(
         "telemetry: {{audit: {{allowed: 1, max: 5/min, addresses: true}}}}\nrules: [{{name: first, rate: 99/s}}, {RULES}]"
     ));
-    let (mut auditor, mut random) = (Auditor::default(), fastrand::Rng::with_seed(1));
+    let mut auditor = Auditor::default();
+    let mut random = fastrand::Rng::with_seed(1);
     let lines = [0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 12.0].map(|secs| {
         let decision = isolate.ask("/", secs);
         let subject = |_: &_| Subject {
@@ -164,7 +170,8 @@ fn the_audit_trail_names_the_telling_rule_and_keeps_to_its_cap() {
 #[test]
 fn a_rule_that_fails_is_counted_and_the_others_apply() {
     let mut isolate = isolate("{name: geo, key: country, rate: 1/h}, {name: r, rate: 2/h}");
-    let (mut decision, mut tally) = (Decision::default(), Tally::default());
+    let mut decision = Decision::default();
+    let mut tally = Tally::default();
     let mut unplaceable = Request::default();
     unplaceable.geo.push((Geo::Country, None));
     for _ in 0..3 {
@@ -178,7 +185,8 @@ fn a_rule_that_fails_is_counted_and_the_others_apply() {
 #[test]
 fn a_span_names_the_rule_that_delayed_its_request() {
     let mut isolate = isolate("{name: a, rate: 9/s}, {name: q, rate: 1/s, delay: {max: 3s}}");
-    let (mut tracer, mut random) = (Tracer::default(), fastrand::Rng::with_seed(1));
+    let mut tracer = Tracer::default();
+    let mut random = fastrand::Rng::with_seed(1);
     isolate.ask("/", 0.0);
     tracer.record(&isolate.ask("/", 0.0), None, 1.0, at(0.0), &mut random);
     let exporter = Exporter { service: "s", isolate: "i", started: at(0.0) };
@@ -190,14 +198,15 @@ fn a_span_names_the_rule_that_delayed_its_request() {
 
 #[test]
 fn refusals_add_up_by_key_for_the_sixteen_most_refused() {
-    let (mut isolate, mut total) = (isolate("{name: r, key: path, rate: 1/h}"), Tally::default());
+    let mut isolate = isolate("{name: r, key: path, rate: 1/h}");
+    let mut total = Tally::default();
     for refusals in 1..=20 {
         let mut tally = Tally::default();
-        (0..=refusals).for_each(|_| {
+        for _ in 0..=refusals {
             count_decision(&mut tally, &isolate.ask(&format!("/{refusals}"), 0.0), &|_| {
                 Default::default()
-            })
-        });
+            });
+        }
         total.add(&tally);
     }
     let mut counts: Vec<u64> = total.offenders.iter().map(|offender| offender.refused).collect();

@@ -26,9 +26,12 @@ fn a_cost_settles_from_a_body_that_the_client_cannot_hide() {
     let fleet = Fleet::new(1, json!({ "name": "api", "rate": "100/day", "cost": cost }));
     let forward = fleet.forward(0, get("/").with("accept-encoding", "zstd, GZIP;q=0.5"));
     assert_eq!(header(&forward.request, "accept-encoding"), Some(" GZIP;q=0.5"));
-    let (on, mut ticket) = (fleet.isolates[0].on(), forward.ticket.unwrap());
+    let on = fleet.isolates[0].on();
+    let mut ticket = forward.ticket.unwrap();
     on.tickets().responded(&mut ticket, &OK);
-    [&b"{\"us"[..], b"ed\": 7}"].into_iter().for_each(|chunk| on.tickets().read(&ticket, chunk));
+    for chunk in [&b"{\"us"[..], b"ed\": 7}"] {
+        on.tickets().read(&ticket, chunk);
+    }
     on.tickets().ended(ticket, 11.0);
 
     let next = fleet.forward(0, get("/").with("accept-encoding", "zstd"));
@@ -49,7 +52,8 @@ fn a_request_that_fails_counts_as_a_500() {
 #[test]
 fn a_slot_is_held_while_its_ticket_is_renewed_and_freed_once() {
     let fleet = Fleet::new(1, json!({ "name": "api", "concurrency": 1 }));
-    let (on, mut forgotten) = (fleet.isolates[0].on(), fleet.forward(0, get("/")).ticket.unwrap());
+    let on = fleet.isolates[0].on();
+    let mut forgotten = fleet.forward(0, get("/")).ticket.unwrap();
     for _ in 0..10 {
         fleet.wait(Ticket::RENEWAL.as_secs());
         on.tickets().renew(&forgotten);

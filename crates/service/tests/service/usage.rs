@@ -30,7 +30,9 @@ fn it_is_whole_at_a_hundred_thousand_customers_even_if_the_day_ends_between_page
     let whole = csv(&fleet, "/.rltbe/usage?rule=daily");
     assert_eq!((whole.body.lines().count(), header(&whole.headers, "Link")), (100_001, None));
 
-    let (mut labels, mut rows, mut query) = (BTreeSet::new(), 0, String::new());
+    let mut labels = BTreeSet::new();
+    let mut rows = 0;
+    let mut query = String::new();
     loop {
         let page = json_of(&fleet.admin(0, &format!("GET usage?rule=daily{query}"), ""));
         let usage = page["usage"].as_array().unwrap();
@@ -48,7 +50,8 @@ fn it_is_whole_at_a_hundred_thousand_customers_even_if_the_day_ends_between_page
 #[test]
 fn pages_of_csv_are_linked() {
     let fleet = fleet_with_users(400);
-    let (mut path, mut lines) = (Some("/.rltbe/usage?rule=daily&limit=7".to_owned()), Vec::new());
+    let mut path = Some("/.rltbe/usage?rule=daily&limit=7".to_owned());
+    let mut lines = Vec::new();
     while let Some(page) = path.map(|path| csv(&fleet, &path)) {
         assert!(page.body.lines().count() <= 8);
         lines.extend(page.body.lines().skip(1).map(str::to_owned));
@@ -68,7 +71,9 @@ fn a_label_stays_text_in_a_spreadsheet() {
             json!({ "name": "m", "quota": "9/month", "label": "customer:name", "cost": 0.1 });
         let fleet = Fleet::new(1, with_customers(rule));
         fleet.enrol("key-1", json!({ "name": label }));
-        (0..3).for_each(|_| _ = fleet.forward(0, with_key("key-1")));
+        for _ in 0..3 {
+            _ = fleet.forward(0, with_key("key-1"));
+        }
         let row = &fleet.usage("m", "current")[0];
         assert_eq!(row["label"], label);
         let hash = row["hash"].as_str().unwrap();
@@ -110,13 +115,17 @@ fn the_usage_token_opens_nothing_else_and_mistakes_are_named() {
 fn a_row_is_the_previous_through_the_next_period_and_is_kept_for_as_long_as_the_rule_says() {
     for (keep, days) in [(None, 62), (Some("3days"), 3), (Some("800days"), 800)] {
         let mut rule = json!({ "name": "daily", "quota": "9/day" });
-        keep.into_iter().for_each(|keep| rule["keep"] = keep.into());
+        if let Some(keep) = keep {
+            rule["keep"] = keep.into();
+        }
         let fleet = Fleet::new(1, rule);
         fleet.serve(0, get("/"));
         let after = |days: u32| {
             fleet.wait(f64::from(days) * 86_400.0);
             let now = fleet.world.clock.now() + EPOCH;
-            fleet.ledgers.borrow_mut().values_mut().for_each(|(_, it)| _ = it.wake(now).unwrap());
+            for (_, it) in fleet.ledgers.borrow_mut().values_mut() {
+                _ = it.wake(now).unwrap();
+            }
             let since = json_of(&fleet.admin(0, "GET usage?rule=daily&since=2027-01-16", ""));
             (fleet.usage("daily", "previous").len(), since["usage"].as_array().unwrap().len())
         };
@@ -135,8 +144,8 @@ fn a_late_job_pages_through_every_period_and_a_filter_gives_one_client() {
         fleet.wait(86_400.0);
     }
     let used = |query: &str| -> Vec<String> {
-        let (mut path, mut used) =
-            (Some(format!("/.rltbe/usage?rule=daily&limit=7&{query}")), vec![]);
+        let mut path = Some(format!("/.rltbe/usage?rule=daily&limit=7&{query}"));
+        let mut used = vec![];
         while let Some(page) = path.map(|path| csv(&fleet, &path)) {
             used.extend(
                 page.body.lines().skip(1).map(|line| line.split(',').nth(2).unwrap().into()),

@@ -136,7 +136,8 @@ impl Account<'_> {
             .filter(|it| self.scenario.quota_refuses() && (it.stores_work || is_strict))
         {
             let Some(row) = self.row_of(request) else { continue };
-            let (mut used, mut limit) = (0.0, 0.0_f64);
+            let mut used = 0.0;
+            let mut limit = 0.0_f64;
             for other in served.iter().filter(|other| other.decided <= request.decided) {
                 let charged = model::charged(self.scenario, other, Rule::Bill, request.sent - 5.0);
                 used += self.is_used(other, row, request.decided).times(charged).least;
@@ -231,8 +232,8 @@ impl Account<'_> {
             let request = &history.requests[probe.request];
             let is_own = self.requests.iter().any(|own| std::ptr::eq(*own, request));
             let (true, Some(row)) = (is_own, self.row_of(request)) else { continue };
-            let (limit, used) =
-                (self.limit(request, row), self.used_before(request, row, &|_| false));
+            let limit = self.limit(request, row);
+            let used = self.used_before(request, row, &|_| false);
             let is_steady = row.start < request.sent - 2.0
                 && model::terms(self.scenario, request, Rule::Bill).len() == 1;
             let (Some(&shown), true) = (probe.shown.first(), is_steady) else { continue };

@@ -12,7 +12,8 @@ pub const ADMIN: &str = "a-token-that-is-too-long-to-be-guessed";
 
 impl Intent {
     pub fn plain(declared: f64) -> Self {
-        let (check, mishap) = (None, None);
+        let check = None;
+        let mishap = None;
         Self { is_big: false, declared, check, status: 200, real: declared, takes: 0.01, mishap }
     }
 

@@ -46,7 +46,8 @@ fn check(scenario: &Scenario) -> (Vec<Failure>, GoodClients) {
     for row in &history.usage {
         accounts.get_mut(&row.customer).unwrap().usage.push(row);
     }
-    let (mut failures, mut good) = (history.failures.clone(), GoodClients::default());
+    let mut failures = history.failures.clone();
+    let mut good = GoodClients::default();
     for account in accounts.values() {
         let results = [
             account.is_billed_what_was_served(),
@@ -108,9 +109,12 @@ fn short_history(mut scenario: Scenario, mut failure: Failure) -> String {
 #[test]
 fn what_must_always_hold_does() {
     let first = setting("FIRST").unwrap_or(0);
-    let (began, minutes) = (Instant::now(), setting("MINUTES"));
+    let began = Instant::now();
+    let minutes = setting("MINUTES");
     let seeds = setting("SEEDS").unwrap_or(if minutes.is_some() { u64::MAX } else { FIXED_SEEDS });
-    let (mut ran, mut broken, mut good) = (0, 0, GoodClients::default());
+    let mut ran = 0;
+    let mut broken = 0;
+    let mut good = GoodClients::default();
     for seed in first..first.saturating_add(seeds) {
         let scenario = Scenario::draw(seed);
         let (failures, own) = check(&scenario);
@@ -138,7 +142,9 @@ fn every_pair_of_features_comes_up_in_the_fixed_seeds() {
     }
     for (at, group) in GROUPS.iter().enumerate() {
         for other in GROUPS[..at].concat() {
-            group.iter().for_each(|it| assert!(seen.contains(&(*it, other)), "{it:?}, {other:?}"));
+            for it in group.iter() {
+                assert!(seen.contains(&(*it, other)), "{it:?}, {other:?}");
+            }
         }
     }
 }

@@ -133,7 +133,8 @@ pub fn reserved(scenario: &Scenario, request: &Request, rule: Rule) -> Range {
 pub fn cost(scenario: &Scenario, request: &Request, rule: Rule) -> Range {
     let has = |of_quota, of_rate| scenario.has(if rule == Rule::Bill { of_quota } else { of_rate });
     let is_llm = rule == Rule::Bill && scenario.has(QuotaLlm);
-    let (intent, reserved) = (request.intent, reserved(scenario, request, rule));
+    let intent = request.intent;
+    let reserved = reserved(scenario, request, rule);
     let counts_failures = !has(QuotaCounts, RateCounts);
     let cost = match request.outcome {
         Outcome::Refused(_) | Outcome::Withdrawn | Outcome::Unfinished => Range::ZERO,

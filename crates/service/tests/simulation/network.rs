@@ -70,7 +70,9 @@ impl Network {
     /// Every object loses its memory, and keeps its tables and its alarm.
     pub fn restart(&self) {
         self.restarts.set(self.restarts.get() + 1);
-        self.objects.borrow_mut().values_mut().for_each(|object| object.ledger = None);
+        for object in self.objects.borrow_mut().values_mut() {
+            object.ledger = None;
+        }
     }
 
     /// The number of rows in each table that has any, by object and table.
@@ -116,7 +118,8 @@ impl Network {
         let Some(wait) = wait else { return };
         let alarm = Some(self.time() + wait);
         self.objects.borrow_mut().get_mut(name).unwrap().alarm = alarm;
-        let (network, name) = (self.clone(), name.to_owned());
+        let network = self.clone();
+        let name = name.to_owned();
         drop(self.world.clock.spawn(async move {
             network.sleep(wait.as_secs() + 0.001).await;
             if network.objects.borrow()[&name].alarm == alarm {
@@ -130,8 +133,11 @@ impl Network {
     /// Delivers a call whose sender has stopped waiting, or a second copy of one. A restart of the
     /// object breaks the connection on which a second copy would have come.
     fn deliver_later(self: &Rc<Self>, name: &str, message: &str, is_copy: bool) {
-        let (network, name, message) = (self.clone(), name.to_owned(), message.to_owned());
-        let (wait, restarts) = (self.between(0.1, LATEST - DEADLINE), self.restarts.get());
+        let network = self.clone();
+        let name = name.to_owned();
+        let message = message.to_owned();
+        let wait = self.between(0.1, LATEST - DEADLINE);
+        let restarts = self.restarts.get();
         drop(self.world.clock.spawn(async move {
             network.sleep(wait).await;
             if !is_copy || network.restarts.get() == restarts {

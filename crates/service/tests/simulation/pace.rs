@@ -54,7 +54,9 @@ impl Account<'_> {
     /// Checks each stretch that ends with the last of these requests, which come with their bursts.
     fn fits_in_one_bucket(&self, served: &[(&Request, f64)]) -> Result<(), Failure> {
         let (last, mut later_burst) = served[served.len() - 1];
-        let (mut spent, mut largest_burst, mut began) = (0.0, 0.0_f64, last.sent);
+        let mut spent = 0.0;
+        let mut largest_burst = 0.0_f64;
+        let mut began = last.sent;
         let mut was_raised = false;
         for &(first, burst) in served.iter().rev() {
             began = began.min(first.sent);
@@ -67,7 +69,8 @@ impl Account<'_> {
             if is_forgiven || is_in_doubt || self.may_have_been_reset(began, last.decided) {
                 break;
             }
-            (largest_burst, later_burst) = (largest_burst.max(burst), burst);
+            largest_burst = largest_burst.max(burst);
+            later_burst = burst;
             spent += model::charged(self.scenario, first, Rule::Pace, last.sent - 5.0).least;
             let queue = if self.scenario.has(Delay) { LONGEST_DELAY } else { 0.0 };
             let is_over = |since: f64| {

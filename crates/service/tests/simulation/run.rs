@@ -62,8 +62,12 @@ pub fn play(scenario: &Scenario) -> History {
         turn: 0,
     };
     run.nodes = (0..scenario.isolates).map(|_| run.start_node(0.0)).collect();
-    (0..scenario.customers).for_each(|_| _ = run.add_customer());
-    scenario.steps.iter().for_each(|step| run.step(step));
+    for _ in 0..scenario.customers {
+        _ = run.add_customer();
+    }
+    for step in scenario.steps.iter() {
+        run.step(step);
+    }
     run.rest();
     run.read_usage();
     run.look_for_leftovers();
@@ -219,7 +223,8 @@ impl Run<'_> {
 
     /// Starts a request, and gives its place in the history.
     fn send(&self, on: usize, customer: usize, intent: Intent) -> usize {
-        let (node, shared) = (self.nodes[on].clone(), self.shared.clone());
+        let node = self.nodes[on].clone();
+        let shared = self.shared.clone();
         let is_skewed = node.isolate.host.clock_error.get() != Span::ZERO;
         let request = Request {
             customer,
@@ -333,7 +338,9 @@ impl Run<'_> {
 
     fn use_secret(&self, secret: &str) {
         self.network.world.settings.borrow_mut().insert("RLTBE_SECRET", secret.to_owned());
-        self.nodes.iter().for_each(|node| node.on().configure());
+        for node in self.nodes.iter() {
+            node.on().configure();
+        }
     }
 
     fn use_wrong_secret(&mut self, customer: usize) {
@@ -358,7 +365,9 @@ impl Run<'_> {
         self.change_weather(Weather::Fair);
         for _ in 0..2 {
             self.wait(41.0);
-            self.nodes.iter().for_each(|node| node.start_jobs(None));
+            for node in self.nodes.iter() {
+                node.start_jobs(None);
+            }
         }
         self.wait(12.0);
         let (_, listed) = self.admin("GET", "overrides", "");
@@ -400,7 +409,8 @@ impl Run<'_> {
 
     fn usage_rows(&mut self, query: &str) -> Vec<Value> {
         let first = format!("usage?rule={}&{query}", self.edition.name);
-        let (mut rows, mut next) = (Vec::new(), Some(first.clone()));
+        let mut rows = Vec::new();
+        let mut next = Some(first.clone());
         while let Some(name) = next {
             let (_, page) = self.admin("GET", &name, "");
             rows.extend(page["usage"].as_array().into_iter().flatten().cloned());

@@ -25,7 +25,9 @@ impl<'a> Cursor<'a> {
     /// Steps over `mark`, if that comes next.
     fn take(&mut self, mark: char) -> bool {
         self.0 = self.0.trim_ascii_start();
-        self.0.strip_prefix(mark).inspect(|rest| self.0 = rest).is_some()
+        let Some(rest) = self.0.strip_prefix(mark) else { return false };
+        self.0 = rest;
+        true
     }
 
     fn advance(&mut self, length: usize) -> Option<&'a str> {
@@ -66,7 +68,8 @@ impl<'a> Cursor<'a> {
 
 impl Parser {
     pub(super) fn json(&mut self, line: &str) -> Result<Stamp, Skip> {
-        let (mut row, mut cursor) = (Row::default(), Cursor(line));
+        let mut row = Row::default();
+        let mut cursor = Cursor(line);
         let read = self.value(&mut cursor, &mut row, Holds::Line, 0);
         read.filter(|_| cursor.0.is_empty()).ok_or(Skip::Unrecognised)?;
         self.finish_row(row)

@@ -32,7 +32,7 @@ fn unescaped(value: &str) -> Cow<'static, str> {
 impl Parser {
     /// Makes an address come before any other that the line has.
     fn prefer(&mut self, address: &str) {
-        ["\0", address, "\0", ADDRESS].iter().for_each(|part| self.fields.insert_str(0, part));
+        self.fields.insert_str(0, &[ADDRESS, "\0", address, "\0"].concat());
     }
 
     /// Some logs hide credentials. Such a header counts as not recorded, or all would be one client.
@@ -40,7 +40,8 @@ impl Parser {
         match name {
             _ if value == "REDACTED" || name.contains('\0') => {}
             // Behind Cloudflare, the peer is Cloudflare.
-            ADDRESS => parse_address(value).into_iter().for_each(|_| self.prefer(value)),
+            ADDRESS if parse_address(value).is_some() => self.prefer(value),
+            ADDRESS => {}
             "host" => push(&mut self.fields, HOST, value),
             "cf-ipcountry" => self.place(Geo::Country, value),
             _ => push(&mut self.fields, name, value),

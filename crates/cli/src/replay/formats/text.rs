@@ -35,7 +35,8 @@ impl Parser {
         let has_status = |rest: &str| matches!(rest.as_bytes(), [b' ', b'0'..=b'9' | b'-', ..]);
         let (request, rest) = quoted(rest, has_status).ok_or(Skip::Unrecognised)?;
         let mut words = who.split(' ');
-        let (first, second) = (words.next().unwrap_or_default(), words.next().unwrap_or("-"));
+        let first = words.next().unwrap_or_default();
+        let second = words.next().unwrap_or("-");
         // Some formats start with a list of forwarded addresses.
         let has_host = !first.ends_with(',') && second != "-" && words.count() >= 2;
         self.client(if has_host { second } else { first });
@@ -89,7 +90,8 @@ impl Parser {
     }
 
     pub(super) fn cloudfront(&mut self, line: &str) -> Result<Stamp, Skip> {
-        let (columns, mut row) = (std::mem::take(&mut self.columns), Row::default());
+        let columns = std::mem::take(&mut self.columns);
+        let mut row = Row::default();
         for (name, value) in columns.iter().zip(line.split('\t')) {
             self.take(&mut row, name, value.into());
         }

@@ -105,8 +105,8 @@ impl Health {
     fn note(&mut self, client: u64, failed: bool, min: f64, now: Time) {
         let elapsed = now.since(self.since);
         if elapsed >= LONGEST || elapsed >= WINDOW && self.all.responses >= ENOUGH {
-            let (all, theirs) =
-                (std::mem::take(&mut self.all), std::mem::take(&mut self.from_suspect));
+            let all = std::mem::take(&mut self.all);
+            let theirs = std::mem::take(&mut self.from_suspect);
             let others = Sample {
                 responses: all.responses - theirs.responses,
                 failures: if self.take_spread() { all.failures - theirs.failures } else { 0 },
@@ -123,8 +123,10 @@ impl Health {
         } else if failed && self.votes > 0 {
             self.votes -= 1;
         } else if failed {
-            (self.suspect, self.votes, self.from_suspect, self.personal) =
-                (client, 1, Sample::default(), self.general);
+            self.suspect = client;
+            self.votes = 1;
+            self.from_suspect = Sample::default();
+            self.personal = self.general;
         }
         self.all.add(failed);
         self.served |= bit(client);

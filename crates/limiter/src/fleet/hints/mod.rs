@@ -99,9 +99,10 @@ impl Local {
 
     /// Ends the stretch since the last beat, and says what happened in it.
     fn take_news(&mut self, elapsed: Span, isolates: f64, now: Time) -> Item {
-        let (allowance, memory) = (self.allowance, self.memory() as f32);
-        let (used, demand) =
-            (std::mem::take(&mut self.spent) as f32, std::mem::take(&mut self.asked) as f32);
+        let allowance = self.allowance;
+        let memory = self.memory() as f32;
+        let used = std::mem::take(&mut self.spent) as f32;
+        let demand = std::mem::take(&mut self.asked) as f32;
         let at = if now.since(self.news_from) > ON_TIME { self.news_from + ON_TIME } else { now };
         self.demand *= fading(elapsed, self.memory.max(LEAST_MEMORY as f32));
         self.demand = (self.demand + demand * fading(now.since(at), memory)).max(0.0);
@@ -180,11 +181,14 @@ impl Hints {
     ) -> Option<Span> {
         let slot = self.local.get_or_insert(local, now, Local::default)?;
         let here = &mut slot.value;
-        (here.hash, here.allowance, here.last_seen) = (hash, allowance, now);
+        here.hash = hash;
+        here.allowance = allowance;
+        here.last_seen = now;
         if !here.has_news() {
             here.news_from = now;
         }
-        (here.asked, here.spent) = (here.asked + asked, here.spent + spent);
+        here.asked += asked;
+        here.spent += spent;
         here.grain = asked.max(0.9 * here.grain);
         let has_come_back = here.asked + f64::from(here.demand) > 1.5 * here.grain;
         slot.priority = Priority::new(now + Span::secs(here.memory()), has_come_back);
@@ -208,8 +212,8 @@ impl Hints {
 
     /// Takes the summary as it was read from the cache, if there was one, and returns the one to write.
     pub fn exchange(&mut self, read: Option<&str>, isolates: f64, now: Time) -> String {
-        let (read, isolates) =
-            (read.and_then(|text| Summary::decode(text, now)), isolates.max(LEAST_ISOLATES));
+        let read = read.and_then(|text| Summary::decode(text, now));
+        let isolates = isolates.max(LEAST_ISOLATES);
         if self.last_beat.replace(now).is_none_or(|last| now.since(last) > VERDICT_LASTS) {
             self.newest_read = now;
         }
@@ -218,7 +222,8 @@ impl Hints {
         self.newest_read =
             read.as_ref().map_or(self.newest_read, |read| read.at.max(self.newest_read));
         let is_fresh = |read: &&Summary| receipt.is_some() && now.since(read.at) <= VERDICT_LASTS;
-        let (fresh, last) = (read.as_ref().filter(is_fresh), &self.summary);
+        let fresh = read.as_ref().filter(is_fresh);
+        let last = &self.summary;
         // The cache may have lost the summary, or an isolate that knows little may have begun anew.
         let mut summary =
             read.as_ref().filter(|read| read.beats >= last.beats).unwrap_or(last).clone();

@@ -46,7 +46,8 @@ impl News {
     /// Adds what `summary` lacks. One with no receipt from this isolate may have dropped it for
     /// room, and so gets only what was never seen in the cache.
     pub fn tell(&self, isolate: u32, summary: &mut Summary) {
-        let (included, now) = (summary.receipt(isolate).unwrap_or(self.confirmed), summary.at);
+        let included = summary.receipt(isolate).unwrap_or(self.confirmed);
+        let now = summary.at;
         let first = self.items.partition_point(|(batch, _)| *batch <= included);
         for (_, Item { key: news, most_used, at }) in self.items.range(first..) {
             let Some(key) = summary.entry(news.hash) else { continue };

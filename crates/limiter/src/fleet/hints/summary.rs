@@ -103,7 +103,8 @@ impl Summary {
             key.used = (key.used - key.per_second * elapsed.as_secs() as f32).max(0.0);
             key.demand *= fading(elapsed, key.memory);
         }
-        (self.at, self.beats) = (self.at.max(now), self.beats.saturating_add(1));
+        self.at = self.at.max(now);
+        self.beats = self.beats.saturating_add(1);
     }
 
     /// Drops the keys that have gone quiet, and then the lightest until the rest fit.
