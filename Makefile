@@ -4,7 +4,7 @@ export CLOUDFLARE_CF_FETCH_ENABLED := false
 # Without this, make looks for simple commands on the PATH that it started with.
 SHELL := /usr/bin/env bash
 
-.PHONY: dev build deploy check test lint lint-rust trap bench prices simulate soak proof fuzz mutants example setup worker npm/dist package envoy test-hosts
+.PHONY: dev build deploy check test lint lint-rust trap bench prices simulate soak proof fuzz mutants example command setup worker npm/dist package envoy test-hosts
 
 dev: worker
 	node scripts/dev.js
@@ -28,19 +28,19 @@ envoy: setup
 package: npm/dist
 	npm pack --ignore-scripts
 
-# The quick loop: everything in Rust but the simulation and the accuracy rows.
+# The quick loop. It leaves out the simulation, the accuracy rows, the fuzz targets and six tests at full size.
 check: lint-rust
-	cargo test --locked --workspace
+	cargo test --locked --workspace --tests
 
-test: lint check build example trap
+test: lint build example trap
 	scripts/need.sh nginx prometheus promtool:prometheus chromium curl faketime
-	cargo test --locked --workspace --test simulation --bench accuracy
+	cargo test --locked --workspace -- --include-ignored
+	cargo test --locked --workspace --test fuzz --test simulation --bench accuracy
 	node --test --test-concurrency=2 --test-timeout=900000 --test-reporter=spec 'tests/*.test.js'
 
-test-hosts: package envoy trap
+test-hosts: package envoy trap command
 	scripts/hosts.sh
 	scripts/need.sh nginx openssl faketime strace
-	cargo build --locked -p rltbe-cli
 	node scripts/package.js trap build/trap-package
 	node --test --test-concurrency=2 --test-timeout=1800000 --test-reporter=spec 'tests/hosts/*.test.js'
 
@@ -50,8 +50,7 @@ lint-rust: setup
 
 lint: npm/dist lint-rust
 	scripts/need.sh shellcheck
-	cargo clippy --locked --features proxy --target wasm32-unknown-unknown -- -D warnings
-	cargo clippy --locked -p rltbe-cli -p rltbe-envoy --lib --target wasm32-unknown-unknown -- -D warnings
+	cargo clippy --locked -p rltbe -p rltbe-cli -p rltbe-envoy --lib --features rltbe/proxy --target wasm32-unknown-unknown -- -D warnings
 	shellcheck scripts/*.sh proof/check.sh .ci/run
 	biome ci --error-on-warnings
 	for folder in src/js npm crates/service/src/dashboard scripts; do tsc --project $$folder || exit; done
@@ -66,8 +65,7 @@ bench: build package envoy
 	node bench/llm.js
 	node bench/hosts.js
 
-prices: worker
-	cargo build --locked -p rltbe-cli
+prices: worker command
 	node bench/prices.js
 
 # As in `make simulate SEEDS=100000`, `MINUTES=30`, or `FIRST=4711 SEEDS=1` to see one failure again.
@@ -89,10 +87,10 @@ fuzz: .tools/bin/cargo-fuzz
 	    -- -max_total_time=$${SECONDS_EACH:-60} -timeout=10 || exit; \
 	done
 
-# Unoptimised, a mutant builds in seconds. The test of ten million keys would then take minutes.
+# Unoptimised, a mutant builds in seconds.
 mutants: .tools/bin/cargo-mutants
 	CARGO_PROFILE_DEV_OPT_LEVEL=0 CARGO_PROFILE_DEV_DEBUG=false cargo mutants -p rltbe-engine -p rltbe-limiter \
-	  --gitignore true --jobs 2 --timeout 120 --output build -- --tests -- --skip ten_million
+	  --gitignore true --jobs 2 --timeout 120 --output build -- --tests
 
 .tools/bin/cargo-%:
 	cargo install cargo-$* --locked --debug --root .tools
@@ -111,6 +109,10 @@ worker: setup
 # The Worker that traps on request, for tests.
 trap: setup
 	RLTBE_RULES_FILE=tests/support/built-in.json node scripts/build.js trap
+
+# With the features that the tests turn on, so that no crate is compiled twice.
+command: setup
+	cargo build --locked --workspace --bin rltbe --test command
 
 setup:
 	scripts/setup.sh

@@ -38,6 +38,12 @@ export interface Question {
   user_id?: string | number;
   ip?: string;
   headers?: Record<string, string>;
+  body?: string;
+  /** A code such as DE. */
+  country?: string;
+  /** A code such as EU. */
+  continent?: string;
+  asn?: number;
   customer?: Customer;
   /** Replaces the cost under every rule. */
   cost?: number;

@@ -6,7 +6,7 @@ import { compile as toTypes } from "json-schema-to-typescript";
 import { bind, bundle, compile } from "./tools.js";
 
 const [name = "worker", dist = "npm/dist"] = process.argv.slice(2);
-if (name === "worker") bind(compile("-p rltbe-cli --crate-type cdylib").wasm, "build/command", "command");
+if (name === "worker") bind(compile("-p rltbe-cli").wasm, "build/command", "command");
 
 rmSync(dist, { recursive: true, force: true });
 const hosts = {

@@ -37,7 +37,8 @@ export function compile(flags) {
   const usual = "--locked --profile worker --target wasm32-unknown-unknown --message-format json-render-diagnostics";
   // Every host has SIMD, with which searches through a body are several times faster.
   process.env.CARGO_TARGET_WASM32_UNKNOWN_UNKNOWN_RUSTFLAGS ??= "-C target-feature=+simd128";
-  const messages = run(`cargo rustc --lib ${usual} ${flags}`)
+  // Cargo leaves out link-time optimisation if it is to make an rlib too.
+  const messages = run(`cargo rustc --lib --crate-type cdylib ${usual} ${flags}`)
     .trim()
     .split("\n")
     .map((line) => JSON.parse(line));

@@ -32,7 +32,7 @@ export const encodingOf = (headers) => headers.get("content-encoding")?.toLowerC
  * Shows a decoded copy of a body. Of one that cannot be decoded it shows nothing, so the reservation stands.
  * @param {string} encoding
  * @param {boolean} isRaw Whether the bytes are known to be in that encoding.
- * @param {(chunk: Uint8Array) => unknown} show
+ * @param {(chunk: Uint8Array) => void} show
  * @returns {Decoder}
  */
 function newDecoder(encoding, isRaw, show) {

@@ -11,7 +11,9 @@ const run = (command, args, options) => `${execFileSync(command, args, { stdio: 
 
 test("the command installs from the packaged crates and from a git URL, and works outside the checkout", () => {
   const [folder, target] = [scratch(), `${ROOT}/target/install-test`];
-  const env = { ...process.env, CARGO_TARGET_DIR: target };
+  // With one profile for both sources, each dependency is compiled once.
+  const profile = { CARGO_PROFILE_DEV_OPT_LEVEL: "0", CARGO_PROFILE_DEV_DEBUG: "false", CARGO_INCREMENTAL: "0" };
+  const env = { ...process.env, ...profile, CARGO_TARGET_DIR: target };
   // Cargo would take the crates that it built from another commit for this one's.
   spawnSync("cargo", ["clean", "--workspace"], { cwd: ROOT, env });
   const { stderr, status } = spawnSync(

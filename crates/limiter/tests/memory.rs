@@ -9,6 +9,7 @@ use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
 static HEAP: &StatsAlloc<std::alloc::System> = &INSTRUMENTED_SYSTEM;
 
 #[test]
+#[ignore = "at full size, so `make test` runs it and `make check` does not"]
 fn ten_million_keys_stay_under_32_mib_and_a_spent_key_stays_refused() {
     let rules = r#"{ "fleet": { "isolates": 16 }, "rules": [
         { "name": "key", "key": "header:x-key", "rate": "1/day", "backoff": {} },

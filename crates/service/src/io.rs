@@ -29,6 +29,15 @@ impl IoError {
         Self::Failed(why.to_string())
     }
 
+    /// The status with which a host passes on a failure of the ledger that it lends.
+    pub fn status(&self) -> u16 {
+        match self {
+            Self::Overloaded => 529,
+            Self::TimedOut(_) => 504,
+            Self::Failed(_) => 503,
+        }
+    }
+
     /// For a host that is not a Worker.
     pub fn no_bindings() -> Self {
         Self::failed("that needs a binding, which only a Worker has")
@@ -119,6 +128,17 @@ pub struct Response {
 }
 
 impl Response {
+    /// What the ledger at another host has answered. This reverses [`IoError::status`].
+    pub fn into_ledger_answer(self) -> Result<Option<String>, IoError> {
+        let Self { status, body } = self;
+        match status {
+            200 => Ok(Some(body)),
+            529 => Err(IoError::Overloaded),
+            504 => Err(IoError::TimedOut(rltbe_ledger::TIMEOUT)),
+            _ => Err(IoError::Failed(format!("the ledger answered {status}: {body:.300}"))),
+        }
+    }
+
     /// The body of a 200, or nothing for a 404.
     pub(crate) fn found(self) -> Result<Option<String>, IoError> {
         match self.status {

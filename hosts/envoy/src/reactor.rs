@@ -73,7 +73,7 @@ impl Reactor {
             (":authority", authority),
             (":path", &target),
         ];
-        let headers = own.into_iter().chain(given.iter().map(|(_, name, value)| (name, value)));
+        let headers = own.into_iter().chain(given.iter());
         let host = authority.rsplit_once(':').filter(|(_, port)| !port.contains(']'));
         let (waiter, answer) = channel();
         self.0.borrow_mut().unsent.push(Call {

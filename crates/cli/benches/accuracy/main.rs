@@ -1,6 +1,6 @@
 //! The tables of docs/accuracy.md, from `rltbe simulate`. `make test` runs this too, and fails if a
 //! figure leaves its target, or if one that misses its target is not listed as a known miss.
-#![allow(clippy::unwrap_used, clippy::indexing_slicing)]
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::indexing_slicing)]
 
 mod rows;
 
@@ -8,8 +8,9 @@ use clap::Parser;
 use rltbe_cli::simulate;
 use rows::{Measure::*, Row, Target};
 use serde_json::Value;
+use std::collections::{BTreeMap, BTreeSet};
 use std::process::ExitCode;
-use std::sync::{Mutex, mpsc};
+use std::sync::Mutex;
 
 const SIZES: [u32; 2] = [16, 64];
 
@@ -19,43 +20,73 @@ struct Command {
     args: simulate::Args,
 }
 
-fn simulate(flags: &str, isolates: u32) -> Value {
+/// By the command line.
+type Results = BTreeMap<String, Value>;
+
+fn command_line(flags: &str, isolates: u32) -> String {
     let size = if flags.contains("--isolates") { "" } else { "--isolates N" };
-    let line = format!("simulate {size} {flags}").replace('N', &isolates.to_string());
-    simulate::result(&Command::parse_from(line.split_whitespace()).args).unwrap()
+    format!("simulate {size} {flags}").replace('N', &isolates.to_string())
+}
+
+fn with_true_size(flags: &str) -> String {
+    format!("{flags} --declared N")
+}
+
+/// Runs each simulation that the rows need, once. Each core takes the next when it is free.
+fn simulate_all<'a>(rows: impl Iterator<Item = &'a Row>) -> Results {
+    let mut lines = BTreeSet::new();
+    for Row(_, flags, measure, _) in rows {
+        lines.extend(SIZES.map(|isolates| command_line(flags, isolates)));
+        if *measure == AgainstDeclared {
+            lines.extend(SIZES.map(|isolates| command_line(&with_true_size(flags), isolates)));
+        }
+    }
+    let queue = Mutex::new(lines);
+    let next = || queue.lock().unwrap().pop_first();
+    let results = Mutex::new(Results::new());
+    std::thread::scope(|scope| {
+        for _ in 0..std::thread::available_parallelism().map_or(1, usize::from) {
+            scope.spawn(|| {
+                while let Some(line) = next() {
+                    let Command { args } = Command::parse_from(line.split_whitespace());
+                    let result = simulate::result(&args).expect(&line);
+                    results.lock().unwrap().insert(line, result);
+                }
+            });
+        }
+    });
+    results.into_inner().unwrap()
 }
 
 /// The cell, and whether the figure is where it should be.
-fn cell(Row(_, flags, measure, _): &Row, isolates: u32, target: Target) -> (String, bool) {
-    let result = simulate(flags, isolates);
-    let number = |pointer| result.pointer(pointer).and_then(Value::as_f64).unwrap();
+fn cell(row: &Row, column: usize, results: &Results) -> (String, bool) {
+    let Row(_, flags, measure, targets) = row;
+    let figure = |flags: &str, pointer| {
+        let result = &results[&command_line(flags, SIZES[column])];
+        result.pointer(pointer).and_then(Value::as_f64).unwrap()
+    };
+    let number = |pointer| figure(flags, pointer);
     let ratio = number("/ours/ratio");
     let unaided = number("/baselines/1/ratio");
     let (value, text) = match measure {
         Overshoot => (ratio, format!("{ratio:.2} ({unaided:.1})")),
-        WronglyRefused => shown(
-            100.0 * number("/ours/wrongly_refused"),
-            2 + usize::from(flags.contains("--hints")),
-            "%",
-        ),
+        WronglyRefused => {
+            let digits = if flags.contains("--hints") { 3 } else { 2 };
+            shown(100.0 * number("/ours/wrongly_refused"), digits, "%")
+        }
         CallsPerAdmitted => shown(number("/ledger_calls_per_admitted"), 3, ""),
         FirstSecond => shown(number("/ours/first_second"), 0, ""),
         WorstSecond => shown(number("/ours/worst_second"), 0, ""),
         SecondsToForgive => shown(number("/last_refusal") - 60.0, 1, ""),
-        AgainstDeclared => shown(
-            ratio
-                / simulate(&format!("{flags} --declared N"), isolates)["ours"]["ratio"]
-                    .as_f64()
-                    .unwrap(),
-            2,
-            "",
-        ),
+        AgainstDeclared => shown(ratio / figure(&with_true_size(flags), "/ours/ratio"), 2, ""),
     };
-    let holds = match target {
+    let is_on_target = match targets[column] {
         Target::None => true,
         Target::Within(low, high) => (low..=high).contains(&value),
         Target::Missed(wanted, worst) => (wanted..=worst).contains(&value),
-    } && (*measure != Overshoot || ratio <= unaided * 1.01);
+    };
+    let is_worse_than_unaided = *measure == Overshoot && ratio > unaided * 1.01;
+    let holds = is_on_target && !is_worse_than_unaided;
     (if holds { text } else { text + " FAILED" }, holds)
 }
 
@@ -63,40 +94,21 @@ fn shown(value: f64, digits: usize, unit: &str) -> (f64, String) {
     (value, format!("{value:.digits$}{unit}"))
 }
 
-/// The two cells of each row. Each core takes the next cell when it is free.
-fn cells(rows: &[Row]) -> Vec<(String, bool)> {
-    let wanted = rows.iter().flat_map(|row| [0, 1].map(|column| (row, column)));
-    let queue = Mutex::new(wanted.enumerate());
-    let next = || queue.lock().unwrap().next();
-    let (done, results) = mpsc::channel();
-    std::thread::scope(|scope| {
-        for _ in 0..std::thread::available_parallelism().map_or(1, usize::from) {
-            scope.spawn(|| {
-                while let Some((at, (row, column))) = next() {
-                    done.send((at, cell(row, SIZES[column], row.3[column]))).unwrap();
-                }
-            });
-        }
-    });
-    let mut results: Vec<_> = results.try_iter().collect();
-    results.sort();
-    results.into_iter().map(|(_, cell)| cell).collect()
-}
-
 fn main() -> ExitCode {
     let filter = std::env::args().skip(1).find(|arg| !arg.starts_with('-')).unwrap_or_default();
     let is_benchmark = std::env::args().any(|arg| arg == "--bench");
+    let mut tables = Vec::from(rows::tables(is_benchmark));
+    tables.retain(|(title, rows)| title.contains(&filter) && !rows.is_empty());
+    let results = simulate_all(tables.iter().flat_map(|(_, rows)| rows));
     let mut all_hold = true;
-    for (title, rows) in rows::tables(is_benchmark) {
-        if !title.contains(&filter) || rows.is_empty() {
-            continue;
-        }
+    for (title, rows) in &tables {
         println!("\n### {title}\n\n| Traffic | 16 isolates | 64 isolates |\n| --- | --- | --- |");
-        let cells = cells(&rows);
-        for (row, [(small, _), (large, _)]) in rows.iter().zip(cells.as_chunks().0) {
+        for row in rows {
+            let (small, small_holds) = cell(row, 0, &results);
+            let (large, large_holds) = cell(row, 1, &results);
             println!("| {} | {small} | {large} |", row.0);
+            all_hold &= small_holds && large_holds;
         }
-        all_hold &= cells.iter().all(|(_, holds)| *holds);
     }
     ExitCode::from(u8::from(!all_hold))
 }

@@ -122,3 +122,40 @@ fn a_case_that_makes_no_sense_is_refused_with_its_place() {
     let empty = folder(&[("r.yaml", RULES), ("c.yaml", "# soon\n")]).run("test r.yaml c.yaml");
     assert!(empty.status == 2 && empty.err.contains("no cases"), "{}", empty.err);
 }
+
+#[test]
+fn a_made_up_key_gets_what_the_worker_gives_it() {
+    let rules = "
+customers: {credential: 'header:x-api-key', url: 'http://accounts.internal/'}
+rules:
+- {name: per-ip, rate: 2/h}
+- {name: plan, key: 'customer:id', missing: unauthorized, rate: 100/min}
+";
+    let cases = "
+- name: guessing
+  steps:
+    - {request: GET /, headers: {x-api-key: guess-1}, expect: 401}
+    - {request: GET /, headers: {x-api-key: guess-2}, expect: 401}
+    - {request: GET /, headers: {x-api-key: guess-3}, expect: 429, by: per-ip}
+    - {request: GET /, ip: 192.0.2.9, customer: {id: acme}, expect: allowed}
+";
+    let here = folder(&[("r.yaml", rules), ("c.yaml", cases)]);
+    let run = here.run("test r.yaml c.yaml");
+    assert_eq!(run.status, 0, "{}{}", run.out, run.err);
+    let out = here.run("explain r.yaml / -H x-api-key:guess").out;
+    assert!(out.contains("gets 401") && out.contains("The credential is not known."), "{out}");
+}
+
+#[test]
+fn a_case_may_keep_more_requests_in_flight_than_one_isolate_could_and_for_longer_than_a_lease() {
+    let cases = "
+- name: slots
+  steps:
+    - {request: GET /, times: 5000, origin: {takes: 10min}, expect: allowed}
+    - {wait: 5min, request: GET /, expect: refused, by: slots}
+    - {wait: 5min, request: GET /, expect: allowed}
+";
+    let here = folder(&[("r.yaml", "rules: {name: slots, concurrency: 5000}"), ("c.yaml", cases)]);
+    let run = here.run("test r.yaml c.yaml");
+    assert_eq!(run.status, 0, "{}{}", run.out, run.err);
+}

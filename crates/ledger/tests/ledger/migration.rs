@@ -65,6 +65,7 @@ impl<F: Fn(u32) -> Result<(), Error>> Sql for Interrupted<F> {
 }
 
 #[test]
+#[ignore = "at full size, so `make test` runs it and `make check` does not"]
 fn a_hundred_thousand_customers_come_through_whole_even_in_one_object() {
     assert_whole(format_1(Connection::open_in_memory().unwrap(), 100_000), 100_000);
 }

@@ -7,6 +7,7 @@ fn undo(call: &Call) -> Call {
 }
 
 #[test]
+#[ignore = "at full size, so `make test` runs it and `make check` does not"]
 fn thousands_of_calls_in_flight_can_each_be_repeated_and_undone_after_a_restart() {
     for senders in [1, 300] {
         let mut object = Object::new();

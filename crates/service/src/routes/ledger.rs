@@ -1,7 +1,7 @@
 //! Lends this host's ledger to other hosts.
 
 use super::{RouteRequest, Routed, bad_request};
-use crate::link::transport::{fingerprint_header, status_for};
+use crate::link::transport::fingerprint_header;
 use crate::link::{TOTALS, shard_name};
 use crate::reply::JSON;
 use crate::{Hosted, Io, Reply, Store};
@@ -31,6 +31,6 @@ pub async fn carry(on: Hosted<'_>, request: &RouteRequest<'_>) -> Routed {
     let object = object.ok_or_else(|| bad_request("RLTBE-Object must name a ledger object."))?;
     let message = &request.text(LARGEST_MESSAGE).await?;
     let answer = on.host.start(Io::Ledger { object, message }).await;
-    let answer = answer.map_err(|why| Problem::new(status_for(&why), why.to_string()))?;
+    let answer = answer.map_err(|why| Problem::new(why.status(), why.to_string()))?;
     Ok(Reply::new(200, JSON, answer.unwrap_or_default()))
 }

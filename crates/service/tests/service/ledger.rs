@@ -50,3 +50,17 @@ fn synced_spending_is_reported_with_no_request_waiting() {
     let allowed = (0..400).filter(is_allowed).count();
     assert!((20..=50).contains(&allowed), "{allowed} of the 200 that ten lone buckets would allow");
 }
+
+#[test]
+fn a_host_that_borrows_the_ledger_learns_which_failures_are_not_to_be_repeated() {
+    use rltbe_service::{IoError, Response, ledger};
+
+    let passed_on = |error: &IoError| {
+        Response { status: error.status(), body: "why".into() }.into_ledger_answer()
+    };
+    for error in &[IoError::Overloaded, IoError::TimedOut(ledger::TIMEOUT)] {
+        assert_eq!(passed_on(error).as_ref(), Err(error));
+    }
+    let failed = IoError::failed("why");
+    assert_eq!(passed_on(&failed), Err(IoError::failed("the ledger answered 503: why")));
+}

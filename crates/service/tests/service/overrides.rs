@@ -180,6 +180,7 @@ fn a_refund_from_before_a_reset_is_not_taken_from_what_came_after() {
 }
 
 #[test]
+#[ignore = "at full size, so `make test` runs it and `make check` does not"]
 fn ten_thousand_blocks_from_two_operators_are_all_kept_and_polled_for_once_without_a_wait() {
     let mut fleet = fleet_with(json!({ "rate": "1000/s" }));
     let block = |key: usize| {

@@ -243,6 +243,7 @@ fn a_million(per_second: f64) -> [f64; 4] {
 }
 
 #[test]
+#[ignore = "at full size, so `make test` runs it and `make check` does not"]
 fn a_synced_million_is_within_one_percent_on_isolates_that_live_thirty_seconds() {
     let [admitted, reported, waited, written] = a_million(1000.0);
     println!("admitted {admitted}, reported {reported}, waited {waited}, rows written {written}");

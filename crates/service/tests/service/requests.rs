@@ -1,6 +1,6 @@
 //! What a host is told to do with a request.
 
-use crate::fleet::{Fleet, get, header};
+use crate::fleet::{Fleet, get, header, json_of};
 use rltbe_service::rules::Described;
 use rltbe_service::{Reply, Step};
 use serde_json::json;
@@ -108,4 +108,17 @@ fn a_route_names_its_methods() {
     let reply = fleet.admin(0, "POST rules", "");
     assert_eq!((reply.status, header(&reply.headers, "Allow")), (405, Some("GET, PUT, DELETE")));
     assert_eq!(fleet.admin(0, "HEAD rules", "").status, 200);
+}
+
+#[test]
+fn a_question_may_give_a_place_and_a_body() {
+    let rule = json!({ "name": "login", "match": { "country": "DE", "asn": 64496 }, "key": "body:user", "rate": "1/min" });
+    let fleet = Fleet::new(1, rule);
+    let is_allowed = |country, user| {
+        let body = json!({ "user": user }).to_string();
+        let question = json!({ "endpoint": "/", "country": country, "asn": 64496, "body": body });
+        json_of(&fleet.admin(0, "POST check", &question.to_string()))["allowed"] == true
+    };
+    let asked = [("DE", "ada"), ("DE", "ada"), ("DE", "bob"), ("FR", "ada")];
+    assert_eq!(asked.map(|(country, user)| is_allowed(country, user)), [true, false, true, true]);
 }

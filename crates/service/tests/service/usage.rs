@@ -25,6 +25,7 @@ fn csv(fleet: &Fleet, path: &str) -> Rc<Reply> {
 }
 
 #[test]
+#[ignore = "at full size, so `make test` runs it and `make check` does not"]
 fn it_is_whole_at_a_hundred_thousand_customers_even_if_the_day_ends_between_pages() {
     let fleet = fleet_with_users(100_000);
     let whole = csv(&fleet, "/.rltbe/usage?rule=daily");
