@@ -100,7 +100,7 @@ fn outcome_of(reply: &Reply) -> Outcome {
     Outcome::Refused(Refusal {
         status,
         rules: serde_json::from_value(rules).unwrap_or_default(),
-        retry_after: retry_after.map(|(.., secs)| secs.parse().unwrap()),
+        retry_after: retry_after.map(|secs| secs.parse().unwrap()),
         detail: body["detail"].as_str().unwrap_or_default().to_owned(),
     })
 }
