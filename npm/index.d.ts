@@ -39,7 +39,7 @@ export interface Question {
   ip?: string;
   headers?: Record<string, string>;
   body?: string;
-  /** A code such as DE. */
+  /** A code such as DE. Rules that read this or the next two load only on Cloudflare. */
   country?: string;
   /** A code such as EU. */
   continent?: string;

@@ -16,6 +16,8 @@ pub fn complete(mut request: Described, rules: &Rules, now: Time) -> (Described,
         request.peer = Some(USUAL_ADDRESS.into());
     }
     request = request.behind(CLOUDFLARE);
+    // Cloudflare joins a header that is sent twice, and the Worker cannot tell that it was.
+    request.repeated.clear();
 
     let mut notes = Vec::new();
     request.claims.take_if(|claims| claims.is_empty());

@@ -3,9 +3,9 @@
 
 use crate::MOST_KEYS;
 use crate::output::open_rules;
-use anyhow::Context as _;
+use anyhow::bail;
 use rltbe_limiter::{Decision, Span, Time};
-use rltbe_rules::{Described, OWN_ROUTES, Rules};
+use rltbe_rules::{Described, Request, Rules};
 use rltbe_service::{
     BuiltIn, Fetch, Host, Io, Level, Pending, Response, Service, Step, Store, Ticket, Tickets,
 };
@@ -34,8 +34,14 @@ struct SandboxHost {
 
 /// What the limiter did with a request.
 pub enum Sent {
-    Refused { status: u16 },
-    Forwarded { delay: Span, ticket: Option<Ticket> },
+    /// It refused the request, or the path is one of its own.
+    Answered {
+        status: u16,
+    },
+    Forwarded {
+        delay: Span,
+        ticket: Option<Ticket>,
+    },
 }
 
 impl Loaded {
@@ -71,23 +77,23 @@ impl Sandbox {
 
     pub fn send(&self, request: &Described) -> anyhow::Result<Sent> {
         self.take_decision();
-        // No rule applies to these, and what they answer depends on a deployment's settings.
-        if request.target().path.starts_with(OWN_ROUTES) {
-            return Ok(Sent::Forwarded { delay: Span::ZERO, ticket: None });
-        }
-        let step = at_once(self.service.on(&self.host).admit(request));
-        Ok(match step.context("the limiter waited for something that no sandbox has")? {
-            Step::Answer(reply) => Sent::Refused { status: reply.status },
+        Ok(match at_once(self.service.on(&self.host).admit(request))? {
+            Step::Answer(reply) => Sent::Answered { status: reply.status },
             Step::Forward(it) => Sent::Forwarded { delay: it.delay, ticket: it.ticket },
         })
+    }
+
+    /// The request with its token checked, its customer looked up and its body read.
+    pub fn find_facts(&self, request: &Described) -> anyhow::Result<Request> {
+        at_once(self.service.on(&self.host).find_facts(request))
     }
 }
 
 /// The result of work that does not wait.
-fn at_once<T>(work: impl Future<Output = T>) -> Option<T> {
+fn at_once<T>(work: impl Future<Output = T>) -> anyhow::Result<T> {
     match pin!(work).poll(&mut Context::from_waker(Waker::noop())) {
-        Poll::Ready(result) => Some(result),
-        Poll::Pending => None,
+        Poll::Ready(result) => Ok(result),
+        Poll::Pending => bail!("the limiter waited for something that no sandbox has"),
     }
 }
 

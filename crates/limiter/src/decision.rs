@@ -149,8 +149,8 @@ impl Decision {
 
     /// Says that no response will be seen, so that nobody is told to wait for this request to settle.
     pub fn expect_no_response(&mut self) {
-        for quota in self.checks.iter_mut().filter_map(|check| check.counted.quota_mut()) {
-            quota.terms.is_held = false;
+        for check in &mut self.checks {
+            check.counted.expect_no_response();
         }
     }
 
@@ -158,9 +158,7 @@ impl Decision {
     pub fn set_cost(&mut self, cost: Tokens) {
         for check in &mut self.checks {
             check.reservation.cost = cost;
-            if let Some(quota) = check.counted.quota_mut() {
-                quota.terms.is_guess = false;
-            }
+            check.counted.take_cost_as_known();
         }
     }
 

@@ -26,9 +26,8 @@
 //!
 //! `preview` judges in the same way, and charges nothing.
 //!
-//! The stages do not know one kind of limit from another. Rates, quotas and slots each have a part in
-//! `counts`, which owns their state. Those parts use two others: the [`fleet`] of isolates, and the
-//! link to the [`ledger`].
+//! Rates, quotas and slots each have a part in `counts`, which owns their state and does their arithmetic.
+//! Those parts use two others: the [`fleet`] of isolates, and the link to the [`ledger`].
 
 pub mod answer;
 mod check;

@@ -10,8 +10,10 @@ use std::rc::Rc;
 /// Headers that start with this are the limiter's word to the origin, so a client's must be removed.
 pub const OWN_HEADERS: &str = "rltbe";
 
-/// It leaves out what only a preflight or the reading of a body needs. For those a host reads
-/// [everything](Self::EVERYTHING).
+/// The headers and places that a host copies from each request. Code that reads another header must add it
+/// here, or it will find it absent.
+///
+/// A preflight and the reading of a body need more, and for those a host copies [everything](Self::EVERYTHING).
 #[derive(Clone, Debug)]
 pub struct Plan {
     /// In lower case and in order. `None` stands for every header.
@@ -59,7 +61,7 @@ impl Plan {
         self.geo.get(part as usize) == Some(&true)
     }
 
-    /// Whether a request that was read by this plan has all that `other` asks for.
+    /// Whether this is the plan `other`, or reads everything. A request read by it then has all that `other` asks for.
     #[inline]
     pub fn covers(&self, other: &Self) -> bool {
         match (&self.headers, &other.headers) {
@@ -97,7 +99,9 @@ impl<'a> Found<'a> {
         }
         if let Some(jwt) = &file.jwt {
             self.headers.extend(jwt.header.as_deref());
-            self.headers.extend(jwt.cookie.as_ref().map(|_| "cookie"));
+            if jwt.cookie.is_some() {
+                self.headers.insert("cookie");
+            }
         }
         for part in file.customers.iter().flat_map(|customers| customers.credential.iter()) {
             self.add_part(part);
@@ -124,8 +128,12 @@ impl<'a> Found<'a> {
 
     fn add_part(&mut self, part: &'a KeyPart) {
         match part {
-            KeyPart::Header(name) => drop(self.headers.insert(name)),
-            KeyPart::Cookie(_) => drop(self.headers.insert("cookie")),
+            KeyPart::Header(name) => {
+                self.headers.insert(name);
+            }
+            KeyPart::Cookie(_) => {
+                self.headers.insert("cookie");
+            }
             KeyPart::Geo(part) => self.geo.push(*part),
             // These come with every request, or are fetched when a rule asks.
             KeyPart::Ip { .. }
@@ -143,10 +151,18 @@ impl<'a> Found<'a> {
 
     fn add_condition(&mut self, condition: &'a Match) {
         self.headers.extend(condition.header.0.iter().map(|(name, _)| &**name));
-        self.headers.extend(condition.cookie.0.first().map(|_| "cookie"));
-        self.geo.extend(condition.country.as_ref().map(|_| Geo::Country));
-        self.geo.extend(condition.continent.as_ref().map(|_| Geo::Continent));
-        self.geo.extend(condition.asn.as_ref().map(|_| Geo::Asn));
+        if !condition.cookie.0.is_empty() {
+            self.headers.insert("cookie");
+        }
+        if condition.country.is_some() {
+            self.geo.push(Geo::Country);
+        }
+        if condition.continent.is_some() {
+            self.geo.push(Geo::Continent);
+        }
+        if condition.asn.is_some() {
+            self.geo.push(Geo::Asn);
+        }
         for nested in condition.not.iter().chain(condition.alternatives()) {
             self.add_condition(nested);
         }

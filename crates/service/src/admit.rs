@@ -2,7 +2,7 @@
 
 use crate::arrival::Arrival;
 use crate::decide::{Purpose, decide};
-use crate::room::{Claim, NO_ROOM};
+use crate::room::{Allocation, NO_ROOM};
 use crate::tickets::Opening;
 use crate::{Awaits, Forward, Hosted, Incoming, Reply, Sight, routes};
 use rltbe_limiter::answer::Problem;
@@ -77,7 +77,7 @@ fn forward(on: Hosted, arrival: &mut Arrival, decision: &mut Decision, start: Ti
     let mut opening = None;
     if let Some(awaits) = awaits {
         let client = on.address_of(&arrival.request);
-        let Some(room) = on.tickets().claim_room(client, decision) else {
+        let Some(room) = on.tickets().allocate_room(client, decision) else {
             return out_of_room(on, arrival, decision, start).into();
         };
         opening = Some(Opening { awaits, room, body_room: arrival.body_room.take() });
@@ -99,7 +99,7 @@ fn awaits(arrival: &Arrival, decision: &Decision) -> Option<Awaits> {
         return None;
     }
     // A large body holds its room until it has been sent, and only a ticket can tell when that is.
-    let has_large_body = arrival.body_room.as_ref().is_some_and(Claim::is_large);
+    let has_large_body = arrival.body_room.as_ref().is_some_and(Allocation::is_large);
     Awaits::of(decision).or(has_large_body.then_some(Awaits::Head))
 }
 

@@ -1,7 +1,7 @@
 //! A request on its way: the plain facts that the rules read, and the host that has the rest.
 
 use crate::Incoming;
-use crate::room::Claim;
+use crate::room::Allocation;
 use rltbe_limiter::rules::{Described, Plan, Request, Via};
 
 pub struct Arrival<'a> {
@@ -10,7 +10,7 @@ pub struct Arrival<'a> {
     /// The body of a request that is only described.
     pub described_body: Option<Vec<u8>>,
     /// The memory that its body may take.
-    pub body_room: Option<Claim>,
+    pub body_room: Option<Allocation>,
     /// It caused a lookup that found nobody.
     pub wasted_lookup: bool,
 }

@@ -11,7 +11,7 @@ use std::cell::RefCell;
 pub const DEADLINE: Span = Span::secs(20.0);
 /// What a request costs in memory while its body is read, besides the body.
 pub const READER_BYTES: usize = 4096;
-/// A body of unknown length claims this many times more room each time that it runs out.
+/// A body of unknown length takes this many times more room each time that it runs out.
 const GROWTH: usize = 4;
 
 #[derive(Default)]
@@ -33,7 +33,7 @@ pub async fn receive(incoming: &dyn Incoming, most: usize, within: Span) -> Resu
 }
 
 impl Bodies {
-    /// Waits for as much of the body as the rules read, in room that `client` claims. Gives its length.
+    /// Waits for as much of the body as the rules read, in room that counts as `client`'s. Gives its length.
     pub async fn receive(
         &self,
         arrival: &mut Arrival<'_>,
@@ -49,9 +49,9 @@ impl Bodies {
         let length = arrival.request.header("content-length").and_then(|it| it.parse().ok());
         let mut step = length.unwrap_or(USUAL_BODY_BYTES).min(most);
         loop {
-            // The last step's claim is given back first, or it would count against this one.
+            // The last step's room is given back first, or it would count against this one.
             arrival.body_room = None;
-            arrival.body_room = self.room.claim(client, READER_BYTES + step, Use::Bodies, rules);
+            arrival.body_room = self.room.allocate(client, READER_BYTES + step, Use::Bodies, rules);
             if arrival.body_room.is_none() {
                 context.complain("out_of_room", "Too many bodies are being read, so one was not.");
                 return Err(Fault::Rejected(503, NO_ROOM.to_owned()));

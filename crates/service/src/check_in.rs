@@ -2,7 +2,7 @@
 //!
 //! Every message is billed, and most requests meet an isolate that has been idle. So one message does it all.
 
-use crate::link::overrides;
+use crate::ledger_client::overrides;
 use crate::{Hosted, config};
 use rltbe_ledger::protocol::CheckIn;
 use rltbe_ledger::totals::{EndGuard, Undo};
@@ -59,25 +59,25 @@ pub async fn check_in(on: Hosted<'_>) {
 
 /// True if more counts are waiting than one message could take.
 async fn exchange(on: Hosted<'_>) -> bool {
-    let link = on.link();
+    let ledger = on.ledger();
     let has_overrides = config::unbound_for_ledger(on.host).is_none();
     let poll = has_overrides.then(|| on.limiter().overrides.begin_poll(on.now()));
     let (counts, has_more) = on.telemetry().counts_for_ledger(&on.limiter(), on.now());
     let last_batch = counts.batches.last().map(|batch| batch.number);
-    let secret = link.secret_question(false);
+    let secret = ledger.secret_question(false);
     let message = CheckIn { counts, overrides: poll.as_ref().map(|poll| poll.question), secret };
-    let Ok(news) = link.tell(message).await else { return false };
+    let Ok(news) = ledger.tell(message).await else { return false };
 
     on.telemetry().confirm(last_batch, news.stored, on.now());
     if let Some((question, is_right)) = secret.zip(news.is_secret_right) {
-        link.note_secret(question, is_right);
+        ledger.note_secret(question, is_right);
     }
     if let Some((poll, changes)) = poll.zip(news.overrides) {
-        overrides::finish_poll(link, poll, changes).await;
+        overrides::finish_poll(ledger, poll, changes).await;
     }
     if !news.unspread.is_empty() {
         // A failure leaves them for the next isolate.
-        let _ = overrides::spread(link, news.unspread, None).await;
+        let _ = overrides::spread(ledger, news.unspread, None).await;
     }
     if let Some(order) = news.undo {
         undo(on, order).await;
@@ -110,5 +110,5 @@ async fn undo(on: Hosted<'_>, Undo { change, shares: (before, since) }: Undo) {
         on.host.error("rules_undone", &message);
         on.telemetry().fresh.rules_undone += 1;
     }
-    let _ = on.link().tell(EndGuard(change.revision)).await;
+    let _ = on.ledger().tell(EndGuard(change.revision)).await;
 }

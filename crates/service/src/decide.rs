@@ -4,12 +4,12 @@
 //! Admission and `check` go through [`decide`]. `budget` and the dashboard go through [`select`] and
 //! [`preview`], which judge in the same way and charge nothing.
 
-use crate::Hosted;
 use crate::arrival::Arrival;
-use crate::link::deliveries;
+use crate::ledger_client::deliveries;
+use crate::{Hosted, Incoming};
 use rltbe_ledger::calls::{Answer, Retry};
 use rltbe_limiter::rules::file::Rule;
-use rltbe_limiter::rules::{Fact, Plan};
+use rltbe_limiter::rules::{Fact, Plan, Request};
 use rltbe_limiter::{Decision, Limiter, Reading, Selection, Tokens, Viewer};
 
 /// The ledger may send a question back for the secret or the time, and then for an override.
@@ -122,6 +122,19 @@ pub async fn fetch(on: Hosted<'_>, arrival: &mut Arrival<'_>, fact: Fact) {
     }
 }
 
+/// A request with every fact fetched.
+pub async fn find_facts(on: Hosted<'_>, incoming: &dyn Incoming) -> Request {
+    let mut arrival = Arrival::read_all(incoming);
+    if arrival.request.claims.is_none() {
+        fetch(on, &mut arrival, Fact::Claims).await;
+    }
+    if arrival.request.customer.is_none() {
+        fetch(on, &mut arrival, Fact::Customer).await;
+    }
+    fetch(on, &mut arrival, Fact::Body).await;
+    *arrival.request
+}
+
 /// Judges and charges limits that have been selected.
 pub async fn decide_selected(on: Hosted<'_>, decision: &mut Decision) {
     try_to_decide(on, decision, true).await;
@@ -136,15 +149,15 @@ async fn try_to_decide(on: Hosted<'_>, decision: &mut Decision, is_last_try: boo
 
 async fn ask_ledger(on: Hosted<'_>, decision: &mut Decision, mut is_last_try: bool) -> bool {
     let questions = on.limiter().questions(decision, is_last_try);
-    let asked = on.link().ask(questions).await;
+    let asked = on.ledger().ask(questions).await;
     let unknown_secret = Some(Answer::Retry(Retry::UnknownSecret));
     if !is_last_try && asked.iter().any(|asked| asked.answer == unknown_secret) {
-        is_last_try = on.link().check_secret(false).await.is_err();
+        is_last_try = on.ledger().check_secret(false).await.is_err();
     }
     let stands = on.limiter().conclude(decision, asked, is_last_try, on.now());
     // The next try must not find its own tokens gone.
     if !stands {
-        deliveries::send_all(on.link()).await;
+        deliveries::send_all(on.ledger()).await;
     }
     stands
 }
@@ -163,6 +176,6 @@ async fn charge_for_guess(on: Hosted<'_>, refused: &mut Decision) {
 /// What a client would get now under the selected limits: a reading for each of the decision's checks.
 pub async fn preview(on: Hosted<'_>, decision: &mut Decision, viewer: Viewer) -> Vec<Reading> {
     let reads = on.limiter().begin_preview(decision, viewer, on.now());
-    let asked = on.link().ask(reads).await;
+    let asked = on.ledger().ask(reads).await;
     on.limiter().finish_preview(decision, &asked, viewer)
 }

@@ -2,7 +2,7 @@
 //! so whichever request finds a job due takes it on.
 
 use crate::customers::Digest;
-use crate::link::deliveries;
+use crate::ledger_client::deliveries;
 use crate::{Hosted, Incoming, Store, beats, check_in, telemetry};
 use rltbe_limiter::Span;
 use rltbe_limiter::ledger::{Delivery, Timer};
@@ -82,11 +82,11 @@ pub async fn run(on: Hosted<'_>, Job { after, work }: Job) {
     let has_waited = after > Span::ZERO;
     match work {
         Work::Deliver(first) => {
-            deliveries::see_through(on.link(), first.shard, Some(first), after).await;
+            deliveries::see_through(on.ledger(), first.shard, Some(first), after).await;
         }
         Work::Timer(timer) => {
             on.limiter().link_mut().ring(&timer, on.now());
-            deliveries::see_through(on.link(), timer.shard, None, after).await;
+            deliveries::see_through(on.ledger(), timer.shard, None, after).await;
         }
         Work::Refresh(digest) => drop(service.customers.look_up(&digest, on.context()).await),
         Work::Keys(url) => service.verifier.fetch_keys(&url, on.context()).await,

@@ -23,12 +23,14 @@
 //! | `config` | Which rules are in force, and the live ones in KV |
 //! | `customers`, `jwt` | Who a credential stands for |
 //! | `bodies`, `tickets` | Requests in flight, within the memory that `room` gives them |
-//! | `link`, `beats` | How the ledger and the cache are reached |
+//! | `ledger_client`, `beats` | How the ledger and the cache are reached |
+//! | `check_in` | When the ledger is next told this isolate's counts |
+//! | `routes` | How often each address has called them, or given a wrong token |
 //! | [`telemetry`] | Counters, spans and the audit trail |
 //!
 //! Three kinds of work go across the parts. `admit` is the way of a request, with its stages `arrival`,
 //! `decide`, and then `forward` or `refusals`. `routes` answers under `/.rltbe/`. `jobs` is what goes on
-//! in the background, of which the `check_in` is the largest.
+//! in the background. Each reaches the parts through a [`Hosted`].
 
 mod admit;
 mod arrival;
@@ -45,8 +47,8 @@ mod host;
 mod io;
 mod jobs;
 mod jwt;
+mod ledger_client;
 mod limit_headers;
-mod link;
 pub mod memory;
 mod refusals;
 mod reply;

@@ -68,32 +68,38 @@ struct Taken {
 }
 
 /// Gives its bytes back when it is dropped.
-pub struct Claim {
+pub struct Allocation {
     room: Room,
     client: u64,
     bytes: usize,
 }
 
 impl Room {
-    pub fn claim(&self, client: u64, bytes: usize, purpose: Use, rules: &Rules) -> Option<Claim> {
+    pub fn allocate(
+        &self,
+        client: u64,
+        bytes: usize,
+        purpose: Use,
+        rules: &Rules,
+    ) -> Option<Allocation> {
         let ceiling = purpose.ceiling(rules);
         let taken = &mut *self.0.borrow_mut();
         let own = taken.by_client.get(&client).unwrap_or(&0) + bytes;
         (taken.total + bytes + own.min(ceiling / 2) <= ceiling + purpose.extra(rules)).then(|| {
             taken.total += bytes;
             taken.by_client.insert(client, own);
-            Claim { room: self.clone(), client, bytes }
+            Allocation { room: self.clone(), client, bytes }
         })
     }
 }
 
-impl Claim {
+impl Allocation {
     pub fn is_large(&self) -> bool {
         self.bytes > READER_BYTES + USUAL_BODY_BYTES
     }
 }
 
-impl Drop for Claim {
+impl Drop for Allocation {
     fn drop(&mut self) {
         let taken = &mut *self.room.0.borrow_mut();
         taken.total -= self.bytes;

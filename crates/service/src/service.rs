@@ -8,7 +8,7 @@ use crate::context::Context;
 use crate::customers::Customers;
 use crate::forward::Origin;
 use crate::jwt::Verifier;
-use crate::link::{self, Link};
+use crate::ledger_client::{self, LedgerClient};
 use crate::refusals::Refusals;
 use crate::room::Use;
 use crate::routes::{self, Routes};
@@ -30,7 +30,7 @@ pub struct Service {
     config: RefCell<Config>,
     telemetry: RefCell<Telemetry>,
     leases: RefCell<Leases>,
-    link: link::State,
+    ledger: ledger_client::State,
     pub(crate) origin: RefCell<Origin>,
     pub(crate) customers: Customers,
     pub(crate) verifier: Verifier,
@@ -46,7 +46,8 @@ pub struct Service {
     pub(crate) spare_decision: Cell<Decision>,
 }
 
-/// A service, together with the host of the request at hand.
+/// A service, together with the host of the request at hand. Work that goes across the parts takes one,
+/// by the name `on`.
 #[derive(Clone, Copy)]
 pub struct Hosted<'a> {
     pub(crate) service: &'a Service,
@@ -66,7 +67,7 @@ impl Service {
             config: Config::new(built_in).into(),
             telemetry: telemetry.into(),
             leases: RefCell::default(),
-            link: link::State::default(),
+            ledger: ledger_client::State::default(),
             origin: RefCell::default(),
             customers: Customers::new(&no_rules),
             verifier: Verifier::new(&no_rules, &seed_for("tokens")),
@@ -133,6 +134,11 @@ impl<'a> Hosted<'a> {
     /// Most requests need nothing from outside, and for those this is ready when first polled.
     pub fn admit(self, incoming: &'a dyn Incoming) -> impl Future<Output = Step> {
         admit::admit(self, incoming)
+    }
+
+    /// All that the rules could ask of a request, for a caller who explains them.
+    pub async fn find_facts(self, incoming: &dyn Incoming) -> Request {
+        decide::find_facts(self, incoming).await
     }
 
     /// Where a host reports what becomes of a request that has a ticket.
@@ -235,8 +241,8 @@ impl<'a> Hosted<'a> {
         Context::new(self.host, &self.service.telemetry)
     }
 
-    pub(crate) fn link(self) -> Link<'a> {
-        Link::new(&self.service.link, &self.service.limiter, self.context())
+    pub(crate) fn ledger(self) -> LedgerClient<'a> {
+        LedgerClient::new(&self.service.ledger, &self.service.limiter, self.context())
     }
 
     pub(crate) fn live_rules(self) -> LiveRules<'a> {

@@ -4,7 +4,7 @@
 //! lease, which the request renews while it lives, and a slot cannot leak.
 
 use crate::context::Context;
-use crate::room::{Claim, Room, Use};
+use crate::room::{Allocation, Room, Use};
 use crate::telemetry::count_unsettled;
 use crate::{LimitHeaders, Reader};
 use rltbe_limiter::rules::value::CostSource;
@@ -45,8 +45,8 @@ pub(crate) struct Leases {
 /// All that a ticket needs besides its decision.
 pub(crate) struct Opening {
     pub awaits: Awaits,
-    pub room: Claim,
-    pub body_room: Option<Claim>,
+    pub room: Allocation,
+    pub body_room: Option<Allocation>,
 }
 
 /// The open decisions of one service.
@@ -63,9 +63,9 @@ struct Lease {
     until: Time,
     succeeded: bool,
     reader: Reader,
-    _room: Claim,
+    _room: Allocation,
     /// A body that was read stays in memory until the origin has taken it.
-    body_room: Option<Claim>,
+    body_room: Option<Allocation>,
 }
 
 impl Ticket {
@@ -112,13 +112,13 @@ impl<'a> Tickets<'a> {
     }
 
     /// The memory to keep this decision open, unless `client` has had its part.
-    pub(crate) fn claim_room(self, client: u64, decision: &Decision) -> Option<Claim> {
+    pub(crate) fn allocate_room(self, client: u64, decision: &Decision) -> Option<Allocation> {
         let bytes = if self.context.host.sees_every_request() {
             0
         } else {
             HOST_BYTES + size_of::<Lease>() + decision.heap_bytes()
         };
-        self.leases.borrow().room.claim(client, bytes, Use::Tickets, self.limiter().rules())
+        self.leases.borrow().room.allocate(client, bytes, Use::Tickets, self.limiter().rules())
     }
 
     pub(crate) fn issue(self, decision: Decision, reader: Reader, opening: Opening) -> Ticket {

@@ -48,7 +48,7 @@ pub fn first_failure(case: &Case, loaded: &Loaded) -> anyhow::Result<Option<Fail
             let Some(wrong) = wrong else { continue };
             let message =
                 if times > 1 { format!("request {turn} of {times}: {wrong}") } else { wrong };
-            let account = Account::of(&request, &loaded.rules, notes);
+            let account = Account::of(&player.sandbox.find_facts(&request)?, &loaded.rules, notes);
             return Ok(Some(Failure { step: at, message, account }));
         }
     }
@@ -93,7 +93,7 @@ impl<'a> Player<'a> {
         origin: &'a Origin,
     ) -> anyhow::Result<(Decision, Option<u16>)> {
         let (delay, ticket) = match self.sandbox.send(request)? {
-            Sent::Refused { status } => return Ok((self.sandbox.take_decision(), Some(status))),
+            Sent::Answered { status } => return Ok((self.sandbox.take_decision(), Some(status))),
             Sent::Forwarded { delay, ticket } => (delay, ticket),
         };
         let takes = delay + origin.takes.map_or(Span::ZERO, |takes| takes.0);

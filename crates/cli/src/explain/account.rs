@@ -2,7 +2,7 @@
 
 use super::near;
 use rltbe_rules::file::Rule;
-use rltbe_rules::{Described, Facts, Fault, OWN_ROUTES, PREFLIGHT, Readings, Rules};
+use rltbe_rules::{Facts, Fault, OWN_ROUTES, PREFLIGHT, Readings, Request, Rules};
 use serde::Serialize;
 
 #[derive(Serialize)]
@@ -86,11 +86,10 @@ impl Verdict {
 }
 
 impl Account {
-    pub fn of(request: &Described, rules: &Rules, mut notes: Vec<String>) -> Self {
-        let request = &request.to_whole_request(rules);
+    pub fn of(request: &Request, rules: &Rules, mut notes: Vec<String>) -> Self {
         let facts = Facts::new(request, rules);
         let exemption = rules.exempt.iter().find(|it| it.holds(&facts, Readings::All) == Ok(true));
-        let beyond_rules = if request.target().path.starts_with(OWN_ROUTES) {
+        let beyond_rules = if format!("{}/", request.target().path).starts_with(OWN_ROUTES) {
             Some("this is one of the limiter's own routes".to_owned())
         } else {
             exemption.map(|exemption| format!("the request is exempt, since {exemption}"))

@@ -6,7 +6,7 @@ mod near;
 pub use account::Account;
 
 use crate::output::{Output, printable};
-use crate::sandbox::{Loaded, Sandbox};
+use crate::sandbox::{Loaded, Sandbox, Sent};
 use crate::{assume, system};
 use anyhow::{Context, anyhow, ensure};
 use rltbe_rules::value::{Country, HeaderName, Method};
@@ -100,21 +100,24 @@ pub fn run(args: &Args, as_json: bool) -> anyhow::Result<Output> {
     let now = system::now();
     let (request, mut notes) = assume::complete(describe(args)?, &loaded.rules, now);
     if request.customer.is_none() && loaded.rules.customers.is_some() {
-        let note = r#"No customer is looked up here. Give one with --customer '{"id": "acme"}'."#;
+        let note =
+            r#"A lookup finds nobody here. Give the customer with --customer '{"id": "acme"}'."#;
         notes.push(note.to_owned());
     }
-    let account = Account::of(&request, &loaded.rules, notes);
-
     let sandbox = Sandbox::new(&loaded, now);
-    sandbox.send(&request)?;
+    let status = match sandbox.send(&request)? {
+        Sent::Answered { status } => Some(status),
+        Sent::Forwarded { .. } => None,
+    };
     let decision = sandbox.take_decision();
+    let account = Account::of(&sandbox.find_facts(&request)?, &loaded.rules, notes);
     let refusal = decision.refusal();
     let headers = decision.headers(now);
     if as_json {
         return Output::json(&Report {
             account: &account,
-            allowed: refusal.is_none(),
-            status: refusal.as_ref().map(|problem| problem.status),
+            allowed: status.is_none(),
+            status,
             detail: refusal.as_ref().map(|problem| &*problem.detail),
             headers: headers.into_iter().map(|(name, it)| (name.to_owned(), it.into())).collect(),
         });
@@ -125,6 +128,7 @@ pub fn run(args: &Args, as_json: bool) -> anyhow::Result<Output> {
         String::new(),
         match refusal {
             Some(problem) => format!("The request gets {}: {}", problem.status, problem.detail),
+            None if status.is_some() => "The limiter answers the request itself.".to_owned(),
             None if headers.is_empty() => "The request passes, with no limit headers.".to_owned(),
             None => "With full buckets the request passes, and its response has:".to_owned(),
         },

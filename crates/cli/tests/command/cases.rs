@@ -144,6 +144,7 @@ rules:
     assert_eq!(run.status, 0, "{}{}", run.out, run.err);
     let out = here.run("explain r.yaml / -H x-api-key:guess").out;
     assert!(out.contains("gets 401") && out.contains("The credential is not known."), "{out}");
+    assert!(!out.contains("has no credential"), "{out}");
 }
 
 #[test]
@@ -158,4 +159,24 @@ fn a_case_may_keep_more_requests_in_flight_than_one_isolate_could_and_for_longer
     let here = folder(&[("r.yaml", "rules: {name: slots, concurrency: 5000}"), ("c.yaml", cases)]);
     let run = here.run("test r.yaml c.yaml");
     assert_eq!(run.status, 0, "{}{}", run.out, run.err);
+}
+
+#[test]
+fn the_limiters_own_paths_and_a_header_sent_twice_get_what_the_worker_gives_them() {
+    let cases = "
+- name: own
+  steps:
+    - {request: /.rltbe, expect: 308}
+    - {request: /.rltbe/nothing, expect: 404}
+    - {request: /.rltbe/budget, times: 2, expect: 200}
+    - {request: /, expect: allowed}
+";
+    let rules = "rules: {name: api, key: 'header:x-key', rate: 1/h}";
+    let here = folder(&[("r.yaml", rules), ("c.yaml", cases)]);
+    let run = here.run("test r.yaml c.yaml");
+    assert_eq!(run.status, 0, "{}{}", run.out, run.err);
+    let own = here.run("explain r.yaml /.rltbe").out;
+    assert!(own.contains("own routes") && own.contains("answers the request itself"), "{own}");
+    let twice = here.run("explain r.yaml / -H x-key:a -H x-key:b").out;
+    assert!(twice.contains("the request passes"), "{twice}");
 }

@@ -68,6 +68,22 @@ impl Counted {
         }
     }
 
+    /// No response will be seen, so nobody is to wait for this request to settle.
+    pub fn expect_no_response(&mut self) {
+        match self {
+            Self::Quota(quota) => quota.terms.is_held = false,
+            Self::Rate(..) | Self::Slots(_) | Self::Nothing => {}
+        }
+    }
+
+    /// The caller has given the cost, so it is no guess.
+    pub fn take_cost_as_known(&mut self) {
+        match self {
+            Self::Quota(quota) => quota.terms.is_guess = false,
+            Self::Rate(..) | Self::Slots(_) | Self::Nothing => {}
+        }
+    }
+
     /// The most that a request can cost and still pass.
     #[inline]
     pub fn largest_cost(&self) -> Tokens {
@@ -101,18 +117,27 @@ impl Counted {
     /// Whether people bill by it. It then counts just what the origin served, whatever its rule's action.
     #[inline]
     pub fn is_billed(&self) -> bool {
-        matches!(self, Self::Quota(_))
+        match self {
+            Self::Quota(_) => true,
+            Self::Rate(..) | Self::Slots(_) | Self::Nothing => false,
+        }
     }
 
     /// Whether a request pays its cost to it.
     #[inline]
     pub fn has_tokens(&self) -> bool {
-        matches!(self, Self::Rate(..) | Self::Quota(_))
+        match self {
+            Self::Rate(..) | Self::Quota(_) => true,
+            Self::Slots(_) | Self::Nothing => false,
+        }
     }
 
     #[inline]
     pub fn holds_slot(&self) -> bool {
-        matches!(self, Self::Rate(_, Some(slots)) | Self::Slots(slots) if slots.is_held)
+        match self {
+            Self::Rate(_, Some(slots)) | Self::Slots(slots) => slots.is_held,
+            Self::Rate(_, None) | Self::Quota(_) | Self::Nothing => false,
+        }
     }
 
     #[inline]

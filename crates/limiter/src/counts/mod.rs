@@ -5,8 +5,15 @@
 //! needs the ledger then takes its *answer*. Once the decision stands it is *confirmed*. In the end it is
 //! *settled* at its real cost, or *cancelled*.
 //!
-//! To add a kind, give it a [`Size`](rltbe_rules::Size), a variant of [`Counted`] and a part. The compiler
-//! then points to each `match` that must know of it.
+//! To add a kind:
+//!
+//! 1. In the rules crate, give `Rule` its field, check that in `validate/rule.rs`, and have `Rule::size` make
+//!    a new [`Size`](rltbe_rules::Size) of it. `words.rs` describes it, and `strict.rs` says if it is strict.
+//! 2. Here, give it a part and a variant of [`Counted`]. The compiler then points to each `match` that must know of it.
+//! 3. If the ledger counts it too, give it a variant of [`calls::Limit`](rltbe_ledger::calls::Limit).
+//!
+//! A few features belong to one kind, such as a shared `bucket` or the wording of a spent quota. The stages reach
+//! those through [`Counted::rate`] and [`Counted::quota`], so a new kind goes without them until it is given them.
 
 mod counted;
 mod quota;

@@ -139,7 +139,7 @@ impl Request {
         Target { scheme, authority, path, query }
     }
 
-    /// `name` is in lower case.
+    /// `name` is in lower case, and the [`Plan`] must list it.
     #[inline]
     pub fn header(&self, name: &str) -> Option<&str> {
         debug_assert!(self.plan.reads_header(name), "the plan lacks the header {name}");

@@ -90,10 +90,11 @@ impl Customers {
 
         context.telemetry().fresh.lookups += 1;
         let about = |what: &str| format!("The customer {:.DIGITS_SHOWN$}…: {what}.", hex(digest));
-        // The rules may have come to name another source meanwhile.
-        let discarded = RefCell::default();
+        // If the rules have come to name another source meanwhile, this answer serves only its own request.
         let is_current = self.rules.borrow().customers == rules.customers;
-        let mut directory = if is_current { &self.directory } else { &discarded }.borrow_mut();
+        let mut kept = self.directory.borrow_mut();
+        let mut thrown_away = Directory::default();
+        let directory = if is_current { &mut *kept } else { &mut thrown_away };
         match answer {
             Ok(Some(customer)) => {
                 let room = Use::Customers.ceiling(&rules);

@@ -3,7 +3,7 @@
 use super::question::whole_url;
 use super::{Field, RouteRequest, Routed, bad_request, not_found, object, requests};
 use crate::decide::{Purpose, preview, select};
-use crate::link::overrides;
+use crate::ledger_client::overrides;
 use crate::{Hosted, Reply};
 use rltbe_ledger::requests::ListRequests;
 use rltbe_limiter::answer::Timestamp;
@@ -56,7 +56,7 @@ fn is_callers_own(rule: &Rule) -> bool {
 
 /// A client's latest request for more.
 async fn latest_request(on: Hosted<'_>, hash: ClientId) -> Option<Value> {
-    let all = overrides::ask(on.link(), ListRequests::Of { hash }).await.ok()?;
+    let all = overrides::ask(on.ledger(), ListRequests::Of { hash }).await.ok()?;
     all.first().map(requests::shown)
 }
 

@@ -5,7 +5,7 @@ use super::request::USUAL_BYTES;
 use super::{RouteRequest, Routed, as_text, object};
 use crate::arrival::Arrival;
 use crate::decide::{Purpose, decide, select};
-use crate::link::deliveries;
+use crate::ledger_client::deliveries;
 use crate::telemetry::Subject;
 use crate::{Hosted, Incoming, Reply};
 use rltbe_limiter::answer::{Problem, Timestamp};
@@ -126,6 +126,6 @@ pub async fn settle(
     let is_named = |rule: &Rule| receipt.rate(rule).is_some();
     let mut selected = select(on, &mut about, Purpose::Ask(&is_named)).await;
     on.limiter().amend(receipt, &mut selected, real, on.now());
-    deliveries::send_all(on.link()).await;
+    deliveries::send_all(on.ledger()).await;
     Ok(())
 }

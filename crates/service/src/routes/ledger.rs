@@ -1,8 +1,8 @@
 //! Lends this host's ledger to other hosts.
 
 use super::{RouteRequest, Routed, bad_request};
-use crate::link::transport::fingerprint_header;
-use crate::link::{TOTALS, shard_name};
+use crate::ledger_client::transport::fingerprint_header;
+use crate::ledger_client::{TOTALS, shard_name};
 use crate::reply::JSON;
 use crate::{Hosted, Io, Reply, Store};
 use rltbe_ledger::SHARDS;

@@ -41,6 +41,7 @@ type Handler =
 struct Route(&'static str, &'static str, Access, Handler);
 
 /// In a pattern, `{id}` is one segment, `{path}` is all the rest, and `{file}` is a file of the dashboard.
+/// A path has the first pattern that it fits.
 #[rustfmt::skip]
 const ROUTES: &[Route] = &[
     Route("budget",                "GET",     Anyone,  |on, request| Box::pin(budget::show(on, request))),
@@ -102,33 +103,35 @@ fn fit<'a>(pattern: &str, name: &'a str) -> Option<&'a str> {
     fits.then_some(variable)
 }
 
-/// The routes of that name: one for each method.
-fn named(name: &str) -> impl Iterator<Item = &'static Route> {
-    ROUTES.iter().filter(move |Route(pattern, ..)| fit(pattern, name).is_some())
+/// The routes that have this pattern: one for each method.
+fn with_pattern(pattern: &str) -> impl Iterator<Item = &'static Route> {
+    ROUTES.iter().filter(move |Route(known, ..)| *known == pattern)
 }
 
 /// `name` is the path after `/.rltbe/`.
 pub async fn serve(on: Hosted<'_>, name: &str, incoming: &dyn Incoming) -> Reply {
-    let variable = ROUTES.iter().find_map(|Route(pattern, ..)| fit(pattern, name));
-    let request = RouteRequest::new(on, incoming, variable.unwrap_or_default());
-    let (Ok(mut reply) | Err(mut reply)) = route(on, name, &request).await;
-    if named(name).any(|Route(_, _, access, _)| *access == Anyone) {
+    let found = ROUTES.iter().find_map(|Route(pattern, ..)| Some((*pattern, fit(pattern, name)?)));
+    let (pattern, variable) = found.unwrap_or_default();
+    let request = RouteRequest::new(on, incoming, variable);
+    let (Ok(mut reply) | Err(mut reply)) = route(on, pattern, &request).await;
+    if with_pattern(pattern).any(|Route(_, _, access, _)| *access == Anyone) {
         reply = reply.readable_by(request.head(), &on.rules());
     }
     reply.with("X-Content-Type-Options", "nosniff")
 }
 
-async fn route(on: Hosted<'_>, name: &str, request: &RouteRequest<'_>) -> Routed {
+async fn route(on: Hosted<'_>, pattern: &str, request: &RouteRequest<'_>) -> Routed {
     let method = match request.head().method() {
         "HEAD" => "GET",
         method => method,
     };
-    let found = named(name).find(|Route(_, known, ..)| *known == method || *known == ANY);
+    let found = with_pattern(pattern).find(|Route(_, known, ..)| *known == method || *known == ANY);
     // Only someone who may use a route is told which methods it takes.
-    let Route(_, _, access, _) = found.or(named(name).next()).ok_or_else(not_found)?;
+    let Route(_, _, access, _) = found.or(with_pattern(pattern).next()).ok_or_else(not_found)?;
     gate::enter(on, *access, request).await?;
     let Some(Route(.., handler)) = found else {
-        let methods: Vec<&str> = named(name).map(|Route(_, method, ..)| *method).collect();
+        let methods: Vec<&str> =
+            with_pattern(pattern).map(|Route(_, method, ..)| *method).collect();
         let methods = methods.join(", ");
         let problem = Problem::new(405, format!("This route takes {methods}."));
         return Err(Reply::from(problem).with("Allow", &methods));

@@ -3,7 +3,7 @@
 use super::{RouteRequest, Routed, short_tokens};
 use crate::check_in::check_in;
 use crate::config::unbound_for_ledger;
-use crate::link::{NEW_SECRET, NOTABLE_SKEW, skew_in_words};
+use crate::ledger_client::{NEW_SECRET, NOTABLE_SKEW, skew_in_words};
 use crate::reply::{JSON, Reply};
 use crate::telemetry::{NO_ADDRESS, prometheus};
 use crate::{Hosted, Store};
@@ -70,7 +70,7 @@ impl<'a> RuleInWords<'a> {
 /// This isolate's counts are sent first, so that the answer includes them.
 async fn fleet_totals(on: Hosted<'_>, with_history: bool) -> Option<Overview> {
     check_in(on).await;
-    on.link().tell(ReadTotals { with_history }).await.ok()
+    on.ledger().tell(ReadTotals { with_history }).await.ok()
 }
 
 fn own_totals(on: Hosted) -> Overview {
@@ -98,7 +98,7 @@ pub async fn status(on: Hosted<'_>, request: &RouteRequest<'_>) -> Routed {
     let has_ledger = on.host.reaches_ledger();
     let fleet = if has_ledger { fleet_totals(on, true).await } else { None };
     let is_fleet = fleet.is_some();
-    let now = if is_fleet { on.link().time() } else { on.now() };
+    let now = if is_fleet { on.ledger().time() } else { on.now() };
     let Overview { board, mut history, guard } = fleet.unwrap_or_else(|| own_totals(on));
     history.forget_clients();
 

@@ -2,7 +2,7 @@
 
 use super::request::from_fields;
 use super::{Field, RouteRequest, Routed, as_text, bad_request, object, requests};
-use crate::link::overrides;
+use crate::ledger_client::overrides;
 use crate::reply::JSON;
 use crate::{Hosted, Reply};
 use rltbe_ledger::overrides::{
@@ -164,12 +164,12 @@ pub async fn change(
     status: u16,
 ) -> Routed {
     let is_request = matches!(change, Change::Request(_));
-    let (changed, state) = match overrides::change(on.link(), change).await? {
+    let (changed, state) = match overrides::change(on.ledger(), change).await? {
         Changed::Override(made, state) => (shown(&made), Some(state)),
         Changed::Request(asked) => (requests::shown(&asked), None),
         Changed::Gone(missed) => {
             if let Some(state) = missed {
-                overrides::spread(on.link(), vec![state], None).await?;
+                overrides::spread(on.ledger(), vec![state], None).await?;
             }
             return Err(Problem::new(404, "It has ended, or someone has changed it.").into());
         }
@@ -184,7 +184,7 @@ pub async fn change(
     };
     log(on, request, action, &changed);
     if let Some(state) = state {
-        overrides::spread(on.link(), vec![state], None).await?;
+        overrides::spread(on.ledger(), vec![state], None).await?;
     }
     Ok(Reply::new(status, JSON, changed.to_string() + "\n"))
 }
@@ -244,7 +244,7 @@ pub async fn list(on: Hosted<'_>, request: &RouteRequest<'_>) -> Routed {
     let before = number("cursor", u64::MAX)
         .ok_or_else(|| bad_request("`cursor` must be the `next` of an earlier page."))?;
     let mut page =
-        overrides::ask(on.link(), ListOverrides::Page { before, most: most + 1 }).await?;
+        overrides::ask(on.ledger(), ListOverrides::Page { before, most: most + 1 }).await?;
     let has_more = page.len() > most as usize;
     page.truncate(most as usize);
     let next = page.last().filter(|_| has_more).map(|last| last.id.to_string());
@@ -258,7 +258,8 @@ pub async fn reset(on: Hosted<'_>, request: &RouteRequest<'_>) -> Routed {
     let rule = form.rule(&rules)?;
     let (hash, label) = form.client(on, rule)?;
     let lasts = reset_lifetime(rule, &rules);
-    let Changed::Reset(state) = overrides::change(on.link(), Change::Reset { hash, lasts }).await?
+    let Changed::Reset(state) =
+        overrides::change(on.ledger(), Change::Reset { hash, lasts }).await?
     else {
         return Err(too_many().into());
     };
@@ -270,7 +271,7 @@ pub async fn reset(on: Hosted<'_>, request: &RouteRequest<'_>) -> Routed {
     ]);
     log(on, request, "reset", &about);
     let quota = rule.quota.map(|quota| (rules.rule_id(rule.id()), quota.period));
-    overrides::spread(on.link(), vec![state], Some(Reset { quota })).await?;
+    overrides::spread(on.ledger(), vec![state], Some(Reset { quota })).await?;
     Ok(Reply::json(&about))
 }
 

@@ -21,7 +21,7 @@ pub struct Question {
     ip: Option<String>,
     country: Option<Country>,
     continent: Option<Country>,
-    asn: Option<Amount>,
+    asn: Option<Value>,
     user_id: Option<Value>,
     customer: Option<Value>,
     cost: Option<Amount>,
@@ -58,7 +58,8 @@ impl Question {
         if let Some(platform) = asker.incoming.peer_headers() {
             about = about.behind(platform);
         }
-        let asn = self.asn.map(|Amount(asn)| asn as u32);
+        let asn = self.asn.as_ref().map(|asn| as_text(asn).trim().parse()).transpose();
+        let asn = asn.map_err(|_| bad_request("`asn` is a whole number, such as 64496."))?;
         about = about.placed(self.country.as_ref(), self.continent.as_ref(), asn);
         about.user = self.user_id.as_ref().map(as_text);
         if let Some(json) = &self.customer {

@@ -57,8 +57,8 @@ impl<'a> RouteRequest<'a> {
         let expected = length.unwrap_or(most).min(most);
         let _room = if most > USUAL_BYTES {
             let room = &self.on.service.routes.bodies;
-            let claim = room.claim(0, expected, Use::Routes, &self.on.rules());
-            Some(claim.ok_or_else(|| Problem::new(503, NO_ROOM))?)
+            let allocation = room.allocate(0, expected, Use::Routes, &self.on.rules());
+            Some(allocation.ok_or_else(|| Problem::new(503, NO_ROOM))?)
         } else {
             None
         };

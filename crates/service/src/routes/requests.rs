@@ -2,7 +2,7 @@
 
 use super::overrides::{Form, change, figure_fields, make, timestamp};
 use super::{RouteRequest, Routed, bad_request, object};
-use crate::link::overrides;
+use crate::ledger_client::overrides;
 use crate::{Hosted, Reply, decide};
 use rltbe_ledger::overrides::Change;
 use rltbe_ledger::requests::{ListRequests, NewRequest, Request};
@@ -58,7 +58,7 @@ pub async fn open(on: Hosted<'_>, request: &RouteRequest<'_>) -> Routed {
 }
 
 pub async fn list(on: Hosted<'_>) -> Routed {
-    let open = overrides::ask(on.link(), ListRequests::Open).await?;
+    let open = overrides::ask(on.ledger(), ListRequests::Open).await?;
     Ok(Reply::json(&object([("requests", open.iter().map(shown).collect())])))
 }
 
@@ -66,7 +66,7 @@ pub async fn list(on: Hosted<'_>) -> Routed {
 pub async fn approve(on: Hosted<'_>, request: &RouteRequest<'_>) -> Routed {
     let id = request.id()?;
     let mut form = Form::read(request, &["for", "note", "rate", "burst", "quota"]).await?;
-    let open = overrides::ask(on.link(), ListRequests::Open).await?;
+    let open = overrides::ask(on.ledger(), ListRequests::Open).await?;
     let found = open.into_iter().find(|open| open.id == id);
     let asked = found.ok_or_else(|| Problem::new(404, "There is no such open request."))?.asked;
     if form.figures() == Figures::default() {

@@ -185,7 +185,7 @@ pub async fn change(on: Hosted<'_>, request: &RouteRequest<'_>, change: Change) 
     let revision = stored.map_err(|why| write_failed(on, why))?;
     // An isolate that is told to undo might not see this change in KV yet.
     if on.host.reaches_ledger() {
-        let _ = on.link().tell(earlier_guards).await;
+        let _ = on.ledger().tell(earlier_guards).await;
     }
     on.host.info(
         "rules_changed",
@@ -274,11 +274,11 @@ async fn set_guard(
         return Err(Problem::new(409, format!("A guard needs the fleet's totals. {lack}")));
     }
     check_in(on).await;
-    let until = on.link().time() + length;
+    let until = on.ledger().time() + length;
     let guarded = GuardedChange { revision, fingerprint: new.fingerprint(), until };
     let failed =
         |_| Problem::new(503, "The ledger did not take the guard, so the rules are unchanged.");
-    on.link().tell(guarded).await.map_err(failed)
+    on.ledger().tell(guarded).await.map_err(failed)
 }
 
 /// A revision that is named is put in force. One step back leaves rules in force that were deployed since.

@@ -251,9 +251,8 @@ impl Telemetry {
 
     /// Whether anything has been counted that is worth a message to the ledger of its own.
     pub fn has_news(&self) -> bool {
-        let Tally { rules, ledger_errors, lookup_errors, rules_undone, .. } = &self.fresh;
-        !rules.is_empty()
-            || ledger_errors + lookup_errors + rules_undone > 0
+        !self.fresh.rules.is_empty()
+            || Tally::COUNTERS.iter().any(|counter| (counter.read)(&self.fresh) > 0)
             || self.batches.has_waiting()
     }
 

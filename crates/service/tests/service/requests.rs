@@ -121,4 +121,5 @@ fn a_question_may_give_a_place_and_a_body() {
     };
     let asked = [("DE", "ada"), ("DE", "ada"), ("DE", "bob"), ("FR", "ada")];
     assert_eq!(asked.map(|(country, user)| is_allowed(country, user)), [true, false, true, true]);
+    assert_eq!(fleet.admin(0, "POST check", r#"{ "endpoint": "/", "asn": 1.5 }"#).status, 400);
 }

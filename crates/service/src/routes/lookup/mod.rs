@@ -11,7 +11,7 @@ use super::request::from_fields;
 use super::{RouteRequest, Routed, bad_request, budget, object};
 use crate::check_in::check_in;
 use crate::decide::{Purpose, preview, select};
-use crate::link::overrides;
+use crate::ledger_client::overrides;
 use crate::{Hosted, Reply, config};
 use rltbe_ledger::overrides::ListOverrides;
 use rltbe_limiter::answer::Problem;
@@ -122,7 +122,7 @@ async fn override_of(on: Hosted<'_>, hash: ClientId) -> Option<Value> {
     if !on.limiter().overrides.has(hash) {
         return None;
     }
-    overrides::ask(on.link(), ListOverrides::Of { hash }).await.ok()?.first().map(shown)
+    overrides::ask(on.ledger(), ListOverrides::Of { hash }).await.ok()?.first().map(shown)
 }
 
 fn key_in_words(rule: &Rule) -> String {

@@ -1,7 +1,7 @@
 //! Which rows of usage are asked for, and how a page of them is gathered from the ledger's shards.
 
 use crate::Hosted;
-use crate::link::shard_name;
+use crate::ledger_client::shard_name;
 use crate::routes::overrides::{key_hash, read_hash};
 use crate::routes::{RouteRequest, bad_request};
 use rltbe_ledger::SHARDS;
@@ -132,7 +132,7 @@ impl Listing {
         };
         let message =
             ListUsage { rule: self.rule, periods, client: self.client.clone(), after, most };
-        let ask = |shard| on.link().send(&shard_name(shard), message.clone());
+        let ask = |shard| on.ledger().send(&shard_name(shard), message.clone());
         let under_way: Vec<_> = shards.into_iter().map(ask).collect();
         let mut parts = Vec::new();
         for pending in under_way {

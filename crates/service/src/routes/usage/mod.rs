@@ -97,15 +97,15 @@ async fn first_page(on: Hosted<'_>, listing: &Listing) -> Result<(Page, Time), P
     if let Some(Place { at, after }) = listing.place {
         return Ok((listing.page(on, at, Some(after)).await?, at));
     }
-    let skew = || on.link().time() - on.now();
+    let skew = || on.ledger().time() - on.now();
     let skew_before = skew();
-    let at = on.link().time();
+    let at = on.ledger().time();
     let page = listing.page(on, at, None).await?;
     if (skew() - skew_before).as_secs().abs() <= 0.5 {
         return Ok((page, at));
     }
     // That page was for the wrong time, as its answers have only now shown.
-    let at = on.link().time();
+    let at = on.ledger().time();
     Ok((listing.page(on, at, None).await?, at))
 }
 
@@ -150,7 +150,7 @@ fn link_to_next(request: &RouteRequest, listing: &Listing, next: &str) -> String
 pub async fn restart(on: Hosted<'_>, request: &RouteRequest<'_>) -> Routed {
     config::needs_ledger(on.host)?;
     let failed = |_| Problem::new(503, "The ledger did not answer. Send this again.");
-    on.link().check_secret(true).await.map_err(failed)?;
+    on.ledger().check_secret(true).await.map_err(failed)?;
     on.host.info("usage_restarted", &[("request_id", request.request_id())]);
     Ok(Reply::json(&json!({ "restarted": true })))
 }

@@ -50,7 +50,7 @@ pub struct State {
 }
 
 #[derive(Clone, Copy)]
-pub struct Link<'a> {
+pub struct LedgerClient<'a> {
     state: &'a State,
     limiter: &'a RefCell<Limiter>,
     context: Context<'a>,
@@ -75,7 +75,7 @@ impl From<Unread> for Failure {
     }
 }
 
-impl<'a> Link<'a> {
+impl<'a> LedgerClient<'a> {
     pub fn new(state: &'a State, limiter: &'a RefCell<Limiter>, context: Context<'a>) -> Self {
         Self { state, limiter, context }
     }
