@@ -43,6 +43,12 @@ impl Plan {
         }
     }
 
+    /// The plan for a request with this method. Whether it is a preflight depends on which headers it lacks.
+    #[inline]
+    pub fn for_method(&self, method: &str) -> &Self {
+        if method == "OPTIONS" { &Self::EVERYTHING } else { self }
+    }
+
     /// The headers that it reads besides [the limiter's own](OWN_HEADERS), or `None` if it reads all.
     pub fn headers(&self) -> Option<&Rc<[String]>> {
         self.headers.as_ref()

@@ -19,8 +19,7 @@ impl<'a> Arrival<'a> {
     /// Reads what `plan` asks for, into the buffers of `request`.
     #[inline]
     pub fn read(incoming: &'a dyn Incoming, plan: &Plan, mut request: Box<Request>) -> Self {
-        // Whether a request is a preflight depends on which headers it lacks.
-        request.begin(if incoming.method() == "OPTIONS" { &Plan::EVERYTHING } else { plan });
+        request.begin(plan.for_method(incoming.method()));
         request.set_line(incoming.method(), incoming.target());
         incoming.read_head(&mut request);
         Self::new(incoming, request)

@@ -74,7 +74,7 @@ impl<'a> Logged<'a> {
 
     /// Makes `request` this one, with as much of it as `plan` reads.
     pub fn fill(&self, request: &mut Request, plan: &Plan) {
-        request.begin(if self.method == "OPTIONS" { &Plan::EVERYTHING } else { plan });
+        request.begin(plan.for_method(self.method));
         let target = Target::of(self.url);
         let authority = self.value(HOST).unwrap_or(target.authority);
         request.set_line(self.method, Target { authority, ..target });

@@ -218,10 +218,10 @@ fn a_first_read_that_fails_is_tried_again_at_once_and_then_every_second() {
         fleet.admin(0, "PUT rules", r#"{ "rules": { "name": "closed", "action": "block" } }"#);
         fleet.spoil(Store::Config, Fault::Fails);
         let world = fleet.world.clone();
-        drop(fleet.world.clock.spawn(async move {
+        fleet.world.clock.run(async move {
             world.clock.sleep(Span::secs(down_for)).await;
             world.provide(Store::Config, Fleet::conditions(None));
-        }));
+        });
         assert_eq!(fleet.status(1, get("/")), first);
         fleet.wait(2.0);
         fleet.status(1, get("/"));

@@ -83,12 +83,12 @@ fn a_change_to_the_rules_waits_for_a_store_that_takes_one_write_a_second() {
     let world = fleet.world.clone();
     let working = Fleet::conditions(None);
     let failing = Fleet::conditions(Some(Fault::Fails));
-    drop(fleet.world.clock.spawn(async move {
+    fleet.world.clock.run(async move {
         for (secs, conditions) in [(0.005, failing), (0.9, working)] {
             world.clock.sleep(rltbe_service::limiter::Span::secs(secs)).await;
             world.provide(Store::Config, conditions);
         }
-    }));
+    });
     let began = fleet.secs();
     let reply = fleet.admin(0, "POST rollback", "");
     assert_eq!((reply.status, header(&reply.headers, "RLTBE-Revision")), (200, Some("2")));
@@ -104,10 +104,10 @@ fn rules_that_seem_to_be_stored_undo_a_change_that_this_location_has_not_seen() 
     let first = stored();
     let world = fleet.world.clone();
     // The other change shows in the store just after this one has read it.
-    drop(fleet.world.clock.spawn(async move {
+    fleet.world.clock.run(async move {
         world.clock.sleep(rltbe_service::limiter::Span::secs(0.015)).await;
         world.entries.borrow_mut().insert("rules".to_owned(), ("another".to_owned(), None));
-    }));
+    });
     assert_eq!(fleet.admin(0, "PUT rules", rules).status, 200);
     fleet.wait(1.0);
     assert_eq!(stored(), first);

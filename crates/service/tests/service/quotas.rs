@@ -228,12 +228,12 @@ fn a_million(per_second: f64) -> [f64; 4] {
         let counts = counts.clone();
         let timer = clock.clone();
         let start = clock.now();
-        drop(clock.spawn(async move {
+        clock.run(async move {
             let status = serve(isolate, get("/")).await;
             let [admitted, waited] = &*counts;
             admitted.set(admitted.get() + f64::from(status == 200));
             waited.set(waited.get() + f64::from(timer.now() - start > Span::ZERO));
-        }));
+        });
         if turn % 4 == 0 {
             fleet.wait(4.0 / per_second);
         }

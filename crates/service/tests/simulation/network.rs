@@ -120,14 +120,14 @@ impl Network {
         self.objects.borrow_mut().get_mut(name).unwrap().alarm = alarm;
         let network = self.clone();
         let name = name.to_owned();
-        drop(self.world.clock.spawn(async move {
+        self.world.clock.run(async move {
             network.sleep(wait.as_secs() + 0.001).await;
             if network.objects.borrow()[&name].alarm == alarm {
                 network.objects.borrow_mut().get_mut(&name).unwrap().alarm = None;
                 let next = network.with_ledger(&name, |ledger| ledger.wake(network.time()));
                 network.set_alarm(&name, next.unwrap());
             }
-        }));
+        });
     }
 
     /// Delivers a call whose sender has stopped waiting, or a second copy of one. A restart of the
@@ -138,12 +138,12 @@ impl Network {
         let message = message.to_owned();
         let wait = self.between(0.1, LATEST - DEADLINE);
         let restarts = self.restarts.get();
-        drop(self.world.clock.spawn(async move {
+        self.world.clock.run(async move {
             network.sleep(wait).await;
             if !is_copy || network.restarts.get() == restarts {
                 drop(network.deliver(&name, &message));
             }
-        }));
+        });
     }
 
     async fn call(
@@ -188,7 +188,7 @@ impl Node {
     pub fn start_jobs(self: &Rc<Self>, request: Option<&dyn Incoming>) {
         for job in self.on().jobs(request) {
             let node = self.clone();
-            drop(self.network.world.clock.spawn(async move { node.on().run(job).await }));
+            self.network.world.clock.run(async move { node.on().run(job).await });
         }
     }
 }

@@ -243,7 +243,7 @@ impl Run<'_> {
         let place = shared.borrow().history.requests.len();
         shared.borrow_mut().history.requests.push(request);
         let gathers = self.scenario.has(Feature::SyncedQuota);
-        drop(self.network.world.clock.spawn(async move {
+        self.network.world.clock.run(async move {
             let verdict = client::ask(&node, customer, intent).await;
             if !node.is_alive() {
                 return;
@@ -266,7 +266,7 @@ impl Run<'_> {
             if !*is_troubled {
                 request.reported_by = request.ended + if gathers { 11.0 } else { 0.5 };
             }
-        }));
+        });
         place
     }
 
