@@ -7,15 +7,12 @@ import { daemon } from "../tests/support/daemon.js";
 import { ADMIN, modules, TOKENS, times } from "../tests/support/fleet.js";
 import { freePort, open, read, serve } from "../tests/support/http.js";
 import { nginx } from "../tests/support/nginx.js";
-import { cpuOf, inWorkerd } from "./measure.js";
+import { besides, cpuOf, inWorkerd } from "./measure.js";
 
 const KEEP_ALIVE = "keepalive_requests 100000000; keepalive_timeout 1h;";
 const SECRETS = { ...TOKENS, RLTBE_SECRET: "fleet-secret" };
 
-/**
- * Starts the origin, and returns a function for each contestant that starts it, set to allow or to refuse.
- * BUILDS names further folders of build/ to enter, for trying a change.
- */
+/** Starts the origin, and returns a function for each contestant that starts it, set to allow or to refuse. */
 export async function contestants(t) {
   const origin = await nginx(t, `server { include snippets/listen.conf; ${KEEP_ALIVE} return 200 "ok"; }`);
   const RLTBE_ORIGIN = `http://127.0.0.1:${origin.port}`;
@@ -24,8 +21,6 @@ export async function contestants(t) {
   const customers = { credential: ["header:authorization", "header:x-api-key"], url: accounts.url };
   const redisFlags = ["--bind", "127.0.0.1", "--port", `${redisPort}`, "--save", ""];
   const redis = await daemon(t, redisPort, "redis-server", redisFlags);
-
-  const others = process.env.BUILDS?.split(",") ?? [];
 
   /** The last of the three limits is the one that refuses. */
   function ours(refusing, top = {}, { extra = 0, build = "worker", key = "header:x-api-key", ledger } = {}) {
@@ -92,7 +87,7 @@ export async function contestants(t) {
     "R-LTBE again": ours,
     "R-LTBE, hints off": (refusing) => ours(refusing, { fleet: {} }),
     "R-LTBE, no cache calls": (refusing) => ours(refusing, { fleet: { isolates: 1 } }),
-    ...Object.fromEntries(others.map((build) => [`build/${build}`, (refusing) => ours(refusing, {}, { build })])),
+    ...besides((checkout) => (refusing) => ours(refusing, {}, { build: `${checkout}/build/worker` })),
     "R-LTBE, cached customer": (refusing) => ours(refusing, { customers }, { key: "customer:id" }),
     "R-LTBE, ledger bound": (refusing) => withOverrides(refusing, 0),
     "R-LTBE, 10,000 overrides": (refusing) => withOverrides(refusing, 10_000),

@@ -1,8 +1,18 @@
 // What the benchmarks in workerd share. Linux only: CPU comes from /proc.
 
 import { readdirSync, readFileSync } from "node:fs";
+import { resolve } from "node:path";
 import { children } from "../tests/support/daemon.js";
 import { workerd } from "../tests/support/fleet.js";
+
+/**
+ * To try a change, BESIDE lists other checkouts of this project, each built, to enter as contestants.
+ * Gives what `enter` makes of each, by its folder.
+ */
+export function besides(enter) {
+  const checkouts = process.env.BESIDE?.split(",") ?? [];
+  return Object.fromEntries(checkouts.map((checkout) => [checkout, enter(resolve(checkout))]));
+}
 
 /** Microseconds on a CPU, over all threads. */
 export const cpuOf = (pid) =>

@@ -10,6 +10,8 @@ export const ROUNDS = Number(process.env.ROUNDS ?? 31);
 const WARM_UP = 20_000;
 const [CONNECTIONS, TURN, TURNS_IN_A_ROUND] = [16, 320, 10];
 
+const BARE = "no limiter";
+
 const cleanups = [];
 /** Stands in for a test, to the helpers that the benchmarks share with the tests. */
 export const run = { after: (cleanup) => cleanups.push(cleanup) };
@@ -22,7 +24,7 @@ export const shuffled = (items) =>
     .map(([, item]) => item);
 
 /** Sends `count` requests as fast as they are answered. A bucket of one lets the odd request through. */
-async function flood({ label, port, refusing }, count) {
+export async function flood({ label, port, refusing }, count) {
   const connections = await times(CONNECTIONS, () => connection(port));
   let [due, wrong] = [count, 0];
   const drain = async ({ send, close }) => {
@@ -57,16 +59,23 @@ export function cpuRounds(starters, refusing) {
 /** Prints how the first contestant's CPU compares with each other's, allowing and then refusing. */
 export async function compareCpu(all) {
   const isPicked = ([label], at) => at === 0 || new RegExp(process.env.ONLY ?? "").test(label);
+  const picked = Object.entries(all).filter(isPicked);
+  const [[first]] = picked;
   for (const refusing of [false, true]) {
-    const starters = Object.entries(all).filter(
-      (entry, at) => isPicked(entry, at) && (!refusing || entry[0] !== "no limiter"),
-    );
+    const starters = picked.filter(([label]) => !refusing || label !== BARE);
+    const bare = starters.findIndex(([label]) => label === BARE);
     const rounds = await cpuRounds(starters, refusing);
-    const row = ([label], at) => {
-      const [own, ratios] = [rounds.map((micros) => micros[at]), rounds.map((micros) => micros[0] / micros[at])];
-      return [label, quantile(own, 0.5).toFixed(0), at === 0 ? "" : spread(ratios, 3)];
-    };
-    printTable([refusing ? "Refused" : "Allowed", "CPU, µs a request", `${starters[0][0]} ÷ this`], starters.map(row));
+    const ratio = (at, figure) => spread(rounds.map((micros) => figure(micros, 0) / figure(micros, at)));
+    const whole = (micros, at) => micros[at];
+    const added = (micros, at) => micros[at] - micros[bare];
+    const row = ([label], at) => [
+      label,
+      quantile(rounds.map((micros) => micros[at]), 0.5).toFixed(0),
+      at === 0 ? "" : ratio(at, whole),
+      at === 0 || at === bare || bare < 0 ? "" : ratio(at, added),
+    ];
+    const head = [refusing ? "Refused" : "Allowed", "CPU, µs a request", `${first} ÷ this`, "The same for what they add"];
+    printTable(head, starters.map(row));
   }
 }
 
