@@ -51,7 +51,7 @@ lint-rust: setup
 lint: npm/dist lint-rust
 	scripts/need.sh shellcheck
 	cargo clippy --locked --workspace --test fuzz --test simulation -- -D warnings
-	cargo clippy --locked -p rltbe -p rltbe-cli -p rltbe-envoy --lib --features rltbe/proxy --target wasm32-unknown-unknown -- -D warnings
+	cargo clippy --locked -p rltbe -p rltbe-cli -p rltbe-envoy --lib --features rltbe/trap --target wasm32-unknown-unknown -- -D warnings
 	shellcheck scripts/*.sh proof/check.sh .ci/run
 	biome ci --error-on-warnings
 	for folder in src/js npm crates/service/src/dashboard scripts; do tsc --project $$folder || exit; done

@@ -2,7 +2,6 @@
 //! JSON for scripts/build.js to bundle.
 
 fn main() {
-    println!("cargo::rustc-check-cfg=cfg(trap_on_request)");
     println!("cargo::rerun-if-changed=build.rs");
     #[cfg(feature = "proxy")]
     if let Err(message) = embed_rules() {

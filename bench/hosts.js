@@ -2,16 +2,17 @@
 
 import { execFile } from "node:child_process";
 import { readFileSync, writeFileSync } from "node:fs";
+import { basename } from "node:path";
 import { promisify } from "node:util";
 import { envoy, server } from "../tests/hosts/programs.js";
-import { project } from "../tests/hosts/project.js";
+import { project, TARBALL } from "../tests/hosts/project.js";
 import { daemon, scratch } from "../tests/support/daemon.js";
 import { ROOT, TOKENS } from "../tests/support/fleet.js";
 import { freePort } from "../tests/support/http.js";
 import { nginx } from "../tests/support/nginx.js";
 import { connection } from "./client.js";
-import { cpuOf, inWorkerd, printTable, spread } from "./measure.js";
-import { compareCpu, cpuRounds, main, ROUNDS, run, shuffled } from "./race.js";
+import { besides, cpuOf, inWorkerd, printTable, spread } from "./measure.js";
+import { compareCpu, main, ROUNDS, run, shuffled } from "./race.js";
 
 const SERVE = {
   command: `${ROOT}/target/release/rltbe`,
@@ -31,8 +32,8 @@ const threeLimits = (refusing) => ({
     { name: "everyone", key: [], rate: refusing ? "1/h" : "1000000/s" },
   ],
 });
-const app = (name, refusing) =>
-  `const [RULES, LAST] = ${JSON.stringify([threeLimits(refusing), refusing ? 1 : 1e9])};
+const app = (name, refusing, more) =>
+  `const [RULES, LAST] = ${JSON.stringify([{ ...threeLimits(refusing), ...more }, refusing ? 1 : 1e9])};
   ${readFileSync(`${import.meta.dirname}/apps/${name}.js`)}`;
 const processes = (port, ...children) => ({
   port,
@@ -41,10 +42,17 @@ const processes = (port, ...children) => ({
 });
 
 function hono() {
-  const here = project(["hono", "hono-rate-limiter"]);
-  const start = (choice) => (refusing) =>
-    inWorkerd(run, { ...here.worker(app("hono", refusing)), bindings: { choice } });
-  return compareCpu({ "rltbe/hono": start("ours"), "hono-rate-limiter": start("theirs"), "no limiter": start("none") });
+  const packages = ["hono", "hono-rate-limiter"];
+  const here = project(packages);
+  const start = (choice, where, rules) => (refusing) =>
+    inWorkerd(run, { ...where.worker(app("hono", refusing, rules)), bindings: { choice } });
+  return compareCpu({
+    "rltbe/hono": start("ours", here),
+    "rltbe/hono, two headers": start("ours", here, { headers: { legacy: false } }),
+    ...besides((checkout) => start("ours", project(packages, { source: `${checkout}/${basename(TARBALL)}` }))),
+    "hono-rate-limiter": start("theirs", here),
+    "no limiter": start("none", here),
+  });
 }
 
 function express() {
@@ -91,30 +99,16 @@ async function envoyCpu() {
     const { port, child } = await envoy(run, "ext-authz", { origin: origin.port, limiter: limiter.port });
     return processes(port, child, limiter.child);
   }
-  const starters = [
-    ["no limiter", alone({ change: withFilter("") })],
-    ["Envoy's local limit", alone({ change: withFilter(local) })],
-    ["The filter", alone({ rules: threeLimits(false) })],
-    ["ext_authz to rltbe serve", asking],
-  ];
-  const rounds = await cpuRounds(starters, false);
-  const added = (at) => rounds.map((micros) => micros[at] - micros[0]);
-  const rows = [1, 2, 3].map((at) => [
-    starters[at][0],
-    spread(added(at), 0),
-    spread(added(at).map((own, round) => own / added(3)[round])),
-  ]);
-  printTable(
-    [
-      `Added to Envoy's ${spread(
-        rounds.map(([bare]) => bare),
-        0,
-      )} µs`,
-      "CPU, µs a request",
-      "÷ ext_authz",
-    ],
-    rows,
-  );
+  const ofCheckout = (checkout) =>
+    alone({ rules: threeLimits(false), change: (config) => config.replace(`${ROOT}/build`, `${checkout}/build`) });
+  const contestants = {
+    "The filter": alone({ rules: threeLimits(false) }),
+    ...besides(ofCheckout),
+    "Envoy's local limit": alone({ change: withFilter(local) }),
+    "ext_authz to rltbe serve": asking,
+    "no limiter": alone({ change: withFilter("") }),
+  };
+  return compareCpu(contestants, [false]);
 }
 
 /** One client offers ten times a limit of 100 a second, over 64 connections, for a minute. */

@@ -6,7 +6,7 @@ import { setImmediate } from "node:timers/promises";
 import { modules } from "../tests/support/fleet.js";
 import { open, read, serve } from "../tests/support/http.js";
 import { asEvent } from "../tests/support/provider.js";
-import { inWorkerd, printTable, quantile, spread } from "./measure.js";
+import { besides, inWorkerd, printTable, quantile, spread } from "./measure.js";
 
 const ROUNDS = Number(process.env.ROUNDS ?? 11);
 const CHUNK = 64 * 1024;
@@ -54,10 +54,10 @@ const origin = await serve(t, async ({ url }, response) => {
   origin.requests.length = 0;
 });
 
-async function contestant(rule) {
+async function contestant(rule, build = "worker") {
   const rules = { max_body: "4MiB", rules: { name: "tokens", rate: "1000000000/s", ...rule } };
   const bindings = { RLTBE_ORIGIN: origin.url, RLTBE_RULES: JSON.stringify(rules) };
-  const { port, cpu } = await inWorkerd(t, { ...modules("worker", false), bindings });
+  const { port, cpu } = await inWorkerd(t, { ...modules(build, false), bindings });
   const agent = new Agent({ keepAlive: true });
   t.after(() => agent.destroy());
   const headers = { "cf-connecting-ip": "192.0.2.1", "content-type": "application/json" };
@@ -84,6 +84,8 @@ try {
   const rules = [{ cost: 1000 }, { cost: "llm" }, { cost: "llm", key: "body:model" }];
   const contestants = [];
   for (const rule of rules) contestants.push(await contestant(rule));
+  const others = besides((checkout) => `${checkout}/build/worker`);
+  for (const build of Object.values(others)) contestants.push(await contestant({ cost: "llm" }, build));
   const rows = [];
   for (const [label, path, body, figure, turns] of cases) {
     const rounds = [];
@@ -100,10 +102,12 @@ try {
       column(([fixed]) => fixed),
       column(([fixed, llm]) => llm - fixed),
       column(([fixed, , keyed]) => keyed - fixed),
+      ...Object.keys(others).map((_, at) => column(([fixed, llm, , ...rest]) => (llm - fixed) / (rest[at] - fixed))),
     ]);
   }
   console.log(`Medians of ${ROUNDS} rounds, with the quartiles in brackets.`);
-  printTable(["Milliseconds", "With a fixed cost", "`cost: llm` adds", "With `body:model` too"], rows);
+  const ratios = Object.keys(others).map((checkout) => `What it adds ÷ ${checkout}`);
+  printTable(["Milliseconds", "With a fixed cost", "`cost: llm` adds", "With `body:model` too", ...ratios], rows);
 } finally {
   for (const cleanup of cleanups.reverse()) await cleanup();
 }

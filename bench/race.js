@@ -57,11 +57,11 @@ export function cpuRounds(starters, refusing) {
 }
 
 /** Prints how the first contestant's CPU compares with each other's, allowing and then refusing. */
-export async function compareCpu(all) {
+export async function compareCpu(all, refusings = [false, true]) {
   const isPicked = ([label], at) => at === 0 || new RegExp(process.env.ONLY ?? "").test(label);
   const picked = Object.entries(all).filter(isPicked);
   const [[first]] = picked;
-  for (const refusing of [false, true]) {
+  for (const refusing of refusings) {
     const starters = picked.filter(([label]) => !refusing || label !== BARE);
     const bare = starters.findIndex(([label]) => label === BARE);
     const rounds = await cpuRounds(starters, refusing);
@@ -70,11 +70,19 @@ export async function compareCpu(all) {
     const added = (micros, at) => micros[at] - micros[bare];
     const row = ([label], at) => [
       label,
-      quantile(rounds.map((micros) => micros[at]), 0.5).toFixed(0),
+      quantile(
+        rounds.map((micros) => micros[at]),
+        0.5,
+      ).toFixed(0),
       at === 0 ? "" : ratio(at, whole),
       at === 0 || at === bare || bare < 0 ? "" : ratio(at, added),
     ];
-    const head = [refusing ? "Refused" : "Allowed", "CPU, µs a request", `${first} ÷ this`, "The same for what they add"];
+    const head = [
+      refusing ? "Refused" : "Allowed",
+      "CPU, µs a request",
+      `${first} ÷ this`,
+      "The same for what they add",
+    ];
     printTable(head, starters.map(row));
   }
 }

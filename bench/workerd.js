@@ -9,7 +9,7 @@ import { gzipSync } from "node:zlib";
 import { ROOT } from "../tests/support/fleet.js";
 import { connection } from "./client.js";
 import { contestants } from "./contestants.js";
-import { printTable, quantile, spread } from "./measure.js";
+import { besides, printTable, quantile, spread } from "./measure.js";
 import { compareCpu, main, ROUNDS, race, run, shuffled } from "./race.js";
 
 const [PER_SECOND, PACED_TURN, PACED_TURNS_IN_A_ROUND] = [500, 250, 4];
@@ -60,19 +60,27 @@ async function firstRequest(label) {
 }
 
 async function start() {
-  const [labels, rounds] = [["R-LTBE", "R-LTBE, no cache calls", "hono-rate-limiter"], []];
+  const labels = ["R-LTBE", "R-LTBE, no cache calls", ...Object.keys(besides(String)), "hono-rate-limiter"];
+  const rounds = [];
   while (rounds.length < ROUNDS) {
     const round = {};
     for (const label of shuffled([...labels, "no limiter"])) round[label] = await firstRequest(label);
     rounds.push(round);
   }
-  const added = (label, figure) =>
-    spread(
-      rounds.map((round) => round[label][figure] - round["no limiter"][figure]),
-      1,
-    );
-  const rows = labels.map((label) => [label, ...["millis", "first", "whole"].map((figure) => added(label, figure))]);
-  printTable(["Over no limiter, ms", "First request", "Its CPU", "CPU of start-up and first request"], rows);
+  const added = (label, figure) => rounds.map((round) => round[label][figure] - round["no limiter"][figure]);
+  const row = (label) => [
+    label,
+    ...["millis", "first", "whole"].map((figure) => spread(added(label, figure), 1)),
+    spread(added(label, "whole").map((own, at) => added("R-LTBE", "whole")[at] / own)),
+  ];
+  const head = [
+    "Over no limiter, ms",
+    "First request",
+    "Its CPU",
+    "CPU of start-up and first request",
+    "R-LTBE ÷ this",
+  ];
+  printTable(head, labels.map(row));
   const sizes = readdirSync(`${ROOT}/dist`).map((file) => gzipSync(readFileSync(`${ROOT}/dist/${file}`)).length);
   console.log(`\nThe bundle is ${(sizes.reduce((sum, size) => sum + size) / 1024).toFixed(1)} KiB gzipped.`);
 }

@@ -1,6 +1,6 @@
 // A request of node:http, as the Wasm reads it.
 
-import { repeatedNames } from "../src/js/headers.js";
+import { repeatedNames } from "../src/js/facts.js";
 
 /** @import { IncomingMessage } from "node:http" */
 

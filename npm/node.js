@@ -110,7 +110,7 @@ function follow(response, pass, driver) {
 function forward(pass, response, next) {
   const { delay, ticket, dropsBody, limits } = pass;
   if (dropsBody) dropBody(response);
-  if (limits && !ticket) onHead(response, (_, headers) => addLimits(headers, pass));
+  if (limits.length && !ticket) onHead(response, (_, headers) => addLimits(headers, pass));
   if (!ticket && !delay) return next();
   const left = new AbortController();
   response.once("close", () => response.writableEnded || left.abort());

@@ -17,7 +17,7 @@ if (!process.env.RLTBE_RULES_FILE) {
   process.env.RLTBE_RULES_FILE = found[0];
 }
 
-const { wasm, written } = compile(`--features proxy${name === "trap" ? " -- --cfg trap_on_request" : ""}`);
+const { wasm, written } = compile(`--features ${name === "trap" ? "trap" : "proxy"}`);
 bind(wasm, build, "rltbe", "--experimental-reset-state-function");
 const rules = readFileSync(`${written}/rules.json`, "utf8");
 const prepared = await checkEnvironments(build, rules).catch((error) => {

@@ -1,23 +1,45 @@
 //! The fetch handler: hands a request to its service, and the service's step to JavaScript.
 
-use crate::incoming::Fetched;
+use crate::incoming::{Fetched, Handed};
 use crate::platform::{self, Context};
 use crate::services::{Scope, respond};
 use crate::ticket::Ticket;
 use rltbe_service::limiter::Span;
 use rltbe_service::meter::llm::Splice;
-use rltbe_service::{Forward, LimitHeaders, Step};
+use rltbe_service::{Forward, Reader, Step, Unfinished};
 use std::pin::Pin;
 use std::task::{self, Poll, Waker};
 use wasm_bindgen::JsValue;
 use wasm_bindgen_futures::future_to_promise;
 
-/// Returns a draft for `reply`, a pass for `relay`, or a promise of either.
-pub fn begin(request: Fetched, scope: Scope) -> JsValue {
-    start(&scope.host.ctx.clone(), Box::pin(admit(request, scope)))
+/// Makes what JavaScript gets for a request that may pass.
+type MakePass = fn(&mut Forward, &Scope) -> JsValue;
+
+/// Returns a draft for `reply`, a pass, or a promise of either. `pass_at_once` makes the pass of a request that
+/// has not had to wait.
+pub fn admit(handed: Handed, facts: &str, scope: Scope, pass_at_once: MakePass) -> JsValue {
+    #[cfg(feature = "trap")]
+    if let Some(when) = crate::trap::asked_for(facts) {
+        return start(&scope.host.ctx, Box::pin(crate::trap::trap(handed.native, when.to_owned())));
+    }
+    let request = Fetched::new(&handed, facts);
+    match scope.on().begin(&request) {
+        Ok(step) => hand_over(step, &request, &scope, pass_at_once),
+        Err(unfinished) => {
+            let scope = scope.for_later();
+            let ctx = scope.host.ctx.clone();
+            start(&ctx, Box::pin(finish(handed, facts.to_owned(), scope, unfinished)))
+        }
+    }
 }
 
-/// Gives the result, or a promise of it. Most work waits for nothing, and so never pays for a promise.
+async fn finish(handed: Handed, facts: String, scope: Scope, unfinished: Unfinished) -> JsValue {
+    let request = Fetched::new(&handed, &facts);
+    let step = scope.on().finish(&request, unfinished).await;
+    hand_over(step, &request, &scope, new_pass)
+}
+
+/// Gives the result, or a promise of it. Work that waits for nothing never pays for a promise.
 pub fn start(ctx: &Context, mut work: Pin<Box<dyn Future<Output = JsValue>>>) -> JsValue {
     if let Poll::Ready(step) = work.as_mut().poll(&mut task::Context::from_waker(Waker::noop())) {
         return step;
@@ -28,22 +50,24 @@ pub fn start(ctx: &Context, mut work: Pin<Box<dyn Future<Output = JsValue>>>) ->
     promise.into()
 }
 
-async fn admit(request: Fetched, scope: Scope) -> JsValue {
-    #[cfg(trap_on_request)]
-    trap_if_asked(&request).await;
-    let step = scope.on().admit(&request).await;
-    scope.start_jobs(Some(&request));
+fn hand_over(step: Step, request: &Fetched, scope: &Scope, make_pass: MakePass) -> JsValue {
+    scope.start_jobs(Some(request));
     match step {
         Step::Answer(reply) => respond(reply),
-        Step::Forward(forward) => pass(forward, scope),
+        Step::Forward(mut forward) => {
+            let pass = make_pass(&mut forward, scope);
+            scope.on().recycle(forward);
+            pass
+        }
     }
 }
 
-fn pass(forward: Forward, scope: Scope) -> JsValue {
+/// A pass for `relay`, as an object.
+pub fn new_pass(forward: &mut Forward, scope: &Scope) -> JsValue {
     let Forward { delay, request, response, unreached, drops_body, splice, ticket } = forward;
-    let LimitHeaders { headers, reader } = response;
-    let pass = platform::new_pass(headers.as_lines(), reader.is_authorized, reader.may_be_anyone);
-    if delay > Span::ZERO {
+    let Reader { is_authorized, may_be_anyone, .. } = response.reader;
+    let pass = platform::new_pass(response.to_edits().as_lines(), is_authorized, may_be_anyone);
+    if *delay > Span::ZERO {
         pass.set_delay(delay.as_millis().floor());
     }
     if !request.is_empty() {
@@ -52,26 +76,14 @@ fn pass(forward: Forward, scope: Scope) -> JsValue {
     if !unreached.is_empty() {
         pass.set_unreached(unreached.as_lines());
     }
-    if drops_body {
+    if *drops_body {
         pass.set_drops_body(true);
     }
-    if let Some(ticket) = ticket {
-        pass.set_ticket(Ticket::new(ticket, scope).into());
+    if let Some(ticket) = ticket.take() {
+        pass.set_ticket(Ticket::new(ticket, scope.for_later()).into());
     }
     if let Some(Splice { range, text }) = splice {
-        platform::add_splice(&pass, range.start, range.end, &text);
+        platform::add_splice(&pass, range.start, range.end, text);
     }
     pass.into()
-}
-
-/// For the tests of the fallback, in a build that is never shipped.
-#[cfg(trap_on_request)]
-async fn trap_if_asked(request: &dyn rltbe_service::Incoming) {
-    let mut head = rltbe_service::rules::Request::default();
-    request.read_head(&mut head);
-    let Some(when) = head.header("x-trap") else { return };
-    if when == "after-reading" {
-        let _ = request.read_body(1 << 16, Span::secs(20.0)).await;
-    }
-    core::arch::wasm32::unreachable()
 }

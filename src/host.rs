@@ -4,6 +4,7 @@ use crate::flags::SHORT_LIVED;
 use crate::platform::{self, Bindings, Context};
 use crate::services::Instance;
 use rltbe_service::limiter::Time;
+use rltbe_service::rules::Rules;
 use rltbe_service::{Fetch, Host, Io, IoError, Level, Neighbours, Pending, Response, Sight, Store};
 use std::future::ready;
 use wasm_bindgen::JsCast;
@@ -17,6 +18,8 @@ pub struct Cloudflare {
     pub ctx: Context,
     /// Which of the isolate's limiters it is for.
     pub limiter: &'static Instance,
+    /// The time at which JavaScript called, for as long as that call lasts.
+    pub called_at: Option<Time>,
 }
 
 pub fn now() -> Time {
@@ -25,7 +28,7 @@ pub fn now() -> Time {
 
 impl Host for Cloudflare {
     fn now(&self) -> Time {
-        now()
+        self.called_at.unwrap_or_else(now)
     }
 
     fn seed(&self) -> Vec<u8> {
@@ -37,7 +40,7 @@ impl Host for Cloudflare {
     }
 
     fn setting(&self, name: &str) -> Option<String> {
-        let value = platform::with_name(name, &|name| Reflect::get(&self.env, name)).ok()?;
+        let value = Reflect::get(&self.env, &name.into()).ok()?;
         // wrangler.toml can give the rules as a table, which arrives as an object.
         if name == "RLTBE_RULES" && value.is_object() {
             return JSON::stringify(&value).ok().map(String::from);
@@ -117,8 +120,9 @@ impl Host for Cloudflare {
         })
     }
 
-    #[cfg(feature = "proxy")]
-    fn enforcing(&self, rules: &rltbe_service::rules::Rules) {
+    fn enforcing(&self, rules: &Rules) {
+        self.limiter.memo.change_rules(rules, &self.env);
+        #[cfg(feature = "proxy")]
         platform::set_fallback(self.limiter.number, &rules.for_fallback());
     }
 }

@@ -1,14 +1,13 @@
-//! A request that JavaScript holds, as the service reads it.
+//! A request that JavaScript holds, as the service reads it. `js/facts.js` writes its facts as one text.
 
 use crate::flags::{ELSEWHERE, Flags, OWN_LOOKUP};
+use crate::memo::Memo;
 use crate::platform::{self, NativeRequest};
 use rltbe_service::limiter::Span;
-use rltbe_service::rules::{Geo, PeerHeaders, Plan, Request, Target, parse_address};
+use rltbe_service::rules::{Geo, PeerHeaders, Plan, Request, Target, cut, parse_address};
 use rltbe_service::{Incoming, Pending, pairs_in};
-use std::cell::{LazyCell, OnceCell, RefCell};
-use std::rc::{Rc, Weak};
+use std::cell::OnceCell;
 use wasm_bindgen::JsValue;
-use worker::js_sys::{Reflect, Set};
 
 /// The second is sent when a zone has Pseudo IPv4 turned on.
 const PEER: PeerHeaders =
@@ -16,121 +15,127 @@ const PEER: PeerHeaders =
 
 const LOOKUP_DEADLINE: Span = Span::secs(5.0);
 
-thread_local! {
-    /// The headers of each plan that is in use, as JavaScript looks them up.
-    static WANTED: RefCell<Vec<(Weak<[String]>, Set)>> = const { RefCell::new(Vec::new()) };
+/// What JavaScript has handed over, besides the facts.
+pub struct Handed {
+    pub native: NativeRequest,
+    pub flags: Flags,
+    /// By which the facts were written.
+    pub plan: Plan,
 }
 
-pub struct Fetched {
-    flags: Flags,
-    native: NativeRequest,
-    method: String,
-    url: String,
+pub struct Fetched<'a> {
+    handed: &'a Handed,
+    method: &'a str,
+    target: Target<'a>,
+    /// The rest of the facts.
+    head: &'a str,
     id: OnceCell<Option<String>>,
 }
 
-impl Fetched {
-    pub fn new(native: NativeRequest, method: String, url: String, flags: u8) -> Self {
-        Self { flags: Flags(flags), native, method, url, id: OnceCell::new() }
+/// Takes the first line off a text.
+fn next_line<'a>(text: &mut &'a str) -> &'a str {
+    let (line, rest) = cut(text, b'\n');
+    *text = rest.unwrap_or_default();
+    line
+}
+
+impl Handed {
+    /// For a request whose facts JavaScript has not written yet. Gives them too: those that `memo` asks for, or else all.
+    pub fn with_facts(native: NativeRequest, flags: Flags, memo: Option<&Memo>) -> (Self, String) {
+        let handed = Self { native, flags, plan: memo.map(Memo::plan).unwrap_or_default() };
+        let facts = handed.ask_for_facts(memo);
+        (handed, facts)
     }
 
-    /// The names and values of the headers that `plan` reads, and of those that name the peer.
-    fn header_lines(&self, plan: &Plan) -> String {
-        let Some(names) = plan.headers() else {
-            return platform::header_lines(&self.native, None);
-        };
-        WANTED.with_borrow_mut(|sets| {
-            let is_it = |(known, _): &&(Weak<_>, Set)| std::ptr::eq(known.as_ptr(), &**names);
-            if let Some((_, wanted)) = sets.iter().find(is_it) {
-                return platform::header_lines(&self.native, Some(wanted));
-            }
-            let wanted = Set::default();
-            for name in names.iter().map(String::as_str).chain([PEER.address, PEER.real_ipv6]) {
-                wanted.add(&name.into());
-            }
-            let lines = platform::header_lines(&self.native, Some(&wanted));
-            sets.retain(|(known, _)| known.strong_count() > 0);
-            sets.push((Rc::downgrade(names), wanted));
-            lines
-        })
-    }
-
-    /// What Cloudflare adds to a request: the place and the connection.
-    fn read_cf(&self, request: &mut Request) {
-        let plan = request.plan().clone();
-        let cf = LazyCell::new(|| self.native.cf());
-        if plan.reads_connection
-            && let Some(cf) = &*cf
-        {
-            request.connection = cf.tls_client_random().as_string().unwrap_or_default();
-        }
-        for part in Geo::ALL.into_iter().filter(|part| plan.reads_geo(*part)) {
-            let Some(cf) = &*cf else { return };
-            let value = Reflect::get(cf, &part.name().into()).unwrap_or(JsValue::UNDEFINED);
-            let text = match part {
-                _ if value.is_null_or_undefined() => continue,
-                Geo::Asn => value.as_f64().map(|asn| (asn as u32).to_string()),
-                Geo::Country | Geo::Continent => value.as_string(),
-            };
-            request.geo.push((part, text));
-        }
+    fn ask_for_facts(&self, memo: Option<&Memo>) -> String {
+        let none = JsValue::UNDEFINED;
+        platform::facts_of(
+            &self.native,
+            self.flags.has(ELSEWHERE),
+            memo.map_or(&none, |it| &it.object),
+        )
     }
 }
 
-impl Incoming for Fetched {
+impl<'a> Fetched<'a> {
+    pub fn new(handed: &'a Handed, mut facts: &'a str) -> Self {
+        let method = next_line(&mut facts);
+        let target = Target::of(next_line(&mut facts));
+        Self { handed, method, target, head: facts, id: OnceCell::new() }
+    }
+
+    fn fill(&self, request: &mut Request) {
+        let mut head = self.head;
+        request.sight = self.handed.flags.sight();
+        let mut address = next_line(&mut head);
+        request.connection.push_str(next_line(&mut head));
+        for part in Geo::ALL {
+            let line = next_line(&mut head);
+            if !line.is_empty() {
+                request.geo.push((part, line.strip_prefix('=').map(str::to_owned)));
+            }
+        }
+        let peer_headers = self.peer_headers();
+        let mut real_ipv6 = None;
+        for (name, value) in pairs_in(head) {
+            match name.strip_prefix(',') {
+                Some(repeated) => request.set_header(repeated, value, true),
+                None => request.set_header(name, value, false),
+            }
+            if peer_headers.is_some() && name == PEER.address {
+                address = value;
+            } else if name == PEER.real_ipv6 {
+                real_ipv6 = Some(value);
+            }
+        }
+        request.peer = match peer_headers {
+            Some(_) => PeerHeaders::choose(address, real_ipv6),
+            None => parse_address(address),
+        };
+    }
+}
+
+impl Incoming for Fetched<'_> {
     fn method(&self) -> &str {
-        &self.method
+        self.method
     }
 
     fn target(&self) -> Target<'_> {
-        Target::of(&self.url)
+        self.target
     }
 
     fn read_head(&self, request: &mut Request) {
-        request.sight = self.flags.sight();
-        let lines = self.header_lines(request.plan());
-        if !self.flags.has(ELSEWHERE) {
-            // Cloudflare joins a header that came twice, so nothing tells that it did.
-            for (name, value) in pairs_in(&lines) {
-                request.set_header(name, value, false);
-            }
-            let header = |wanted: &str| pairs_in(&lines).find(|(name, _)| *name == wanted);
-            request.peer = PEER.read(|name| header(name).map(|(_, value)| value));
-            return self.read_cf(request);
-        }
-        let repeated = LazyCell::new(|| platform::repeated_names(&self.native));
-        for (name, value) in pairs_in(&lines) {
-            request.set_header(name, value, value.contains(',') && repeated.has(&name.into()));
-        }
-        request.peer = self.native.address().and_then(|address| parse_address(&address));
-        if request.plan().reads_connection {
-            request.connection = self.native.connection().unwrap_or_default();
+        if self.handed.plan.covers(request.plan()) {
+            self.fill(request);
+        } else {
+            Fetched::new(self.handed, &self.handed.ask_for_facts(None)).fill(request);
         }
     }
 
     fn id(&self) -> Option<&str> {
-        self.id.get_or_init(|| self.native.headers().read("cf-ray")).as_deref()
+        self.id.get_or_init(|| self.handed.native.headers().get("cf-ray")).as_deref()
     }
 
     fn read_body(&self, most: usize, deadline: Span) -> Pending<usize> {
-        let read = platform::settled(platform::read_body(deadline.as_millis(), &self.native, most));
+        let read = platform::read_body(deadline.as_millis(), &self.handed.native, most);
+        let read = platform::settled(read);
         Box::pin(async { Ok(read.await?.as_f64().unwrap_or(0.0) as usize) })
     }
 
     fn copy_body(&self, start: &mut [u8]) {
-        platform::copy_body(&self.native, start);
+        platform::copy_body(&self.handed.native, start);
     }
 
     fn peer_headers(&self) -> Option<PeerHeaders> {
-        (!self.flags.has(ELSEWHERE)).then_some(PEER)
+        (!self.handed.flags.has(ELSEWHERE)).then_some(PEER)
     }
 
     fn has_own_lookup(&self) -> bool {
-        self.flags.has(OWN_LOOKUP)
+        self.handed.flags.has(OWN_LOOKUP)
     }
 
     fn own_lookup(&self) -> Pending {
-        let found = platform::settled(self.native.customer(LOOKUP_DEADLINE.as_millis()));
+        let found = platform::settled(self.handed.native.customer(LOOKUP_DEADLINE.as_millis()));
         Box::pin(async { Ok(found.await?.as_string()) })
     }
 }

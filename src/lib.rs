@@ -11,6 +11,9 @@ mod flags;
 mod host;
 mod incoming;
 mod ledger;
+#[cfg(feature = "proxy")]
+mod mailbox;
+mod memo;
 mod platform;
 #[cfg(feature = "proxy")]
 mod proxy;
@@ -18,11 +21,13 @@ mod proxy;
 mod rehearsal;
 mod services;
 mod ticket;
+#[cfg(feature = "trap")]
+mod trap;
 
 pub use ledger::Ledger;
 
 use flags::Flags;
-use incoming::Fetched;
+use incoming::Handed;
 use rltbe_service::limiter::answer::Problem;
 use rltbe_service::{BuiltIn, Reply};
 use services::Instance;
@@ -50,13 +55,15 @@ where
     F: Future<Output = worker::Result<worker::Response>> + 'static,
 {
     let ctx: platform::Context = JsValue::from(ctx.as_ref()).unchecked_into();
-    let incoming =
-        Fetched::new(JsValue::from(&request).unchecked_into(), request.method(), request.url(), 0);
     let new =
         || Instance::add(rules.into(), Flags::default(), MOST_SERVICES, || BuiltIn::read(rules));
     let step = match Instance::with(rules, Flags::default()).or_else(new) {
         Some(instance) => {
-            fetch::begin(incoming, instance.enter(env.clone().unchecked_into(), ctx.clone()))
+            let scope = instance.enter(env.clone().unchecked_into(), ctx.clone());
+            let native = JsValue::from(&request).unchecked_into();
+            let (handed, facts) =
+                Handed::with_facts(native, Flags::default(), Some(&instance.memo));
+            fetch::admit(handed, &facts, scope, fetch::new_pass)
         }
         None => {
             let detail =

@@ -5,10 +5,9 @@
 
 use rltbe_service::IoError;
 use rltbe_service::limiter::Span;
-use std::cell::RefCell;
 use wasm_bindgen::prelude::*;
 use wasm_bindgen_futures::JsFuture;
-use worker::js_sys::{JsString, Object, Promise, Set};
+use worker::js_sys::{JsString, Promise};
 
 #[wasm_bindgen]
 extern "C" {
@@ -16,24 +15,14 @@ extern "C" {
     pub type NativeRequest;
     #[wasm_bindgen(method, getter)]
     pub fn headers(this: &NativeRequest) -> Headers;
-    #[wasm_bindgen(method, getter)]
-    pub fn cf(this: &NativeRequest) -> Option<Cf>;
-    // The package's adapters add these three, where the flags of `Fetched` say so.
-    #[wasm_bindgen(method, getter, js_name = rltbeAddress)]
-    pub fn address(this: &NativeRequest) -> Option<String>;
-    #[wasm_bindgen(method, getter, js_name = rltbeConnection)]
-    pub fn connection(this: &NativeRequest) -> Option<String>;
+    /// The package's adapters add this, where the flags say so.
     #[wasm_bindgen(method, js_name = rltbeCustomer)]
     pub fn customer(this: &NativeRequest, ms: f64) -> Promise;
 
     #[wasm_bindgen(typescript_type = "Headers")]
     pub type Headers;
     #[wasm_bindgen(method)]
-    fn get(this: &Headers, name: &JsValue) -> Option<String>;
-
-    pub type Cf;
-    #[wasm_bindgen(method, getter, js_name = tlsClientRandom)]
-    pub fn tls_client_random(this: &Cf) -> JsValue;
+    pub fn get(this: &Headers, name: &str) -> Option<String>;
 
     #[derive(Clone)]
     pub type Bindings;
@@ -72,8 +61,6 @@ extern "C" {
 // `ms` is the deadline of the call.
 #[wasm_bindgen(module = "/src/js/io.js")]
 extern "C" {
-    #[wasm_bindgen(js_name = hasChanged)]
-    pub fn has_changed(seen: &Object, env: &Bindings) -> bool;
     #[wasm_bindgen(catch)]
     pub fn sleep(ms: f64) -> Result<Promise, JsValue>;
     #[wasm_bindgen(js_name = readBody)]
@@ -103,12 +90,26 @@ extern "C" {
     -> Promise;
 }
 
+#[wasm_bindgen(module = "/src/js/facts.js")]
+extern "C" {
+    #[wasm_bindgen(js_name = factsOf)]
+    pub fn facts_of(request: &NativeRequest, is_elsewhere: bool, memo: &JsValue) -> String;
+}
+
+#[wasm_bindgen(module = "/src/js/memo.js")]
+extern "C" {
+    #[wasm_bindgen(js_name = newMemo)]
+    pub fn new_memo(limiter: usize) -> JsValue;
+    #[wasm_bindgen(js_name = hasNewSettings)]
+    pub fn has_new_settings(memo: &JsValue, env: &Bindings) -> bool;
+    #[wasm_bindgen(js_name = keepPlan)]
+    pub fn keep_plan(memo: &JsValue, json: &str, env: &Bindings);
+    #[wasm_bindgen(js_name = keepWording)]
+    pub fn keep_wording(memo: &JsValue, place: u32, json: &str);
+}
+
 #[wasm_bindgen(module = "/src/js/headers.js")]
 extern "C" {
-    #[wasm_bindgen(js_name = headerLines)]
-    pub fn header_lines(request: &NativeRequest, wanted: Option<&Set>) -> String;
-    #[wasm_bindgen(js_name = repeatedNames)]
-    pub fn repeated_names(request: &NativeRequest) -> Set;
     #[wasm_bindgen(catch, js_name = newHeaders)]
     pub fn new_headers(edits: &str) -> Result<Headers, JsValue>;
 }
@@ -146,6 +147,11 @@ extern "C" {
     type Driver;
 }
 
+#[wasm_bindgen(module = "/src/js/pump.js")]
+extern "C" {
+    fn pump();
+}
+
 #[wasm_bindgen(module = "/src/js/socket.js")]
 extern "C" {
     fn bridge();
@@ -156,32 +162,6 @@ extern "C" {
 extern "C" {
     #[wasm_bindgen(js_name = setFallback)]
     pub fn set_fallback(limiter: usize, json: &str);
-}
-
-const MOST_NAMES: usize = 64;
-
-thread_local! {
-    static NAMES: RefCell<Vec<(String, JsValue)>> = const { RefCell::new(Vec::new()) };
-}
-
-/// Making a JavaScript string costs more than reading a header with it, so each is made once.
-pub fn with_name<T>(name: &str, read: &dyn Fn(&JsValue) -> T) -> T {
-    NAMES.with_borrow_mut(|names| {
-        if let Some((_, known)) = names.iter().find(|(known, _)| known == name) {
-            return read(known);
-        }
-        let made = JsValue::from(name);
-        if names.len() < MOST_NAMES {
-            names.push((name.to_owned(), made.clone()));
-        }
-        read(&made)
-    })
-}
-
-impl Headers {
-    pub fn read(&self, name: &str) -> Option<String> {
-        with_name(name, &|name| self.get(name))
-    }
 }
 
 /// JavaScript has Unicode's tables already, so the bundle need not.

@@ -1,21 +1,17 @@
 //! What `js/limiter.js` calls, in the ready-made Worker and in the npm package.
 
-use crate::fetch;
 use crate::flags::Flags;
 use crate::host::Cloudflare;
-use crate::incoming::Fetched;
+use crate::incoming::{Fetched, Handed};
 use crate::platform::{Bindings, Context, NativeRequest};
-use crate::services::{Instance, Scope};
-use rltbe_service::BuiltIn;
-use rltbe_service::Neighbours;
+use crate::services::Instance;
+use crate::{fetch, mailbox};
+use rltbe_service::limiter::Time;
+use rltbe_service::{BuiltIn, Neighbours};
 use wasm_bindgen::prelude::*;
 use worker::js_sys::{Array, Error};
 
-fn enter(limiter: usize, env: Bindings, ctx: Context) -> Option<Scope> {
-    Some(Instance::numbered(limiter)?.enter(env, ctx))
-}
-
-/// Returns the number of the limiter that has these rules, or an `Error`. There may be `most` in all.
+/// Returns the memo of the limiter that has these rules, or an `Error`. There may be `most` in all.
 #[wasm_bindgen]
 pub fn open(json: String, flags: u8, most: usize) -> JsValue {
     let new = || {
@@ -28,7 +24,7 @@ pub fn open(json: String, flags: u8, most: usize) -> JsValue {
         Instance::add(json.clone().into(), Flags(flags), most, || built_in).ok_or_else(too_many)
     };
     match Instance::with(&json, Flags(flags)).map_or_else(new, Ok) {
-        Ok(instance) => instance.number.into(),
+        Ok(instance) => instance.memo.object.clone(),
         Err(why) => Error::new(&why).into(),
     }
 }
@@ -37,7 +33,8 @@ pub fn open(json: String, flags: u8, most: usize) -> JsValue {
 #[wasm_bindgen]
 pub fn examine(limiter: usize, env: Bindings) -> Option<String> {
     let limiter = Instance::numbered(limiter)?;
-    let host = Cloudflare { env, ctx: JsValue::UNDEFINED.unchecked_into(), limiter };
+    let host =
+        Cloudflare { env, ctx: JsValue::UNDEFINED.unchecked_into(), limiter, called_at: None };
     // The program is still starting, and may go on to make other limiters.
     let neighbours = Neighbours { names: limiter.names_of_others(), is_open_ended: true };
     let why = rltbe_service::examine(&limiter.built_in, &host, neighbours).err()?;
@@ -57,26 +54,41 @@ pub fn without_usage_event(events: &[u8]) -> Vec<u8> {
 
 /// Has the code for a request compiled, and leaves no trace of `request`.
 #[wasm_bindgen]
-pub fn rehearse(limiter: usize, request: NativeRequest, url: String) {
+pub fn rehearse(limiter: usize, request: NativeRequest) {
     if let Some(instance) = Instance::numbered(limiter) {
-        let request = Fetched::new(request, "GET".to_owned(), url, 0);
-        crate::rehearsal::rehearse(instance.built_in.clone(), &request);
+        let (handed, facts) = Handed::with_facts(request, Flags::default(), None);
+        crate::rehearsal::rehearse(instance.built_in.clone(), &Fetched::new(&handed, &facts));
     }
 }
 
-/// Returns a draft for `reply`, a pass for `relay`, or a promise of either.
+/// Judges a request whose facts take `length` bytes of the mailbox. Returns `true` if its pass is in the
+/// mailbox. Otherwise returns a draft for `reply`, a pass for `relay`, or a promise of either.
 #[wasm_bindgen]
+#[expect(clippy::too_many_arguments, reason = "each is one value from JavaScript")]
 pub fn admit(
     limiter: usize,
     flags: u8,
-    request: NativeRequest,
-    method: String,
-    url: String,
+    length: usize,
+    now: f64,
+    has_new_settings: bool,
+    native: NativeRequest,
     env: Bindings,
     ctx: Context,
 ) -> JsValue {
-    let begin = |scope| fetch::begin(Fetched::new(request, method, url, flags), scope);
-    enter(limiter, env, ctx).map(begin).unwrap_or_default()
+    let Some(instance) = Instance::numbered(limiter) else { return JsValue::UNDEFINED };
+    // New settings may bring other rules, and the facts were not written for those.
+    let plan = instance.memo.plan();
+    let scope = instance.enter_knowing(env, ctx, has_new_settings, Some(Time::from_millis(now)));
+    let flags = Flags(flags);
+    mailbox::with_facts(length, |facts| match facts {
+        Some(facts) => {
+            fetch::admit(Handed { native, flags, plan }, facts, scope, mailbox::post_pass)
+        }
+        None => {
+            let (handed, facts) = Handed::with_facts(native, flags, Some(&instance.memo));
+            fetch::admit(handed, &facts, scope, mailbox::post_pass)
+        }
+    })
 }
 
 /// Answers a question as `[json, receipt]`, or with a receipt settles it at `cost`. May return an
@@ -93,9 +105,11 @@ pub fn check(
     env: Bindings,
     ctx: Context,
 ) -> JsValue {
-    let Some(scope) = enter(limiter, env, ctx.clone()) else { return JsValue::UNDEFINED };
-    let asker = Fetched::new(asker, "POST".to_owned(), "https://rltbe.invalid/".to_owned(), flags);
+    let Some(instance) = Instance::numbered(limiter) else { return JsValue::UNDEFINED };
+    let scope = instance.enter(env, ctx.clone());
+    let (handed, facts) = Handed::with_facts(asker, Flags(flags), None);
     let work = async move {
+        let asker = Fetched::new(&handed, &facts);
         let outcome = match receipt {
             Some(receipt) => {
                 scope.on().settle(&asker, &question, &receipt, cost).await.map(|()| Array::new())

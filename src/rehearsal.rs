@@ -4,13 +4,11 @@
 
 use crate::incoming::Fetched;
 use crate::platform;
-use rltbe_service::limiter::{Span, Time};
+use rltbe_service::limiter::Time;
 use rltbe_service::{BuiltIn, Fetch, Host, Io, Level, Pending, Response, Service, Store};
-use std::future::{pending, ready};
-use std::pin::pin;
-use std::task::{Context, Waker};
+use std::future::pending;
 
-/// Global scope allows no I/O and no random numbers. This host has an empty cache, and nothing else.
+/// Global scope allows no I/O and no random numbers. This host has neither.
 struct Offline;
 
 impl Host for Offline {
@@ -28,8 +26,8 @@ impl Host for Offline {
 
     fn log(&self, _: Level, _: &str) {}
 
-    fn has(&self, store: Store) -> bool {
-        store == Store::Cache
+    fn has(&self, _: Store) -> bool {
+        false
     }
 
     fn binds(&self, _: &str) -> bool {
@@ -40,11 +38,8 @@ impl Host for Offline {
         platform::nfkc(text)
     }
 
-    fn start(&self, io: Io) -> Pending {
-        match io {
-            Io::CacheGet { .. } | Io::CachePut { .. } => Box::pin(ready(Ok(None))),
-            _ => Box::pin(pending()),
-        }
+    fn start(&self, _: Io) -> Pending {
+        Box::pin(pending())
     }
 
     fn fetch(&self, _: Fetch) -> Pending<Response> {
@@ -56,12 +51,6 @@ impl Host for Offline {
 pub fn rehearse(built_in: BuiltIn, request: &Fetched) {
     let service = Service::new(built_in, &Offline);
     let on = service.on(&Offline);
-    let work = async {
-        on.admit(request).await;
-        for mut job in on.jobs(Some(request)) {
-            job.after = Span::ZERO;
-            on.run(job).await;
-        }
-    };
-    let _ = pin!(work).poll(&mut Context::from_waker(Waker::noop()));
+    let _ = on.begin(request);
+    on.jobs(Some(request));
 }

@@ -2,15 +2,15 @@
 
 use crate::flags::Flags;
 use crate::host::Cloudflare;
+use crate::memo::Memo;
 use crate::platform::{self, Bindings, Context};
-use rltbe_service::limiter::Span;
+use rltbe_service::limiter::{Span, Time};
 use rltbe_service::{BuiltIn, Hosted, Incoming, Reply, Service};
 use std::borrow::Cow;
 use std::cell::{Cell, OnceCell, RefCell};
 use std::rc::Rc;
 use wasm_bindgen::JsValue;
 use wasm_bindgen_futures::future_to_promise;
-use worker::js_sys::Object;
 
 /// One limiter of this isolate. Each has tables of its own, and none is ever freed.
 pub struct Instance {
@@ -20,8 +20,7 @@ pub struct Instance {
     pub built_in: BuiltIn,
     /// Random numbers are not to be had at global scope, so the first request makes it.
     service: OnceCell<Service>,
-    /// The settings as last seen. A deploy can change them in a running isolate.
-    settings: Object,
+    pub memo: Memo,
     /// Another limiter has been made since, so `RLTBE_RULES` may now be for that one.
     has_new_neighbour: Cell<bool>,
 }
@@ -32,7 +31,6 @@ thread_local! {
 }
 
 /// A service, for as long as one request lasts.
-#[derive(Clone)]
 pub struct Scope {
     service: &'static Service,
     pub host: Cloudflare,
@@ -69,7 +67,7 @@ impl Instance {
                 flags,
                 built_in: built_in(),
                 service: OnceCell::new(),
-                settings: Object::new(),
+                memo: Memo::new(number),
                 has_new_neighbour: Cell::new(false),
             })));
             instances.last().copied()
@@ -83,8 +81,19 @@ impl Instance {
     }
 
     pub fn enter(&'static self, env: Bindings, ctx: Context) -> Scope {
-        let host = Cloudflare { env, ctx, limiter: self };
-        let has_new_settings = platform::has_changed(&self.settings, &host.env);
+        let has_new_settings = self.memo.has_new_settings(&env);
+        self.enter_knowing(env, ctx, has_new_settings, None)
+    }
+
+    /// For a caller who has looked at the settings, and at the clock. A deploy can change the settings in a running isolate.
+    pub fn enter_knowing(
+        &'static self,
+        env: Bindings,
+        ctx: Context,
+        has_new_settings: bool,
+        called_at: Option<Time>,
+    ) -> Scope {
+        let host = Cloudflare { env, ctx, limiter: self, called_at };
         let has_new_neighbour = self.has_new_neighbour.take();
         if let Some(service) = self.service.get()
             && (has_new_settings || has_new_neighbour)
@@ -103,13 +112,18 @@ impl Scope {
         self.service.on(&self.host)
     }
 
+    /// A copy for work that outlasts the present call.
+    pub fn for_later(&self) -> Self {
+        Self { service: self.service, host: Cloudflare { called_at: None, ..self.host.clone() } }
+    }
+
     /// Starts the jobs that are due. They go on after the response.
     pub fn start_jobs(&self, request: Option<&dyn Incoming>) {
         for mut job in self.on().jobs(request) {
             if self.host.ctx.freezes() == Some(true) {
                 job.after = Span::ZERO;
             }
-            let scope = self.clone();
+            let scope = self.for_later();
             let done = future_to_promise(async move {
                 scope.on().run(job).await;
                 Ok(JsValue::UNDEFINED)

@@ -51,10 +51,10 @@ impl Ticket {
 
     /// Returns the limit headers as they now are.
     pub fn responded(&mut self, status: u16, headers: &Headers) -> Option<String> {
-        let head = ResponseHead { status, header: &|name| headers.read(name) };
+        let head = ResponseHead { status, header: &|name| headers.get(name) };
         let limits = self.scope.on().tickets().responded(&mut self.ticket, &head)?;
         self.scope.start_jobs(None);
-        Some(limits.headers.as_lines().to_owned())
+        Some(limits.to_edits().as_lines().to_owned())
     }
 
     pub fn failed(&mut self) {

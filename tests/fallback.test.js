@@ -7,7 +7,7 @@ import { holding } from "./support/held.js";
 
 const API = { name: "api", rate: "1000/s" };
 const strategy = (response) => `${response.status} ${response.headers["x-ratelimit-strategy"]}`;
-const trap = (when = "now") => ({ headers: { "x-trap": when } });
+const trap = (when = "now") => ({ headers: { "rltbe-trap": when } });
 
 test("the shipped build has no trap", async (t) => {
   assert.equal(strategy(await (await start(t, API)).send("/", trap())), "200 R-LTBE-v2.0");
@@ -19,7 +19,7 @@ for (const when of ["now", "after-reading"]) {
     const sent = await fleet.send("/", {
       method: "POST",
       body: "payload",
-      headers: { "x-trap": when, "rltbe-degraded": "x" },
+      headers: { "rltbe-trap": when, "rltbe-degraded": "x" },
     });
     assert.equal(strategy(sent), "200 fallback");
     assert.deepEqual(
@@ -69,7 +69,7 @@ test("the origin gets its secret and the client's address, with the Wasm and wit
     "rltbe-client-ip": "203.0.113.9",
     "x-forwarded-host": "evil.example",
   };
-  for (const headers of [forged, { ...forged, "x-trap": "now" }]) await fleet.send("/", { headers });
+  for (const headers of [forged, { ...forged, "rltbe-trap": "now" }]) await fleet.send("/", { headers });
   assert.deepEqual(
     fleet.origin.requests.map(({ headers }) => [
       headers["rltbe-origin-secret"],

@@ -3,7 +3,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { parseList } from "structured-headers";
-import { addLimits, toEdits } from "../src/js/headers.js";
+import { addLimits } from "../src/js/headers.js";
 import { remaining, start } from "./support/fleet.js";
 import shared from "./support/limit-headers.json" with { type: "json" };
 
@@ -174,7 +174,7 @@ test("preflights are charged to their own limit, unless a rule names OPTIONS or 
 });
 
 test("limit headers join a response as the shared cases say", () => {
-  const limits = toEdits(Object.entries(shared.ours));
+  const limits = Object.entries(shared.ours).flat();
   for (const { name, origin, wanted, isAuthorized, mayBeAnyone } of shared.cases) {
     const headers = new Headers(origin);
     addLimits(headers, { limits, isAuthorized, mayBeAnyone });

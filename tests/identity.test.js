@@ -6,6 +6,7 @@ import { Readable } from "node:stream";
 import { test } from "node:test";
 import zlib from "node:zlib";
 import { START, start } from "./support/fleet.js";
+import { eventually } from "./support/http.js";
 import { bearer, token } from "./support/jwt.js";
 
 const rsa = generateKeyPairSync("rsa", { modulusLength: 2048 });
@@ -79,6 +80,18 @@ test("a changed secret voids the tokens that were verified with the old one", as
   assert.equal(budget(await fleet.send("/", bearer(token(claims, SECRET)))), "899/900");
   await fleet.rig({ env: { JWT_SECRET: "rotated-of-thirty-two-bytes-or-more-than-that" } });
   assert.equal(budget(await fleet.send("/", bearer(token(claims, SECRET)))), "99/100");
+});
+
+test("a request that waited while the secret changed does not bring the old one back", async (t) => {
+  const fleet = await start(t, TIERED, { kv: true, bindings: { JWT_SECRET: SECRET } });
+  const old = bearer(token(claims, SECRET));
+  await fleet.rig({ broken: { kv: "hang" } });
+  const waiting = fleet.send("/", old);
+  await eventually(async () => (await fleet.rig())[0].kv > 0);
+  await fleet.rig({ env: { JWT_SECRET: "rotated-of-thirty-two-bytes-or-more-than-that" } });
+  await fleet.send();
+  assert.equal(budget(await waiting), "899/900");
+  assert.equal(budget(await fleet.send("/", old)), "98/100");
 });
 
 const ACCOUNT = { name: "account", key: "body:email", rate: "100/day" };

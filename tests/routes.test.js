@@ -87,7 +87,7 @@ test("an empty request header does not break a reply that would repeat it", asyn
 
 test("a question about another host does not move the head count there", async (t) => {
   const fleet = await start(t, { name: "ip", rate: "9/s" });
-  await fleet.send();
+  await fleet.statuses(2);
   await fleet.at(5);
   await fleet.send("/.rltbe/budget?path=https://other.example/");
   const writes = async () => (await fleet.rig())[0].cache.map(({ url }) => new URL(url).host);

@@ -1,5 +1,7 @@
 // Tells a ticket what becomes of its request. Every adapter that sees responses does so through a `Driver`.
 
+import { listOf } from "./headers.js";
+
 /** @import { Ticket } from "rltbe:wasm" */
 /** @import { Pass } from "./steps.js" */
 /** @typedef {{ write(chunk: Uint8Array): unknown, close(): Promise<unknown> | undefined }} Decoder */
@@ -66,6 +68,7 @@ export class Driver {
   #isForwarded = false;
   /** @type {Decoder | undefined} */
   #decoder;
+  #onLeaving = () => this.end();
   #resolveEnded = () => {};
   /** @type {Promise<void>} */
   ended = new Promise((resolve) => {
@@ -85,7 +88,12 @@ export class Driver {
     this.#renewal = setInterval(() => this.#tell((ticket) => ticket.renew()), ticket.renewal);
     ctx.waitUntil(this.ended);
     if (signal.aborted) this.end();
-    signal.addEventListener("abort", () => this.end());
+    signal.addEventListener("abort", this.#onLeaving);
+  }
+
+  /** From here on it does not end by itself when the client leaves, since it has more to be shown. */
+  outliveClient() {
+    this.#signal.removeEventListener("abort", this.#onLeaving);
   }
 
   /**
@@ -105,6 +113,11 @@ export class Driver {
   /** Whether the response's body matters. */
   get awaitsEnd() {
     return this.#tell((ticket) => ticket.awaitsEnd) ?? false;
+  }
+
+  /** Whether the body's content matters, and not only its length. */
+  get readsContent() {
+    return this.#tell((ticket) => ticket.readsContent) ?? false;
   }
 
   /** How many bytes all WebSockets together may hold. */
@@ -135,7 +148,7 @@ export class Driver {
    */
   responded(status, headers) {
     const limits = this.#tell((ticket) => ticket.responded(status, /** @type {Headers} */ (headers)));
-    this.#pass.limits = limits ?? this.#pass.limits;
+    if (limits !== undefined) this.#pass.limits = listOf(limits);
     if (!this.awaitsEnd) this.end();
   }
 
@@ -145,7 +158,7 @@ export class Driver {
    * @param {boolean} isRaw
    */
   beginBody(encoding, isRaw) {
-    if (!this.#tell((ticket) => ticket.readsContent)) return;
+    if (!this.readsContent) return;
     this.#decoder = newDecoder(encoding, isRaw, (chunk) => this.#tell((ticket) => ticket.read(chunk)));
   }
 

@@ -2,41 +2,8 @@
 
 /** @typedef {Pick<Headers, "get" | "set" | "append" | "delete">} Editable */
 
-const OWN_HEADERS = "rltbe";
 const EXPOSE = "Access-Control-Expose-Headers";
 const REMAINING = "X-RateLimit-Remaining";
-
-/**
- * The headers of a request that are wanted, and the limiter's own.
- * @param {Request | View} request
- * @param {Set<string> | undefined} wanted Without this, all are.
- */
-export function headerLines({ headers }, wanted) {
-  let lines = "";
-  headers.forEach((value, name) => {
-    if (wanted && !wanted.has(name) && !name.startsWith(OWN_HEADERS)) return;
-    // A view gives only names here, and has not checked its values for line breaks.
-    const text = value ?? headers.get(name)?.replaceAll("\n", " ");
-    if (text !== undefined) lines += `${name}\n${text}\n`;
-  });
-  return lines;
-}
-
-/**
- * The names of the headers that came more than once.
- * @param {Pick<View, "rltbeRawHeaders">} request
- */
-export function repeatedNames({ rltbeRawHeaders: raw = [] }) {
-  const seen = new Set();
-  /** @type {Set<string>} */
-  const repeated = new Set();
-  for (let at = 0; at < raw.length; at += 2) {
-    const name = raw[at].toLowerCase();
-    if (seen.has(name)) repeated.add(name);
-    seen.add(name);
-  }
-  return repeated;
-}
 
 /**
  * Writes edits as `Edits` in the crate rltbe-service does. An empty value removes its header.
@@ -45,6 +12,9 @@ export function repeatedNames({ rltbeRawHeaders: raw = [] }) {
 export function toEdits(headers) {
   return headers.map(([name, value]) => `${name}\n${value}\n`).join("");
 }
+
+/** Each name, followed by its value. @param {string} edits */
+export const listOf = (edits) => (edits ? edits.split("\n").slice(0, -1) : []);
 
 /**
  * @template {Pick<Headers, "set" | "delete">} Edited
@@ -86,16 +56,15 @@ function isShared(control, isAuthorized) {
  * @param {Pick<import("./steps.js").Pass, "limits" | "isAuthorized" | "mayBeAnyone">} pass
  */
 export function addLimits(headers, { limits, isAuthorized, mayBeAnyone }) {
-  if (!limits) return;
+  if (!limits.length) return;
   if (Number(headers.get("age")) > 0) {
     headers.delete("RateLimit");
     headers.delete(REMAINING);
   }
   if (!mayBeAnyone && isShared(headers.get("cache-control"), isAuthorized)) return;
-  const lines = limits.split("\n");
-  for (let at = 0; at + 1 < lines.length; at += 2) {
-    const name = lines[at];
-    const value = lines[at + 1];
+  for (let at = 0; at < limits.length; at += 2) {
+    const name = limits[at];
+    const value = limits[at + 1];
     if (name === REMAINING && Number(headers.get(name) || Number.NaN) < Number(value)) return;
     const joinsList = name.startsWith("RateLimit") && headers.get(name)?.startsWith('"');
     if (joinsList || name === EXPOSE) headers.append(name, value);

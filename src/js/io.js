@@ -21,21 +21,6 @@ export function abandon() {
 }
 
 /**
- * Whether any setting that the service keeps is not as it was last seen.
- * @param {Partial<Env>} seen
- * @param {Env} env
- */
-export function hasChanged(seen, { RLTBE_RULES, RLTBE_SECRET, RLTBE_ORIGIN, RLTBE_ORIGIN_SECRET }) {
-  const isSame =
-    seen.RLTBE_RULES === RLTBE_RULES &&
-    seen.RLTBE_SECRET === RLTBE_SECRET &&
-    seen.RLTBE_ORIGIN === RLTBE_ORIGIN &&
-    seen.RLTBE_ORIGIN_SECRET === RLTBE_ORIGIN_SECRET;
-  if (!isSame) Object.assign(seen, { RLTBE_RULES, RLTBE_SECRET, RLTBE_ORIGIN, RLTBE_ORIGIN_SECRET });
-  return !isSame;
-}
-
-/**
  * @template T
  * @param {number} millis
  * @param {(signal: AbortSignal) => Promise<T>} work

@@ -4,8 +4,11 @@
 import { adopt, FLAGS, fromYaml, MOST_LIMITERS, settings } from "rltbe:platform";
 import * as wasm from "rltbe:wasm";
 import { relayAskingForUsage } from "./chat.js";
+import { factsOf } from "./facts.js";
 import { Fallback, told } from "./fallback.js";
 import { lookUp } from "./io.js";
+import { postFacts, takePass } from "./mailbox.js";
+import { hasNewSettings, newMemo } from "./memo.js";
 import { forward } from "./origin.js";
 import { guard, relay } from "./relay.js";
 import { reply } from "./steps.js";
@@ -37,7 +40,7 @@ function rehearse(limiter) {
   const headers = { "cf-connecting-ip": "192.0.2.1" };
   const request = new Request("https://rltbe.invalid/v1/items", { headers });
   try {
-    wasm.rehearse(limiter, request, request.url);
+    wasm.rehearse(limiter, request);
   } catch (error) {
     fail(error);
   }
@@ -48,8 +51,8 @@ export class Limiter {
   #options;
   #flags;
   #fallback;
-  /** Its number in the Wasm, and the instance that gave it. */
-  #number = 0;
+  /** What the Wasm has said of it, and which instance has. */
+  #memo = newMemo(0);
   #instance = 0;
   #settings;
 
@@ -66,9 +69,9 @@ export class Limiter {
     this.#fallback = new Fallback(this.#json);
     this.#settings = settings(options.env);
     if (this.#isOpen()) {
-      this.#fallback.own = JSON.parse(wasm.forFallback(this.#number) ?? "null");
+      this.#fallback.own = JSON.parse(wasm.forFallback(this.#memo.limiter) ?? "null");
       if (FLAGS) this.#examine();
-      else if (this.#number === 0) rehearse(this.#number);
+      else if (this.#memo.limiter === 0) rehearse(this.#memo.limiter);
     }
     const { name } = JSON.parse(this.#json);
     if (!named.has(name)) named.set(name, this);
@@ -76,7 +79,7 @@ export class Limiter {
 
   /** A Worker has no settings until its first request, but a process has them now. */
   #examine() {
-    const why = wasm.examine(this.#number, settings(this.#options.env)(undefined));
+    const why = wasm.examine(this.#memo.limiter, settings(this.#options.env)(undefined));
     if (why) throw new Error(why);
   }
 
@@ -85,14 +88,14 @@ export class Limiter {
     if (this.#instance === instance) return true;
     const opened = wasm.open(this.#json, this.#flags, MOST_LIMITERS);
     if (opened instanceof Error) throw opened;
-    this.#number = opened;
+    this.#memo = opened;
     this.#instance = instance;
-    told[opened] = this.#fallback.inForce;
+    told[opened.limiter] = this.#fallback.inForce;
     return true;
   }
 
   get #standIn() {
-    if (this.#instance === instance) this.#fallback.inForce = told[this.#number];
+    if (this.#instance === instance) this.#fallback.inForce = told[this.#memo.limiter];
     return this.#fallback;
   }
 
@@ -116,15 +119,28 @@ export class Limiter {
     /** @type {Step | Promise<Step> | undefined} */
     let step;
     try {
-      flags |= this.#flags | (customer ? OWN_LOOKUP : 0);
-      const { method, url } = request;
-      if (this.#isOpen())
-        step = wasm.admit(this.#number, flags, /** @type {Request} */ (request), method, url, env, ctx);
+      if (this.#isOpen()) step = this.#admit(request, env, ctx, flags | this.#flags | (customer ? OWN_LOOKUP : 0));
     } catch (error) {
       fail(error);
     }
     if (step instanceof Promise) return unlessTrapped(step).then((late) => late ?? this.#fallBack(request, env));
     return step ?? this.#fallBack(request, env);
+  }
+
+  /**
+   * For most requests, this is all that passes between JavaScript and the Wasm.
+   * @param {Request | View} request
+   * @param {Env} env
+   * @param {Background} ctx
+   * @param {number} flags
+   * @returns {Step | Promise<Step> | undefined}
+   */
+  #admit(request, env, ctx, flags) {
+    const memo = this.#memo;
+    const length = postFacts(factsOf(request, FLAGS !== 0, memo));
+    const native = /** @type {Request} */ (request);
+    const step = wasm.admit(memo.limiter, flags, length, Date.now(), hasNewSettings(memo, env), native, env, ctx);
+    return step === true ? takePass(memo) : step;
   }
 
   /**
@@ -145,10 +161,10 @@ export class Limiter {
    * @returns {Promise<string[] | undefined>} Nothing if the Wasm has failed.
    */
   async #ask(question, receipt, cost, env, ctx) {
-    const asker = /** @type {Request} */ ({ headers: new Headers() });
+    const asker = /** @type {Request} */ ({ method: "POST", url: "https://rltbe.invalid/", headers: new Headers() });
     let answer;
     try {
-      if (this.#isOpen()) answer = wasm.check(this.#number, FLAGS, asker, question, receipt, cost, env, ctx);
+      if (this.#isOpen()) answer = wasm.check(this.#memo.limiter, FLAGS, asker, question, receipt, cost, env, ctx);
     } catch (error) {
       fail(error);
     }

@@ -5,6 +5,7 @@
 import { Driver, encodingOf, waitTurn } from "./driver.js";
 import { addLimits, edit } from "./headers.js";
 import { BEGUN } from "./io.js";
+import { ByteReader, carry, pump } from "./pump.js";
 import { bridge } from "./socket.js";
 import { reply } from "./steps.js";
 
@@ -19,9 +20,8 @@ import { reply } from "./steps.js";
 /** Marks a response that stands in for an origin which could not be reached. */
 export const UNREACHED = Symbol.for("rltbe.unreached");
 const SMALL_BODY = 64 * 1024;
-const SMALL_READ = 4096;
-const LARGE_READ = 128 * 1024;
-const MOST_LARGE_READERS = 8;
+/** The types of server-sent events, and of Amazon's. */
+const EVENTS = /event-?stream/i;
 
 /**
  * @param {Request} request
@@ -136,7 +136,7 @@ function withoutBody(response) {
  * @param {Pass} pass
  */
 export function withLimits(response, pass) {
-  if (!pass.limits || isForeign(response)) return response;
+  if (!pass.limits.length || isForeign(response)) return response;
   const copy = new Response(response.body, response);
   addLimits(copy.headers, pass);
   return copy;
@@ -167,7 +167,10 @@ function follow(response, pass, driver, isRaw, signal) {
     const encoding = encodingOf(headers);
     const stream = passage(isRaw || encoding === "identity" ? headers.get("content-length") : null);
     driver.beginBody(encoding, isRaw);
-    pump(isRaw ? new ByteReader(body) : body.getReader(), stream.writable.getWriter(), driver, signal);
+    // A decoder that is cut short drops what it was last given, which for a meter that lags may be the count.
+    const isPlainEvents = encoding === "identity" && EVENTS.test(headers.get("content-type") ?? "");
+    if (isRaw && isPlainEvents && driver.readsContent) carry(body, stream.writable, driver, signal);
+    else pump(isRaw ? new ByteReader(body) : body.getReader(), stream.writable.getWriter(), driver, signal);
     onward = stream.readable;
   }
   // A handler's own response says whether its body is encoded already, and only a copy of it keeps that.
@@ -176,66 +179,4 @@ function follow(response, pass, driver, isRaw, signal) {
   const copy = new Response(onward, init);
   addLimits(copy.headers, pass);
   return copy;
-}
-
-/**
- * Moves a body one chunk at a time, at the client's pace.
- * @param {ByteReader | ReadableStreamDefaultReader} reader
- * @param {WritableStreamDefaultWriter} writer
- * @param {Driver} driver
- * @param {AbortSignal} signal
- */
-async function pump(reader, writer, driver, signal) {
-  signal.addEventListener("abort", () => reader.cancel().catch(() => {}));
-  try {
-    for (let chunk = await reader.read(); !chunk.done; chunk = await reader.read()) {
-      await driver.read(chunk.value);
-      await writer.write(chunk.value);
-    }
-    await driver.finish();
-    await writer.close();
-  } catch (error) {
-    driver.end();
-    await Promise.allSettled([reader.cancel(error), writer.abort(error)]);
-  }
-}
-
-/**
- * Reads a fetched body. The runtime's own reader gives 4 KiB at a time, and each read has its cost, so
- * a few streams at once get a larger buffer for as long as they fill it.
- */
-class ByteReader {
-  static #large = new Set();
-  #reader;
-  #buffer = new ArrayBuffer(SMALL_READ);
-  /** How many more reads may be large, unless one of them brings much. */
-  #credit = 0;
-
-  /** @param {ReadableStream} body */
-  constructor(body) {
-    this.#reader = body.getReader({ mode: "byob" });
-  }
-
-  /** The chunk is good until the next read. */
-  async read() {
-    const large = ByteReader.#large;
-    large.delete(this);
-    if (this.#credit > 0 && large.size < MOST_LARGE_READERS) large.add(this);
-    const size = large.has(this) ? LARGE_READ : SMALL_READ;
-    if (this.#buffer.byteLength !== size) this.#buffer = new ArrayBuffer(size);
-    const chunk = await this.#reader.read(new Uint8Array(this.#buffer));
-    if (chunk.done) {
-      large.delete(this);
-    } else {
-      this.#buffer = chunk.value.buffer;
-      this.#credit = chunk.value.length < SMALL_READ ? this.#credit - 1 : 4;
-    }
-    return chunk;
-  }
-
-  /** @param {unknown} [reason] */
-  cancel(reason) {
-    ByteReader.#large.delete(this);
-    return this.#reader.cancel(reason);
-  }
 }

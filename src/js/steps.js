@@ -1,6 +1,6 @@
 // What the service says to do with a request: answer it from a draft, or let it pass.
 
-import { newHeaders } from "./headers.js";
+import { listOf, newHeaders } from "./headers.js";
 
 /**
  * @typedef {Draft | Pass} Step
@@ -10,7 +10,7 @@ import { newHeaders } from "./headers.js";
 
 /**
  * @typedef {object} Pass As `Forward` in the crate rltbe-service has it.
- * @property {string} limits The limit headers, for `addLimits`, which also reads the next two.
+ * @property {string[]} limits The name and value of each limit header, for `addLimits`, which also reads the next two.
  * @property {boolean} isAuthorized
  * @property {boolean} mayBeAnyone
  * @property {number} delay
@@ -41,7 +41,7 @@ export function reply(draft) {
 }
 
 /**
- * @param {string} limits
+ * @param {string} limits As edits.
  * @param {boolean} isAuthorized
  * @param {boolean} mayBeAnyone
  * @returns {Pass}
@@ -49,7 +49,7 @@ export function reply(draft) {
 export function newPass(limits, isAuthorized, mayBeAnyone) {
   // Every pass has every field, so that V8 gives them all one shape.
   return {
-    limits,
+    limits: listOf(limits),
     isAuthorized,
     mayBeAnyone,
     delay: 0,

@@ -97,7 +97,7 @@ for (const [way, code] of Object.entries(WAYS)) {
       { fallback: "open", rules: { name: "api", rate: "9/s" } },
       project(["hono"]).withTrap(),
     );
-    const trapped = await send("/", { method: "POST", body: "whole", headers: { "x-trap": "after-reading" } });
+    const trapped = await send("/", { method: "POST", body: "whole", headers: { "rltbe-trap": "after-reading" } });
     assert.deepEqual([trapped.json.body, trapped.headers["x-ratelimit-strategy"]], ["whole", "fallback"]);
     await eventually(async () => (await send("/")).headers["x-ratelimit-limit"] === "9");
   });

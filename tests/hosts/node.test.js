@@ -220,7 +220,7 @@ test("a trap ends no Node process", async (t) => {
   const echo = async (request, response) => response.end(await buffer(request));
   const send = await listen(t, behind(rateLimit({ rules: { name: "api", rate: "9/s" } }), echo));
   for (const when of ["after-reading", "now"]) {
-    const { text, headers } = await send("/", { method: "POST", body: "whole", headers: { "x-trap": when } });
+    const { text, headers } = await send("/", { method: "POST", body: "whole", headers: { "rltbe-trap": when } });
     assert.deepEqual([text, headers["x-ratelimit-strategy"]], ["whole", "fallback"]);
     await eventually(async () => (await send("/")).headers["x-ratelimit-limit"] === "9");
   }

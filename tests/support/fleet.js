@@ -21,12 +21,15 @@ export const COMPATIBILITY = {
   compatibilityDate: setting("compatibility_date"),
 };
 
-export function modules(build = "worker", rigged = true, wasmIsBroken = false) {
+export function modules(build = "worker", rigged = true, { wasmIsBroken, counts } = {}) {
   const folder = resolve(ROOT, "build", build);
   const rig = ["rig.js", "rig-first.js"].map((name) => ({
     type: "ESModule",
     path: `${folder}/${name}`,
-    contents: readFileSync(`${import.meta.dirname}/${name}`, "utf8").replace("globalThis.WASM_IS_BROKEN", wasmIsBroken),
+    contents: readFileSync(`${import.meta.dirname}/${name}`, "utf8").replace(
+      "globalThis.OPTIONS",
+      JSON.stringify({ wasmIsBroken, counts }),
+    ),
   }));
   const own = [
     { type: "ESModule", path: `${folder}/worker.js` },
@@ -76,7 +79,7 @@ export async function start(t, rules, options = {}) {
   const names = [...Array(isolates).keys()].map((at) => `isolate-${at}`);
   const workers = [...names, ...(ledger ? ["ledger"] : [])].map((name) => ({
     name,
-    ...modules(build, true, options.wasmIsBroken),
+    ...modules(build, true, options),
     bindings: Object.fromEntries(Object.entries(variables).filter(([, value]) => value !== undefined)),
     durableObjects: ledger
       ? { RLTBE_LEDGER: { className: "Ledger", useSQLite: true, scriptName: name === "ledger" ? undefined : "ledger" } }

@@ -11,6 +11,8 @@ use rltbe_rules::{BucketId, ClientId};
 pub struct Check {
     /// Its place in [`Rules::limits`](rltbe_rules::Rules::limits).
     pub limit: usize,
+    /// The place of that limit's rule.
+    pub(crate) rule: usize,
     /// The place among the decision's own limits of one that holds instead.
     pub(crate) own_limit: Option<u16>,
     /// An operator has reset the client.
@@ -38,9 +40,14 @@ impl Budget {
 
 impl Check {
     #[inline]
-    pub(crate) fn new(limit: usize, reservation: Reservation, counted: Counted) -> Self {
+    pub(crate) fn new(
+        limit: usize,
+        rule: usize,
+        reservation: Reservation,
+        counted: Counted,
+    ) -> Self {
         let pricing = Pricing::default();
-        Self { limit, own_limit: None, was_reset: false, reservation, counted, pricing }
+        Self { limit, rule, own_limit: None, was_reset: false, reservation, counted, pricing }
     }
 
     pub fn client(&self) -> ClientId {
@@ -126,7 +133,8 @@ impl Check {
 
     /// The same limit, client and cost, as they were before they were judged.
     pub(crate) fn unjudged(&self) -> Self {
-        let fresh = Self::new(self.limit, self.reservation.unjudged(), self.counted.unjudged());
+        let fresh =
+            Self::new(self.limit, self.rule, self.reservation.unjudged(), self.counted.unjudged());
         Self { own_limit: self.own_limit, ..fresh }
     }
 }

@@ -85,12 +85,12 @@ impl Decision {
     #[inline]
     pub(crate) fn checks_mut(&mut self) -> impl Iterator<Item = (&Rule, &mut Check)> {
         let rules = self.rules.as_deref();
-        self.checks.iter_mut().filter_map(move |check| Some((rule_of(rules?, check)?, check)))
+        self.checks.iter_mut().filter_map(move |check| Some((rules?.rule(check.rule), check)))
     }
 
     pub(crate) fn retain_checks(&mut self, keeps: impl Fn(&Rule, &Check) -> bool) {
         let Some(rules) = &self.rules else { return };
-        self.checks.retain(|check| rule_of(rules, check).is_some_and(|rule| keeps(rule, check)));
+        self.checks.retain(|check| keeps(rules.rule(check.rule), check));
     }
 
     /// The limits that the request is over and whose rules take `action`.
@@ -132,6 +132,7 @@ impl Decision {
     }
 
     /// How long an allowed request waits before it is forwarded.
+    #[inline]
     pub fn delay(&self) -> Span {
         if self.checks.iter().all(|check| check.wait() == Span::ZERO) {
             return Span::ZERO;
@@ -166,6 +167,11 @@ impl Decision {
     #[inline]
     pub fn has_questions(&self) -> bool {
         self.checks.iter().any(|check| check.reservation.asks_ledger())
+    }
+
+    /// Whether some client's `resets_on` is [no day of a month](Check::has_odd_day).
+    pub fn has_odd_day(&self) -> bool {
+        self.checks.iter().any(Check::has_odd_day)
     }
 
     /// Whether the limiter needs to hear of the response at all.
@@ -236,11 +242,6 @@ impl Decision {
     pub fn form(&self, refusal: &Problem) -> Option<Form> {
         Form::of(self, refusal)
     }
-}
-
-#[inline]
-fn rule_of<'a>(rules: &'a Rules, check: &Check) -> Option<&'a Rule> {
-    Some(rules.rule(rules.limits().get(check.limit)?.rule))
 }
 
 #[inline]

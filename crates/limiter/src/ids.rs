@@ -18,6 +18,8 @@ pub(crate) struct Secrets {
     pub shared: Option<Secret>,
     /// What hints are hashed with when no secret is shared.
     pub public: Secret,
+    /// Random and odd.
+    multiplier: u64,
 }
 
 impl LocalKey {
@@ -30,7 +32,9 @@ impl LocalKey {
 
 impl Secrets {
     pub fn new(seed: &[u8]) -> Self {
-        Self { own: Secret::new(seed), shared: None, public: Secret::new(&[]) }
+        let own = Secret::new(seed);
+        let multiplier = own.hash(0, b"multiplier") | 1;
+        Self { own, shared: None, public: Secret::new(&[]), multiplier }
     }
 
     /// For clients and buckets. Without a shared secret their ids differ between isolates, so that the
@@ -45,13 +49,11 @@ impl Secrets {
         self.shared.map(|secret| secret.hash(0, b"fingerprint"))
     }
 
-    /// Whoever knows the shared secret still cannot aim at one chain of this isolate's table.
+    /// Whoever knows the shared secret still cannot aim at one chain of this isolate's table. A chain is
+    /// chosen by the high bits, which a random odd multiplier spreads for any keys that do not depend on it.
     #[inline]
     pub fn local_key(&self, bucket: BucketId) -> LocalKey {
-        match self.shared {
-            Some(_) => LocalKey(self.own.hash(0, &bucket.0.to_le_bytes())),
-            None => LocalKey(bucket.0),
-        }
+        LocalKey(bucket.0.wrapping_mul(self.multiplier))
     }
 
     /// Counts by the day and by the month are different things, even under one rule's name.

@@ -13,7 +13,8 @@ use crate::{
 use rltbe_engine::{Connection, Time, Tokens};
 use rltbe_ledger::calls::{Answer, Call};
 use rltbe_rules::file::Rule;
-use rltbe_rules::{ClientId, Facts, Request, Rules, Secret};
+use rltbe_rules::{ClientId, Facts, KeyBytes, Request, Rules, Secret};
+use std::cell::RefCell;
 use std::rc::Rc;
 
 pub struct Limiter {
@@ -22,6 +23,8 @@ pub struct Limiter {
     ledger: LedgerAccess,
     pub overrides: Overrides,
     counts: Counts,
+    /// Kept for its buffer.
+    key: RefCell<KeyBytes>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -44,6 +47,7 @@ impl Limiter {
             secrets,
             ledger: LedgerAccess::Linked,
             overrides: Overrides::default(),
+            key: RefCell::default(),
         };
         limiter.configure();
         limiter
@@ -179,6 +183,7 @@ impl Limiter {
             ledger: &self.ledger,
             overrides: &self.overrides,
             ledger_time: self.link().ledger_time(now),
+            key: &self.key,
         }
     }
 }

@@ -57,6 +57,10 @@ pub(crate) struct Slot<T> {
 /// A place in `slots`, counted from 1 so that fresh, zeroed memory is a table of empty chains.
 type Link = u32;
 
+/// Where a key's entry was found. It may have been evicted since, so this is only the first place to look.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Place(Link);
+
 /// Keys must already be keyed hashes: that is what keeps the chains short.
 pub(crate) struct Table<T> {
     capacity: usize,
@@ -125,6 +129,25 @@ impl<T: Entry> Table<T> {
         self.find(key).and_then(|at| self.slots.get_mut(at))
     }
 
+    /// As [`Self::find`], with no search if the entry is still at `place`.
+    #[inline]
+    fn find_near(&self, key: LocalKey, Place(link): Place) -> Option<usize> {
+        let at = (link as usize).wrapping_sub(1);
+        if self.slots.get(at).is_some_and(|slot| slot.key == key) {
+            Some(at)
+        } else {
+            self.find(key)
+        }
+    }
+
+    /// As [`Self::get`]. It also sets `place` to where the entry is.
+    #[inline]
+    pub fn locate(&self, key: LocalKey, place: &mut Place) -> Option<&T> {
+        let at = self.find(key)?;
+        *place = Place(at as Link + 1);
+        Some(&self.slots.get(at)?.value)
+    }
+
     #[inline]
     pub fn get_or_insert(
         &mut self,
@@ -132,19 +155,31 @@ impl<T: Entry> Table<T> {
         now: Time,
         new: impl FnOnce() -> T,
     ) -> Option<&mut Slot<T>> {
-        let at = self.find(key).or_else(|| {
-            self.insert(Slot { key, next: 0, priority: Priority::default(), value: new() }, now)
-        })?;
+        self.revisit(key, Place::default(), now, new)
+    }
+
+    /// As [`Self::get_or_insert`], with no search if the entry is still where it was [found](Self::locate).
+    #[inline]
+    pub fn revisit(
+        &mut self,
+        key: LocalKey,
+        place: Place,
+        now: Time,
+        new: impl FnOnce() -> T,
+    ) -> Option<&mut Slot<T>> {
+        let at = self.find_near(key, place).or_else(|| self.insert(key, new(), now))?;
         self.slots.get_mut(at)
     }
 
-    fn insert(&mut self, mut slot: Slot<T>, now: Time) -> Option<usize> {
+    #[inline(never)]
+    fn insert(&mut self, key: LocalKey, value: T, now: Time) -> Option<usize> {
         if self.chains.is_empty() {
             self.chains = vec![0; CHAINS_PER_SLOT * self.capacity];
         }
         let at = if self.slots.len() < self.capacity { self.slots.len() } else { self.evict(now)? };
-        let chain = self.chain(slot.key);
-        slot.next = std::mem::replace(self.chains.get_mut(chain)?, at as Link + 1);
+        let chain = self.chain(key);
+        let next = std::mem::replace(self.chains.get_mut(chain)?, at as Link + 1);
+        let slot = Slot { key, next, priority: Priority::default(), value };
         match self.slots.get_mut(at) {
             Some(vacated) => *vacated = slot,
             None => self.slots.push(slot),
@@ -156,7 +191,7 @@ impl<T: Entry> Table<T> {
     fn evict(&mut self, now: Time) -> Option<usize> {
         let start = self.hand;
         self.hand = (start + SAMPLE) % self.capacity;
-        let sample = (start..start + SAMPLE).map(|at| at % self.capacity);
+        let sample = (start..self.capacity).chain(0..start).take(SAMPLE);
         let (at, victim) =
             (sample.filter_map(|at| Some((at, self.slots.get(at)?)))).min_by_key(|(_, slot)| {
                 (slot.priority.rank(now), slot.value.last_seen().as_millis() as u64)

@@ -81,9 +81,10 @@ fn is_no_rate(figures: &Value) -> bool {
     count == Some(0.0) || figures.get("burst").and_then(Value::as_f64) == Some(0.0)
 }
 
-/// A map takes room for eleven fields at a time, and may leave half of it unused.
-fn weight_of_object(fields: &Map<String, Value>) -> usize {
+/// About how many bytes of memory a JSON object takes.
+pub fn weight_of_object(fields: &Map<String, Value>) -> usize {
     let each = fields.iter().map(|(name, value)| 16 + name.len() + weight_of(value));
+    // A map takes room for eleven fields at a time, and may leave half of it unused.
     448 * fields.len().div_ceil(6) + each.sum::<usize>()
 }
 

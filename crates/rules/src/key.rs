@@ -3,13 +3,11 @@
 use crate::authorization::usual_spelling;
 use crate::error::did_you_mean;
 use crate::file::{Missing, Rule};
-use crate::secret::{Secret, feed};
+use crate::secret::{KeyBytes, Secret};
 use crate::value::{HeaderName, PathForm, from_text};
-use crate::{
-    Absent, BucketId, ClientId, Facts, Fault, Geo, LimitId, Match, Readings, Request, RuleId,
-};
+use crate::{Absent, ClientId, Facts, Fault, Geo, Match, Readings, Request, RuleId};
 use ipnet::IpNet;
-use std::{borrow::Cow, fmt, hash::Hasher, net::IpAddr, str::FromStr};
+use std::{borrow::Cow, fmt, net::IpAddr, str::FromStr};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum KeyPart {
@@ -182,9 +180,12 @@ fn param<'a>(rule: &Rule, facts: &'a Facts, name: &str) -> Result<Option<Cow<'a,
     Ok(first.or(second).map(Cow::from).or(sent.map(Cow::from)))
 }
 
+#[inline]
 pub(crate) fn network(address: Option<IpAddr>, v4: u8, v6: u8) -> Option<IpNet> {
-    let address = address?;
-    Some(IpNet::new(address, if address.is_ipv4() { v4 } else { v6 }).ok()?.trunc())
+    Some(match address? {
+        IpAddr::V4(address) if v4 == 32 => IpNet::V4(address.into()),
+        address => IpNet::new(address, if address.is_ipv4() { v4 } else { v6 }).ok()?.trunc(),
+    })
 }
 
 /// Origins differ on which of two values they read, so a request may not offer the choice.
@@ -227,11 +228,10 @@ impl Rule {
     }
 
     /// Gives `each` the value of every part. False if the rule is to be skipped.
-    #[inline]
     fn read_key(
         &self,
         facts: &Facts,
-        mut each: impl FnMut(&KeyPart, Value),
+        each: &mut dyn FnMut(&KeyPart, Value),
     ) -> Result<bool, Fault> {
         for part in self.key.iter() {
             let value = match (part.read(self, facts)?, self.missing) {
@@ -256,46 +256,34 @@ impl Rule {
         Ok(true)
     }
 
-    /// Who the request's client is under this rule, or `None` if the rule is to be skipped.
+    /// Puts the request's key in `bytes`. False if the rule is to be skipped.
     #[inline]
+    pub fn write_key(&self, facts: &Facts, bytes: &mut KeyBytes) -> Result<bool, Fault> {
+        bytes.clear();
+        // The commonest keys are quicker to read here.
+        match *self.key {
+            [] => {}
+            [KeyPart::Ip { v4, v6 }] if facts.address().is_some() => {
+                bytes.push(&Value::address(facts, v4, v6));
+            }
+            [KeyPart::Header(ref name)] => match facts.single_header(name)? {
+                None | Some("") => return self.read_key(facts, &mut |_, part| bytes.push(&part)),
+                Some(text) => bytes.push(&Value::Text(usual_spelling(name, text))),
+            },
+            _ => return self.read_key(facts, &mut |_, part| bytes.push(&part)),
+        }
+        Ok(true)
+    }
+
+    /// Who the request's client is under this rule, or `None` if the rule is to be skipped.
     pub fn client(
         &self,
         facts: &Facts,
         secret: Secret,
         rule: RuleId,
     ) -> Result<Option<ClientId>, Fault> {
-        Ok(self.hash_key(facts, secret, rule.0)?.map(ClientId))
-    }
-
-    /// The client's bucket under one of this rule's limits, or `None` if the rule is to be skipped.
-    #[inline]
-    pub fn bucket(
-        &self,
-        facts: &Facts,
-        secret: Secret,
-        limit: LimitId,
-    ) -> Result<Option<BucketId>, Fault> {
-        Ok(self.hash_key(facts, secret, limit.0)?.map(BucketId))
-    }
-
-    #[inline]
-    fn hash_key(&self, facts: &Facts, secret: Secret, purpose: u64) -> Result<Option<u64>, Fault> {
-        let mut hasher = secret.hasher(purpose);
-        // The commonest keys are quicker to read here.
-        let common = match *self.key {
-            [KeyPart::Ip { v4, v6 }] => facts.address().map(|_| Value::address(facts, v4, v6)),
-            [KeyPart::Header(ref name)] => {
-                let text = facts.single_header(name)?.filter(|text| !text.is_empty());
-                text.map(|text| Value::Text(usual_spelling(name, text)))
-            }
-            _ => None,
-        };
-        if let Some(value) = &common {
-            feed(&mut hasher, value);
-            return Ok(Some(hasher.finish()));
-        }
-        let applies = self.read_key(facts, |_, value| feed(&mut hasher, &value))?;
-        Ok(applies.then(|| hasher.finish()))
+        let mut bytes = KeyBytes::default();
+        Ok(self.write_key(facts, &mut bytes)?.then(|| bytes.client(secret, rule)))
     }
 
     /// The request's key as a person would write it, or `None` if the rule is to be skipped.
@@ -306,7 +294,7 @@ impl Rule {
         show: fn(&KeyPart, String) -> String,
     ) -> Result<Option<String>, Fault> {
         let mut parts = Vec::new();
-        let applies = self.read_key(facts, |part, value| {
+        let applies = self.read_key(facts, &mut |part, value| {
             parts.push(match value {
                 Value::Text(text) => show(part, text.into_owned()),
                 network => network.to_string(),

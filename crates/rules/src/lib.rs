@@ -44,7 +44,7 @@ mod weight;
 mod words;
 
 pub use authorization::bearer;
-pub use customer::{Customer, MAX_CUSTOMER_BYTES};
+pub use customer::{Customer, MAX_CUSTOMER_BYTES, weight_of_object};
 #[cfg(feature = "files")]
 pub use document::Document;
 pub use error::{Error, Place, Step};
@@ -60,7 +60,7 @@ pub use request::{
     Absent, Body, Claims, Described, Fact, Facts, Fault, Found, Geo, Nfkc, PeerHeaders, Request,
     Sight, Target, USUAL_BODY_BYTES, Via, cut, nfkc, parse_address,
 };
-pub use secret::Secret;
+pub use secret::{KeyBytes, Secret};
 pub use size::{Figures, RateSize, Size};
 pub use strict::LedgerUse;
 pub use token::Token;

@@ -4,10 +4,11 @@ use crate::authorization::usual_spelling;
 use crate::file::{Paths, Rule};
 use crate::key::{Value, ZONE, network};
 use crate::request::one_spelling;
-use crate::secret::feed;
 use crate::value::{Network, normalise};
-use crate::{BucketId, ClientId, KeyPart, LimitId, Nfkc, RuleId, Rules, Secret, parse_address};
-use std::{hash::Hasher, net::IpAddr};
+use crate::{
+    BucketId, ClientId, KeyBytes, KeyPart, LimitId, Nfkc, RuleId, Rules, Secret, parse_address,
+};
+use std::net::IpAddr;
 
 /// A value for each part of a rule's key.
 pub struct Key(Vec<Value<'static>>);
@@ -32,22 +33,22 @@ impl Key {
         Self(vec![Value::Network(network(Some(address), 32, 64))])
     }
 
-    /// As [`Rule::client`].
+    /// Who has this key under a rule.
     pub fn client(&self, secret: Secret, rule: RuleId) -> ClientId {
-        ClientId(self.hash(secret, rule.0))
+        self.bytes().client(secret, rule)
     }
 
-    /// As [`Rule::bucket`].
+    /// Its bucket under one of that rule's limits.
     pub fn bucket(&self, secret: Secret, limit: LimitId) -> BucketId {
-        BucketId(self.hash(secret, limit.0))
+        self.bytes().bucket(secret, limit)
     }
 
-    fn hash(&self, secret: Secret, purpose: u64) -> u64 {
-        let mut hasher = secret.hasher(purpose);
-        for value in &self.0 {
-            feed(&mut hasher, value);
+    fn bytes(&self) -> KeyBytes {
+        let mut bytes = KeyBytes::default();
+        for part in &self.0 {
+            bytes.push(part);
         }
-        hasher.finish()
+        bytes
     }
 
     /// As [`Rule::label_of`], if the label is a part of the key.

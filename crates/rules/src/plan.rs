@@ -16,7 +16,7 @@ pub const OWN_HEADERS: &str = "rltbe";
 /// A preflight and the reading of a body need more, and for those a host copies [everything](Self::EVERYTHING).
 #[derive(Clone, Debug)]
 pub struct Plan {
-    /// In lower case and in order. `None` stands for every header.
+    /// In lower case, and in the order of [`by_length`]. `None` stands for every header.
     headers: Option<Rc<[String]>>,
     geo: [bool; Geo::ALL.len()],
     /// Whether anything counts connections.
@@ -37,7 +37,7 @@ impl Plan {
             found.add_rule(rule);
         }
         Self {
-            headers: Some(found.headers.into_iter().map(str::to_owned).collect()),
+            headers: Some(found.headers.into_iter().map(|(_, name)| name.to_owned()).collect()),
             geo: Geo::ALL.map(|part| found.geo.contains(&part)),
             reads_connection: file.fleet.isolates != Isolates::Declared(1),
         }
@@ -50,15 +50,15 @@ impl Plan {
     }
 
     /// The headers that it reads besides [the limiter's own](OWN_HEADERS), or `None` if it reads all.
-    pub fn headers(&self) -> Option<&Rc<[String]>> {
-        self.headers.as_ref()
+    pub fn headers(&self) -> Option<&[String]> {
+        self.headers.as_deref()
     }
 
     /// `name` is in lower case.
     #[inline]
     pub fn reads_header(&self, name: &str) -> bool {
         let Some(headers) = &self.headers else { return true };
-        headers.binary_search_by(|known| known.as_str().cmp(name)).is_ok()
+        headers.binary_search_by(|known| by_length(known).cmp(&by_length(name))).is_ok()
             || name.starts_with(OWN_HEADERS)
     }
 
@@ -84,29 +84,42 @@ impl Default for Plan {
     }
 }
 
+/// In this order, most names are told apart without being read.
+#[inline]
+fn by_length(name: &str) -> (usize, &str) {
+    (name.len(), name)
+}
+
 #[derive(Default)]
 struct Found<'a> {
-    headers: BTreeSet<&'a str>,
+    headers: BTreeSet<(usize, &'a str)>,
     geo: Vec<Geo>,
 }
 
 impl<'a> Found<'a> {
+    fn add_headers(&mut self, names: impl IntoIterator<Item = &'a str>) {
+        for name in names {
+            self.headers.insert(by_length(name));
+        }
+    }
+
     fn add_settings(&mut self, file: &'a File) {
-        // The first says whether a response may be shared, and the second stands in for an address.
-        self.headers.extend(["authorization", "cf-worker"]);
+        // `Authorization` says whether a response may be shared. `CF-Worker` stands in for an address.
+        // A client's own `Forwarded` must not reach a named origin.
+        self.add_headers(["authorization", "cf-worker", "forwarded"]);
         if !file.trusted_proxies.is_empty() {
-            self.headers.extend(["x-forwarded-for", "x-forwarded-host", "x-forwarded-proto"]);
+            self.add_headers(["x-forwarded-for", "x-forwarded-host", "x-forwarded-proto"]);
         }
         if !file.cors.origins.is_empty() {
-            self.headers.insert("origin");
+            self.add_headers(["origin"]);
         }
         if file.telemetry.otlp.is_some() {
-            self.headers.insert("traceparent");
+            self.add_headers(["traceparent"]);
         }
         if let Some(jwt) = &file.jwt {
-            self.headers.extend(jwt.header.as_deref());
+            self.add_headers(jwt.header.as_deref());
             if jwt.cookie.is_some() {
-                self.headers.insert("cookie");
+                self.add_headers(["cookie"]);
             }
         }
         for part in file.customers.iter().flat_map(|customers| customers.credential.iter()) {
@@ -122,24 +135,20 @@ impl<'a> Found<'a> {
             self.add_condition(condition);
         }
         if let Upfront::Declared(header) = &rule.cost.upfront {
-            self.headers.insert(header);
+            self.add_headers([&**header]);
         }
         if rule.cost.is_llm() {
-            self.headers.extend(["content-type", "upgrade"]);
+            self.add_headers(["content-type", "upgrade"]);
         }
         if matches!(rule.cost.source(), Some(CostSource::Json(_) | CostSource::Llm)) {
-            self.headers.insert("accept-encoding");
+            self.add_headers(["accept-encoding"]);
         }
     }
 
     fn add_part(&mut self, part: &'a KeyPart) {
         match part {
-            KeyPart::Header(name) => {
-                self.headers.insert(name);
-            }
-            KeyPart::Cookie(_) => {
-                self.headers.insert("cookie");
-            }
+            KeyPart::Header(name) => self.add_headers([&**name]),
+            KeyPart::Cookie(_) => self.add_headers(["cookie"]),
             KeyPart::Geo(part) => self.geo.push(*part),
             // These come with every request, or are fetched when a rule asks.
             KeyPart::Ip { .. }
@@ -156,9 +165,9 @@ impl<'a> Found<'a> {
     }
 
     fn add_condition(&mut self, condition: &'a Match) {
-        self.headers.extend(condition.header.0.iter().map(|(name, _)| &**name));
+        self.add_headers(condition.header.0.iter().map(|(name, _)| &**name));
         if !condition.cookie.0.is_empty() {
-            self.headers.insert("cookie");
+            self.add_headers(["cookie"]);
         }
         if condition.country.is_some() {
             self.geo.push(Geo::Country);

@@ -1,14 +1,21 @@
 //! Keyed hashes of what tells one client from another.
 
 use crate::key::Value;
-use crate::{Facts, Via};
-use ipnet::IpNet;
+use crate::{BucketId, ClientId, Facts, LimitId, RuleId, Via};
 use siphasher::{sip::SipHasher13, sip128::SipHasher24};
 use std::hash::Hasher;
+use std::net::IpAddr;
+
+/// A buffer that has grown past this is not kept for the next key.
+const LONGEST_USUAL_KEY: usize = 4096;
 
 /// Keys a hash, so that clients can neither choose collisions nor be recognised from one.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Secret(u64, u64);
+
+/// A client's key, as the bytes that are hashed. Reuse one for many keys, and it allocates nothing.
+#[derive(Default)]
+pub struct KeyBytes(Vec<u8>);
 
 impl Secret {
     pub fn new(bytes: &[u8]) -> Self {
@@ -18,7 +25,7 @@ impl Secret {
 
     /// Each `purpose` gets a key of its own, so equal input hashes differently for each.
     #[inline]
-    pub(crate) fn hasher(self, purpose: u64) -> SipHasher13 {
+    fn hasher(self, purpose: u64) -> SipHasher13 {
         SipHasher13::new_with_keys(self.0, self.1 ^ purpose)
     }
 
@@ -31,41 +38,71 @@ impl Secret {
     #[inline]
     pub fn address(self, facts: &Facts) -> u64 {
         let mut hasher = self.hasher(0);
-        feed(&mut hasher, &Value::address(facts, 32, 64));
+        encode(&Value::address(facts, 32, 64), |bytes| hasher.write(bytes));
         hasher.finish()
     }
 
     /// The hash of the client's whole address and its connection.
     #[inline]
     pub fn connection(self, facts: &Facts) -> u64 {
-        let mut hasher = self.hasher(1);
-        let address = facts.address().filter(|_| facts.request.via == Via::Client);
-        feed(&mut hasher, &Value::Network(address.map(IpNet::from)));
-        hasher.write(facts.request.connection.as_bytes());
-        hasher.finish()
+        let connection = facts.request.connection.as_bytes();
+        let address = match facts.address() {
+            _ if facts.request.via != Via::Client => 0,
+            Some(IpAddr::V4(address)) => address.to_bits().into(),
+            Some(IpAddr::V6(address)) => self.hash(1, &address.octets()),
+            None => 0,
+        };
+        self.hash(address, connection)
     }
 }
 
-/// The ledger stores these hashes, so these bytes are a storage format. No UTF-8 text holds the marks.
+impl KeyBytes {
+    #[inline]
+    pub(crate) fn clear(&mut self) {
+        self.0.clear();
+        self.0.shrink_to(LONGEST_USUAL_KEY);
+    }
+
+    #[inline]
+    pub(crate) fn push(&mut self, part: &Value) {
+        encode(part, |bytes| self.0.extend_from_slice(bytes));
+    }
+
+    /// Who has this key under a rule.
+    #[inline]
+    pub fn client(&self, secret: Secret, rule: RuleId) -> ClientId {
+        ClientId(secret.hash(rule.0, &self.0))
+    }
+
+    /// Its bucket under one of that rule's limits.
+    #[inline]
+    pub fn bucket(&self, secret: Secret, limit: LimitId) -> BucketId {
+        BucketId(secret.hash(limit.0, &self.0))
+    }
+}
+
+/// The ledger stores hashes of these bytes, so they are a storage format. No UTF-8 text holds the marks.
 #[inline]
-pub(crate) fn feed(hasher: &mut SipHasher13, value: &Value) {
+fn encode(value: &Value, mut write: impl FnMut(&[u8])) {
     match value {
         Value::Text(text) => {
-            hasher.write(text.as_bytes());
-            hasher.write_u8(0xff);
+            write(text.as_bytes());
+            write(&[0xff]);
         }
         Value::Zone(zone) => {
-            hasher.write(zone.as_bytes());
-            hasher.write_u8(0xfb);
+            write(zone.as_bytes());
+            write(&[0xfb]);
         }
-        Value::Network(None) => hasher.write_u8(0xfe),
-        Value::Network(Some(IpNet::V4(block))) => {
-            hasher.write_u8(0xfd);
-            hasher.write_u32(block.addr().to_bits());
-        }
-        Value::Network(Some(IpNet::V6(block))) => {
-            hasher.write_u8(0xfc);
-            hasher.write(&block.addr().octets());
-        }
+        Value::Network(None) => write(&[0xfe]),
+        Value::Network(Some(block)) => match block.addr() {
+            IpAddr::V4(first) => {
+                let [a, b, c, d] = first.octets();
+                write(&[0xfd, d, c, b, a]);
+            }
+            IpAddr::V6(first) => {
+                write(&[0xfc]);
+                write(&first.octets());
+            }
+        },
     }
 }

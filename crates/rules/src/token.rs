@@ -5,6 +5,7 @@ use crate::{Absent, Facts, bearer};
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use rltbe_engine::{Span, Time};
 use serde_json::{Map, Value};
+use std::borrow::Cow;
 
 const LONGEST_TOKEN: usize = 16 * 1024;
 
@@ -52,10 +53,10 @@ impl<'a> Token<'a> {
 impl Jwt {
     /// What the request offers as a token, in the header and then in the cookie. The first that
     /// holds counts, so junk in one place cannot hide a token in the other.
-    pub fn offered(&self, facts: &Facts) -> [Option<String>; 2] {
+    pub fn offered<'a>(&self, facts: &Facts<'a>) -> [Option<Cow<'a, str>>; 2] {
         let header = facts.request.header(self.header.as_deref().unwrap_or("authorization"));
         let cookie = self.cookie.as_ref().and_then(|name| facts.cookies(name).next());
-        [header.map(|value| bearer(value).unwrap_or(value).to_owned()), cookie.map(Into::into)]
+        [header.map(|value| bearer(value).unwrap_or(value).into()), cookie]
     }
 
     /// Checks that the claims hold at `now`, and are from and for whom they should be.

@@ -1,20 +1,27 @@
 //! The way of a request: read its facts, decide, and then forward it or refuse it.
+//!
+//! [`begin`] takes most requests all the way in one plain call, with buffers that it has used before. One that
+//! must wait for something goes on in [`finish`], from where it stopped.
 
 use crate::arrival::Arrival;
-use crate::decide::{Purpose, decide};
+use crate::decide::{self, Purpose, Wait};
 use crate::room::{Allocation, NO_ROOM};
 use crate::tickets::Opening;
 use crate::{Awaits, Forward, Hosted, Incoming, Reply, Sight, routes};
 use rltbe_limiter::answer::Problem;
-use rltbe_limiter::rules::OWN_ROUTES;
+use rltbe_limiter::rules::{OWN_ROUTES, Request};
 use rltbe_limiter::{Decision, Time};
+use std::cell::Cell;
 use std::rc::Rc;
+
+/// [`OWN_ROUTES`] without its last slash.
+const OWN_FOLDER: &str = "/.rltbe";
 
 /// What the host is to do with a request.
 pub enum Step {
     /// A flood gets the same `Rc` again and again, so a host can keep what it made of it.
     Answer(Rc<Reply>),
-    Forward(Forward),
+    Forward(Box<Forward>),
 }
 
 impl From<Reply> for Step {
@@ -23,7 +30,54 @@ impl From<Reply> for Step {
     }
 }
 
-pub async fn admit(on: Hosted<'_>, incoming: &dyn Incoming) -> Step {
+/// A request that must wait for something. It may hold tokens, so the host must [finish](Hosted::finish) it at once.
+#[must_use]
+pub struct Unfinished(Option<(Box<Request>, Paused)>);
+
+struct Paused {
+    decision: Box<Decision>,
+    wait: Wait,
+    /// When the request came.
+    start: Time,
+}
+
+/// What the last request has left, for the sake of its buffers.
+#[derive(Default)]
+pub struct Spares {
+    request: Cell<Option<Box<Request>>>,
+    decision: Cell<Option<Box<Decision>>>,
+    pub forward: Cell<Option<Box<Forward>>>,
+}
+
+pub fn begin(on: Hosted, incoming: &dyn Incoming) -> Result<Step, Unfinished> {
+    let may_be_route = incoming.target().path.starts_with(OWN_FOLDER);
+    if may_be_route || on.live_rules().awaits_first_read() {
+        return Err(Unfinished(None));
+    }
+    let mut arrival = read(on, incoming);
+    match judge_at_once(on, &mut arrival, on.now()) {
+        Ok(step) => {
+            on.service.spares.request.set(Some(arrival.request));
+            Ok(step)
+        }
+        Err(paused) => Err(Unfinished(Some((arrival.request, paused)))),
+    }
+}
+
+pub async fn finish(
+    on: Hosted<'_>,
+    incoming: &dyn Incoming,
+    Unfinished(begun): Unfinished,
+) -> Step {
+    let Some((request, paused)) = begun else { return Box::pin(admit_slowly(on, incoming)).await };
+    let mut arrival = Arrival::new(incoming, request);
+    let step = resume(on, &mut arrival, paused).await;
+    on.service.spares.request.set(Some(arrival.request));
+    step
+}
+
+/// For a request that may be for a route, or that has come before the live rules.
+async fn admit_slowly(on: Hosted<'_>, incoming: &dyn Incoming) -> Step {
     let start = on.now();
     on.live_rules().await_first_read().await;
     let path = incoming.target().path;
@@ -31,25 +85,47 @@ pub async fn admit(on: Hosted<'_>, incoming: &dyn Incoming) -> Step {
     if let Some(route) = path.strip_prefix(OWN_ROUTES)
         && on.config().has_deployed_rules()
     {
-        return Box::pin(routes::serve(on, route, incoming)).await.into();
+        return routes::serve(on, route, incoming).await.into();
     }
-    if OWN_ROUTES.strip_suffix('/') == Some(path) {
+    if path == OWN_FOLDER {
         return Reply::new(308, "text/plain", "").with("Location", OWN_ROUTES).into();
     }
-    let buffers = on.service.spare_request.take().unwrap_or_default();
-    let mut arrival = Arrival::read(incoming, &on.rules().plan, buffers);
-    let step = judge(on, &mut arrival, start).await;
-    on.service.spare_request.set(Some(arrival.request));
-    step
+    judge(on, &mut read(on, incoming), start).await
+}
+
+fn read<'a>(on: Hosted, incoming: &'a dyn Incoming) -> Arrival<'a> {
+    let buffers = on.service.spares.request.take().unwrap_or_default();
+    Arrival::read(incoming, &on.rules().plan, buffers)
 }
 
 /// Judges a request that is for the origin, and came at `start`.
 pub async fn judge(on: Hosted<'_>, arrival: &mut Arrival<'_>, start: Time) -> Step {
+    match judge_at_once(on, arrival, start) {
+        Ok(step) => step,
+        Err(paused) => resume(on, arrival, paused).await,
+    }
+}
+
+fn judge_at_once(on: Hosted, arrival: &mut Arrival, start: Time) -> Result<Step, Paused> {
     let problem = on.config().problem();
     if let Some(problem) = problem {
-        return Reply::from(problem).readable_by(&arrival.request, &on.rules()).into();
+        return Ok(Reply::from(problem).readable_by(&arrival.request, &on.rules()).into());
     }
-    let mut decision = decide(on, arrival, Purpose::Admit).await;
+    let mut decision = on.service.spares.decision.take().unwrap_or_default();
+    match decide::advance(on, arrival, Purpose::Admit, &mut decision) {
+        None => Ok(act(on, arrival, decision, start)),
+        Some(wait) => Err(Paused { decision, wait, start }),
+    }
+}
+
+async fn resume(on: Hosted<'_>, arrival: &mut Arrival<'_>, paused: Paused) -> Step {
+    let Paused { mut decision, wait, start } = paused;
+    decide::finish(on, arrival, Purpose::Admit, &mut decision, Some(wait)).await;
+    act(on, arrival, decision, start)
+}
+
+/// The step for a decision that stands.
+fn act(on: Hosted, arrival: &mut Arrival, mut decision: Box<Decision>, start: Time) -> Step {
     let rules = on.rules();
     arrival.catch_up(&rules.plan);
     let sight = arrival.request.sight;
@@ -67,7 +143,7 @@ pub async fn judge(on: Hosted<'_>, arrival: &mut Arrival<'_>, start: Time) -> St
     if !sight.response {
         on.limiter().unobserved(&mut decision);
     }
-    on.service.spare_decision.set(decision);
+    on.service.spares.decision.set(Some(decision));
     step
 }
 
@@ -84,8 +160,10 @@ fn forward(on: Hosted, arrival: &mut Arrival, decision: &mut Decision, start: Ti
     }
     let traceparent = record(on, arrival, decision, start);
     let origin = on.service.origin.borrow();
-    let mut forward =
-        Forward::new(&arrival.request, decision, &origin, traceparent, awaits, &on.rules());
+    let rules = on.rules();
+    let mut forward = on.service.spares.forward.take().unwrap_or_default();
+    forward.edit_request(&arrival.request, decision, &origin, traceparent, awaits, &rules);
+    forward.plan_response(&arrival.request, decision, &on.service.wordings, &rules);
     if let Some(opening) = opening {
         let reader = forward.response.reader;
         forward.ticket = Some(on.tickets().issue(std::mem::take(decision), reader, opening));

@@ -29,7 +29,7 @@ impl<'a> Arrival<'a> {
         Self::read(incoming, &Plan::EVERYTHING, Box::default())
     }
 
-    fn new(incoming: &'a dyn Incoming, request: Box<Request>) -> Self {
+    pub fn new(incoming: &'a dyn Incoming, request: Box<Request>) -> Self {
         Self { incoming, request, described_body: None, body_room: None, wasted_lookup: false }
     }
 

@@ -1,8 +1,11 @@
 //! From a request's facts to its decision. The limiter decides, and this fetches what it must wait for:
 //! a token's claims, a customer, a body, and the answers of the ledger.
 //!
-//! Admission and `check` go through [`decide`]. `budget` and the dashboard go through [`select`] and
-//! [`preview`], which judge in the same way and charge nothing.
+//! [`advance`] goes as far as it can without waiting, which for most requests is all the way. For the others,
+//! [`finish`] waits and advances in turn. Both a real request and a question to `check` are decided so.
+//!
+//! `budget` and the dashboard go through [`select`] and [`preview`], which judge in the same way and
+//! charge nothing.
 
 use crate::arrival::Arrival;
 use crate::ledger_client::deliveries;
@@ -35,50 +38,107 @@ impl Purpose<'_> {
     }
 }
 
-/// Selects and decides, and charges for a wrong credential.
-pub async fn decide(on: Hosted<'_>, arrival: &mut Arrival<'_>, purpose: Purpose<'_>) -> Decision {
-    let mut tries = 1;
-    let mut decision = loop {
-        let mut decision = select(on, arrival, purpose).await;
-        if !arrival.request.sight.response || matches!(purpose, Purpose::Check(_)) {
-            decision.expect_no_response();
-        }
-        if !decision.allowed() || try_to_decide(on, &mut decision, tries == TRIES).await {
-            break decision;
-        }
-        tries += 1;
-    };
-    let is_unauthorized = decision.rejection().is_some_and(|problem| problem.status == 401);
-    if !decision.allowed() && (is_unauthorized || arrival.wasted_lookup) {
-        Box::pin(charge_for_guess(on, &mut decision)).await;
+/// What a decision cannot go on without.
+#[derive(Clone, Copy)]
+pub enum Wait {
+    Fact(Fact),
+    /// The answers to its questions.
+    Ledger,
+    /// It has refused a wrong credential, which must still be charged for.
+    Guess,
+}
+
+/// Selects and decides. `None` if the decision then stands.
+#[inline]
+pub fn advance(
+    on: Hosted,
+    arrival: &mut Arrival,
+    purpose: Purpose,
+    decision: &mut Decision,
+) -> Option<Wait> {
+    if let Some(fact) = select_at_once(on, arrival, purpose, decision) {
+        return Some(Wait::Fact(fact));
     }
+    if !arrival.request.sight.response || matches!(purpose, Purpose::Check(_)) {
+        decision.expect_no_response();
+    }
+    if decision.allowed() {
+        reserve(on, decision);
+        if decision.has_questions() {
+            return Some(Wait::Ledger);
+        }
+    }
+    is_guess(arrival, decision).then_some(Wait::Guess)
+}
+
+/// Goes on from where [`advance`] stopped, until the decision stands.
+pub async fn finish(
+    on: Hosted<'_>,
+    arrival: &mut Arrival<'_>,
+    purpose: Purpose<'_>,
+    decision: &mut Decision,
+    mut wait: Option<Wait>,
+) {
+    let mut tries = 1;
+    while let Some(awaited) = wait {
+        wait = match awaited {
+            Wait::Fact(fact) => {
+                Box::pin(fetch_holding(on, arrival, fact, decision)).await;
+                advance(on, arrival, purpose, decision)
+            }
+            Wait::Ledger => {
+                if Box::pin(ask_ledger(on, decision, tries == TRIES)).await {
+                    is_guess(arrival, decision).then_some(Wait::Guess)
+                } else {
+                    tries += 1;
+                    advance(on, arrival, purpose, decision)
+                }
+            }
+            Wait::Guess => {
+                Box::pin(charge_for_guess(on, decision)).await;
+                None
+            }
+        };
+    }
+}
+
+pub async fn decide(on: Hosted<'_>, arrival: &mut Arrival<'_>, purpose: Purpose<'_>) -> Decision {
+    let mut decision = Decision::default();
+    let wait = advance(on, arrival, purpose, &mut decision);
+    finish(on, arrival, purpose, &mut decision, wait).await;
     decision
 }
 
 /// Finds the limits that apply, and fetches each fact that a rule asks for. The decision that it gives is
 /// yet to be made, unless it is a refusal.
 pub async fn select(on: Hosted<'_>, arrival: &mut Arrival<'_>, purpose: Purpose<'_>) -> Decision {
-    let mut decision = on.service.spare_decision.take();
-    loop {
-        let Selection::Needs(fact) = select_once(on, arrival, purpose, &mut decision) else {
-            return decision;
-        };
-        if purpose.may_refuse_before(fact) {
-            on.tickets().expire();
-            on.limiter().refuse_early(&mut decision, on.now());
-        }
-        if !decision.allowed() {
-            return decision;
-        }
-        let hold = (fact == Fact::Customer).then(|| on.limiter().hold(&decision, on.now()));
-        Box::pin(fetch(on, arrival, fact)).await;
-        if let Some(hold) = hold {
-            on.limiter().release_hold(hold, on.now());
-        }
+    let mut decision = Decision::default();
+    while let Some(fact) = select_at_once(on, arrival, purpose, &mut decision) {
+        Box::pin(fetch_holding(on, arrival, fact, &decision)).await;
     }
+    decision
 }
 
-fn select_once(
+/// Gives the fact that selection needs next, unless the request is refused without it.
+#[inline]
+fn select_at_once(
+    on: Hosted,
+    arrival: &mut Arrival,
+    purpose: Purpose,
+    decision: &mut Decision,
+) -> Option<Fact> {
+    let Selection::Needs(fact) = select_by_what_is_known(on, arrival, purpose, decision) else {
+        return None;
+    };
+    if purpose.may_refuse_before(fact) {
+        on.tickets().expire();
+        on.limiter().refuse_early(decision, on.now());
+    }
+    decision.allowed().then_some(fact)
+}
+
+#[inline]
+fn select_by_what_is_known(
     on: Hosted,
     arrival: &mut Arrival,
     purpose: Purpose,
@@ -86,7 +146,10 @@ fn select_once(
 ) -> Selection {
     let limiter = on.limiter();
     arrival.catch_up(&limiter.rules().plan);
-    // A customer who is remembered needs no waiting.
+    // A customer or a token that is remembered needs no waiting.
+    if arrival.request.claims.is_none() && limiter.rules().jwt.is_some() {
+        arrival.request.claims = on.service.verifier.recall(&arrival.request, on.now());
+    }
     if arrival.request.customer.is_none() && !arrival.asks_program() {
         on.service.customers.recall(&mut arrival.request, on.context());
     }
@@ -99,6 +162,15 @@ fn select_once(
         decision.set_cost(cost);
     }
     selection
+}
+
+/// As [`fetch`]. During a lookup, the request holds its tokens under the limits that are `selected` so far.
+async fn fetch_holding(on: Hosted<'_>, arrival: &mut Arrival<'_>, fact: Fact, selected: &Decision) {
+    let hold = (fact == Fact::Customer).then(|| on.limiter().hold(selected, on.now()));
+    fetch(on, arrival, fact).await;
+    if let Some(hold) = hold {
+        on.limiter().release_hold(hold, on.now());
+    }
 }
 
 /// Gives the request this fact, or the reason why it has none.
@@ -137,16 +209,19 @@ pub async fn find_facts(on: Hosted<'_>, incoming: &dyn Incoming) -> Request {
 
 /// Judges and charges limits that have been selected.
 pub async fn decide_selected(on: Hosted<'_>, decision: &mut Decision) {
-    try_to_decide(on, decision, true).await;
+    reserve(on, decision);
+    if decision.has_questions() {
+        Box::pin(ask_ledger(on, decision, true)).await;
+    }
+}
+
+#[inline]
+fn reserve(on: Hosted, decision: &mut Decision) {
+    on.tickets().expire();
+    on.limiter().reserve(decision, on.now());
 }
 
 /// False if nothing was charged, and the request must be selected afresh.
-async fn try_to_decide(on: Hosted<'_>, decision: &mut Decision, is_last_try: bool) -> bool {
-    on.tickets().expire();
-    on.limiter().reserve(decision, on.now());
-    !decision.has_questions() || Box::pin(ask_ledger(on, decision, is_last_try)).await
-}
-
 async fn ask_ledger(on: Hosted<'_>, decision: &mut Decision, mut is_last_try: bool) -> bool {
     let questions = on.limiter().questions(decision, is_last_try);
     let asked = on.ledger().ask(questions).await;
@@ -160,6 +235,13 @@ async fn ask_ledger(on: Hosted<'_>, decision: &mut Decision, mut is_last_try: bo
         deliveries::send_all(on.ledger()).await;
     }
     stands
+}
+
+/// Whether the request is refused, and came with a credential that is wrong or with none.
+#[inline]
+fn is_guess(arrival: &Arrival, decision: &Decision) -> bool {
+    let is_unauthorized = decision.rejection().is_some_and(|problem| problem.status == 401);
+    !decision.allowed() && (is_unauthorized || arrival.wasted_lookup)
 }
 
 async fn charge_for_guess(on: Hosted<'_>, refused: &mut Decision) {

@@ -1,6 +1,8 @@
 //! Headers to set or remove, on a request or a response.
 
 use rltbe_limiter::rules::cut;
+use std::fmt::Write;
+use std::net::IpAddr;
 
 /// Each has a name and a value, and an empty value removes the header. They are made in order.
 ///
@@ -20,6 +22,10 @@ pub trait Editable {
 impl Edits {
     pub(crate) fn with_capacity(bytes: usize) -> Self {
         Self(String::with_capacity(bytes))
+    }
+
+    pub(crate) fn clear(&mut self) {
+        self.0.clear();
     }
 
     /// Sets headers that are written as in `OTEL_EXPORTER_OTLP_HEADERS`: `name=value,name=value`.
@@ -43,6 +49,20 @@ impl Edits {
             self.0.push_str(text);
             self.0.push('\n');
         }
+    }
+
+    pub(crate) fn set_address(&mut self, name: &str, address: IpAddr) {
+        let IpAddr::V4(address) = address else {
+            let _ = write!(self.0, "{name}\n{address}\n");
+            return;
+        };
+        // Most addresses are these, and a format string takes several times as long.
+        self.0.push_str(name);
+        for (before, octet) in ['\n', '.', '.', '.'].into_iter().zip(address.octets()) {
+            self.0.push(before);
+            self.0.push_str(itoa::Buffer::new().format(octet));
+        }
+        self.0.push('\n');
     }
 
     pub(crate) fn remove(&mut self, name: &str) {

@@ -1,5 +1,6 @@
 //! Forward: what changes in an allowed request, and in its response.
 
+use crate::limit_headers::Wordings;
 use crate::reply::cors_grant;
 use crate::{Awaits, Edits, Host, LimitHeaders, Reader, Ticket};
 use rltbe_limiter::rules::file::Action;
@@ -11,6 +12,7 @@ use rltbe_meter::llm::Splice;
 /// The encodings of a response that every host can decode.
 const READABLE: [&str; 4] = ["gzip", "deflate", "br", "identity"];
 
+#[derive(Default)]
 pub struct Forward {
     /// How long the request waits before it goes to the origin.
     pub delay: Span,
@@ -42,55 +44,82 @@ impl Origin {
     }
 }
 
+/// Between them, these two replace all that the last request has left. Neither gives it a ticket.
 impl Forward {
-    /// It has no ticket yet.
-    pub(crate) fn new(
+    pub(crate) fn edit_request(
+        &mut self,
         request: &Request,
         decision: &Decision,
         origin: &Origin,
         traceparent: Option<String>,
         awaits: Option<Awaits>,
         rules: &Rules,
-    ) -> Self {
-        let mut edits = Edits::default();
-        remove_forgeries(request, &mut edits);
+    ) {
+        self.delay = decision.delay();
+        self.splice = usage_splice(request, decision);
+        let edits = &mut self.request;
+        edits.clear();
+        remove_forgeries(request, edits);
         if origin.is_named && request.via == Via::Client {
-            name_public_host(request, rules, &mut edits);
+            name_public_host(request, rules, edits);
         }
-        let mut add = |name, value: Option<&str>| {
-            if let Some(value) = value.filter(|value| !value.is_empty()) {
-                edits.set(name, value);
-            }
-        };
-        add("RLTBE-Origin-Secret", origin.secret.as_deref());
-        if origin.is_named {
-            let address = Facts::new(request, rules).address();
-            add("RLTBE-Client-IP", address.map(|address| address.to_string()).as_deref());
+        if let Some(secret) = &origin.secret {
+            edits.set("RLTBE-Origin-Secret", secret);
+        }
+        if origin.is_named
+            && let Some(address) = Facts::new(request, rules).address()
+        {
+            edits.set_address("RLTBE-Client-IP", address);
         }
         if !decision.is_within_all() {
-            add("RLTBE-Shadow", Some(&decision.names_over(Action::Shadow)));
-            add("RLTBE-Degraded", Some(&decision.names_over(Action::Degrade)));
+            name_rules_over(decision, edits);
         }
-        add("traceparent", traceparent.as_deref());
-        if awaits == Some(Awaits::Content) {
-            add("accept-encoding", readable_encodings(request).as_deref());
+        if let Some(traceparent) = traceparent {
+            edits.set("traceparent", &traceparent);
         }
+        if awaits == Some(Awaits::Content)
+            && let Some(readable) = readable_encodings(request)
+        {
+            edits.set("accept-encoding", &readable);
+        }
+    }
 
-        let delay = decision.delay();
-        let unreached = cors_grant(request, rules);
-        let reader = Reader {
-            is_page: !unreached.is_empty(),
+    pub(crate) fn plan_response(
+        &mut self,
+        request: &Request,
+        decision: &Decision,
+        wordings: &Wordings,
+        rules: &Rules,
+    ) {
+        self.unreached = cors_grant(request, rules);
+        self.drops_body = decision.is_preflight();
+        self.ticket = None;
+        self.response.reader = Reader {
+            is_page: !self.unreached.is_empty(),
             is_authorized: request.header("authorization").is_some(),
             may_be_anyone: rules.headers.cacheable,
         };
-        Self {
-            delay,
-            request: edits,
-            response: LimitHeaders::new(decision, reader, decision.at() + delay),
-            unreached,
-            drops_body: decision.is_preflight(),
-            splice: usage_splice(request, decision),
-            ticket: None,
+        self.response.read(decision, wordings, decision.at() + self.delay);
+    }
+
+    /// Whether there is nothing to do but to edit the request's headers and to add the limit headers.
+    pub fn is_plain(&self) -> bool {
+        let Self { request: _, response: _, delay, unreached, drops_body, splice, ticket } = self;
+        *delay == Span::ZERO
+            && unreached.is_empty()
+            && !drops_body
+            && splice.is_none()
+            && ticket.is_none()
+    }
+}
+
+/// Tells the origin of the limits that the request is over, and that let it pass.
+fn name_rules_over(decision: &Decision, edits: &mut Edits) {
+    for (header, action) in [("RLTBE-Shadow", Action::Shadow), ("RLTBE-Degraded", Action::Degrade)]
+    {
+        let names = decision.names_over(action);
+        if !names.is_empty() {
+            edits.set(header, &names);
         }
     }
 }
@@ -116,7 +145,7 @@ fn name_public_host(request: &Request, rules: &Rules, edits: &mut Edits) {
             edits.set(name, value);
         }
     }
-    if !is_proxied {
+    if !is_proxied && request.header("forwarded").is_some() {
         edits.remove("forwarded");
     }
 }

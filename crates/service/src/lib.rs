@@ -1,7 +1,8 @@
 //! A whole rate limiter on no platform. A host owns a [`Service`], and lends it a [`Host`] for each
 //! call. For each request the host does three things:
 //!
-//! 1. [`Hosted::admit`] gives a [`Step`]: answer with this, or forward with these changes.
+//! 1. [`Hosted::admit`] gives a [`Step`]: answer with this, or forward with these changes. A host for which a
+//!    future is dear calls its two halves, [`Hosted::begin`] and [`Hosted::finish`].
 //! 2. If the step has a [`Ticket`], the host reports what became of the request.
 //! 3. After each of those, it takes the [`Hosted::jobs`] that are due and runs them in the background.
 //!
@@ -58,7 +59,7 @@ mod service;
 pub mod telemetry;
 mod tickets;
 
-pub use admit::Step;
+pub use admit::{Step, Unfinished};
 pub use config::{BuiltIn, examine};
 pub use edits::{Editable, Edits, pairs_in};
 pub use forward::Forward;

@@ -8,20 +8,35 @@
 //! the Wasm. tests/support/limit-headers.json holds both to the same cases.
 
 use crate::{Editable, Edits};
-use rltbe_limiter::answer::{HEADER_NAMES, write_headers};
+use rltbe_limiter::answer::{EXPOSE, HeaderValues, Layout, Wording};
 use rltbe_limiter::rules::value::number;
 use rltbe_limiter::{Decision, Time};
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
 
-const EXPOSE: &str = "Access-Control-Expose-Headers";
 const REMAINING: &str = "X-RateLimit-Remaining";
-/// Enough for the headers of three limits.
-const USUAL_BYTES: usize = 512;
+/// When this many wordings are known, all are forgotten.
+const MOST_WORDINGS: usize = 128;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct LimitHeaders {
-    /// `X-RateLimit-Remaining` and the two that go with it are last.
-    pub headers: Edits,
+    known: Option<Rc<KnownWording>>,
+    values: HeaderValues,
     pub reader: Reader,
+}
+
+/// The wordings that have been used lately, in the order of their layouts.
+#[derive(Default)]
+pub(crate) struct Wordings {
+    known: RefCell<Vec<Rc<KnownWording>>>,
+    made: Cell<u32>,
+}
+
+#[derive(Debug, PartialEq)]
+struct KnownWording {
+    layout: Layout,
+    wording: Wording,
+    serial: u32,
 }
 
 /// Who will read the limit headers of a request.
@@ -35,26 +50,69 @@ pub struct Reader {
     pub may_be_anyone: bool,
 }
 
-impl LimitHeaders {
-    pub(crate) fn new(decision: &Decision, reader: Reader, now: Time) -> Self {
-        let mut headers = Edits::with_capacity(USUAL_BYTES);
-        write_headers(decision, now, &mut |name, value| {
-            if headers.is_empty() && reader.is_page {
-                headers.set_own(EXPOSE, &HEADER_NAMES.join(", "));
+impl Wordings {
+    fn of(&self, layout: &Layout) -> Option<Rc<KnownWording>> {
+        let mut known = self.known.borrow_mut();
+        let at = match known.binary_search_by(|known| known.layout.cmp(layout)) {
+            Ok(at) => return known.get(at).cloned(),
+            Err(at) if known.len() < MOST_WORDINGS => at,
+            Err(_) => {
+                known.clear();
+                0
             }
-            headers.set_own(name, value);
-        });
-        Self { headers, reader }
+        };
+        let serial = self.made.replace(self.made.get().wrapping_add(1));
+        let new = KnownWording { layout: layout.clone(), wording: Wording::new(layout), serial };
+        known.insert(at, new.into());
+        known.get(at).cloned()
+    }
+}
+
+impl LimitHeaders {
+    /// Takes those of this decision, for the reader that it has.
+    pub(crate) fn read(&mut self, decision: &Decision, wordings: &Wordings, now: Time) {
+        self.values.read(decision, now);
+        self.values.layout.is_for_page = self.reader.is_page;
+        self.known =
+            if self.values.numbers.is_empty() { None } else { wordings.of(&self.values.layout) };
+    }
+
+    /// Their text with blanks, unless there are no headers. With it comes a serial number, under which a
+    /// host can keep what it makes of that text.
+    pub fn wording(&self) -> Option<(u32, &Wording)> {
+        self.known.as_ref().map(|known| (known.serial, &known.wording))
+    }
+
+    /// What fills the blanks.
+    pub fn numbers(&self) -> &[u64] {
+        &self.values.numbers
+    }
+
+    /// Calls `emit` with the name and value of each.
+    fn write(&self, emit: &mut dyn FnMut(&'static str, &str)) {
+        if let Some((_, wording)) = self.wording() {
+            wording.fill(self.numbers(), emit);
+        }
+    }
+
+    pub fn to_edits(&self) -> Edits {
+        let mut edits = Edits::default();
+        self.write(&mut |name, value| edits.set_own(name, value));
+        edits
     }
 
     /// For a gateway, which cannot add to the origin's CORS headers.
-    pub(crate) fn without_cors(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.headers.iter().filter(|(name, _)| *name != EXPOSE)
+    pub(crate) fn set_without_cors(&self, edits: &mut Edits) {
+        self.write(&mut |name, value| {
+            if name != EXPOSE {
+                edits.set_own(name, value);
+            }
+        });
     }
 
     /// For a host whose headers Rust can reach.
     pub fn add_to(&self, response: &mut impl Editable) {
-        if self.headers.is_empty() {
+        if self.known.is_none() {
             return;
         }
         if figure(response, "age").is_some_and(|age| age > 0.0) {
@@ -67,10 +125,11 @@ impl LimitHeaders {
         {
             return;
         }
-        for (name, value) in self.headers.iter() {
-            if name == REMAINING
-                && figure(response, name).is_some_and(|it| Some(it) < number(value))
-            {
+        let mut origin_has_less = false;
+        self.write(&mut |name, value| {
+            origin_has_less |= name == REMAINING
+                && figure(response, name).is_some_and(|it| Some(it) < number(value));
+            if origin_has_less {
                 return;
             }
             // A value that is no list of quoted names could not be parsed together with ours.
@@ -81,7 +140,7 @@ impl LimitHeaders {
             } else {
                 response.set(name, Some(value));
             }
-        }
+        });
     }
 }
 

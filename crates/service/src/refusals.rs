@@ -3,19 +3,22 @@
 
 use crate::Reply;
 use crate::reply::page_of;
-use rltbe_limiter::answer::{Problem, write_headers};
+use rltbe_limiter::answer::{HeaderValues, Problem};
 use rltbe_limiter::rules::{Request, Rules};
 use rltbe_limiter::{Decision, Reason, Tokens};
 use std::cell::RefCell;
 use std::rc::Rc;
 
 #[derive(Default)]
-pub struct Refusals(RefCell<Option<Last>>);
+pub struct Refusals {
+    last: RefCell<Option<Last>>,
+    /// Kept for its buffers.
+    limits: RefCell<HeaderValues>,
+}
 
 /// A reply, with all that it was made from.
 struct Last {
-    /// The values of the limit headers.
-    limits: String,
+    limits: HeaderValues,
     /// For each check: its limit, why it is over, and its cost.
     causes: Vec<(usize, Option<Reason>, Tokens)>,
     page: Option<String>,
@@ -25,7 +28,7 @@ struct Last {
 impl Refusals {
     /// For when the rules change.
     pub fn forget(&self) {
-        self.0.take();
+        self.last.take();
     }
 
     /// `None` if the request is allowed. `rules` are those in force now.
@@ -43,13 +46,13 @@ impl Refusals {
         if decision.rejection().is_some() || decision.has_own_limits() || !is_current {
             return new_reply(decision, request, rules);
         }
-        let mut limits = String::with_capacity(256);
-        write_headers(decision, decision.at(), &mut |_, value| limits.extend([value, "\n"]));
+        let mut limits = self.limits.borrow_mut();
+        limits.read(decision, decision.at());
         let causes = || decision.checks().map(|(.., it)| (it.limit, it.over(), it.cost()));
         let page = page_of(request, rules);
-        let mut last = self.0.borrow_mut();
+        let mut last = self.last.borrow_mut();
         if let Some(last) = &*last
-            && last.limits == limits
+            && last.limits == *limits
             && last.page.as_deref() == page
             && last.causes.iter().copied().eq(causes())
         {
@@ -57,7 +60,12 @@ impl Refusals {
         }
         let reply = new_reply(decision, request, rules)?;
         let page = page.map(str::to_owned);
-        *last = Some(Last { limits, causes: causes().collect(), page, reply: reply.clone() });
+        *last = Some(Last {
+            limits: limits.clone(),
+            causes: causes().collect(),
+            page,
+            reply: reply.clone(),
+        });
         Some(reply)
     }
 }

@@ -1,5 +1,6 @@
 //! The service: the parts of one isolate, and all that a host can ask of them.
 
+use crate::admit::Spares;
 use crate::beats::Beats;
 use crate::bodies::Bodies;
 use crate::check_in::CheckIns;
@@ -9,16 +10,19 @@ use crate::customers::Customers;
 use crate::forward::Origin;
 use crate::jwt::Verifier;
 use crate::ledger_client::{self, LedgerClient};
+use crate::limit_headers::Wordings;
 use crate::refusals::Refusals;
 use crate::room::Use;
 use crate::routes::{self, Routes};
 use crate::telemetry::{self, Telemetry};
 use crate::tickets::Leases;
-use crate::{BuiltIn, Host, Incoming, Job, Reply, Step, Tickets, admit, decide, jobs};
+use crate::{
+    BuiltIn, Forward, Host, Incoming, Job, Reply, Step, Tickets, Unfinished, admit, decide, jobs,
+};
 use rltbe_limiter::answer::Problem;
 use rltbe_limiter::rules::{Facts, Request, Rules, Secret};
 use rltbe_limiter::{Decision, Limiter, Time, Tokens};
-use std::cell::{Cell, RefCell, RefMut};
+use std::cell::{RefCell, RefMut};
 use std::rc::Rc;
 
 /// Everything that one isolate keeps between requests. It holds plain data and no futures, because
@@ -36,14 +40,13 @@ pub struct Service {
     pub(crate) verifier: Verifier,
     pub(crate) bodies: Bodies,
     pub(crate) refusals: Refusals,
+    pub(crate) wordings: Wordings,
     pub(crate) routes: Routes,
     pub(crate) check_ins: RefCell<CheckIns>,
     pub(crate) beats: Beats,
     /// Hashes addresses, so that clients can be given their parts of the room.
     secret: Secret,
-    // These two are kept for their buffers.
-    pub(crate) spare_request: Cell<Option<Box<Request>>>,
-    pub(crate) spare_decision: Cell<Decision>,
+    pub(crate) spares: Spares,
 }
 
 /// A service, together with the host of the request at hand. Work that goes across the parts takes one,
@@ -73,12 +76,12 @@ impl Service {
             verifier: Verifier::new(&no_rules, &seed_for("tokens")),
             bodies: Bodies::default(),
             refusals: Refusals::default(),
+            wordings: Wordings::default(),
             routes: Routes::new(&seed_for("gate")),
             check_ins: RefCell::default(),
             beats: Beats::default(),
             secret: Secret::new(&seed_for("addresses")),
-            spare_request: Cell::default(),
-            spare_decision: Cell::default(),
+            spares: Spares::default(),
         };
         service.on(host).configure();
         service
@@ -109,6 +112,7 @@ impl Service {
         host.enforcing(rules);
         telemetry.change_rules(rules, host.now());
         self.verifier.change_rules(rules);
+        self.verifier.read_secret(host);
         self.customers.change_rules(rules);
         self.refusals.forget();
         self.limiter().reload(rules.clone());
@@ -131,9 +135,32 @@ impl Enforcer for Service {
 
 /// What a host asks of its service.
 impl<'a> Hosted<'a> {
-    /// Most requests need nothing from outside, and for those this is ready when first polled.
-    pub fn admit(self, incoming: &'a dyn Incoming) -> impl Future<Output = Step> {
-        admit::admit(self, incoming)
+    /// [Begins](Self::begin) a request and, if need be, [finishes](Self::finish) it.
+    pub async fn admit(self, incoming: &dyn Incoming) -> Step {
+        match self.begin(incoming) {
+            Ok(step) => step,
+            Err(unfinished) => self.finish(incoming, unfinished).await,
+        }
+    }
+
+    /// The step for a request that waits for nothing, as most do. That takes no future, and as a rule allocates
+    /// nothing if the host [recycles](Self::recycle).
+    pub fn begin(self, incoming: &dyn Incoming) -> Result<Step, Unfinished> {
+        admit::begin(self, incoming)
+    }
+
+    /// The step for a request that needs a body, a token, a lookup or the ledger, or is for a route.
+    pub fn finish(
+        self,
+        incoming: &'a dyn Incoming,
+        unfinished: Unfinished,
+    ) -> impl Future<Output = Step> {
+        admit::finish(self, incoming, unfinished)
+    }
+
+    /// Takes back a step that the host has done with, so that the next can use its buffers.
+    pub fn recycle(self, forward: Box<Forward>) {
+        self.service.spares.forward.set(Some(forward));
     }
 
     /// All that the rules could ask of a request, for a caller who explains them.
@@ -143,7 +170,12 @@ impl<'a> Hosted<'a> {
 
     /// Where a host reports what becomes of a request that has a ticket.
     pub fn tickets(self) -> Tickets<'a> {
-        Tickets::new(&self.service.leases, &self.service.limiter, self.context())
+        Tickets::new(
+            &self.service.leases,
+            &self.service.limiter,
+            &self.service.wordings,
+            self.context(),
+        )
     }
 
     /// The jobs that are due, for the caller to [run](Self::run). A beat needs a `request`, whose
@@ -192,6 +224,7 @@ impl<'a> Hosted<'a> {
         self.limiter().share_secret(host.text("RLTBE_SECRET").as_deref());
         self.limiter().set_ledger(config::ledger_access(host));
         self.rules().use_ledger(config::ledger_use(host));
+        self.service.verifier.read_secret(host);
         self.service.origin.replace(Origin::of(host));
         let has_changed = self.config().read_settings(host);
         if has_changed {

@@ -4,6 +4,7 @@
 //! lease, which the request renews while it lives, and a slot cannot leak.
 
 use crate::context::Context;
+use crate::limit_headers::Wordings;
 use crate::room::{Allocation, Room, Use};
 use crate::telemetry::count_unsettled;
 use crate::{LimitHeaders, Reader};
@@ -54,6 +55,7 @@ pub(crate) struct Opening {
 pub struct Tickets<'a> {
     leases: &'a RefCell<Leases>,
     limiter: &'a RefCell<Limiter>,
+    wordings: &'a Wordings,
     context: Context<'a>,
 }
 
@@ -93,9 +95,10 @@ impl<'a> Tickets<'a> {
     pub(crate) fn new(
         leases: &'a RefCell<Leases>,
         limiter: &'a RefCell<Limiter>,
+        wordings: &'a Wordings,
         context: Context<'a>,
     ) -> Self {
-        Self { leases, limiter, context }
+        Self { leases, limiter, wordings, context }
     }
 
     fn limiter(self) -> RefMut<'a, Limiter> {
@@ -178,7 +181,10 @@ impl<'a> Tickets<'a> {
         let content_type = (head.header)("content-type").unwrap_or_default();
         let usage = lease.usage.insert(lease.decision.usage(&content_type));
         ticket.awaits = Awaits::new(&lease.decision, usage.reads_content());
-        Some(LimitHeaders::new(&lease.decision, lease.reader, now))
+        let mut limits = LimitHeaders::default();
+        limits.reader = lease.reader;
+        limits.read(&lease.decision, self.wordings, now);
+        Some(limits)
     }
 
     /// No response came, through no fault of the client's. That counts as a 500.

@@ -1,47 +1,51 @@
 //! The heads of a request and of its response, in Envoy.
 
+use crate::pairs::Pairs;
 use proxy_wasm::{hostcalls, types::MapType};
 use rltbe_rules::{Request, Target, parse_address};
 use rltbe_service::limiter::Span;
 use rltbe_service::{Editable, Incoming, IoError, Pending};
+use std::borrow::Cow;
 use std::future::ready;
 
-fn text(bytes: Vec<u8>) -> String {
-    String::from_utf8_lossy(&bytes).into_owned()
+/// A copy of the request's head, since a decision may outlast the callback that began it.
+pub struct Head {
+    headers: Pairs,
+    /// The peer's address and port.
+    source: Vec<u8>,
 }
 
-/// A copy of the request's head, since a decision may outlast the callback that began it.
-#[derive(Default)]
-pub struct Head {
-    method: String,
+/// A [`Head`], as the service reads it.
+pub struct Arrived<'a> {
+    head: &'a Head,
+    method: Cow<'a, str>,
     /// The path and the query.
-    url: String,
-    authority: String,
-    /// In the order of their names.
-    headers: Vec<(String, Vec<u8>)>,
-    /// The peer's address and port.
-    source: String,
+    url: Cow<'a, str>,
+    authority: Cow<'a, str>,
 }
 
 impl Head {
     pub fn read() -> Self {
         let source = hostcalls::get_property(vec!["source", "address"]).ok().flatten();
-        let mut head = Self { source: source.map(text).unwrap_or_default(), ..Self::default() };
-        let headers = hostcalls::get_map_bytes(MapType::HttpRequestHeaders).unwrap_or_default();
-        for (name, value) in headers {
-            match &*name {
-                ":method" => head.method = text(value),
-                ":path" => head.url = text(value),
-                ":authority" => head.authority = text(value),
-                _ => head.headers.push((name, value)),
-            }
+        Self {
+            headers: Pairs::read(MapType::HttpRequestHeaders),
+            source: source.unwrap_or_default(),
         }
-        head.headers.sort_by(|(one, _), (other, _)| one.cmp(other));
-        head
+    }
+
+    pub fn arrived(&self) -> Arrived<'_> {
+        let text =
+            |name| String::from_utf8_lossy(self.headers.values(name).next().unwrap_or_default());
+        Arrived {
+            head: self,
+            method: text(":method"),
+            url: text(":path"),
+            authority: text(":authority"),
+        }
     }
 }
 
-impl Incoming for Head {
+impl Incoming for Arrived<'_> {
     fn method(&self) -> &str {
         &self.method
     }
@@ -51,19 +55,24 @@ impl Incoming for Head {
     }
 
     fn read_head(&self, request: &mut Request) {
+        let Head { headers, source } = self.head;
         request.sight = crate::SIGHT;
         request.set_header("host", &self.authority, false);
-        for fields in self.headers.chunk_by(|(one, _), (other, _)| one == other) {
-            let Some((name, _)) = fields.first() else { continue };
-            request.set_values(name, fields.iter().map(|(_, value)| value.as_slice()));
+        for (name, _) in headers.iter().filter(|(name, _)| !name.starts_with(b":")) {
+            if let Ok(name) = str::from_utf8(name)
+                && request.plan().reads_header(name)
+                && request.header(name).is_none()
+            {
+                request.set_values(name, headers.values(name));
+            }
         }
-        request.peer = parse_address(&self.source);
-        request.connection.push_str(&self.source);
+        let source = String::from_utf8_lossy(source);
+        request.peer = parse_address(&source);
+        request.connection.push_str(&source);
     }
 
     fn id(&self) -> Option<&str> {
-        let (_, id) = self.headers.iter().find(|(name, _)| name == "x-request-id")?;
-        str::from_utf8(id).ok()
+        str::from_utf8(self.head.headers.values("x-request-id").next()?).ok()
     }
 
     fn read_body(&self, _: usize, _: Span) -> Pending<usize> {
@@ -74,18 +83,35 @@ impl Incoming for Head {
 }
 
 /// The headers of the request or response in hand.
-pub struct Headers(pub MapType);
+pub struct Headers {
+    map: MapType,
+    /// As they came. Envoy need not be asked for one that is not among these.
+    first: Pairs,
+}
+
+impl Headers {
+    /// These can only be changed.
+    pub fn of_request() -> Self {
+        Self { map: MapType::HttpRequestHeaders, first: Pairs::default() }
+    }
+
+    pub fn of_response() -> Self {
+        Self { map: MapType::HttpResponseHeaders, first: Pairs::read(MapType::HttpResponseHeaders) }
+    }
+}
 
 impl Editable for Headers {
     fn get(&self, name: &str) -> Option<String> {
-        hostcalls::get_map_value_bytes(self.0, name).ok()?.map(text)
+        self.first.values(name).next()?;
+        let value = hostcalls::get_map_value_bytes(self.map, name).ok()??;
+        Some(String::from_utf8_lossy(&value).into_owned())
     }
 
     fn set(&mut self, name: &str, value: Option<&str>) {
-        let _ = hostcalls::set_map_value(self.0, name, value);
+        let _ = hostcalls::set_map_value(self.map, name, value);
     }
 
     fn append(&mut self, name: &str, value: &str) {
-        let _ = hostcalls::add_map_value(self.0, name, value);
+        let _ = hostcalls::add_map_value(self.map, name, value);
     }
 }

@@ -5,11 +5,13 @@ use crate::wasi;
 use proxy_wasm::{hostcalls, types::LogLevel};
 use rltbe_service::limiter::Time;
 use rltbe_service::{Fetch, Host, Io, IoError, Level, Pending, Response, Sight, Store};
-use std::{collections::HashMap, future::ready};
+use std::{cell::Cell, collections::HashMap, future::ready};
 
 pub struct Envoy {
     pub reactor: Reactor,
     variables: HashMap<String, String>,
+    /// Set while the clock is held.
+    held_at: Cell<Option<Time>>,
 }
 
 impl Envoy {
@@ -19,7 +21,15 @@ impl Envoy {
         variables.retain(|name, _| {
             !["RLTBE_ADMIN_TOKEN", "RLTBE_SERVICE_TOKEN", "RLTBE_USAGE_TOKEN"].contains(&&**name)
         });
-        Self { reactor: Reactor::default(), variables }
+        Self { reactor: Reactor::default(), variables, held_at: Cell::default() }
+    }
+
+    /// Does work that waits for nothing, and asks Envoy for the time only once.
+    pub fn at_one_time<T>(&self, work: impl FnOnce() -> T) -> T {
+        self.held_at.set(Some(self.now()));
+        let result = work();
+        self.held_at.set(None);
+        result
     }
 }
 
@@ -37,7 +47,7 @@ fn recall(url: &str) -> Option<String> {
 
 impl Host for Envoy {
     fn now(&self) -> Time {
-        Time::from_millis(now_millis() as f64)
+        self.held_at.get().unwrap_or_else(|| Time::from_millis(now_millis() as f64))
     }
 
     fn seed(&self) -> Vec<u8> {

@@ -5,6 +5,7 @@
 
 mod head;
 mod host;
+mod pairs;
 mod reactor;
 mod stream;
 mod wasi;

@@ -4,9 +4,9 @@ use crate::Filter;
 use crate::head::{Head, Headers};
 use proxy_wasm::hostcalls;
 use proxy_wasm::traits::{Context, HttpContext};
-use proxy_wasm::types::{Action, MapType};
+use proxy_wasm::types::Action;
 use rltbe_service::limiter::{ResponseHead, Span};
-use rltbe_service::{Awaits, Editable, Forward, LimitHeaders, Step, Ticket, Tickets};
+use rltbe_service::{Awaits, Editable, Forward, Step, Ticket, Tickets, Unfinished};
 use std::cell::{Cell, RefCell};
 use std::rc::{Rc, Weak};
 
@@ -27,7 +27,8 @@ pub struct Flow {
     stage: Cell<Stage>,
     is_forwarded: Cell<bool>,
     drops_body: Cell<bool>,
-    limits: RefCell<LimitHeaders>,
+    /// Kept for its limit headers, until the response's head has come.
+    forward: Cell<Option<Box<Forward>>>,
     ticket: RefCell<Option<Ticket>>,
     bytes: Cell<f64>,
 }
@@ -40,7 +41,7 @@ impl Stream {
             stage: Cell::new(Stage::Arriving),
             is_forwarded: Cell::new(false),
             drops_body: Cell::new(false),
-            limits: RefCell::default(),
+            forward: Cell::default(),
             ticket: RefCell::new(None),
             bytes: Cell::new(0.0),
         }))
@@ -81,11 +82,27 @@ impl Flow {
         }
     }
 
-    async fn admit(self: Rc<Self>, head: Head) {
-        let step = self.filter.on().admit(&head).await;
-        self.filter.start_jobs(Some(&head));
+    fn admit(self: &Rc<Self>, head: Head) {
+        let request = head.arrived();
+        let begun = self.filter.envoy.at_one_time(|| {
+            self.filter.on().begin(&request).inspect(|_| self.filter.start_jobs(Some(&request)))
+        });
+        match begun {
+            Ok(step) => self.take(step),
+            Err(unfinished) => self.filter.spawn(self.clone().finish(head, unfinished)),
+        }
+    }
+
+    async fn finish(self: Rc<Self>, head: Head, unfinished: Unfinished) {
+        let request = head.arrived();
+        let step = self.filter.on().finish(&request, unfinished).await;
+        self.filter.start_jobs(Some(&request));
+        self.take(step);
+    }
+
+    fn take(self: &Rc<Self>, step: Step) {
         match step {
-            Step::Forward(forward) => self.forward(forward).await,
+            Step::Forward(forward) => self.queue(forward),
             Step::Answer(reply) if self.enter() => {
                 let headers = reply.headers.iter().collect();
                 let _ = hostcalls::send_http_response(
@@ -98,27 +115,34 @@ impl Flow {
         }
     }
 
-    async fn forward(self: Rc<Self>, forward: Forward) {
-        let Forward { delay, request, response, drops_body, ticket, .. } = forward;
-        let reads_content = ticket.as_ref().is_some_and(|ticket| ticket.awaits == Awaits::Content);
-        if ticket.is_some() {
-            self.filter.ticketed.borrow_mut().push(Rc::downgrade(&self));
+    /// Forwards the request, after its delay if it has one.
+    fn queue(self: &Rc<Self>, mut forward: Box<Forward>) {
+        if let Some(ticket) = forward.ticket.take() {
+            self.filter.ticketed.borrow_mut().push(Rc::downgrade(self));
+            self.ticket.replace(Some(ticket));
         }
-        self.ticket.replace(ticket);
-        if delay > Span::ZERO && self.stage.get() != Stage::Over {
-            let _ = self.filter.envoy.reactor.sleep(delay).await;
+        if forward.delay == Span::ZERO || self.stage.get() == Stage::Over {
+            return self.forward(forward);
         }
+        let flow = self.clone();
+        self.filter.spawn(async move {
+            let _ = flow.filter.envoy.reactor.sleep(forward.delay).await;
+            flow.forward(forward);
+        });
+    }
+
+    fn forward(&self, forward: Box<Forward>) {
         if !self.enter() {
             return self.end();
         }
-        let mut headers = Headers(MapType::HttpRequestHeaders);
-        request.apply(&mut headers);
+        let mut headers = Headers::of_request();
+        forward.request.apply(&mut headers);
         // The filter decodes nothing, and a client must not hide its usage behind gzip.
-        if reads_content {
+        if self.ticket.borrow().as_ref().is_some_and(|ticket| ticket.awaits == Awaits::Content) {
             headers.set("accept-encoding", Some("identity"));
         }
-        self.limits.replace(response);
-        self.drops_body.set(drops_body);
+        self.drops_body.set(forward.drops_body);
+        self.forward.set(Some(forward));
         self.is_forwarded.set(true);
         if self.stage.replace(Stage::Passed) == Stage::Paused {
             let _ = hostcalls::resume_http_request();
@@ -149,7 +173,7 @@ impl Context for Stream {
 impl HttpContext for Stream {
     fn on_http_request_headers(&mut self, _: usize, _: bool) -> Action {
         let Self(flow) = self;
-        flow.filter.spawn(flow.clone().admit(Head::read()));
+        flow.admit(Head::read());
         flow.filter.run();
         if flow.stage.get() == Stage::Passed {
             return Action::Continue;
@@ -160,8 +184,11 @@ impl HttpContext for Stream {
 
     fn on_http_response_headers(&mut self, _: usize, is_last: bool) -> Action {
         let Self(flow) = self;
-        let mut headers = Headers(MapType::HttpResponseHeaders);
-        let mut limits = flow.limits.take();
+        let Some(mut forward) = flow.forward.take() else {
+            flow.end();
+            return Action::Continue;
+        };
+        let mut headers = Headers::of_response();
         let mut awaits = Awaits::Head;
         if let Some(ticket) = flow.ticket.borrow_mut().as_mut()
             && flow.stage.get() == Stage::Passed
@@ -172,10 +199,13 @@ impl HttpContext for Stream {
                 flow.tickets().unreached(ticket);
             }
             let head = ResponseHead { status, header: &|name| headers.get(name) };
-            limits = flow.tickets().responded(ticket, &head).unwrap_or(limits);
+            if let Some(limits) = flow.tickets().responded(ticket, &head) {
+                forward.response = limits;
+            }
             awaits = ticket.awaits;
         }
-        limits.add_to(&mut headers);
+        forward.response.add_to(&mut headers);
+        flow.filter.on().recycle(forward);
         if flow.drops_body.get() && !is_last {
             headers.set("content-length", Some("0"));
             headers.set("content-encoding", None);

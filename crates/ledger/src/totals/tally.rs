@@ -74,7 +74,15 @@ pub struct Offender {
 impl Tally {
     /// The counts of a rule, which start at zero.
     pub fn counts(&mut self, rule: &str) -> Option<&mut RuleCounts> {
-        let at = match self.rules.binary_search_by(|counts| counts.rule.as_str().cmp(rule)) {
+        self.counts_near(rule, &mut 0)
+    }
+
+    /// As [`Self::counts`], with no search if they are still at `place`. It is set to where they are.
+    pub fn counts_near(&mut self, rule: &str, place: &mut usize) -> Option<&mut RuleCounts> {
+        if self.rules.get(*place).is_some_and(|counts| counts.rule == rule) {
+            return self.rules.get_mut(*place);
+        }
+        *place = match self.rules.binary_search_by(|counts| counts.rule.as_str().cmp(rule)) {
             Ok(at) => at,
             Err(_) if self.rules.len() >= MOST_RULES => return None,
             Err(at) => {
@@ -83,7 +91,7 @@ impl Tally {
                 at
             }
         };
-        self.rules.get_mut(at)
+        self.rules.get_mut(*place)
     }
 
     pub fn add(&mut self, other: &Self) {

@@ -1,6 +1,7 @@
-//! The limit headers.
+//! What the limit headers say of a decision. `wording` turns that into text.
 
-use super::Timestamp;
+use super::wording::{Layout, push_number};
+use super::{HEADER_NAMES, Timestamp, Wording};
 use crate::{Budget, Check, Decision, Reason};
 use rltbe_engine::Time;
 use rltbe_rules::file::{Action, Reset, Rule};
@@ -11,22 +12,16 @@ use std::collections::BTreeSet;
 /// `RateLimit` lists this many limits, the tightest first. It lists more only if more refuse.
 const USUAL_ITEMS: usize = 8;
 const MOST_ITEMS: usize = 32;
-const STRATEGY: &str = "R-LTBE-v2.0";
+/// The largest integer in a Structured Field.
+const LARGEST: u64 = 999_999_999_999_999;
 
-pub const HEADER_NAMES: [&str; 7] = [
-    "X-RateLimit-Limit",
-    "X-RateLimit-Remaining",
-    "X-RateLimit-Reset",
-    "X-RateLimit-Strategy",
-    "RateLimit-Policy",
-    "RateLimit",
-    "Retry-After",
-];
-
-fn push_number(text: &mut String, number: u64) {
-    /// The largest integer in a Structured Field.
-    const LARGEST: u64 = 999_999_999_999_999;
-    text.push_str(itoa::Buffer::new().format(number.min(LARGEST)));
+/// The limit headers of one decision. Reuse one for many, and reading it allocates nothing.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct HeaderValues {
+    /// What many requests have in common.
+    pub layout: Layout,
+    /// What fills the blanks of that layout's [`Wording`].
+    pub numbers: Vec<u64>,
 }
 
 /// The limits that have a budget for the client.
@@ -43,86 +38,116 @@ fn visible(decision: &Decision) -> impl Iterator<Item = (&Rule, &Limit, &Check)>
     binding(decision).filter(|(_, limit, check)| !limit.hides_figures || check.over().is_some())
 }
 
-pub(crate) fn tightest(decision: &Decision, now: Time) -> Option<Budget> {
-    tightest_of(decision, binding(decision), now)
+/// The lower, the tighter: the fewer such requests a limit has left.
+fn tightness(check: &Check, budget: &Budget) -> (bool, f64, f64) {
+    let requests = (budget.whole_tokens() as f64 / check.cost()).floor();
+    (!check.counted.has_tokens(), requests, -budget.until_full.as_millis())
 }
 
-fn tightest_of<'a>(
-    decision: &Decision,
-    limits: impl Iterator<Item = (&'a Rule, &'a Limit, &'a Check)>,
-    now: Time,
-) -> Option<Budget> {
-    if let Some((.., check)) = decision.worst() {
-        return decision.rejection().is_none().then(|| check.budget(now));
-    }
-    let ranked = limits.map(|(.., check)| {
-        let budget = check.budget(now);
-        let requests = (budget.whole_tokens() as f64 / check.cost()).floor();
-        ((!check.counted.has_tokens(), requests, -budget.until_full.as_millis()), budget)
-    });
-    ranked
-        .reduce(|tightest, next| if next.0 < tightest.0 { next } else { tightest })
-        .map(|(_, budget)| budget)
-}
+/// Keeps the tightest of the budgets that it is shown.
+#[derive(Default)]
+struct Tightest(Option<((bool, f64, f64), Budget)>);
 
-/// Calls `emit` with the name and value of each limit header. `X-RateLimit-Remaining` and the two
-/// that go with it come last, so that a caller can leave all three out.
-pub fn write_headers(decision: &Decision, now: Time, emit: &mut dyn FnMut(&'static str, &str)) {
-    let Some(rules) = decision.rules() else { return };
-    let Some(budget) = tightest_of(decision, visible(decision), now) else { return };
-    let [limit, remaining, reset, strategy, policy, budgets, retry_after] = HEADER_NAMES;
-    let mut value = String::with_capacity(128);
-    let refusal = decision.worst().map(|(.., check)| check);
-    // Figures that the ledger could not confirm would read as a limit that is used up.
-    let has_figures = !refusal.and_then(Check::over).is_some_and(Reason::is_outage);
-    if rules.headers.ietf && has_figures {
-        let mut policies = String::with_capacity(192);
-        for (rule, limit, check) in listed(decision, now) {
-            if !policies.is_empty() {
-                policies.push_str(", ");
-                value.push_str(", ");
-            }
-            push_policy(&mut policies, rule, limit, check);
-            push_budget(&mut value, rule, check, rules.headers.draft, now);
+impl Tightest {
+    fn consider(&mut self, check: &Check, budget: Budget) {
+        let rank = tightness(check, &budget);
+        if self.0.is_none_or(|(least, _)| rank < least) {
+            self.0 = Some((rank, budget));
         }
-        emit(policy, &policies);
-        emit(budgets, &value);
     }
-    let mut header = |name, write: &dyn Fn(&mut String)| {
-        value.clear();
-        write(&mut value);
-        emit(name, &value);
-    };
-    if let Some(secs) = refusal.and_then(Check::retry_after) {
-        header(retry_after, &|value| push_number(value, secs));
-    }
-    if rules.headers.legacy && has_figures {
-        let full_at = Timestamp::at_or_after(now + budget.until_full);
-        header(strategy, &|value| value.push_str(STRATEGY));
-        header(remaining, &|value| push_number(value, budget.whole_tokens()));
-        header(limit, &|value| push_number(value, budget.burst as u64));
-        header(reset, &|value| match rules.headers.reset {
-            Reset::Iso8601 => full_at.push_to(value),
-            Reset::Epoch => push_number(value, full_at.0),
-            Reset::Seconds => push_number(value, budget.until_full.whole_secs()),
-        });
+
+    /// That of a limit which refuses the request counts before any other.
+    fn budget(self, decision: &Decision, now: Time) -> Option<Budget> {
+        match decision.worst() {
+            Some((.., check)) => decision.rejection().is_none().then(|| check.budget(now)),
+            None => self.0.map(|(_, budget)| budget),
+        }
     }
 }
 
-/// Those of the visible limits that there is space for, in the file's order. Refusals rank first, and then
-/// the limits with the fewest such requests left.
-fn listed(decision: &Decision, now: Time) -> impl Iterator<Item = (&Rule, &Limit, &Check)> {
-    let rank = move |&(rule, _, check): &(&Rule, &Limit, &Check)| {
-        let requests = check.budget(now).whole_tokens() as f64 / check.cost();
-        (check.over().is_none() || rule.action != Action::Refuse, requests as u64, check.limit)
-    };
-    let mut last_listed = None;
-    if decision.checks.len() > USUAL_ITEMS {
-        let items = decision.over(Action::Refuse).count().clamp(USUAL_ITEMS, MOST_ITEMS);
-        let ranks: BTreeSet<_> = visible(decision).map(|item| rank(&item)).collect();
-        last_listed = ranks.into_iter().nth(items - 1);
+pub(crate) fn tightest(decision: &Decision, now: Time) -> Option<Budget> {
+    let mut tightest = Tightest::default();
+    for (.., check) in binding(decision) {
+        tightest.consider(check, check.budget(now));
     }
-    visible(decision).filter(move |item| last_listed.is_none_or(|last| rank(item) <= last))
+    tightest.budget(decision, now)
+}
+
+impl HeaderValues {
+    /// Forgets the last decision, and takes this one's values.
+    pub fn read(&mut self, decision: &Decision, now: Time) {
+        self.clear();
+        let Some(rules) = decision.rules() else { return };
+        let refusal = decision.worst().map(|(.., check)| check);
+        // Figures that the ledger could not confirm would read as a limit that is used up.
+        let has_figures = !refusal.and_then(Check::over).is_some_and(Reason::is_outage);
+        let last_listed = last_listed(decision, now);
+        let mut tightest = Tightest::default();
+        for (rule, limit, check) in visible(decision) {
+            let budget = check.budget(now);
+            tightest.consider(check, budget);
+            let is_listed = last_listed.is_none_or(|last| rank(rule, check, now) <= last);
+            if rules.headers.ietf && has_figures && is_listed {
+                self.list(rule, limit, check, &budget);
+            }
+        }
+        let Some(budget) = tightest.budget(decision, now) else { return self.clear() };
+        self.layout.is_draft_12 = rules.headers.draft == 12;
+        if let Some(secs) = refusal.and_then(Check::retry_after) {
+            self.layout.has_retry_after = true;
+            self.push(secs);
+        }
+        if rules.headers.legacy && has_figures {
+            self.layout.reset = Some(rules.headers.reset);
+            self.push(budget.whole_tokens());
+            self.push(budget.burst as u64);
+            self.push(match rules.headers.reset {
+                Reset::Iso8601 | Reset::Epoch => Timestamp::at_or_after(now + budget.until_full).0,
+                Reset::Seconds => budget.until_full.whole_secs(),
+            });
+        }
+    }
+
+    fn clear(&mut self) {
+        self.layout.clear();
+        self.numbers.clear();
+    }
+
+    fn push(&mut self, number: u64) {
+        self.numbers.push(number.min(LARGEST));
+    }
+
+    /// Adds a limit to `RateLimit-Policy` and to `RateLimit`.
+    fn list(&mut self, rule: &Rule, limit: &Limit, check: &Check, budget: &Budget) {
+        push_policy(self.layout.next_policy(), rule, limit, check);
+        let until = if budget.whole_tokens() == 0 { budget.until_next } else { budget.until_full };
+        self.push(budget.whole_tokens());
+        self.push(check.retry_after().unwrap_or(until.whole_secs()));
+    }
+}
+
+/// Calls `emit` with the name and value of each limit header.
+pub fn write_headers(decision: &Decision, now: Time, emit: &mut dyn FnMut(&'static str, &str)) {
+    let mut values = HeaderValues::default();
+    values.read(decision, now);
+    Wording::new(&values.layout).fill(&values.numbers, emit);
+}
+
+/// Refusals rank first, and then the limits with the fewest such requests left.
+fn rank(rule: &Rule, check: &Check, now: Time) -> (bool, u64, usize) {
+    let requests = check.budget(now).whole_tokens() as f64 / check.cost();
+    (check.over().is_none() || rule.action != Action::Refuse, requests as u64, check.limit)
+}
+
+/// The [`rank`] of the last limit that there is space for, unless there is space for all.
+fn last_listed(decision: &Decision, now: Time) -> Option<(bool, u64, usize)> {
+    if decision.checks.len() <= USUAL_ITEMS {
+        return None;
+    }
+    let items = decision.over(Action::Refuse).count().clamp(USUAL_ITEMS, MOST_ITEMS);
+    let ranks: BTreeSet<_> =
+        visible(decision).map(|(rule, _, check)| rank(rule, check, now)).collect();
+    ranks.into_iter().nth(items - 1)
 }
 
 /// One item of `RateLimit-Policy`.
@@ -132,7 +157,7 @@ fn push_policy(text: &mut String, rule: &Rule, limit: &Limit, check: &Check) {
         (Size::Quota(_), Some(quota)) => {
             let terms = &quota.terms;
             text.extend(["\"", &rule.name, "\";q="]);
-            push_number(text, terms.quota() as u64);
+            push_number(text, (terms.quota() as u64).min(LARGEST));
             text.push_str(";w=");
             push_number(text, (terms.window.end - terms.window.start).whole_secs());
         }
@@ -146,19 +171,6 @@ fn push_policy(text: &mut String, rule: &Rule, limit: &Limit, check: &Check) {
     if let Some(CostSource::Bytes) = rule.cost.source() {
         text.push_str(";qu=\"content-bytes\"");
     }
-}
-
-/// One item of `RateLimit`.
-fn push_budget(text: &mut String, rule: &Rule, check: &Check, draft: u32, now: Time) {
-    let (left, wait) = if draft == 12 { ("\";a=", ";w=") } else { ("\";r=", ";t=") };
-    let budget = check.budget(now);
-    let until = if budget.whole_tokens() == 0 { budget.until_next } else { budget.until_full };
-    text.push('"');
-    text.push_str(&rule.name);
-    text.push_str(left);
-    push_number(text, budget.whole_tokens());
-    text.push_str(wait);
-    push_number(text, check.retry_after().unwrap_or(until.whole_secs()));
 }
 
 pub(crate) fn list_headers(decision: &Decision, now: Time) -> Vec<(&'static str, String)> {

@@ -23,6 +23,7 @@ mod slots;
 
 pub(crate) use counted::Counted;
 pub(crate) use quota::{Billed, Terms};
+pub(crate) use rate::RateCheck;
 pub(crate) use reservation::{Authority, Payment, Reservation};
 
 use crate::fleet::Fleet;

@@ -55,6 +55,8 @@ pub struct HeadCount {
     id: u64,
     random: fastrand::Rng,
     seen: Vec<u32>,
+    /// Counted only as far as a `u8` goes.
+    requests: u8,
     last_seen: Option<Time>,
     load: Load,
     /// The evidence for a surge, and the load since it began to build.
@@ -82,6 +84,7 @@ impl HeadCount {
             id,
             random: fastrand::Rng::with_seed(id),
             seen: vec![0; CONNECTIONS_REMEMBERED],
+            requests: 0,
             last_seen: None,
             load: Load::default(),
             surge: Default::default(),
@@ -109,6 +112,7 @@ impl HeadCount {
 
     #[inline]
     pub(crate) fn note(&mut self, Connection(hash): Connection, now: Time) {
+        self.requests = self.requests.saturating_add(1);
         // Each connection has its own phase, so that they do not all count at the same instant.
         let period = (now.as_millis() as u64).saturating_add((hash >> 16) % PERIOD) / PERIOD;
         let stamp = (hash >> 32) as u32 ^ period as u32;
@@ -152,13 +156,23 @@ impl HeadCount {
     /// True if it is time for a beat: to read the shared list, [merge](Self::merge) it and write it back.
     #[inline]
     pub fn start_beat(&mut self, now: Time) -> bool {
-        if !self.beats.is_due(now) || self.last_seen.is_none() {
-            return false;
+        let is_due = self.is_beat_due(now);
+        if is_due {
+            self.schedule_next_beat(now);
         }
+        is_due
+    }
+
+    /// An isolate's first request starts no beat. It says nothing of the load, and may be the isolate's last.
+    #[inline]
+    fn is_beat_due(&self, now: Time) -> bool {
+        self.beats.is_due(now) && self.requests > 1
+    }
+
+    fn schedule_next_beat(&mut self, now: Time) {
         // Jitter keeps isolates from overwriting each other time after time.
         self.beats.set(now + self.pause * ((2.0 + 2.0 * self.random.f64()) / 3.0));
         self.pause = (self.pause * 2.0).min(BEAT);
-        true
     }
 
     #[inline]
@@ -170,16 +184,13 @@ impl HeadCount {
     /// must go out even if no further request comes here to start it.
     #[inline]
     pub fn plan_beat(&mut self, now: Time) -> Option<Span> {
-        if now < self.last_beat || self.hurry.is_none() && !self.beats.is_due(now) {
+        if now < self.last_beat || self.hurry.is_none() && !self.is_beat_due(now) {
             return None;
         }
         let pause =
             self.hurry.take().unwrap_or_default().min(BEAT) * (0.7 + 0.6 * self.random.f64());
         let at = now.max(self.last_beat + pause.max(QUICKEST * (1.0 + 0.2 * self.random.f64())));
-        self.beats.set(at);
-        if !self.start_beat(at) {
-            return None;
-        }
+        self.schedule_next_beat(at);
         self.last_beat = at;
         Some(at - now)
     }

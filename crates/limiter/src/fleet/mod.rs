@@ -9,10 +9,9 @@ pub mod hints;
 pub use head_count::{HeadCount, Peer};
 pub(crate) use hints::Verdict;
 
-use crate::counts::Reservation;
-use crate::ids::HintKey;
+use crate::counts::{RateCheck, Reservation};
 use hints::Hints;
-use rltbe_engine::{Allowance, Connection, Span, Time, Tokens};
+use rltbe_engine::{Connection, Span, Time, Tokens};
 use rltbe_rules::Rules;
 use rltbe_rules::file::{Isolates, Mode};
 use serde::{Deserialize, Serialize};
@@ -73,14 +72,13 @@ impl Fleet {
     pub(crate) fn verdict(
         &self,
         reservation: &Reservation,
-        key: HintKey,
-        whole: Allowance,
+        check: &mut RateCheck,
         now: Time,
     ) -> Verdict {
         if !self.takes_hints(reservation) {
             return Verdict::Unknown;
         }
-        self.hints.verdict(reservation.key, key, whole, reservation.cost, self.isolates(now), now)
+        self.hints.verdict(reservation.key, check, reservation.cost, self.isolates(now), now)
     }
 
     /// Adds to the news for the other isolates: what a key asked for, and what it spent.
@@ -88,8 +86,7 @@ impl Fleet {
     pub(crate) fn note_use(
         &mut self,
         reservation: &Reservation,
-        key: HintKey,
-        whole: Allowance,
+        check: &RateCheck,
         asked: Tokens,
         spent: Tokens,
         now: Time,
@@ -98,9 +95,7 @@ impl Fleet {
             return;
         }
         let isolates = self.isolates(now);
-        if let Some(pause) =
-            self.hints.note(reservation.key, key, whole, (asked, spent), isolates, now)
-        {
+        if let Some(pause) = self.hints.note(reservation.key, check, asked, spent, isolates, now) {
             self.head_count.hurry(pause);
         }
     }

@@ -10,8 +10,10 @@ use crate::{Check, Decision, LedgerAccess, Reason};
 use rltbe_engine::{Connection, Time, Tokens};
 use rltbe_rules::file::{Action, Mode, Rule};
 use rltbe_rules::{
-    BucketId, ClientId, Fact, Facts, Fault, Limit, PREFLIGHT, Readings, Request, Rules, Size,
+    BucketId, ClientId, Fact, Facts, Fault, KeyBytes, Limit, PREFLIGHT, Readings, Request, Rules,
+    Size,
 };
+use std::cell::RefCell;
 use std::rc::Rc;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -41,6 +43,8 @@ pub(crate) struct Selector<'a> {
     pub overrides: &'a Overrides,
     /// Overrides end by the ledger's clock.
     pub ledger_time: Time,
+    /// Holds the key of the rule that is being tried.
+    pub key: &'a RefCell<KeyBytes>,
 }
 
 impl Selector<'_> {
@@ -92,19 +96,23 @@ impl Selector<'_> {
         decision.caller = Caller { connection, address: connection.0 };
         if let Some(limit) = self.rules.limits().get(place) {
             let client = ClientId(self.secrets.for_ids().hash(limit.id.0, key));
-            let mut check = self.new_check(place, limit, client, client.own_bucket());
-            check.reservation.cost = cost;
-            decision.checks.push(check);
+            let checks = &mut decision.checks;
+            if let Some(check) = self.push_check(place, limit, client, client.own_bucket(), checks)
+            {
+                check.reservation.cost = cost;
+            }
         }
     }
 
     pub fn for_clients(&self, clients: &[NamedClient], decision: &mut Decision) {
         decision.begin(self.rules);
         for &client in clients {
-            let Some(check) = self.check_for(client, decision) else { continue };
-            let is_same = |it: &Check| it.bucket() == check.bucket() && it.client() == client.id;
-            if !decision.checks.iter().any(is_same) {
-                decision.checks.push(check);
+            let Some(bucket) = self.list(client, decision).map(|check| check.bucket()) else {
+                continue;
+            };
+            let is_same = |it: &&Check| it.bucket() == bucket && it.client() == client.id;
+            if decision.checks.iter().filter(is_same).count() > 1 {
+                decision.checks.pop();
             }
         }
     }
@@ -115,7 +123,7 @@ impl Selector<'_> {
         if self.rules.plan.reads_connection && !decision.checks.is_empty() {
             decision.caller.connection = Connection(self.secrets.own.connection(facts));
         }
-        if decision.checks().any(|(rule, ..)| rule.adaptive.is_some()) {
+        if decision.checks.iter().any(|check| self.rules.rule(check.rule).adaptive.is_some()) {
             decision.caller.address = self.secrets.own.address(facts);
         }
     }
@@ -154,13 +162,16 @@ impl Selector<'_> {
             self.block(at, facts, decision);
             return Ok(());
         }
-        let Some(client) = self.find_client(at, facts)? else { return Ok(()) };
+        let key = &mut *self.key.borrow_mut();
+        let Some(client) = self.find_client(at, facts, key)? else { return Ok(()) };
         self.can_judge(rule, facts)?;
-        let Some(mut check) = self.check_for(client, decision) else { return Ok(()) };
-        price::price(rule, facts, &mut check)?;
-        self.name_for_hints(rule, facts, &mut check)?;
-        // The rule is listed first, so that it can refuse before anything is fetched for its label.
-        decision.checks.push(check);
+        let Some(check) = self.list(client, decision) else { return Ok(()) };
+        self.name_for_hints(key, check);
+        if let Err(fault) = price::price(rule, facts, check) {
+            decision.checks.pop();
+            return Err(fault);
+        }
+        // The rule stays listed, so that it can refuse before anything is fetched for its label.
         rule.label.as_ref().map_or(Ok(()), |label| label.is_ready(facts))
     }
 
@@ -170,23 +181,24 @@ impl Selector<'_> {
         &self,
         at: usize,
         facts: &Facts<'f>,
+        key: &mut KeyBytes,
     ) -> Result<Option<NamedClient<'f>>, Fault> {
         let rule = self.rules.rule(at);
-        let secret = self.secrets.for_ids();
         let place = match self.rules.limit_for(at, facts) {
             Ok(place) => place,
             // A request with no key is turned away before its body is read to choose a tier.
-            Err(fault) => return rule.client(facts, secret, Default::default()).and(Err(fault)),
+            Err(fault) => return rule.write_key(facts, key).and(Err(fault)),
         };
         let Some(limit) = self.rules.limits().get(place) else { return Ok(None) };
         let own_size = self.rules.customers_size(limit, facts)?;
-        let Some(id) = rule.client(facts, secret, limit.rule_id)? else { return Ok(None) };
-        let bucket = if limit.id == limit.rule_id.own_limit() {
-            Some(id.own_bucket())
-        } else {
-            rule.bucket(facts, secret, limit.id)?
-        };
-        Ok(bucket.map(|bucket| NamedClient { limit: place, own_size, id, bucket }))
+        if !rule.write_key(facts, key)? {
+            return Ok(None);
+        }
+        let secret = self.secrets.for_ids();
+        let id = key.client(secret, limit.rule_id);
+        let is_rules_own = limit.id == limit.rule_id.own_limit();
+        let bucket = if is_rules_own { id.own_bucket() } else { key.bucket(secret, limit.id) };
+        Ok(Some(NamedClient { limit: place, own_size, id, bucket }))
     }
 
     /// Fails if the rule could only pretend to hold the request.
@@ -205,36 +217,41 @@ impl Selector<'_> {
     }
 
     /// Without a shared secret a bucket's id is this isolate's own, so hints need another name for it.
+    /// Hashing the key again costs no more than looking that name up.
     #[inline]
-    fn name_for_hints(&self, rule: &Rule, facts: &Facts, check: &mut Check) -> Result<(), Fault> {
+    fn name_for_hints(&self, key: &KeyBytes, check: &mut Check) {
         if self.secrets.shared.is_none()
             && self.rules.fleet.hints
             && let Some(rate) = check.counted.rate_mut()
-            && let Some(bucket) = rule.bucket(facts, self.secrets.public, rate.limit_id)?
         {
-            rate.hint_key = HintKey(bucket.0);
+            rate.hint_key = HintKey(key.bucket(self.secrets.public, rate.limit_id).0);
         }
-        Ok(())
     }
 
-    /// The check of one client, under its own figures and its override. `None` if it is exempt, and
-    /// need not be counted.
+    /// Adds the check of one client to the decision, under its own figures and its override. `None` if it is
+    /// exempt, and need not be counted.
     #[inline]
-    fn check_for(&self, client: NamedClient, decision: &mut Decision) -> Option<Check> {
+    fn list<'d>(&self, client: NamedClient, decision: &'d mut Decision) -> Option<&'d mut Check> {
         let usual = self.rules.limits().get(client.limit)?;
         if client.own_size.is_none() && !self.overrides.has(client.id) {
-            return Some(self.new_check(client.limit, usual, client.id, client.bucket));
+            return self.push_check(
+                client.limit,
+                usual,
+                client.id,
+                client.bucket,
+                &mut decision.checks,
+            );
         }
-        self.check_for_exception(client, usual, decision)
+        self.list_exception(client, usual, decision)
     }
 
     #[inline(never)]
-    fn check_for_exception(
+    fn list_exception<'d>(
         &self,
         client: NamedClient,
         usual: &Limit,
-        decision: &mut Decision,
-    ) -> Option<Check> {
+        decision: &'d mut Decision,
+    ) -> Option<&'d mut Check> {
         let rule = self.rules.rule(usual.rule);
         let treatment = self.overrides.treatment(client.id, rule, self.ledger_time);
         let own = match (treatment, client.own_size) {
@@ -247,7 +264,8 @@ impl Selector<'_> {
         let bucket =
             own.as_ref().map_or(client.bucket, |own| self.own_bucket(rule, own, client.id));
         let limit = own.as_ref().unwrap_or(usual);
-        let mut check = self.new_check(client.limit, limit, client.id, bucket);
+        let check =
+            self.push_check(client.limit, limit, client.id, bucket, &mut decision.checks)?;
         let reset = self.overrides.last_reset(client.id);
         check.was_reset = reset > 0;
         check.counted.note_override(reset, treatment == Treatment::Forgiven);
@@ -274,8 +292,16 @@ impl Selector<'_> {
         BucketId(self.secrets.for_ids().hash(own.id.0, &client.0.to_le_bytes()))
     }
 
-    #[inline]
-    fn new_check(&self, place: usize, limit: &Limit, client: ClientId, bucket: BucketId) -> Check {
+    /// A check is large, so it is made where it will stay.
+    #[inline(always)]
+    fn push_check<'c>(
+        &self,
+        place: usize,
+        limit: &Limit,
+        client: ClientId,
+        bucket: BucketId,
+        checks: &'c mut Vec<Check>,
+    ) -> Option<&'c mut Check> {
         let rule = self.rules.rule(limit.rule);
         let mode = match self.ledger {
             LedgerAccess::Unneeded => Mode::Estimated,
@@ -283,7 +309,13 @@ impl Selector<'_> {
         };
         let counted = Counted::new(rule, limit, bucket);
         let key = counted.local_key(bucket, mode, self.secrets);
-        Check::new(place, Reservation::new(client, bucket, key, mode), counted)
+        checks.push(Check::new(
+            place,
+            limit.rule,
+            Reservation::new(client, bucket, key, mode),
+            counted,
+        ));
+        checks.last_mut()
     }
 
     /// The client under the limit that rule `at` sets with no tier, if its key can be read.
@@ -292,18 +324,22 @@ impl Selector<'_> {
         self.rules.rule(at).client(facts, self.secrets.for_ids(), limit.rule_id).ok()?
     }
 
-    fn check_in_no_tier(&self, at: usize, id: ClientId, decision: &mut Decision) -> Option<Check> {
+    fn list_in_no_tier<'d>(
+        &self,
+        at: usize,
+        id: ClientId,
+        decision: &'d mut Decision,
+    ) -> Option<&'d mut Check> {
         let limit = self.rules.first_limit(at);
-        self.check_for(NamedClient { limit, own_size: None, id, bucket: id.own_bucket() }, decision)
+        self.list(NamedClient { limit, own_size: None, id, bucket: id.own_bucket() }, decision)
     }
 
     /// The key of a rule that blocks only names the client: in the log, and for an override that exempts it.
     #[cold]
     fn block(&self, at: usize, facts: &Facts, decision: &mut Decision) {
         let client = self.client_in_no_tier(at, facts).unwrap_or_default();
-        if let Some(mut check) = self.check_in_no_tier(at, client, decision) {
+        if let Some(check) = self.list_in_no_tier(at, client, decision) {
             check.reservation.over = Some(Reason::Blocked);
-            decision.checks.push(check);
             decision.rejection = Some(Problem::blocked_by(self.rules.rule(at)));
         }
     }
@@ -318,9 +354,8 @@ impl Selector<'_> {
             && matches!(rule.when.first_miss(facts, Readings::Any), Ok(None | Some("method")))
             && let Some(client) = self.client_in_no_tier(at, facts)
             && self.overrides.treatment(client, rule, self.ledger_time) == Treatment::Blocked
-            && let Some(check) = self.check_in_no_tier(at, client, decision)
         {
-            decision.checks.push(check);
+            self.list_in_no_tier(at, client, decision);
         }
     }
 
@@ -337,7 +372,7 @@ impl Selector<'_> {
         reservation.over =
             Some(if why.status == 503 { Reason::CannotJudge } else { Reason::BadKey });
         let counted = Counted::new(rule, limit, nobody.own_bucket());
-        decision.checks.push(Check::new(place, reservation, counted));
+        decision.checks.push(Check::new(place, at, reservation, counted));
         if rule.refuses() {
             decision.rejection.get_or_insert(why);
         }

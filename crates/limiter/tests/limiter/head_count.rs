@@ -77,10 +77,12 @@ fn a_surge_voids_what_peers_said_before_it_and_one_busy_connection_is_no_surge()
 }
 
 #[test]
-fn beats_start_quickly_and_settle_at_two_to_four_seconds() {
+fn beats_start_with_the_second_request_and_settle_at_two_to_four_seconds() {
     let mut isolate = isolate(RULE);
-    assert!(!isolate.0.fleet_mut().head_count.start_beat(at(0.0)));
-    isolate.ask("/", 0.0);
+    for _ in 0..2 {
+        assert!(!isolate.0.fleet_mut().head_count.start_beat(at(0.0)));
+        isolate.ask("/", 0.0);
+    }
     let beats: Vec<f64> = (0..30_000)
         .map(|tick| f64::from(tick) / 100.0)
         .filter(|&secs| isolate.0.fleet_mut().head_count.start_beat(at(secs)))

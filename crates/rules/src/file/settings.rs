@@ -43,7 +43,7 @@ section! {
     }
 
     /// The form of X-RateLimit-Reset.
-    #[derive(Copy)]
+    #[derive(Copy, Eq, PartialOrd, Ord)]
     pub enum Reset {
         Iso8601,
         /// Seconds since 1970, as GitHub-style clients expect.

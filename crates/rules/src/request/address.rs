@@ -9,6 +9,9 @@ pub(super) const OTHER_ZONES: Ipv6Addr = Ipv6Addr::new(0x2a06, 0x98c0, 0x3600, 0
 
 /// Reads an address with or without a port or brackets. IPv4 inside IPv6 comes out as IPv4.
 pub fn parse_address(text: &str) -> Option<IpAddr> {
+    if let Ok(usual) = text.parse() {
+        return Some(IpAddr::V4(usual));
+    }
     let text = text.trim();
     let with_port = || text.parse().ok().map(|socket: SocketAddr| socket.ip());
     let address = text.trim_matches(['[', ']']).parse().ok().or_else(with_port)?;
@@ -25,13 +28,19 @@ pub struct PeerHeaders {
 
 impl PeerHeaders {
     pub fn read<'a>(self, header: impl Fn(&str) -> Option<&'a str>) -> Option<IpAddr> {
-        let address = parse_address(header(self.address)?)?;
+        Self::choose(header(self.address)?, header(self.real_ipv6))
+    }
+
+    /// The peer, by the values of the two headers.
+    pub fn choose(address: &str, real_ipv6: Option<&str>) -> Option<IpAddr> {
+        let address = parse_address(address)?;
         let is_stand_in = matches!(address, IpAddr::V4(v4) if v4.to_bits() >> 28 == 0xf);
-        let real = is_stand_in.then(|| header(self.real_ipv6).and_then(parse_address));
+        let real = is_stand_in.then(|| real_ipv6.and_then(parse_address));
         real.flatten().or(Some(address))
     }
 }
 
+#[inline]
 pub(super) fn client(request: &Request, trusted: &Networks) -> Option<IpAddr> {
     let mut address = request.peer?;
     if trusted.holds(address) {

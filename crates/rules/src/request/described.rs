@@ -98,7 +98,7 @@ impl Described {
         request.connection.push_str(&self.connection);
         request.user.clone_from(&self.user);
         if let Some(claims) = &self.claims {
-            request.claims = Some(Ok(claims.clone()));
+            request.claims = Some(Ok(claims.clone().into()));
         }
         if let Some(customer) = &self.customer {
             request.customer = Some(Ok(Ok(customer.clone())));

@@ -37,6 +37,7 @@ impl<'a> Facts<'a> {
         self.rules
     }
 
+    #[inline]
     pub fn address(&self) -> Option<IpAddr> {
         *self.address.get_or_init(|| address::client(self.request, &self.rules.trusted_proxies))
     }

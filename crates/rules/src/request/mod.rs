@@ -53,7 +53,7 @@ pub struct Request {
     pub sight: Sight,
 
     // Each of these is a `Fact`, and is `None` until it has been fetched.
-    pub claims: Option<Result<Claims, Absent>>,
+    pub claims: Option<Result<Rc<Claims>, Absent>>,
     /// A fault if the credential cannot be read.
     pub customer: Option<Result<Result<Rc<Customer>, Absent>, Fault>>,
     pub body: Option<Result<Body, Fault>>,
@@ -176,7 +176,7 @@ impl Request {
     /// The claims of its token.
     pub fn claims(&self) -> Found<'_, Claims> {
         let verified = self.claims.as_ref().ok_or(Fault::Needs(Fact::Claims))?;
-        Ok(verified.as_ref().map_err(|why| *why))
+        Ok(verified.as_deref().map_err(|why| *why))
     }
 
     /// The customer whom its credential stands for.

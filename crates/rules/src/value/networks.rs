@@ -14,6 +14,7 @@ pub struct Networks {
 }
 
 impl Networks {
+    #[inline]
     pub fn holds(&self, address: IpAddr) -> bool {
         let before = self.merged.partition_point(|block| block.addr() <= address);
         self.merged.get(before.wrapping_sub(1)).is_some_and(|block| block.contains(&address))

@@ -98,9 +98,23 @@ impl<'a> LiveRules<'a> {
         config.deployed.as_ref().map_or(key.to_owned(), |edition| name_for(key, &edition.rules))
     }
 
+    /// Whether requests must wait for the store to be read.
     #[inline]
+    pub fn awaits_first_read(self) -> bool {
+        let first_read = self.poller().first_read;
+        if first_read == FirstRead::Due && !self.has_store() {
+            self.poller().first_read = FirstRead::Over;
+            return false;
+        }
+        first_read != FirstRead::Over
+    }
+
+    fn has_store(self) -> bool {
+        self.host.has(Store::Config) && self.config.borrow().deployed.is_some()
+    }
+
     pub async fn await_first_read(self) {
-        if self.poller().is_first_read() {
+        if self.awaits_first_read() {
             Box::pin(self.read_first()).await;
         }
     }
@@ -111,10 +125,8 @@ impl<'a> LiveRules<'a> {
         loop {
             let now = self.host.now();
             let first_read = self.poller().first_read;
-            let has_store =
-                || self.host.has(Store::Config) && self.config.borrow().deployed.is_some();
             match first_read {
-                FirstRead::Due if has_store() => {
+                FirstRead::Due => {
                     self.poller().first_read =
                         FirstRead::UnderWay { until: now + LONGEST_FIRST_READ };
                     if self.read_within(LONGEST_FIRST_READ).await {

@@ -64,10 +64,15 @@ impl Fetched {
         let fits = |(keys, _): &&(Rc<[Jwk]>, Time)| keys.iter().any(|key| token.fits(key));
         let why = if self.has_failed { Absent::Unavailable } else { Absent::UnknownKey };
         let (keys, at) = self.usable(now).filter(fits).cloned().ok_or(why)?;
-        if now.since(at) >= REFRESH && self.book(now) {
+        self.note_use(at, now);
+        Ok(keys)
+    }
+
+    /// Books a refresh of keys that are in use, if they were fetched long ago.
+    fn note_use(&mut self, fetched_at: Time, now: Time) {
+        if now.since(fetched_at) >= REFRESH && self.book(now) {
             self.is_due = true;
         }
-        Ok(keys)
     }
 }
 
@@ -82,6 +87,14 @@ impl KeySet {
     /// How often a fetch has brought other keys than the last.
     pub fn changes(&self) -> u64 {
         self.changes.get()
+    }
+
+    /// Whether what the keys have verified may still be believed. That counts as a use of them.
+    pub fn has_usable_keys(&self, now: Time) -> bool {
+        let mut fetched = self.fetched.borrow_mut();
+        let Some(&(_, at)) = fetched.usable(now) else { return false };
+        fetched.note_use(at, now);
+        true
     }
 
     pub fn next_refresh(&self) -> Option<String> {

@@ -1,13 +1,16 @@
 //! Verifies a request's token, and remembers the signatures that were genuine.
 
 mod keys;
+mod recent;
 
-use crate::Io;
 use crate::config::jwt_secret;
 use crate::context::Context;
 use crate::telemetry::count_failed_token;
+use crate::{Host, Io};
 use keys::KeySet;
 use lru::LruCache;
+use recent::RecentClaims;
+use rltbe_limiter::Time;
 use rltbe_limiter::rules::file::Jwk;
 use rltbe_limiter::rules::{Absent, Claims, Facts, Request, Rules, Secret, Token};
 use std::cell::{Cell, RefCell};
@@ -21,6 +24,9 @@ pub struct Verifier {
     secret: Secret,
     /// By a keyed hash of the token, so that no credential is kept.
     genuine: RefCell<LruCache<u64, ()>>,
+    recent: RefCell<RecentClaims>,
+    /// The hash of the HS256 secret that new requests come with.
+    latest_secret: Cell<u64>,
     /// Counts up whenever the rules change.
     generation: Cell<u64>,
 }
@@ -39,6 +45,8 @@ impl Verifier {
             key_set: KeySet::default(),
             secret: Secret::new(seed),
             genuine: LruCache::unbounded().into(),
+            recent: RefCell::default(),
+            latest_secret: Cell::new(0),
             generation: Cell::new(0),
         }
     }
@@ -48,7 +56,38 @@ impl Verifier {
         self.key_set.use_url(rules.jwt.as_ref().and_then(|jwt| jwt.jwks_url.as_deref()));
         self.rules.replace(rules.clone());
         self.genuine.borrow_mut().clear();
+        self.recent.take();
         self.generation.update(|generation| generation + 1);
+    }
+
+    /// For when the rules or the settings have changed.
+    pub fn read_secret(&self, host: &dyn Host) {
+        self.latest_secret.set(self.hash_of_secret(host));
+    }
+
+    /// Stands for the HS256 secret as this host has it. A request that has waited may have an old one.
+    fn hash_of_secret(&self, host: &dyn Host) -> u64 {
+        let rules = self.rules.borrow();
+        let binding = rules.jwt.as_ref().and_then(|jwt| jwt.secret.as_ref());
+        let secret = binding.and_then(|binding| jwt_secret(binding, host));
+        secret.map_or(0, |secret| self.secret.hash(0, secret.as_bytes()))
+    }
+
+    /// What [`Self::claims_of`] would give, if the request has no token, or one that has held lately and still does.
+    pub fn recall(&self, request: &Request, now: Time) -> Option<Result<Rc<Claims>, Absent>> {
+        let rules = self.rules.borrow();
+        let jwt = rules.jwt.as_ref()?;
+        let [in_header, in_cookie] = jwt.offered(&Facts::new(request, &rules));
+        let Some(text) = in_header.or(in_cookie) else { return Some(Err(Absent::NotGiven)) };
+        let claims =
+            self.recent.borrow_mut().get(self.hash_under_keys(&text) ^ self.latest_secret.get())?;
+        let has_keys = jwt.jwks_url.is_none() || self.key_set.has_usable_keys(now);
+        (has_keys && jwt.accept(&claims, now).is_ok()).then_some(Ok(claims))
+    }
+
+    /// What was verified under other rules, or with keys that have changed since, has another hash.
+    fn hash_under_keys(&self, text: &str) -> u64 {
+        self.secret.hash(self.generation.get() + self.key_set.changes(), text.as_bytes())
     }
 
     /// The URL from which a job is to refresh the keys, if that is due.
@@ -65,13 +104,15 @@ impl Verifier {
         &self,
         request: &Request,
         context: Context<'_>,
-    ) -> Result<Claims, Absent> {
+    ) -> Result<Rc<Claims>, Absent> {
         let rules = self.rules.borrow().clone();
         let offered = rules.jwt.as_ref().map(|jwt| jwt.offered(&Facts::new(request, &rules)));
         let mut reason = Absent::NotGiven;
         for text in offered.iter().flatten().flatten() {
+            // The rules or the keys may change while it is being verified.
+            let hash = self.hash_under_keys(text) ^ self.hash_of_secret(context.host);
             match self.claims_in(text, context).await {
-                Ok(claims) => return Ok(claims),
+                Ok(claims) => return Ok(self.recent.borrow_mut().keep(hash, claims)),
                 Err(why) if why > reason => reason = why,
                 Err(_) => {}
             }
@@ -142,10 +183,7 @@ impl Verifier {
         keys: &mut dyn Iterator<Item = String>,
         context: Context<'_>,
     ) -> Result<(), Absent> {
-        // What was verified under other rules, or with keys that have changed since, has another hash.
-        let generation = self.generation.get() + self.key_set.changes();
-        let purpose = self.secret.hash(generation, source.as_bytes());
-        let hash = self.secret.hash(purpose, text.as_bytes());
+        let hash = self.secret.hash(self.hash_under_keys(source), text.as_bytes());
         if self.genuine.borrow_mut().get(&hash).is_some() {
             return Ok(());
         }

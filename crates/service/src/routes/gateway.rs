@@ -13,11 +13,12 @@ pub async fn judge(on: Hosted<'_>, mut about: Arrival<'_>) -> Reply {
         Step::Forward(forward) => forward,
     };
     on.host.sleep(forward.delay).await;
-    let for_origin = forward.request.iter().filter(|(_, value)| !value.is_empty());
     let mut reply = Reply::new(200, "text/plain", "");
-    for (name, value) in forward.response.without_cors().chain(for_origin) {
+    forward.response.set_without_cors(&mut reply.headers);
+    for (name, value) in forward.request.iter().filter(|(_, value)| !value.is_empty()) {
         reply.headers.set_own(name, value);
     }
+    on.recycle(forward);
     reply
 }
 

@@ -74,15 +74,16 @@ impl Auditor {
         random: &mut fastrand::Rng,
         subject: impl FnOnce(&Rule) -> Subject<'a>,
     ) -> Option<String> {
-        let (rule, _, check, outcome) = decision.headline()?;
-        let (sample, default) = if check.over().is_some() {
-            (settings.refused, 1.0)
-        } else {
+        let (sample, default) = if decision.is_within_all() {
             (settings.allowed, DEFAULT_ALLOWED)
+        } else {
+            (settings.refused, 1.0)
         };
-        if random.f64() >= sample.map_or(default, |sample| sample.0)
-            || !self.allows_line(settings, decision.at())
-        {
+        if random.f64() >= sample.map_or(default, |sample| sample.0) {
+            return None;
+        }
+        let (rule, _, check, outcome) = decision.headline()?;
+        if !self.allows_line(settings, decision.at()) {
             return None;
         }
         let subject = subject(rule);

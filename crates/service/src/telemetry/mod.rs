@@ -57,6 +57,8 @@ pub(crate) struct Telemetry {
     /// Counted since `fresh_since`, and not yet in the totals. Other parts add to its counters.
     pub fresh: Tally,
     fresh_since: Time,
+    /// Where in `fresh` the counts for each limit were last found.
+    places: Vec<usize>,
     /// How many of the limiter's evictions have been counted.
     evictions: u64,
     /// This isolate's own.
@@ -90,6 +92,7 @@ impl Telemetry {
             random: fastrand::Rng::with_seed(Secret::new(seed).hash(0, &[])),
             fresh: Tally::default(),
             fresh_since: now,
+            places: Vec::new(),
             evictions: 0,
             totals: Counters::default(),
             history: History::default(),
@@ -108,6 +111,7 @@ impl Telemetry {
     pub fn change_rules(&mut self, rules: &Rc<Rules>, now: Time) {
         self.rules = rules.clone();
         self.sight = Sight::ALL;
+        self.places = vec![0; rules.limits().len()];
         self.totals.expect(&rule_names(rules), now);
         self.batches.rules_have_changed();
     }
@@ -131,7 +135,7 @@ impl Telemetry {
         }
         let name =
             |rule: &Rule| Name { hash: limiter.client(rule, &facts), label: rule.label_of(&facts) };
-        count_decision(&mut self.fresh, decision, &name);
+        count_decision(&mut self.fresh, &mut self.places, decision, &name);
         // A guard goes by the share of clients that are refused, and needs a ledger.
         if limiter.has_ledger()
             && let Some((.., first)) = decision.checks().next()
@@ -139,7 +143,7 @@ impl Telemetry {
             let address = facts.address().map(|_| limiter.secret().address(&facts));
             self.fresh.clients.note(address.unwrap_or(first.bucket().0), !decision.allowed());
         }
-        if asked.is_none() && counts_by_address(decision) && request.peer.is_none() {
+        if asked.is_none() && request.peer.is_none() && counts_by_address(decision) {
             self.count_missing_address(decision.at(), host);
         }
         self.complain_of_rules(decision, host);
@@ -179,6 +183,9 @@ impl Telemetry {
                 part.name()
             );
             self.complain("rule_skipped", &message, host);
+        }
+        if !decision.has_odd_day() {
+            return;
         }
         for (rule, ..) in decision.checks().filter(|(_, _, check)| check.has_odd_day()) {
             let message = format!(

@@ -6,12 +6,18 @@ use rltbe_limiter::rules::file::Rule;
 use rltbe_limiter::rules::{Absent, Limit};
 use rltbe_limiter::{Check, Decision, Outcome};
 
-/// `name` is asked only for a client that joins the list of the most refused.
-pub fn count_decision(tally: &mut Tally, decision: &Decision, name: &dyn Fn(&Rule) -> Name) {
+/// `places` remembers where in the tally the counts for each limit were. `name` is asked only for a client that
+/// joins the list of the most refused.
+pub fn count_decision(
+    tally: &mut Tally,
+    places: &mut [usize],
+    decision: &Decision,
+    name: &dyn Fn(&Rule) -> Name,
+) {
     let mut has_applied = false;
     for (rule, limit, check) in decision.checks() {
         has_applied = true;
-        let counts = tally.counts(&rule.name);
+        let counts = tally.counts_near(&rule.name, places.get_mut(check.limit).unwrap_or(&mut 0));
         let (Some(counts), Some(outcome)) = (counts, Outcome::of(decision, rule, check)) else {
             continue;
         };

@@ -63,7 +63,7 @@ fn what_is_reset_or_exempt_is_forgiven() {
         act(&fleet, "reset", json!({}));
         assert_eq!((served(&fleet, 0, 5), bill(&fleet)), (5, [5.0, 50.0]), "{mode}");
         act(&fleet, "overrides", json!({ "exempt": true }));
-        assert_eq!(header(&fleet.forward(0, with_key("k")).response.headers, "RateLimit"), None);
+        assert_eq!(header(&fleet.forward(0, with_key("k")).response.to_edits(), "RateLimit"), None);
         assert_eq!((served(&fleet, 0, 99), bill(&fleet)), (99, [5.0, 150.0]), "{mode}");
         assert_eq!(fleet.usage("api", "current")[0]["label"], "acme");
     }

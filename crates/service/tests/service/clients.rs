@@ -202,7 +202,7 @@ fn bytes_are_named_as_the_unit_and_one_type_of_problem_has_one_title() {
     let cost = json!({ "reserve": 1, "settle": "bytes" });
     for (field, figure) in [("rate", "1/min"), ("quota", "1/day")] {
         let fleet = Fleet::new(1, json!({ "name": "api", field: figure, "cost": cost }));
-        let response = fleet.forward(0, get("/")).response.headers;
+        let response = fleet.forward(0, get("/")).response.to_edits();
         assert!(header(&response, "RateLimit-Policy").unwrap().ends_with(";qu=\"content-bytes\""));
         assert_eq!(json_of(&fleet.answer(0, get("/")))["title"], "Quota Exceeded");
     }

@@ -32,7 +32,7 @@ fn costing(cost: Value) -> Fleet {
 }
 
 fn reserved(fleet: &Fleet, request: Described) -> u64 {
-    let response = fleet.forward(0, request).response.headers;
+    let response = fleet.forward(0, request).response.to_edits();
     FULL - header(&response, "X-RateLimit-Remaining").unwrap().parse::<u64>().unwrap()
 }
 
@@ -276,7 +276,7 @@ fn a_body_cannot_be_spelled_or_hidden_to_escape_a_stricter_tier() {
     let rule = json!({ "name": "r", "rate": "10/s", "tiers": [tier("small", "99/s"), tier("large", "2/s")] });
     let limit = |request| {
         let fleet = Fleet::new(1, json!({ "max_body": "1 MB", "rules": rule }));
-        let response = fleet.forward(0, request).response.headers;
+        let response = fleet.forward(0, request).response.to_edits();
         header(&response, "X-RateLimit-Limit").unwrap().to_owned()
     };
     let padded = json!({ "input": "x".repeat(900_000), "model": "small-1" }).to_string();

@@ -20,7 +20,7 @@ fn fleet_with(rules: Value) -> Fleet {
 }
 
 fn limit(fleet: &Fleet, key: &str) -> String {
-    header(&fleet.forward(0, with_key(key)).response.headers, "X-RateLimit-Limit")
+    header(&fleet.forward(0, with_key(key)).response.to_edits(), "X-RateLimit-Limit")
         .unwrap()
         .to_owned()
 }
@@ -43,7 +43,7 @@ fn the_object_chooses_the_key_and_the_tier_however_the_credential_is_sent() {
     ];
     for request in requests {
         assert_eq!(
-            header(&fleet.forward(0, request).response.headers, "X-RateLimit-Limit"),
+            header(&fleet.forward(0, request).response.to_edits(), "X-RateLimit-Limit"),
             Some("500")
         );
     }
@@ -210,7 +210,7 @@ fn limits_in_the_object_win_over_tiers_and_a_mistake_in_them_is_logged() {
     let policy = |limits: Value| {
         let key = limits.to_string();
         fleet.enrol(&key, json!({ "id": "x", "plan": "pro", "limits": limits }));
-        header(&fleet.forward(0, with_key(&key)).response.headers, "RateLimit-Policy")
+        header(&fleet.forward(0, with_key(&key)).response.to_edits(), "RateLimit-Policy")
             .unwrap()
             .to_owned()
     };

@@ -161,7 +161,7 @@ impl Fleet {
     pub fn forward(&self, on: usize, request: Described) -> Forward {
         match self.send(on, request) {
             Step::Answer(reply) => panic!("not forwarded: {reply:?}"),
-            Step::Forward(forward) => forward,
+            Step::Forward(forward) => *forward,
         }
     }
 

@@ -1,7 +1,7 @@
 //! How limit headers join those of a response. tests/headers.test.js holds JavaScript to the same cases.
 
 use crate::fleet::{Fleet, get};
-use rltbe_service::{Editable, LimitHeaders, Reader};
+use rltbe_service::{Editable, Reader};
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
 
@@ -32,17 +32,17 @@ fn limit_headers_join_a_response_as_the_shared_cases_say() {
     let shared: Value = serde_json::from_str(SHARED).unwrap();
     let fleet =
         Fleet::without_live_rules(1, json!({ "name": "api", "rate": "5/h", "mode": "estimated" }));
-    let ours = fleet.forward(0, get("/")).response.headers;
-    assert_eq!(Value::from_iter(ours.iter()), shared["ours"]);
+    let mut ours = fleet.forward(0, get("/")).response;
+    assert_eq!(Value::from_iter(ours.to_edits().iter()), shared["ours"]);
 
     for case in shared["cases"].as_array().unwrap() {
-        let reader = Reader {
+        ours.reader = Reader {
             is_page: false,
             is_authorized: case["isAuthorized"] == true,
             may_be_anyone: case["mayBeAnyone"] == true,
         };
         let mut response = Headers(serde_json::from_value(case["origin"].clone()).unwrap());
-        LimitHeaders { headers: ours.clone(), reader }.add_to(&mut response);
+        ours.add_to(&mut response);
         for (name, wanted) in case["wanted"].as_object().unwrap() {
             assert_eq!(response.get(name).as_deref(), wanted.as_str(), "{}: {name}", case["name"]);
         }

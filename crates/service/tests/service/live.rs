@@ -14,7 +14,7 @@ fn fleet() -> Fleet {
 }
 
 fn rule_in_force(fleet: &Fleet, on: usize) -> String {
-    let response = fleet.forward(on, get("/")).response.headers;
+    let response = fleet.forward(on, get("/")).response.to_edits();
     fleet.wait(0.1);
     header(&response, "RateLimit").unwrap().split('"').nth(1).unwrap().to_owned()
 }
@@ -98,7 +98,7 @@ fn a_revision_can_be_named_in_the_body() {
 /// The names of the rules that a new isolate, with these built in, judges its first request by.
 fn after_deploying(fleet: &mut Fleet, rules: Value) -> Vec<String> {
     let new = fleet.add(&json!({ "rules": rules }));
-    let response = fleet.forward(new, get("/")).response.headers;
+    let response = fleet.forward(new, get("/")).response.to_edits();
     let items = header(&response, "RateLimit").unwrap().split('"').skip(1).step_by(2);
     items.map(str::to_owned).collect()
 }

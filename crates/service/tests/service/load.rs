@@ -13,7 +13,7 @@ fn the_headers_list_the_tightest_limits_and_all_that_refuse() {
         let items = list.unwrap().split(", ");
         items.map(|item| item.split(['-', '"']).nth(2).unwrap().parse().unwrap()).collect()
     };
-    let allowed = fleet.forward(0, get("/")).response.headers;
+    let allowed = fleet.forward(0, get("/")).response.to_edits();
     assert_eq!(names(header(&allowed, "RateLimit")), [12, 11, 10, 9, 8, 7, 6, 5]);
     assert_eq!(names(header(&allowed, "RateLimit-Policy")), [12, 11, 10, 9, 8, 7, 6, 5]);
     let refused = fleet.answer(0, get("/"));
@@ -23,7 +23,7 @@ fn the_headers_list_the_tightest_limits_and_all_that_refuse() {
 #[test]
 fn the_newest_draft_has_other_letters() {
     let file = json!({ "headers": { "draft": 12 }, "rules": { "name": "api", "rate": "2/min" } });
-    let response = Fleet::new(1, file).forward(0, get("/")).response.headers;
+    let response = Fleet::new(1, file).forward(0, get("/")).response.to_edits();
     assert_eq!(header(&response, "RateLimit"), Some("\"api\";a=1;w=30"));
 }
 

@@ -34,7 +34,7 @@ fn log_in(fleet: &Fleet, path: &str, body: &str, status: u16) -> (Edits, bool) {
     isolate.on().tickets().ended(ticket, 0.0);
     isolate.start_jobs(None);
     fleet.wait(0.1);
-    (edits.unwrap().headers, true)
+    (edits.unwrap().to_edits(), true)
 }
 
 #[test]

@@ -66,7 +66,9 @@ fn a_limiter_has_one_cache_entry_whatever_the_hostname() {
         .iter()
         .enumerate()
     {
-        fleet.send(on, Described::new("GET", url));
+        for _ in 0..2 {
+            fleet.send(on, Described::new("GET", url));
+        }
         fleet.wait(0.1);
     }
     let entries = fleet.world.entries.borrow();

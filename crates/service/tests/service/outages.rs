@@ -168,7 +168,7 @@ fn what_a_key_has_used_stays_the_same_when_its_exact_limit_changes() {
     assert_eq!((0..30).filter(|_| fleet.status(0, get("/")) == 200).count(), 20);
     for (rate, left) in [("100/30day", "79"), ("50/30day", "28")] {
         fleet.admin(0, "PUT rules", &file(rate).to_string());
-        let response = fleet.forward(0, get("/")).response.headers;
+        let response = fleet.forward(0, get("/")).response.to_edits();
         assert_eq!(header(&response, "X-RateLimit-Remaining"), Some(left));
     }
 }

@@ -72,7 +72,7 @@ fn headers_and_budget_give_the_true_reset() {
     fleet.wait_until(FEBRUARY + 27.0 * DAY);
     let budget = || json_of(&fleet.answer(0, get("/.rltbe/budget").with("x-api-key", "k")));
     assert_eq!(budget()["budgets"][0]["reset_time"], "2027-03-01T00:00:00Z");
-    let response = fleet.forward(0, with_key("k")).response.headers;
+    let response = fleet.forward(0, with_key("k")).response.to_edits();
     let wanted = [
         ("RateLimit-Policy", r#""monthly";q=2;w=2419200"#),
         ("RateLimit", r#""monthly";r=1;t=86400"#),
@@ -97,7 +97,7 @@ fn a_billing_day_that_moves_gives_no_fresh_quota() {
     let reset_with = |day: Value| {
         fleet.enrol("k", json!({ "id": "acme", "day": day }));
         fleet.wait(61.0);
-        let response = fleet.forward(1, with_key("k")).response.headers;
+        let response = fleet.forward(1, with_key("k")).response.to_edits();
         header(&response, "X-RateLimit-Reset").unwrap().get(..10).unwrap().to_owned()
     };
     assert_eq!((reset_with(json!("20")), admitted(&fleet, 89)), ("2027-01-20".into(), 89));
@@ -118,7 +118,7 @@ fn a_day_that_makes_no_sense_is_the_first_and_is_logged() {
     for day in [json!(0), json!(32), json!(1.5), json!("soon")] {
         let fleet = fleet_of(1, json!({ "resets_on": "customer:day" }));
         fleet.enrol("k", json!({ "id": "acme", "day": day }));
-        let response = fleet.forward(0, with_key("k")).response.headers;
+        let response = fleet.forward(0, with_key("k")).response.to_edits();
         assert_eq!(header(&response, "X-RateLimit-Reset"), Some("2027-02-01T00:00:00Z"));
         assert_eq!(fleet.logged("resets_on_invalid").len(), 1);
     }

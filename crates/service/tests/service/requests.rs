@@ -41,7 +41,7 @@ fn forged_headers_are_removed_before_ours_are_set() {
 fn only_the_three_numbers_give_way_to_a_tighter_origin() {
     let fleet =
         Fleet::without_live_rules(1, json!({ "name": "api", "rate": "5/h", "mode": "estimated" }));
-    let response = fleet.forward(0, get("/")).response.headers;
+    let response = fleet.forward(0, get("/")).response.to_edits();
     let tail = response.iter().skip_while(|(name, _)| *name != "X-RateLimit-Remaining");
     assert_eq!(
         tail.map(|(name, value)| format!("{name}: {value}")).collect::<Vec<_>>(),

@@ -35,7 +35,7 @@ fn tally(requests: usize) -> Tally {
     let mut isolate = isolate(RULES);
     let mut tally = Tally { evictions: 2, ledger_errors: 3, ..Tally::default() };
     for _ in 0..requests {
-        count_decision(&mut tally, &isolate.ask("/", 0.0), &|_| Default::default());
+        count_decision(&mut tally, &mut [], &isolate.ask("/", 0.0), &|_| Default::default());
     }
     tally.counts("q").unwrap().errors = 7;
     tally
@@ -77,7 +77,9 @@ fn the_most_refused_key_stands_out_from_any_number_of_others() {
         let mut tally = Tally::default();
         for path in (0..500).map(|turn| format!("/{round}-{turn}")) {
             for path in [&path, &path, "/loud"] {
-                count_decision(&mut tally, &isolate.ask(path, 0.0), &|_| Default::default());
+                count_decision(&mut tally, &mut [], &isolate.ask(path, 0.0), &|_| {
+                    Default::default()
+                });
             }
         }
         total.add(&tally);
@@ -177,7 +179,7 @@ fn a_rule_that_fails_is_counted_and_the_others_apply() {
     for _ in 0..3 {
         isolate.0.select(&unplaceable, at(0.0), &mut decision);
         isolate.0.reserve(&mut decision, at(0.0));
-        count_decision(&mut tally, &decision, &|_| Default::default());
+        count_decision(&mut tally, &mut [], &decision, &|_| Default::default());
     }
     assert_eq!((tally.allowed, tally.refused, tally.counts("geo").unwrap().errors), (2, 1, 3));
 }
@@ -203,9 +205,12 @@ fn refusals_add_up_by_key_for_the_sixteen_most_refused() {
     for refusals in 1..=20 {
         let mut tally = Tally::default();
         for _ in 0..=refusals {
-            count_decision(&mut tally, &isolate.ask(&format!("/{refusals}"), 0.0), &|_| {
-                Default::default()
-            });
+            count_decision(
+                &mut tally,
+                &mut [],
+                &isolate.ask(&format!("/{refusals}"), 0.0),
+                &|_| Default::default(),
+            );
         }
         total.add(&tally);
     }

@@ -35,7 +35,7 @@ fn a_cost_settles_from_a_body_that_the_client_cannot_hide() {
     on.tickets().ended(ticket, 11.0);
 
     let next = fleet.forward(0, get("/").with("accept-encoding", "zstd"));
-    assert_eq!(header(&next.response.headers, "X-RateLimit-Remaining"), Some("53"));
+    assert_eq!(header(&next.response.to_edits(), "X-RateLimit-Remaining"), Some("53"));
     assert_eq!(header(&next.request, "accept-encoding"), Some("identity"));
 }
 

@@ -79,7 +79,7 @@ pub async fn ask(node: &Rc<Node>, customer: usize, intent: Intent) -> Result<For
         }
     };
     match admit(node, &request).await {
-        Step::Forward(forward) => Ok(forward),
+        Step::Forward(forward) => Ok(*forward),
         Step::Answer(reply) => Err(outcome_of(&reply)),
     }
 }

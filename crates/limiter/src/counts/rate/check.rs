@@ -3,7 +3,7 @@
 use super::synced::LEDGER_BURSTS;
 use crate::counts::Reservation;
 use crate::ids::HintKey;
-use crate::table::Priority;
+use crate::table::{Place, Priority};
 use crate::{Budget, Reason, Viewer};
 use rltbe_engine::{Allowance, Bucket, Span, Time, Tokens};
 use rltbe_ledger::calls::{Level, Question, RateLimit};
@@ -21,6 +21,9 @@ pub(crate) struct RateCheck {
     pub burst: Tokens,
 
     // The rest is filled in when it is judged.
+    /// Where the key is in the table of buckets, and in that of the hints.
+    pub place: Place,
+    pub hint_place: Place,
     pub bucket: Bucket,
     /// The whole allowance, less what is estimated to be used elsewhere.
     pub allowance: Allowance,

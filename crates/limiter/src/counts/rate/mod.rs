@@ -163,9 +163,9 @@ impl Rates {
         Peers { fleet, link }: &Peers,
         now: Time,
     ) {
-        let key = self.keys.get(reservation.key);
+        let key = self.keys.locate(reservation.key, &mut check.place);
         let estimates = reservation.mode == Mode::Estimated || link.is_down(reservation.bucket);
-        let verdict = fleet.verdict(reservation, check.hint_key, check.whole, now);
+        let verdict = fleet.verdict(reservation, check, now);
         let mut share = match key {
             Some(key) if estimates && !matches!(verdict, Verdict::Alone) => {
                 key.estimator.share(check.whole, fleet.isolates(now), now)
@@ -227,9 +227,9 @@ impl Rates {
         }
         let cost = reservation.cost;
         let fleet = &mut peers.fleet;
-        fleet.note_use(reservation, check.hint_key, check.whole, cost, reservation.charged(), now);
+        fleet.note_use(reservation, check, cost, reservation.charged(), now);
         let slot = if is_charged {
-            self.keys.get_or_insert(reservation.key, now, || Key::new(check, now))
+            self.keys.revisit(reservation.key, check.place, now, || Key::new(check, now))
         } else {
             self.keys.get_mut(reservation.key)
         };
@@ -414,7 +414,7 @@ impl Rates {
             if payment == Payment::InLedger {
                 link.adjust(reservation, check.exact_limit(), difference, now);
             }
-            fleet.note_use(reservation, check.hint_key, check.whole, difference, difference, now);
+            fleet.note_use(reservation, check, difference, difference, now);
         }
         // A key that was evicted meanwhile had nothing to lose, but may have a debt to gain.
         if let Some(slot) = self.keys.get_or_insert(reservation.key, now, || Key::new(check, now)) {

@@ -8,6 +8,7 @@
 mod news;
 mod summary;
 
+use crate::counts::RateCheck;
 use crate::ids::{HintKey, LocalKey};
 use crate::table::{Entry, Priority, Table};
 use news::{Item, News};
@@ -23,7 +24,7 @@ const SLACK: Span = Span::secs(3.0);
 /// Debt is remembered up to this much of the rate, and one request for each isolate.
 const DEBT: Span = Span::secs(10.0);
 /// Demand is averaged over this long, or over as long as the limit takes to allow ten requests.
-const LEAST_MEMORY: f64 = 3.0;
+const LEAST_MEMORY: Span = Span::secs(3.0);
 const REQUESTS_REMEMBERED: f64 = 10.0;
 /// A key is held to the fleet's bucket while it asks for more than this many times its limit.
 const OVER: f32 = 1.0;
@@ -54,6 +55,8 @@ pub struct Hints {
 #[derive(Default)]
 struct Local {
     hash: u64,
+    /// Its place among the summary's keys, if it is one of them.
+    heavy: Option<u16>,
     allowance: Allowance,
     last_seen: Time,
     /// The cost of its larger requests.
@@ -93,18 +96,19 @@ impl Local {
         self.asked != 0.0 || self.spent != 0.0
     }
 
-    fn memory(&self) -> f64 {
-        self.allowance.rate.time_for(REQUESTS_REMEMBERED * self.grain).as_secs().max(LEAST_MEMORY)
+    #[inline]
+    fn memory(&self) -> Span {
+        self.allowance.rate.time_for(REQUESTS_REMEMBERED * self.grain).max(LEAST_MEMORY)
     }
 
     /// Ends the stretch since the last beat, and says what happened in it.
     fn take_news(&mut self, elapsed: Span, isolates: f64, now: Time) -> Item {
         let allowance = self.allowance;
-        let memory = self.memory() as f32;
+        let memory = self.memory().as_secs() as f32;
         let used = std::mem::take(&mut self.spent) as f32;
         let demand = std::mem::take(&mut self.asked) as f32;
         let at = if now.since(self.news_from) > ON_TIME { self.news_from + ON_TIME } else { now };
-        self.demand *= fading(elapsed, self.memory.max(LEAST_MEMORY as f32));
+        self.demand *= fading(elapsed, self.memory.max(LEAST_MEMORY.as_secs() as f32));
         self.demand = (self.demand + demand * fading(now.since(at), memory)).max(0.0);
         self.memory = memory;
         let per_second = allowance.rate.over(Span::SECOND) as f32;
@@ -138,17 +142,22 @@ impl Hints {
     pub(crate) fn verdict(
         &self,
         local: LocalKey,
-        HintKey(hash): HintKey,
-        allowance: Allowance,
+        check: &mut RateCheck,
         cost: Tokens,
         isolates: f64,
         now: Time,
     ) -> Verdict {
-        let here = self.local.get(local);
+        let here = self.local.locate(local, &mut check.hint_place);
         if here.is_some_and(|here| now < here.alone_until) {
             return Verdict::Alone;
         }
-        let Some(key) = self.summary.get(hash) else { return Verdict::Unknown };
+        let HintKey(hash) = check.hint_key;
+        let place = match here {
+            Some(here) if here.hash == hash => here.heavy,
+            _ => self.summary.place_of(hash),
+        };
+        let Some(key) = self.summary.at_place(place) else { return Verdict::Unknown };
+        let allowance = check.whole;
         let (demand, spent) = here.map_or((0.0, 0.0), |here| (here.demand, here.spent));
         let stale = now.since(self.summary.at + ON_TIME);
         let key = Heavy { per_second: allowance.rate.over(Span::SECOND) as f32, ..*key };
@@ -173,15 +182,20 @@ impl Hints {
     pub(crate) fn note(
         &mut self,
         local: LocalKey,
-        HintKey(hash): HintKey,
-        allowance: Allowance,
-        (asked, spent): (Tokens, Tokens),
+        check: &RateCheck,
+        asked: Tokens,
+        spent: Tokens,
         isolates: f64,
         now: Time,
     ) -> Option<Span> {
-        let slot = self.local.get_or_insert(local, now, Local::default)?;
+        let slot = self.local.revisit(local, check.hint_place, now, Local::default)?;
         let here = &mut slot.value;
-        here.hash = hash;
+        let HintKey(hash) = check.hint_key;
+        if here.hash != hash {
+            here.hash = hash;
+            here.heavy = self.summary.place_of(hash);
+        }
+        let allowance = check.whole;
         here.allowance = allowance;
         here.last_seen = now;
         if !here.has_news() {
@@ -191,10 +205,10 @@ impl Hints {
         here.spent += spent;
         here.grain = asked.max(0.9 * here.grain);
         let has_come_back = here.asked + f64::from(here.demand) > 1.5 * here.grain;
-        slot.priority = Priority::new(now + Span::secs(here.memory()), has_come_back);
+        slot.priority = Priority::new(now + here.memory(), has_come_back);
 
         let step = (STEP * allowance.burst).max(1.0);
-        let Some(key) = self.summary.get(hash) else {
+        let Some(key) = self.summary.at_place(here.heavy) else {
             return (here.spent >= step).then_some(Span::ZERO);
         };
         if now < here.alone_until {
@@ -251,8 +265,11 @@ impl Hints {
         self.news.tell(self.isolate, &mut summary);
         summary.trim();
 
-        for here in self.local.values_mut().filter(|here| here.demand > 0.0) {
-            let Some(key) = summary.get(here.hash) else { continue };
+        for here in self.local.values_mut() {
+            here.heavy = summary.place_of(here.hash);
+            let Some(key) = summary.at_place(here.heavy).filter(|_| here.demand > 0.0) else {
+                continue;
+            };
             if key.demand > ALONE * here.demand {
                 here.alone_until = Time::ZERO;
             } else if fresh.is_some_and(|read| read.get(here.hash).is_some()) {

@@ -73,9 +73,17 @@ impl Heavy {
 }
 
 impl Summary {
-    #[inline]
     pub fn get(&self, hash: u64) -> Option<&Heavy> {
-        self.keys.get(self.keys.binary_search_by_key(&hash, |key| key.hash).ok()?)
+        self.at_place(self.place_of(hash))
+    }
+
+    pub fn place_of(&self, hash: u64) -> Option<u16> {
+        self.keys.binary_search_by_key(&hash, |key| key.hash).ok()?.try_into().ok()
+    }
+
+    #[inline]
+    pub fn at_place(&self, place: Option<u16>) -> Option<&Heavy> {
+        self.keys.get(usize::from(place?))
     }
 
     pub fn entry(&mut self, hash: u64) -> Option<&mut Heavy> {

@@ -1,0 +1,64 @@
+//! What JavaScript has been told of one limiter, so that it need not ask at each request. `js/memo.js` keeps it.
+
+use crate::platform::{self, Bindings};
+use rltbe_service::rules::{Geo, Plan, Rules};
+use serde_json::json;
+use std::cell::RefCell;
+use wasm_bindgen::JsValue;
+
+/// As many as a service has in use at one time.
+#[cfg(feature = "proxy")]
+const WORDINGS: u32 = 128;
+
+pub struct Memo {
+    pub object: JsValue,
+    /// By which JavaScript writes the facts of a request.
+    plan: RefCell<Plan>,
+    /// The serial number of the wording that JavaScript has in each place.
+    #[cfg(feature = "proxy")]
+    wordings: RefCell<[Option<u32>; WORDINGS as usize]>,
+}
+
+impl Memo {
+    pub fn new(limiter: usize) -> Self {
+        Self {
+            object: platform::new_memo(limiter),
+            plan: Plan::EVERYTHING.into(),
+            #[cfg(feature = "proxy")]
+            wordings: [None; _].into(),
+        }
+    }
+
+    pub fn plan(&self) -> Plan {
+        self.plan.borrow().clone()
+    }
+
+    /// Whether any setting that the service keeps has changed since this was last asked.
+    pub fn has_new_settings(&self, env: &Bindings) -> bool {
+        platform::has_new_settings(&self.object, env)
+    }
+
+    pub fn change_rules(&self, rules: &Rules, env: &Bindings) {
+        let plan = &rules.plan;
+        let told = json!({
+            "headers": plan.headers(),
+            "readsConnection": plan.reads_connection,
+            "readsPlace": Geo::ALL.into_iter().any(|part| plan.reads_geo(part)),
+            "jwtSecret": rules.jwt.as_ref().and_then(|jwt| jwt.secret.as_deref()),
+        });
+        platform::keep_plan(&self.object, &told.to_string(), env);
+        self.plan.replace(plan.clone());
+    }
+
+    /// Where JavaScript has a wording. It is told first, if it has it nowhere.
+    #[cfg(feature = "proxy")]
+    pub fn place_of(&self, serial: u32, wording: &rltbe_service::limiter::answer::Wording) -> u32 {
+        let place = serial % WORDINGS;
+        if let Some(known) = self.wordings.borrow_mut().get_mut(place as usize)
+            && known.replace(serial) != Some(serial)
+        {
+            platform::keep_wording(&self.object, place, &json!(wording.headers()).to_string());
+        }
+        place
+    }
+}
