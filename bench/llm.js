@@ -2,7 +2,7 @@
 // Usage: node bench/llm.js; ROUNDS sets the number of rounds.
 
 import { Agent } from "node:http";
-import { setImmediate } from "node:timers/promises";
+import { setImmediate, setTimeout } from "node:timers/promises";
 import { modules } from "../tests/support/fleet.js";
 import { open, read, serve } from "../tests/support/http.js";
 import { asEvent } from "../tests/support/provider.js";
@@ -36,17 +36,22 @@ const EVENTS = {
 const streamOf = (event) => Buffer.from(Array.from({ length: 10_000 }, (_, at) => asEvent(event(at))).join(""));
 const streams = Object.fromEntries(Object.entries(EVENTS).map(([format, event]) => [format, streamOf(event)]));
 const sentence = 'She said "an ordinary line of a prompt, with a quotation in it", and went on.\n';
-const prompt = (bytes) =>
-  JSON.stringify({ model: "m", messages: [{ role: "user", content: sentence.repeat(bytes / (sentence.length + 3)) }] });
+const prompt = (bytes, more) =>
+  JSON.stringify({
+    model: "m",
+    messages: [{ role: "user", content: sentence.repeat(bytes / (sentence.length + 3)) }],
+    ...more,
+  });
 
-/** The path is a format, the number of events, and the bytes of a chunk, or 0 for one event. */
+/** The path is a format, the number of events, the bytes of a chunk or 0 for one event, and any milliseconds between chunks. */
 const origin = await serve(t, async ({ url }, response) => {
-  const [, format, events, size] = url.split("/");
+  const [, format, events, size, gap] = url.split("/");
   const length = streams[format].length / 10_000;
   const [bytes, chunk] = [streams[format].subarray(0, events * length), Number(size) || length];
   response.writeHead(200, { "content-type": "text/event-stream" });
   for (let at = 0; at < bytes.length; at += chunk) {
     await new Promise((resolve) => response.write(bytes.subarray(at, at + chunk), resolve));
+    if (gap) await setTimeout(Number(gap));
     // Without a pause, the chunks would be joined on the way.
     for (const until = performance.now() + 0.1; performance.now() < until; ) await setImmediate();
   }
@@ -72,6 +77,7 @@ async function contestant(rule, build = "worker") {
   };
 }
 
+const PACED = "/chat/250/0/20/chat/completions";
 const cases = [
   ["Time to the first event, with a 2 KiB prompt", "/chat/1/0", prompt(2048), "first", 200],
   ["CPU for a 1 MiB prompt", "/chat/1/0", prompt(2 ** 20), "cpu", 10],
@@ -79,6 +85,14 @@ const cases = [
   ["The same for Anthropic", `/messages/10000/${CHUNK}`, prompt(2048), "cpu", 10],
   ["The same for OpenAI Responses", `/responses/10000/${CHUNK}`, prompt(2048), "cpu", 10],
   ["CPU for 10,000 OpenAI chat events, one to a chunk", "/chat/10000/0", prompt(2048), "cpu", 1],
+  [
+    "CPU for 250 such events, at 50 a second",
+    PACED,
+    prompt(2048, { stream: true, stream_options: { include_usage: true } }),
+    "cpu",
+    1,
+  ],
+  ["The same, if the request does not ask for its count", PACED, prompt(2048, { stream: true }), "cpu", 1],
 ];
 try {
   const rules = [{ cost: 1000 }, { cost: "llm" }, { cost: "llm", key: "body:model" }];
@@ -92,8 +106,12 @@ try {
     // The first two rounds warm up.
     while (rounds.length < ROUNDS + 2) {
       const taken = contestants.map(() => []);
-      for (let turn = 0; turn < turns; turn++)
-        for (const [at, call] of contestants.entries()) taken[at].push((await call(path, body))[figure]);
+      const take = async (call, at) => taken[at].push((await call(path, body))[figure]);
+      for (let turn = 0; turn < turns; turn++) {
+        // These mostly wait, so they need not take turns.
+        if (path === PACED) await Promise.all(contestants.map(take));
+        else for (const [at, call] of contestants.entries()) await take(call, at);
+      }
       rounds.push(taken.map((figures) => quantile(figures, 0.5)));
     }
     const column = (pick) => spread(rounds.slice(2).map(pick));

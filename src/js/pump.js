@@ -6,7 +6,7 @@ const SMALL_READ = 4096;
 const LARGE_READ = 128 * 1024;
 const MOST_LARGE_READERS = 8;
 /** For how many milliseconds events gather before the driver is shown them. */
-const GATHERING = 100;
+const GATHERING = 250;
 /** Once the client has left, the driver waits this long at most for what has gathered. */
 const LAST_READ = 10;
 

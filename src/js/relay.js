@@ -167,9 +167,7 @@ function follow(response, pass, driver, isRaw, signal) {
     const encoding = encodingOf(headers);
     const stream = passage(isRaw || encoding === "identity" ? headers.get("content-length") : null);
     driver.beginBody(encoding, isRaw);
-    // A decoder that is cut short drops what it was last given, which for a meter that lags may be the count.
-    const isPlainEvents = encoding === "identity" && EVENTS.test(headers.get("content-type") ?? "");
-    if (isRaw && isPlainEvents && driver.readsContent) carry(body, stream.writable, driver, signal);
+    if (isRaw && driver.readsContent && suitsCarrying(headers, pass)) carry(body, stream.writable, driver, signal);
     else pump(isRaw ? new ByteReader(body) : body.getReader(), stream.writable.getWriter(), driver, signal);
     onward = stream.readable;
   }
@@ -179,4 +177,14 @@ function follow(response, pass, driver, isRaw, signal) {
   const copy = new Response(onward, init);
   addLimits(copy.headers, pass);
   return copy;
+}
+
+/**
+ * Whether a response is a stream of events that the meter can lag behind. A decoder that is cut short drops what
+ * it was last given, which may be the count. And after a splice, a script has each event in hand anyway.
+ * @param {Headers} headers
+ * @param {Pass} pass
+ */
+function suitsCarrying(headers, pass) {
+  return EVENTS.test(headers.get("content-type") ?? "") && encodingOf(headers) === "identity" && !pass.splice;
 }
