@@ -6,9 +6,6 @@ use siphasher::{sip::SipHasher13, sip128::SipHasher24};
 use std::hash::Hasher;
 use std::net::IpAddr;
 
-/// A buffer that has grown past this is not kept for the next key.
-const LONGEST_USUAL_KEY: usize = 4096;
-
 /// Keys a hash, so that clients can neither choose collisions nor be recognised from one.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Secret(u64, u64);
@@ -60,7 +57,6 @@ impl KeyBytes {
     #[inline]
     pub(crate) fn clear(&mut self) {
         self.0.clear();
-        self.0.shrink_to(LONGEST_USUAL_KEY);
     }
 
     #[inline]
