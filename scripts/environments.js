@@ -21,11 +21,11 @@ export async function checkEnvironments(build, builtIn) {
     const { RLTBE_RULES: variable = "", ...settings } = vars;
     const given = typeof variable === "string" ? variable.trim() : JSON.stringify(variable);
     const ledger = durable_objects?.bindings?.find(({ name }) => name === "RLTBE_LEDGER");
-    const limiter = wasm.open(given || builtIn, 0, named.length + 1);
+    const opened = wasm.open(given || builtIn, 0, named.length + 1);
     // Secrets are not in the configuration, so those are missed only at run time.
     const env = { ...settings, RLTBE_LEDGER: ledger, RLTBE_SECRET: "unknown" };
-    const why = limiter instanceof Error ? limiter.message : wasm.examine(limiter, env);
+    const why = opened instanceof Error ? opened.message : wasm.examine(opened.limiter, env);
     if (why) throw new Error(`${configPath}, ${place}${given ? ", RLTBE_RULES" : ""}: ${why}`);
-    return [JSON.stringify(JSON.parse(given || builtIn)), JSON.parse(wasm.forFallback(limiter))];
+    return [JSON.stringify(JSON.parse(given || builtIn)), JSON.parse(wasm.forFallback(opened.limiter))];
   });
 }
