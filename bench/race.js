@@ -24,7 +24,7 @@ export const shuffled = (items) =>
     .map(([, item]) => item);
 
 /** Sends `count` requests as fast as they are answered. A bucket of one lets the odd request through. */
-export async function flood({ label, port, refusing }, count) {
+async function flood({ label, port, refusing }, count) {
   const connections = await times(CONNECTIONS, () => connection(port));
   let [due, wrong] = [count, 0];
   const drain = async ({ send, close }) => {
@@ -47,7 +47,7 @@ export async function race(starters, refusing, round) {
 }
 
 /** For each round, the microseconds of CPU that each contestant took for a request. */
-export function cpuRounds(starters, refusing) {
+function cpuRounds(starters, refusing) {
   return race(starters, refusing, async (entrants) => {
     const before = entrants.map((entrant) => entrant.cpu());
     for (let turn = 0; turn < TURNS_IN_A_ROUND; turn++)
