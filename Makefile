@@ -40,7 +40,7 @@ test: lint build example trap
 
 test-hosts: package envoy trap command
 	scripts/hosts.sh
-	scripts/need.sh nginx openssl faketime strace
+	scripts/need.sh nginx openssl faketime strace curl git prlimit:util-linux systemd-analyze:systemd
 	node scripts/package.js trap build/trap-package
 	node --test --test-concurrency=2 --test-timeout=1800000 --test-reporter=spec 'tests/hosts/*.test.js'
 
@@ -52,7 +52,7 @@ lint: npm/dist lint-rust
 	scripts/need.sh shellcheck
 	cargo clippy --locked --workspace --test fuzz --test simulation -- -D warnings
 	cargo clippy --locked -p rltbe -p rltbe-cli -p rltbe-envoy --lib --features rltbe/trap --target wasm32-unknown-unknown -- -D warnings
-	shellcheck scripts/*.sh proof/check.sh .ci/run
+	shellcheck scripts/*.sh examples/*.sh proof/check.sh .ci/run
 	biome ci --error-on-warnings
 	for folder in src/js npm crates/service/src/dashboard scripts; do tsc --project $$folder || exit; done
 

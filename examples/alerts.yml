@@ -1,29 +1,50 @@
 # Prometheus alert rules for R-LTBE. They work with fleet totals and with series labelled by isolate.
+# Hosts that share a ledger each report the whole fleet's totals, so each query takes their `max` before it sums.
 groups:
   - name: rltbe
     rules:
+      - alert: RateLimitCheckFailed
+        expr: max by (job, check) (rltbe_check_state) == 2
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "The check {{ $labels.check }} has failed. GET /.rltbe/checks says what to do."
+      - alert: RateLimitCheckWarning
+        expr: max by (job, check) (rltbe_check_state) == 1
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "The check {{ $labels.check }} has warned for 10 minutes. GET /.rltbe/checks says what to do."
+      - alert: RateLimitDown
+        expr: up == 0 and on (job, instance) max by (job, instance) (present_over_time(rltbe_check_state[1d]))
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "The limiter at {{ $labels.instance }} gives no metrics. It is down, or its fallback stands in."
       - alert: RateLimitRefusingMany
         expr: |
-          sum by (job, rule) (rate(rltbe_denied_total[5m]))
-            / sum by (job, rule) (rate(rltbe_denied_total[5m]) + rate(rltbe_allowed_total[5m])) > 0.05
+          sum by (job, rule) (max by (job, rule, isolate) (rate(rltbe_denied_total[5m])))
+            / sum by (job, rule) (max by (job, rule, isolate) (rate(rltbe_denied_total[5m]) + rate(rltbe_allowed_total[5m]))) > 0.05
         for: 10m
         labels: { severity: warning }
         annotations:
           summary: "The rule {{ $labels.rule }} has refused over 5% of its requests for 10 minutes."
       - alert: RateLimitLedgerFailing
-        expr: sum by (job) (rate(rltbe_ledger_errors_total[5m])) > 0.05
+        expr: |
+          sum by (job) (max by (job, isolate) (rate(rltbe_ledger_errors_total[5m]))) > 0.05
+            or max by (job) (rltbe_check_state{check="ledger"}) == 2
         for: 5m
         labels: { severity: warning }
         annotations:
           summary: Ledger calls are failing, so synced and exact rules follow on_ledger_error.
       - alert: RateLimitRuleSkipped
-        expr: sum by (job, rule) (rate(rltbe_rule_errors_total[5m])) > 0
+        expr: sum by (job, rule) (max by (job, rule, isolate) (rate(rltbe_rule_errors_total[5m]))) > 0
         for: 5m
         labels: { severity: warning }
         annotations:
           summary: "The rule {{ $labels.rule }} fails at run time and is being skipped."
       - alert: RateLimitTableFull
-        expr: sum by (job) (rate(rltbe_evictions_total[5m])) > 1
+        expr: sum by (job) (max by (job, isolate) (rate(rltbe_evictions_total[5m]))) > 1
         for: 10m
         labels: { severity: info }
         annotations:
@@ -41,7 +62,7 @@ groups:
         annotations:
           summary: The deployed or live rules have been refused, and the log says why.
       - alert: RateLimitLookupsFailing
-        expr: sum by (job) (rate(rltbe_lookup_errors_total[5m])) > 0.05
+        expr: sum by (job) (max by (job, isolate) (rate(rltbe_lookup_errors_total[5m]))) > 0.05
         for: 5m
         labels: { severity: critical }
         annotations:
@@ -52,7 +73,7 @@ groups:
         annotations:
           summary: RLTBE_SECRET has changed, so requests under a quota get a 503. Put the earlier secret back, or POST usage/restart.
       - alert: RateLimitRulesUndone
-        expr: sum by (job) (increase(rltbe_rules_undone_total[15m])) > 0
+        expr: sum by (job) (max by (job, isolate) (increase(rltbe_rules_undone_total[15m]))) > 0
         labels: { severity: warning }
         annotations:
           summary: A change to the rules refused too much, and its guard has undone it.
@@ -62,9 +83,9 @@ groups:
   - name: rltbe-anomalies
     rules:
       - record: job:rltbe_requests:rate5m
-        expr: sum by (job) (rate(rltbe_requests_total[5m]))
+        expr: sum by (job) (max by (job, outcome, isolate) (rate(rltbe_requests_total[5m])))
       - record: job_rule:rltbe_new_clients:rate5m
-        expr: sum by (job, rule) (rate(rltbe_new_clients_total[5m]))
+        expr: sum by (job, rule) (max by (job, rule, isolate) (rate(rltbe_new_clients_total[5m])))
       - alert: RateLimitRequestSurge
         expr: |
           job:rltbe_requests:rate5m > 1

@@ -200,7 +200,11 @@ pub fn logs(data: &[u8]) {
 /// No file is opened: `include` is ignored without a folder to start from.
 pub fn nginx(data: &[u8]) {
     if let Ok(root) = rltbe_nginx::syntax::Loader::default().parse("n.conf", &text(data))
-        && let Ok(rules) = rltbe_nginx::convert(&root, true, &mut Default::default())
+        && let Ok(rules) = rltbe_nginx::convert(
+            &root,
+            rltbe_nginx::Options { is_tight: true, ..Default::default() },
+            &mut Default::default(),
+        )
     {
         Rules::from_json(&rules.to_string()).unwrap();
     }

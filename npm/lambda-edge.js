@@ -2,14 +2,14 @@
 
 import { setTimeout as sleep } from "node:timers/promises";
 import { edit } from "../src/js/headers.js";
-import { Limiter, NO_BODY, NO_RESPONSE, SHORT_LIVED } from "../src/js/limiter.js";
+import { LAMBDA_EDGE, Limiter, NO_BODY } from "../src/js/limiter.js";
 
 /** @import { EdgeHeaders, EdgeRequest } from "./lambda-edge.d.ts" */
 
 /** CloudFront answers 502 if a function's response has one of these. */
 const RESERVED =
   /^(cdn-loop|connection|content-length|expect|host|keep-alive|proxy-.*|trailer|transfer-encoding|upgrade|via|x-(accel-.*|amz-cf-.*|amzn-.*|cache|edge-.*|forwarded-proto|real-ip))$/;
-/** An instance freezes once it has answered, so it first waits this long at most for reports to the ledger. */
+/** An instance freezes once it has answered, so it first waits for reports to the ledger, until this long after the call began. */
 const BACKGROUND_MILLIS = 2200;
 
 /** @param {EdgeHeaders} headers */
@@ -53,25 +53,30 @@ function view({ method, uri, querystring, headers, clientIp, body }) {
   };
 }
 
-/** @param {Promise<unknown>[]} work It may grow meanwhile. */
-async function finish(work) {
+/**
+ * @param {Promise<unknown>[]} work It may grow meanwhile.
+ * @param {number} millis
+ */
+async function finish(work, millis) {
   const done = new AbortController();
   const all = async () => {
     while (work.length) await Promise.allSettled(work.splice(0));
   };
-  await Promise.race([all(), sleep(BACKGROUND_MILLIS, undefined, { signal: done.signal })]).finally(() => done.abort());
+  await Promise.race([all(), sleep(millis, undefined, { signal: done.signal })]).finally(() => done.abort());
 }
 
 /** @type {typeof import("./lambda-edge.d.ts").viewerRequest} */
 export function viewerRequest(rules, options) {
-  const limits = new Limiter(rules, /** @type {never} */ (options), NO_RESPONSE | SHORT_LIVED);
+  const limits = new Limiter(rules, /** @type {never} */ (options), LAMBDA_EDGE);
   return async (event) => {
     const { request } = event.Records[0].cf;
+    const deadline = performance.now() + BACKGROUND_MILLIS;
     /** @type {Promise<unknown>[]} */
     const work = [];
     const ctx = { freezes: true, waitUntil: (/** @type {Promise<unknown>} */ job) => void work.push(job) };
     const step = await limits.admit(view(request), undefined, ctx, request.body ? 0 : NO_BODY, [request]);
-    await Promise.all([finish(work), "delay" in step && step.delay && sleep(step.delay)]);
+    const left = Math.max(0, deadline - performance.now());
+    await Promise.all([finish(work, left), "delay" in step && step.delay && sleep(step.delay)]);
     if ("status" in step) {
       /** @type {EdgeHeaders} */
       const headers = {};

@@ -1,11 +1,12 @@
 //! Cloudflare's side of `Host`: bindings, the Cache API, KV, Durable Objects and WebCrypto.
 
-use crate::flags::SHORT_LIVED;
 use crate::platform::{self, Bindings, Context};
 use crate::services::Instance;
 use rltbe_service::limiter::Time;
 use rltbe_service::rules::Rules;
-use rltbe_service::{Fetch, Host, Io, IoError, Level, Neighbours, Pending, Response, Sight, Store};
+use rltbe_service::{
+    Fetch, Host, Io, IoError, Level, Neighbours, Pending, Platform, Response, Store,
+};
 use std::future::ready;
 use wasm_bindgen::JsCast;
 use worker::js_sys::{Date, JSON, Promise, Reflect, global};
@@ -27,6 +28,10 @@ pub fn now() -> Time {
 }
 
 impl Host for Cloudflare {
+    fn platform(&self) -> Platform {
+        self.limiter.flags.platform()
+    }
+
     fn now(&self) -> Time {
         self.called_at.unwrap_or_else(now)
     }
@@ -68,12 +73,9 @@ impl Host for Cloudflare {
         Reflect::get(&self.env, &name.into()).is_ok_and(|binding| binding.is_object())
     }
 
-    fn sight(&self) -> Sight {
-        self.limiter.flags.sight()
-    }
-
-    fn is_short_lived(&self) -> bool {
-        self.limiter.flags.has(SHORT_LIVED)
+    #[cfg(feature = "proxy")]
+    fn has_restarted(&self) -> bool {
+        platform::has_failed()
     }
 
     fn nfkc(&self, text: &str) -> String {
@@ -116,7 +118,11 @@ impl Host for Cloudflare {
         let pending = platform::settled(call);
         Box::pin(async {
             let answer: platform::Answer = pending.await?.unchecked_into();
-            Ok(Response { status: answer.status(), body: answer.text() })
+            Ok(Response {
+                status: answer.status(),
+                retry_after: answer.retry_after(),
+                body: answer.text(),
+            })
         })
     }
 

@@ -46,6 +46,8 @@ extern "C" {
     pub fn status(this: &Answer) -> u16;
     #[wasm_bindgen(method, getter)]
     pub fn text(this: &Answer) -> String;
+    #[wasm_bindgen(method, getter, js_name = retryAfter)]
+    pub fn retry_after(this: &Answer) -> Option<String>;
 
     type Thrown;
     /// Set by `js/io.js` when a deadline has passed.
@@ -162,6 +164,8 @@ extern "C" {
 extern "C" {
     #[wasm_bindgen(js_name = setFallback)]
     pub fn set_fallback(limiter: usize, json: &str);
+    #[wasm_bindgen(js_name = hasFailed)]
+    pub fn has_failed() -> bool;
 }
 
 /// JavaScript has Unicode's tables already, so the bundle need not.

@@ -5,13 +5,17 @@
 use crate::incoming::Fetched;
 use crate::platform;
 use rltbe_service::limiter::Time;
-use rltbe_service::{BuiltIn, Fetch, Host, Io, Level, Pending, Response, Service, Store};
+use rltbe_service::{BuiltIn, Fetch, Host, Io, Level, Pending, Platform, Response, Service, Store};
 use std::future::pending;
 
 /// Global scope allows no I/O and no random numbers. This host has neither.
 struct Offline;
 
 impl Host for Offline {
+    fn platform(&self) -> Platform {
+        Platform::Worker
+    }
+
     fn now(&self) -> Time {
         Time::from_millis(1.8e12)
     }

@@ -138,3 +138,12 @@ for (const [refusal, { SDK, call, kind, kinds }] of Object.entries(providers)) {
     assert.match(spent.message, /Retry in 3[56]\d\d seconds/);
   });
 }
+
+test("Cloudflare's own 404 for a sibling Worker is an outage, and not an unknown key", async (t) => {
+  const source = await serve(t, (_, response) => response.writeHead(404).end("error code: 1042"));
+  const fleet = await start(t, from({ url: source.url }), { bindings: TOKENS });
+  assert.equal((await fleet.send("/", bearer("good"))).status, 503);
+  const { checks } = (await fleet.send("/.rltbe/checks", { headers: ADMIN })).json;
+  assert.match(checks.find(({ name }) => name === "lookups").message, /1042.*name it in `service`/);
+  await eventually(() => /1042/.test(fleet.logged("lookup_failed")[0]?.message));
+});

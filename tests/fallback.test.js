@@ -202,3 +202,36 @@ test("the fallback tells clients apart behind a trusted proxy, and the Workers o
   );
   assert.equal(fleet.origin.requests[1].headers["rltbe-client-ip"], "10.0.0.1");
 });
+
+test("the checks fail while the fallback stands in, and warn once the Wasm is back", async (t) => {
+  const fleet = await start(t, API, { build: "trap", bindings: TOKENS });
+  async function check() {
+    const { status, json } = await fleet.send("/.rltbe/checks", { headers: ADMIN });
+    return `${status} ${json.checks.find(({ name }) => name === "fallback").state}`;
+  }
+  const seen = [await check()];
+  await fleet.send("/", trap());
+  for (const secs of [0, 1, 320]) {
+    await fleet.at(secs);
+    seen.push(await check());
+  }
+  assert.deepEqual(seen, ["200 ok", "503 failed", "200 warning", "200 ok"]);
+});
+
+test("the fallback refuses a POST that asks to be the method of a strict rule", async (t) => {
+  const rule = {
+    name: "delete",
+    match: { method: "DELETE" },
+    key: "header:x-key",
+    missing: "unauthorized",
+    rate: "9/s",
+  };
+  const fleet = await start(t, rule, { build: "trap" });
+  await fleet.send();
+  await fleet.send("/", trap());
+  const post = async (path, headers) => strategy(await fleet.send(path, { method: "POST", headers }));
+  assert.deepEqual(
+    [await post("/"), await post("/?_method=DELETE"), await post("/", { "x-http-method-override": "DELETE" })],
+    ["200 fallback", "503 fallback", "503 fallback"],
+  );
+});

@@ -190,3 +190,17 @@ test("a claim that is named by a URL may hold an object", async (t) => {
     [200, 400],
   );
 });
+
+test("keys come through a service binding, and one that is absent is named", async (t) => {
+  const script = `export default { fetch: ({ url }) => Response.json({ keys: url.endsWith("/keys") && [${JSON.stringify(jwk(rsa))}] }) }`;
+  const jwt = { service: "ISSUER", jwks_url: "https://issuer.invalid/keys" };
+  const bound = {
+    worker: { serviceBindings: { ISSUER: "issuer" } },
+    others: [{ name: "issuer", modules: true, script }],
+  };
+  const request = signed(rsa, undefined, "RS256");
+  assert.equal(await (await behind(t, [], { jwt, ...bound })).status(request), 200);
+  const { fleet, status } = await behind(t, [], { jwt });
+  assert.equal(await status(request), 503);
+  assert.match((await fleet.send("/.rltbe/checks", { headers: ADMIN })).text, /Keys come from ISSUER/);
+});

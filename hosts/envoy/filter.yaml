@@ -11,6 +11,7 @@ static_resources:
                 # Without this, Envoy takes the client's address from a header that the client can write.
                 use_remote_address: true
                 normalize_path: true
+                upgrade_configs: [{ upgrade_type: websocket }]
                 route_config:
                   virtual_hosts:
                     - { name: api, domains: ["*"], routes: [{ match: { prefix: / }, route: { cluster: api } }] }
@@ -39,10 +40,22 @@ static_resources:
       load_assignment:
         cluster_name: api
         endpoints: [{ lb_endpoints: [{ endpoint: { address: { socket_address: { address: 127.0.0.1, port_value: 3000 } } } }] }]
-    # Only for a ledger: with RLTBE_LEDGER_URL=http://localhost:8080, calls go to the cluster named localhost.
-    - name: localhost
+    # Only for a ledger, a jwks_url or customers. A call goes to the cluster that is named after its URL's host, as
+    # for RLTBE_LEDGER_URL=https://limiter.example.com. It is the cluster that has TLS, whatever the URL says.
+    - name: limiter.example.com
+      type: LOGICAL_DNS
+      dns_lookup_family: V4_PREFERRED
       load_assignment:
-        cluster_name: rltbe
-        endpoints: [{ lb_endpoints: [{ endpoint: { address: { socket_address: { address: 127.0.0.1, port_value: 8080 } } } }] }]
+        cluster_name: limiter.example.com
+        endpoints: [{ lb_endpoints: [{ endpoint: { address: { socket_address: { address: limiter.example.com, port_value: 443 } } } }] }]
+      transport_socket:
+        name: envoy.transport_sockets.tls
+        typed_config:
+          "@type": type.googleapis.com/envoy.extensions.transport_sockets.tls.v3.UpstreamTlsContext
+          sni: limiter.example.com
+          common_tls_context:
+            validation_context:
+              trusted_ca: { filename: /etc/ssl/certs/ca-certificates.crt }
+              match_typed_subject_alt_names: [{ san_type: DNS, matcher: { exact: limiter.example.com } }]
 admin:
   address: { socket_address: { address: 127.0.0.1, port_value: 9901 } }

@@ -1,15 +1,24 @@
 # An API on port 3000. The limiter is on port 8080.
 http:
   routers:
-    api: { rule: "PathPrefix(`/`)", middlewares: [rltbe-token, rltbe], service: api }
+    api: { rule: "PathPrefix(`/`)", middlewares: [rltbe-headers, rltbe], service: api }
+    # A client's own questions to the limiter.
+    rltbe: { rule: "Path(`/.rltbe/budget`) || Path(`/.rltbe/requests`)", middlewares: [rltbe-headers], service: rltbe }
   middlewares:
-    rltbe-token:
+    rltbe-headers:
       headers:
-        customRequestHeaders: { RLTBE-Token: YOUR_SERVICE_TOKEN }
+        customRequestHeaders:
+          RLTBE-Token: YOUR_SERVICE_TOKEN
+          # An empty value removes a header. A load balancer would pass these on as a client has written them.
+          X-Forwarded-Method: ""
+          X-Forwarded-Uri: ""
+          X-Forwarded-Host: ""
+          CF-Connecting-IP: ""
     rltbe:
       forwardAuth:
         address: http://127.0.0.1:8080/.rltbe/auth
-        trustForwardHeader: false
+        # So that the limiter learns what a load balancer says of the client.
+        trustForwardHeader: true
         # Traefik removes these from the request, the token among them, and adds the limiter's. It can add
         # nothing to an allowed response, so the origin gets the limit headers, and may send them on.
         authResponseHeadersRegex: "(?i)^(rltbe[-_]|(x-)?ratelimit)"
@@ -17,3 +26,6 @@ http:
     api:
       loadBalancer:
         servers: [{ url: "http://127.0.0.1:3000" }]
+    rltbe:
+      loadBalancer:
+        servers: [{ url: "http://127.0.0.1:8080" }]

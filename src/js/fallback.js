@@ -5,10 +5,13 @@ import { clientAddress, clientKey } from "./address.js";
 import { toEdits } from "./headers.js";
 import { problem } from "./origin.js";
 import { isRefused, preparedFor, readRules } from "./prepared.js";
-import { newPass } from "./steps.js";
+import { draft, newPass } from "./steps.js";
 
 /** @import { Prepared } from "./prepared.js" */
 
+/** @typedef {{ method: string, url: string, headers?: { get(name: string): string | null } }} Head */
+
+const METHOD_OVERRIDES = ["x-http-method-override", "x-http-method", "x-method-override"];
 const DEFAULT_PER_SECOND = 100;
 const MOST_ADDRESSES = 50_000;
 const LONGEST_READ = 1000;
@@ -28,11 +31,38 @@ export function setFallback(limiter, json) {
   told[limiter] = JSON.parse(json);
 }
 
+let failed = false;
+
+export function noteFailure() {
+  failed = true;
+}
+
+/** Whether the Wasm has ever failed here. */
+export const hasFailed = () => failed;
+
+/** What the route `checks` says. It tells no more than every response of the fallback does, so it needs no token. */
+function failedCheck() {
+  const message = "The Wasm is not running, so the fallback stands in. The log has the cause, under `wasm_failed`.";
+  const body = JSON.stringify({ ok: false, checks: [{ name: "fallback", state: "failed", message }] });
+  return draft(503, RETRY + toEdits([["Content-Type", "application/json"]]), body);
+}
+
 const restarting = () =>
   problem(503, "Service Unavailable", "The rate limiter is restarting. Retry in 1 second.", RETRY);
 
 /** @param {string} url A whole URL, or one that starts at its path. */
 const pathOf = (url) => url.replace(/^\w+:\/\/[^/?#]*/, "").replace(/[?#].*/s, "") || "/";
+
+/**
+ * In upper case. Nothing for a POST that may ask to be taken for another method.
+ * @param {Head} request
+ */
+function methodOf({ method, url, headers }) {
+  const sent = method.toUpperCase();
+  if (sent !== "POST") return sent;
+  const isInQuery = new URLSearchParams(url.replace(/^[^?]*/, "")).has("_method");
+  return isInQuery || METHOD_OVERRIDES.some((name) => headers?.get(name)) ? undefined : sent;
+}
 
 /**
  * Adds X-RateLimit-Strategy to the response. The origin trusts RLTBE-* headers, so a client's own are removed.
@@ -114,14 +144,14 @@ export class Fallback {
   /**
    * Why a request is refused, if it is.
    * @param {Prepared[]} known
-   * @param {{ method: string, url: string }} request
+   * @param {Head} request
    * @param {string} client
    */
-  #refusal(known, { method, url }, client) {
+  #refusal(known, request, client) {
     // It cannot tell which of the rules are in force, so the strictest setting holds.
     const settings = known.map(({ setting }) => setting).filter((setting) => setting !== "open");
     const isStrict = (/** @type {Prepared} */ rules) =>
-      rules.setting !== "open" && isRefused(rules, method.toUpperCase(), pathOf(url));
+      rules.setting !== "open" && isRefused(rules, methodOf(request), pathOf(request.url));
     if (settings.includes("closed") || known.some(isStrict)) return restarting();
     if (!settings.length) return undefined;
 
@@ -143,6 +173,7 @@ export class Fallback {
    * @param {Env} env
    */
   step(request, peer, env) {
+    if (pathOf(request.url) === "/.rltbe/checks") return failedCheck();
     // The limiter's own routes carry tokens that the origin must not see.
     if (pathOf(request.url).startsWith("/.rltbe/")) return restarting();
     return this.#withLiveRules(env, () => {

@@ -10,6 +10,8 @@
  */
 
 const CACHE = "rltbe";
+/** Enough to tell one of Cloudflare's own errors. */
+const START_OF_404 = 15;
 /** The key under which a request keeps its `Begun`. */
 export const BEGUN = Symbol.for("rltbe.body");
 
@@ -183,9 +185,8 @@ export function call(millis, env, service, url, headers, body, most) {
     const method = body === undefined ? "GET" : "POST";
     const response = await source.fetch(url, { method, headers, body, signal, redirect: "manual" });
     const { status, body: stream } = response;
-    if (most > 0 && status !== 404) return { status, text: await textOf(stream, most) };
-    await stream?.cancel();
-    return { status, text: "" };
+    const retryAfter = response.headers.get("retry-after");
+    return { status, retryAfter, text: await textOf(stream, status === 404 ? START_OF_404 : most) };
   });
 }
 

@@ -19,9 +19,8 @@ import { fail, instance, isReady, unlessTrapped } from "./wasm.js";
 
 /** With the platform's own, these are the flags that flags.rs reads. */
 export const NO_BODY = 2;
-export const NO_RESPONSE = 4;
+export const LAMBDA_EDGE = 4;
 export const OWN_LOOKUP = 8;
-export const SHORT_LIVED = 16;
 /** For a host that goes on running after it has answered. @type {Background} */
 export const ALWAYS = { waitUntil() {} };
 

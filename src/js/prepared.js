@@ -70,14 +70,15 @@ function hasPath({ path }, segments, takesEnding) {
 /**
  * Whether a strict rule could match the request.
  * @param {Prepared} prepared
- * @param {string} method In upper case.
+ * @param {string | undefined} method In upper case, or nothing if it could be any.
  * @param {string} path As it was sent.
  */
 export function isRefused({ refused, exempt }, method, path) {
-  const candidates = refused.filter((area) => hasMethod(area, method));
+  const candidates = refused.filter((area) => !method || hasMethod(area, method));
   if (AMBIGUOUS.test(path)) return candidates.length > 0;
   const sent = path.split("/").slice(1);
-  if (exempt.some((area) => hasMethod(area, method) && hasPath(area, sent, false))) return false;
+  const isForMethod = (/** @type {Area} */ area) => (method ? hasMethod(area, method) : !area.methods);
+  if (exempt.some((area) => isForMethod(area) && hasPath(area, sent, false))) return false;
   const decoded = path.replace(/%([0-7][\da-f])/gi, (_, code) => String.fromCharCode(Number.parseInt(code, 16)));
   const segments = decoded.toLowerCase().split("/").filter(Boolean);
   return candidates.some((area) => hasPath(area, segments, true));

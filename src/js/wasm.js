@@ -2,6 +2,7 @@
 
 import { compiled } from "rltbe:platform";
 import * as wasm from "rltbe:wasm";
+import { noteFailure } from "./fallback.js";
 import { abandon } from "./io.js";
 import { onTrap } from "./traps.js";
 
@@ -25,6 +26,7 @@ export function fail(error) {
   running = false;
   failedAt = now;
   console.error(JSON.stringify({ event: "wasm_failed", message: String(error), retry_in_ms: pause }));
+  noteFailure();
   abandon();
   for (const wake of waiting) wake(undefined);
   waiting.clear();

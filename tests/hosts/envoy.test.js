@@ -2,12 +2,17 @@
 
 import assert from "node:assert/strict";
 import { spawnSync } from "node:child_process";
+import { once } from "node:events";
+import { readFileSync, renameSync, writeFileSync } from "node:fs";
 import { test } from "node:test";
-import { count, remaining, TOKENS, times } from "../support/fleet.js";
+import { setTimeout as sleep } from "node:timers/promises";
+import { Client, credentials } from "@grpc/grpc-js";
+import { scratch } from "../support/daemon.js";
+import { ADMIN, count, remaining, TOKENS, times } from "../support/fleet.js";
 import { holding } from "../support/held.js";
 import { eventually, open, read, serve } from "../support/http.js";
 import { bearer, token } from "../support/jwt.js";
-import { envoy, envoyArgs, envoyConfig, HOSTS, server } from "./programs.js";
+import { certificate, envoy, envoyArgs, envoyConfig, HOSTS, server } from "./programs.js";
 
 async function filter(t, rules, handler, options) {
   const origin = await serve(t, handler);
@@ -130,4 +135,102 @@ test("threads count each other through Envoy's shared data", async (t) => {
   }
   // Four threads on their own would allow 160.
   assert.ok(allowed >= 30 && allowed <= 100, `${allowed}`);
+});
+
+test("the shipped cluster calls a ledger over TLS, and only if its certificate is right", async (t) => {
+  const secrets = { RLTBE_SECRET: "a shared secret", RLTBE_LEDGER_TOKEN: "ledger-token-for-these-tests" };
+  const [right, other] = [certificate(scratch(), "DNS:localhost"), certificate(scratch(), "DNS:other.test")];
+  for (const [shown, trusted, status] of [
+    [right, right, 200],
+    [right, other, 503],
+    [other, other, 503],
+  ]) {
+    const { port } = await server(t, { rules: [] }, { env: { ...TOKENS, ...secrets }, flags: shown.flags });
+    const options = { limiter: port, issuer: trusted.cert, env: { ...secrets, RLTBE_LEDGER_URL: "https://localhost" } };
+    const { send } = await filter(t, { rules: { name: "monthly", quota: "9/month" } }, undefined, options);
+    assert.equal((await send("/")).status, status);
+  }
+});
+
+test("a gRPC client is told that it is over its limit, and for how long", async (t) => {
+  const rules = { rules: { name: "calls", rate: "1/min" } };
+  const origin = await serve(t);
+  const asking = await envoy(t, "ext-authz", { origin: origin.port, limiter: (await server(t, rules)).port });
+  for (const { port } of [await filter(t, rules), asking]) {
+    const client = new Client(`127.0.0.1:${port}`, credentials.createInsecure(), { "grpc.enable_http_proxy": 0 });
+    t.after(() => client.close());
+    const same = (bytes) => bytes;
+    const call = () =>
+      new Promise((resolve) => client.makeUnaryRequest("/shop.Cart/Add", same, same, Buffer.of(), resolve));
+    await call();
+    const { code, details, metadata } = await call();
+    assert.equal(code, 8);
+    assert.match(details, /^The limit "calls" allows 1 at once/);
+    assert.match(`${metadata.get("grpc-retry-pushback-ms")}`, /^[1-6]\d000$/);
+  }
+});
+
+/** A filter whose listener Envoy reads from a file. `reload` gives it a first rule with that rate, and then `more`. */
+async function reloadable(t, more, options) {
+  const listeners = `${scratch()}/listeners.yaml`;
+  let listener;
+  function write(rate) {
+    writeFileSync(`${listeners}.next`, `resources:\n${listener.replace("100/s", `${rate}/s`)}`);
+    renameSync(`${listeners}.next`, listeners);
+  }
+  function change(config) {
+    const [, shipped] = config.match(/^ {2}listeners:\n((?: {4}.*\n)+)/m);
+    const named = '- "@type": type.googleapis.com/envoy.config.listener.v3.Listener\n      name: api\n      address:';
+    listener = shipped.replace("- address:", named);
+    write(100);
+    const source = `dynamic_resources: { lds_config: { path_config_source: { path: ${listeners} } } }`;
+    return `node: { id: test, cluster: test }\n${source}\n${config.replace(`  listeners:\n${shipped}`, "")}`;
+  }
+  const rules = [{ name: "per-ip", rate: "100/s" }, ...more];
+  const running = await filter(t, { fleet: { hints: true }, rules }, undefined, { change, ...options });
+  return {
+    ...running,
+    mebibytes: () => readFileSync(`/proc/${running.child.pid}/status`, "utf8").match(/VmRSS:\s+(\d+)/)[1] / 1024,
+    async reload(rate) {
+      write(rate);
+      await eventually(async () => (await running.send("/")).headers["ratelimit-policy"].includes(`q=${rate};`));
+    },
+  };
+}
+
+test("25 reloads of the rules take little memory, though Envoy keeps each for ten minutes", async (t) => {
+  const { send, reload, mebibytes } = await reloadable(t, [], { threads: 4 });
+  const before = mebibytes();
+  for (let rate = 101; rate <= 125; rate++) {
+    await reload(rate);
+    await times(20, () => send("/"));
+  }
+  t.diagnostic(`From ${before.toFixed(1)} MiB to ${mebibytes().toFixed(1)}.`);
+  assert.ok(mebibytes() - before < 25);
+});
+
+test("rules that Envoy has let go of report what they owe, and then give their memory back", async (t) => {
+  const secrets = { RLTBE_SECRET: "a shared secret", RLTBE_LEDGER_TOKEN: "ledger-token-for-these-tests" };
+  const monthly = { name: "monthly", key: [], quota: "1000000/month", mode: "synced" };
+  const ledger = await server(t, { rules: monthly }, { env: { ...TOKENS, ...secrets } });
+  const env = { ...secrets, RLTBE_LEDGER_URL: "http://localhost" };
+  const { send, reload, mebibytes, origin, child } = await reloadable(t, [monthly], {
+    env,
+    limiter: ledger.port,
+    flags: ["--drain-time-s", "1"],
+  });
+  const used = async () => (await ledger.send("/.rltbe/usage?rule=monthly", { headers: ADMIN })).json.usage[0].used;
+  const sizes = [];
+  for (let rate = 101; rate <= 130; rate++) {
+    // Enough clients for the table to take its full size.
+    for (let net = 1; net <= 6; net++) await times(100, (at) => send("/", { localAddress: `127.0.${net}.${at + 1}` }));
+    await reload(rate);
+    await sleep(500);
+    sizes.push(mebibytes());
+  }
+  await eventually(async () => (await used()) === origin.requests.length, "all is billed");
+  t.diagnostic(`MiB: ${sizes.map(Math.round)}`);
+  assert.ok(sizes[29] - sizes[15] < 10, `${sizes}`);
+  child.kill();
+  assert.deepEqual(await once(child, "exit"), [0, null]);
 });

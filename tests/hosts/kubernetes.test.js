@@ -29,7 +29,10 @@ async function cluster(t, folder, { cert, key }, admission) {
     for (const stop of stops) await stop();
   });
   await daemon(later, new URL(client).port, `${HOSTS}/etcd`, flags(store));
-  writeFileSync(`${folder}/users.csv`, "ada-token,ada,1,system:masters\n");
+  writeFileSync(
+    `${folder}/users.csv`,
+    "ada-token,ada,1,system:masters\ncontroller-token,system:kube-controller-manager,2,system:masters\n",
+  );
   const settings = {
     "bind-address": "127.0.0.1",
     "advertise-address": "127.0.0.1",
@@ -67,7 +70,28 @@ async function cluster(t, folder, { cert, key }, admission) {
   });
   const kubectl = (line) =>
     spawnSync(`${HOSTS}/kubectl`, [...own, ...line.split(" ")], { encoding: "utf8", env: { HOME: folder } });
-  return { call, kubectl };
+  /** Only the controller of ReplicaSets runs, under the name that it has in a real cluster. */
+  async function startControllers() {
+    const cluster = { server: `https://127.0.0.1:${port}`, "certificate-authority": cert };
+    const config = {
+      clusters: [{ name: "test", cluster }],
+      users: [{ name: "test", user: { token: "controller-token" } }],
+      contexts: [{ name: "test", context: { cluster: "test", user: "test" } }],
+      "current-context": "test",
+    };
+    writeFileSync(`${folder}/controllers.json`, JSON.stringify({ apiVersion: "v1", kind: "Config", ...config }));
+    const ownPort = await freePort();
+    const settings = {
+      kubeconfig: `${folder}/controllers.json`,
+      controllers: "replicaset-controller",
+      "leader-elect": false,
+      "bind-address": "127.0.0.1",
+      "secure-port": ownPort,
+      "cert-dir": folder,
+    };
+    await daemon(later, ownPort, `${HOSTS}/kube-controller-manager`, flags(settings), { patience: 120_000 });
+  }
+  return { call, kubectl, startControllers };
 }
 
 test("one namespace's storm of pods is refused, and nothing else is held up", async (t) => {
@@ -81,7 +105,7 @@ test("one namespace's storm of pods is refused, and nothing else is held up", as
   const [webhook, admission] = ["webhook", "admission", "token"].map((name) =>
     fill(`kubernetes/${name}.yaml`, changes, folder),
   );
-  const { call, kubectl } = await cluster(t, folder, tls, admission);
+  const { call, kubectl, startControllers } = await cluster(t, folder, tls, admission);
   for (const line of [
     "create namespace storm",
     "create namespace calm",
@@ -126,4 +150,21 @@ test("one namespace's storm of pods is refused, and nothing else is held up", as
   } finally {
     limiter.child.kill("SIGCONT");
   }
+
+  // A controller that was told to wait would sleep, and take minutes to come to another namespace.
+  await startControllers();
+  function replicate(namespace, name, replicas) {
+    const labels = { app: name };
+    const spec = { replicas, selector: { matchLabels: labels }, template: { metadata: { labels }, spec: pod.spec } };
+    return call("POST", `/apis/apps/v1/namespaces/${namespace}/replicasets`, { metadata: { name }, spec });
+  }
+  await times(10, (at) => replicate("storm", `storm-${at}`, 50));
+  const refusals = () => limiter.child.output.split('"outcome":"refused"').length;
+  const before = refusals();
+  await eventually(() => refusals() >= before + 10, "the controller is refused");
+  const began = Date.now();
+  await replicate("calm", "calm", 1);
+  const calmPods = async () => (await call("GET", "/api/v1/namespaces/calm/pods?labelSelector=app")).json.items;
+  await eventually(async () => (await calmPods()).length === 1, "the calm namespace gets its pod");
+  t.diagnostic(`The pod came after ${Date.now() - began} ms.`);
 });

@@ -9,7 +9,7 @@ import { mock, test } from "node:test";
 import { gzipSync } from "node:zlib";
 import { daemon } from "../support/daemon.js";
 import { ADMIN, count, remaining, start, TOKENS, times } from "../support/fleet.js";
-import { eventually, freePort, open, read } from "../support/http.js";
+import { eventually, freePort, open, read, serve } from "../support/http.js";
 import { HOSTS } from "./programs.js";
 import { project } from "./project.js";
 
@@ -360,4 +360,22 @@ test("Lambda@Edge has reported a synced charge by the time that it answers", asy
     await invoke("/");
     assert.equal((await fleet.send("/.rltbe/usage?rule=monthly", { headers: ADMIN })).json.usage[0].used, used);
   }
+});
+
+test("Lambda@Edge has one deadline for a silent ledger, and not one for each call to it", async (t) => {
+  const events = [];
+  const ledger = await serve(t, (_, response, body) => {
+    const name = `${body}`.includes("Undo") ? "undo" : "other";
+    response.on("close", () => events.push(`${name} given up`));
+  });
+  const env = { RLTBE_LEDGER_URL: ledger.url, RLTBE_LEDGER_TOKEN: "any", RLTBE_SECRET: "any" };
+  const invoke = await lambda(t, { rules: { name: "api", rate: "9/s", mode: "exact" } }, env);
+  const began = Date.now();
+  assert.equal((await invoke("/")).status, "503");
+  t.diagnostic(`It answered after ${Date.now() - began} ms, with the start of Node.`);
+  // The call that undoes the first has two seconds of its own, and the answer does not wait them out.
+  await new Promise((resolve) => setTimeout(resolve, 100));
+  events.push("answered");
+  await eventually(() => events.includes("undo given up"));
+  assert.ok(events.indexOf("answered") < events.indexOf("undo given up"), `${events}`);
 });

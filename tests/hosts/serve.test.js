@@ -104,7 +104,7 @@ test("it needs a token to listen wider, none on loopback, and a data folder of i
     statuses.map(({ status }) => status),
     [200, 200, 404, 404],
   );
-  assert.equal((await ask(await server(t, one("5/day")), { "rltbe-token": "wrong" })).status, 401);
+  assert.equal((await ask(await server(t, one("5/day")), { "rltbe-token": "wrong" })).status, 503);
   for (const [flags, words] of [
     // The check comes before any socket is opened.
     [["--listen", "192.0.2.1:8080", "--data", scratch()], /set RLTBE_SERVICE_TOKEN/],

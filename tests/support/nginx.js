@@ -16,7 +16,7 @@ export async function nginx(t, http, { originPort, frozen, realAddresses } = {})
     "snippets/listen.conf": `listen 127.0.0.1:${port};`,
     "snippets/listen-default.conf": `listen 127.0.0.1:${port} default_server;`,
     "snippets/pass.conf": `proxy_pass http://127.0.0.1:${originPort};`,
-    "nginx.conf": `daemon off; master_process off; pid ${folder}/pid; error_log stderr warn; events {}
+    "nginx.conf": `daemon off; master_process off; pid ${folder}/pid; error_log stderr warn; events { worker_connections 16384; }
       env FAKETIME_TIMESTAMP_FILE; env FAKETIME_NO_CACHE;
       http { access_log off; ${temporary} ${realAddresses ? "" : "set_real_ip_from 127.0.0.1; real_ip_header CF-Connecting-IP;"} ${http} }`,
   };

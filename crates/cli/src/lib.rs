@@ -4,13 +4,14 @@
 //! Each subcommand is a module with its `Args` and a `run` that gives an [`Output`]. `check` reads only
 //! the rules. `explain` and [`cases`], which is `test`, send described requests through the Worker's own
 //! service in a `sandbox`. Those three are built as Wasm too. The rest are `native`: `replay`, `simulate`,
-//! `import` and `serve`.
+//! `import`, `serve` and `backup`.
 #![doc(hidden)]
 
 mod assume;
 pub mod cases;
 mod check;
 mod explain;
+mod host;
 mod output;
 mod sandbox;
 #[cfg_attr(target_family = "wasm", path = "system/wasm.rs")]
@@ -96,7 +97,7 @@ impl Cli {
             Command::Init => anyhow::bail!("`init` comes first, and takes no --json"),
             #[cfg(target_family = "wasm")]
             Command::Other(words) => anyhow::bail!(
-                "the npm package has no `{}`. For replay, simulate, import and serve, install the whole command with cargo",
+                "the npm package has no `{}`. For replay, simulate, import, serve and backup, install the whole command with cargo",
                 words.first().map_or("", String::as_str)
             ),
         }

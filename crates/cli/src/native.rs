@@ -14,6 +14,8 @@ pub enum Command {
     Simulate(Box<simulate::Args>),
     /// Run the limiter as a server that gateways ask, with its ledger and dashboard
     Serve(serve::Args),
+    /// Copy the data folder of a server, while it runs
+    Backup(serve::BackupArgs),
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -31,6 +33,7 @@ impl Command {
             Self::Import(Source::Nginx(args)) => import::run(&args, as_json),
             Self::Simulate(args) => simulate::run(&args, as_json),
             Self::Serve(args) => serve::run(args),
+            Self::Backup(args) => serve::backup(&args, as_json),
             Self::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Cli::command(), "rltbe", &mut script);

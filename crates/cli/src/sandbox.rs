@@ -2,10 +2,10 @@
 //! ledger. Its clock moves only when told, and its lookups find nobody.
 
 use crate::MOST_KEYS;
-use crate::output::open_rules;
-use anyhow::bail;
+use crate::host::HostOption;
+use anyhow::{anyhow, bail};
 use rltbe_limiter::{Decision, Span, Time};
-use rltbe_rules::{Described, Request, Rules};
+use rltbe_rules::{Described, Platform, Request, Rules};
 use rltbe_service::{
     BuiltIn, Fetch, Host, Io, Level, Pending, Response, Service, Step, Store, Ticket, Tickets,
 };
@@ -45,8 +45,9 @@ pub enum Sent {
 }
 
 impl Loaded {
-    pub fn open(path: &Path) -> anyhow::Result<Self> {
-        let (document, rules) = open_rules(path)?;
+    pub fn open(path: &Path, host: &HostOption) -> anyhow::Result<Self> {
+        let document = crate::system::open(path)?;
+        let rules = host.rules_in(&document).map_err(|error| anyhow!(document.annotate(&error)))?;
         let rules = Rc::new(rules.with_max_keys(MOST_KEYS));
         Ok(Self { built_in: BuiltIn::already_read(&document.json()?, rules.clone()), rules })
     }
@@ -98,6 +99,10 @@ fn at_once<T>(work: impl Future<Output = T>) -> anyhow::Result<T> {
 }
 
 impl Host for SandboxHost {
+    fn platform(&self) -> Platform {
+        Platform::Worker
+    }
+
     fn now(&self) -> Time {
         self.now.get()
     }
@@ -126,7 +131,7 @@ impl Host for SandboxHost {
     }
 
     fn fetch(&self, _: Fetch) -> Pending<Response> {
-        Box::pin(ready(Ok(Response { status: 404, body: String::new() })))
+        Box::pin(ready(Ok(Response { status: 404, ..Response::default() })))
     }
 
     fn sees_every_request(&self) -> bool {

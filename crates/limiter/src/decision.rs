@@ -24,6 +24,8 @@ pub struct Decision {
     pub(crate) own_limits: Vec<Limit>,
     /// Rules that were skipped, and what could not be read.
     pub(crate) skipped: Vec<(usize, Geo)>,
+    /// Rules whose key the request lacks, so that they count it by its address or not at all.
+    pub(crate) keyless: Vec<usize>,
     /// Why a rule that refuses could not judge the request, or blocks it.
     pub(crate) rejection: Option<Problem>,
     pub(crate) caller: Caller,
@@ -46,6 +48,7 @@ impl Decision {
         self.checks.clear();
         self.own_limits.clear();
         self.skipped.clear();
+        self.keyless.clear();
         self.rejection = None;
         self.is_preflight = false;
         self.refused = false;
@@ -79,6 +82,12 @@ impl Decision {
             let (rule, limit) = limit_of(self.rules.as_ref()?, &self.own_limits, check)?;
             Some((rule, limit, check))
         })
+    }
+
+    /// The rules that match the request, but whose key it lacks.
+    #[inline]
+    pub fn keyless(&self) -> impl Iterator<Item = &Rule> {
+        self.keyless.iter().filter_map(|at| Some(self.rules.as_ref()?.rule(*at)))
     }
 
     /// Every check, with its rule. Unlike [`Self::checks`], this has those that an outage waived.

@@ -1,4 +1,5 @@
-//! A hash table of fixed capacity. It never rehashes, and makes space by looking at a few entries.
+//! A hash table of fixed capacity. It makes space by looking at a few entries. Traffic makes it rehash only
+//! once, while it is small.
 
 use crate::ids::LocalKey;
 use crate::pages::Pages;
@@ -9,6 +10,9 @@ const SAMPLE: usize = 8;
 
 /// Each step along a chain is likely to miss the cache, so most chains hold one entry or none.
 pub(crate) const CHAINS_PER_SLOT: usize = 2;
+
+/// Until a table has this many entries, it has chains for no more.
+const FEW: usize = 512;
 
 pub(crate) trait Entry {
     fn last_seen(&self) -> Time;
@@ -173,8 +177,8 @@ impl<T: Entry> Table<T> {
 
     #[inline(never)]
     fn insert(&mut self, key: LocalKey, value: T, now: Time) -> Option<usize> {
-        if self.chains.is_empty() {
-            self.chains = vec![0; CHAINS_PER_SLOT * self.capacity];
+        if self.chains.len() < self.chains_needed() {
+            self.relink();
         }
         let at = if self.slots.len() < self.capacity { self.slots.len() } else { self.evict(now)? };
         let chain = self.chain(key);
@@ -227,11 +231,20 @@ impl<T: Entry> Table<T> {
             surplus -= usize::from(goes);
             !goes
         });
-        // The old chains go first, so that the new ones can take their place in memory.
         self.capacity = capacity;
         self.hand = 0;
+        self.relink();
+    }
+
+    fn chains_needed(&self) -> usize {
+        let room = if self.slots.len() < FEW { FEW.min(self.capacity) } else { self.capacity };
+        CHAINS_PER_SLOT * room
+    }
+
+    fn relink(&mut self) {
+        // The old chains go first, so that the new ones can take their place in memory.
         self.chains = Vec::new();
-        self.chains = vec![0; CHAINS_PER_SLOT * self.capacity];
+        self.chains = vec![0; self.chains_needed()];
         for at in 0..self.slots.len() {
             let chain = self.slots.get(at).map_or(0, |slot| self.chain(slot.key));
             if let (Some(slot), Some(first)) = (self.slots.get_mut(at), self.chains.get_mut(chain))

@@ -7,6 +7,7 @@
 
 mod condition;
 mod detours;
+mod dump;
 mod geo;
 mod key;
 mod known;
@@ -26,8 +27,9 @@ use anyhow::ensure;
 use condition::Condition;
 use limits::Use;
 use rltbe_engine::Span;
-use rltbe_rules::{MAX_FILE_BYTES, Rules};
+use rltbe_rules::{MAX_FILE_BYTES, Platform, Rules};
 use serde_json::{Map, Value, json};
+use std::collections::HashSet;
 use std::path::Path;
 use syntax::{Directive, Loader};
 
@@ -35,6 +37,14 @@ use syntax::{Directive, Loader};
 const MOST_LOCATIONS: usize = 2000;
 const MOST_SERVERS: usize = 2000;
 const MOST_PATTERNS: usize = 100_000;
+
+#[derive(Clone, Copy, Default)]
+pub struct Options {
+    /// Each rule gets the mode that keeps its limit as tight as it was.
+    pub is_tight: bool,
+    /// Where the rules are to run.
+    pub platform: Platform,
+}
 
 fn name_for(wanted: &str, taken: &mut Vec<String>) -> String {
     let base: String = wanted
@@ -117,7 +127,7 @@ fn fitting(mut rules: Vec<(Value, Imported)>, report: &mut Report) -> Vec<(Value
 }
 
 /// The rules for a parsed configuration.
-pub fn convert(root: &Directive, tight: bool, report: &mut Report) -> anyhow::Result<Value> {
+pub fn convert(root: &Directive, options: Options, report: &mut Report) -> anyhow::Result<Value> {
     let http = root.children("http").next().unwrap_or(root);
     let locations =
         |server: &Directive| server.walk().filter(|directive| directive.name == "location").count();
@@ -148,7 +158,11 @@ pub fn convert(root: &Directive, tight: bool, report: &mut Report) -> anyhow::Re
         let checked = written.and_then(|rule| {
             let json = json!({ "rules": rule }).to_string();
             bytes += json.len();
-            Ok((Rules::from_json(&json).map_err(|error| error.message)?, rule))
+            let read = Rules::from_json(&json).map_err(|error| error.message)?;
+            match options.platform.sight().misfit(&read) {
+                Some(error) => Err(error.message),
+                None => Ok((read, rule)),
+            }
         });
         match checked {
             Err(why) => {
@@ -161,7 +175,9 @@ pub fn convert(root: &Directive, tight: bool, report: &mut Report) -> anyhow::Re
                 let mode = read.rule(0).rate.map(|rate| {
                     if rate.rate().over(Span::SECOND) >= 10.0 { "synced" } else { "exact" }
                 });
-                rule.extend(mode.filter(|_| tight).map(|mode| ("mode".to_owned(), json!(mode))));
+                rule.extend(
+                    mode.filter(|_| options.is_tight).map(|mode| ("mode".to_owned(), json!(mode))),
+                );
                 let limit = read.rule(0).to_string();
                 let from = one.places.iter().cloned().collect();
                 made.push((
@@ -174,18 +190,46 @@ pub fn convert(root: &Directive, tight: bool, report: &mut Report) -> anyhow::Re
     let rules: Vec<Value>;
     (rules, report.imported) = fitting(made, report).into_iter().unzip();
     report.account(root, &uses.into_iter().flat_map(|one| one.places).collect());
+    report.account_for_addresses(root, options.platform);
     Ok(file_of(&rules))
 }
 
 /// The rules for the configuration in `file`. Relative includes start from `prefix`, or else from the
-/// file's folder. With `tight`, each rule has the mode that keeps its limit as tight as it was.
-pub fn import(file: &Path, prefix: Option<&Path>, tight: bool) -> anyhow::Result<(Value, Report)> {
+/// file's folder.
+pub fn import(
+    file: &Path,
+    prefix: Option<&Path>,
+    options: Options,
+) -> anyhow::Result<(Value, Report)> {
     let mut loader = Loader::default();
     let mut report = Report::default();
     let root = loader.load(file, prefix)?;
     for (place, why) in loader.unread {
         report.lose_at(place, format!("{why}, so any limit in it is missing"));
     }
-    let rules = convert(&root, tight, &mut report)?;
+    let rules = convert(&root, options, &mut report)?;
+    // A stock configuration includes folders that are empty, so that is a loss only if limits seem to be missing.
+    let lacks_limits = report.imported.is_empty() || has_unused_zone(&root);
+    for (place, pattern) in loader.empty {
+        let message = format!("`{pattern}` matches no file here, so any limit in one is missing");
+        let remarks = if lacks_limits { &mut report.not_carried_over } else { &mut report.notes };
+        remarks.insert(Remark { place, message });
+    }
     Ok((rules, report))
+}
+
+fn has_unused_zone(root: &Directive) -> bool {
+    fn zone(directive: &Directive) -> Option<&str> {
+        directive.setting("zone")?.split(':').next()
+    }
+    let used: HashSet<&str> = root
+        .walk()
+        .filter_map(|it| match &*it.name {
+            "limit_req" => zone(it),
+            "limit_conn" => Some(it.arg(0)),
+            _ => None,
+        })
+        .collect();
+    let zones = root.walk().filter(|it| matches!(&*it.name, "limit_req_zone" | "limit_conn_zone"));
+    zones.filter_map(zone).any(|name| !used.contains(name))
 }

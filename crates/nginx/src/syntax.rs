@@ -1,5 +1,6 @@
 //! nginx's configuration language: directives, blocks and `include`.
 
+use crate::dump::{Dump, plain};
 use anyhow::{Context, bail, ensure};
 use std::path::{Path, PathBuf};
 use std::{fmt, io::Read, iter::Peekable, rc::Rc, str::Chars};
@@ -7,6 +8,7 @@ use std::{fmt, io::Read, iter::Peekable, rc::Rc, str::Chars};
 /// Over all files, counting each as often as it is included.
 const MOST_BYTES: usize = 16 * 1024 * 1024;
 const MOST_FILES: usize = 10_000;
+const TOO_LARGE: &str = "a configuration may be at most 16 MiB in 10000 files";
 /// Blocks and includes together.
 const DEEPEST: usize = 32;
 
@@ -76,6 +78,10 @@ pub struct Loader {
     files: usize,
     /// Includes that could not be read, and why.
     pub unread: Vec<(Place, String)>,
+    /// Includes whose pattern matches no file.
+    pub empty: Vec<(Place, String)>,
+    /// Stands in for the disk.
+    dump: Option<Dump>,
 }
 
 enum Token {
@@ -157,35 +163,50 @@ impl Lexer<'_> {
 impl Loader {
     /// The whole configuration, as the block of one directive.
     pub fn load(&mut self, path: &Path, prefix: Option<&Path>) -> anyhow::Result<Directive> {
+        let text = self.read(path).with_context(|| path.display().to_string())?;
+        ensure!(text.len() <= MOST_BYTES, "{}: {TOO_LARGE}", path.display());
+        let dump = Dump::read(&text);
+        let (path, text) = match dump.as_ref().and_then(|dump| dump.0.first()) {
+            Some(main) => main.clone(),
+            None => (path.to_owned(), text),
+        };
+        self.dump = dump;
         self.prefix = prefix.or(path.parent()).map(Path::to_owned);
-        let file = std::fs::File::open(path).with_context(|| path.display().to_string())?;
-        Ok(root(self.file(path, file, 0)?))
+        Ok(root(self.file(&path, &text, 0)?))
     }
 
     pub fn parse(&mut self, name: &str, text: &str) -> anyhow::Result<Directive> {
         self.text(name, text, 0).map(root)
     }
 
-    fn file(
-        &mut self,
-        path: &Path,
-        file: std::fs::File,
-        depth: usize,
-    ) -> anyhow::Result<Vec<Directive>> {
-        let name = path.display().to_string();
+    /// The text of a file, or as much as shows that there is no room for it.
+    fn read(&self, path: &Path) -> std::io::Result<String> {
+        if let Some(dump) = &self.dump {
+            let text =
+                dump.text_of(path).ok_or_else(|| std::io::Error::other("it is not in the dump"))?;
+            return Ok(text.to_owned());
+        }
         let mut bytes = Vec::new();
-        self.bytes += file
+        std::fs::File::open(path)?
             .take((MOST_BYTES - self.bytes) as u64 + 1)
-            .read_to_end(&mut bytes)
-            .with_context(|| name.clone())?;
+            .read_to_end(&mut bytes)?;
+        Ok(String::from_utf8_lossy(&bytes).into_owned())
+    }
+
+    /// What tells that two paths are one file.
+    fn identity(&self, path: &Path) -> PathBuf {
+        let on_disk = self.dump.is_none().then(|| path.canonicalize().ok());
+        on_disk.flatten().unwrap_or_else(|| plain(path))
+    }
+
+    fn file(&mut self, path: &Path, text: &str, depth: usize) -> anyhow::Result<Vec<Directive>> {
+        let name = path.display().to_string();
+        self.bytes += text.len();
         self.files += 1;
-        ensure!(
-            self.bytes <= MOST_BYTES && self.files <= MOST_FILES,
-            "{name}: a configuration may be at most 16 MiB in {MOST_FILES} files"
-        );
-        ensure!(!bytes.contains(&0), "{name}: the file is not UTF-8 text; save it as UTF-8");
-        self.open.push(path.canonicalize().unwrap_or_else(|_| path.to_owned()));
-        let directives = self.text(&name, &String::from_utf8_lossy(&bytes), depth);
+        ensure!(self.bytes <= MOST_BYTES && self.files <= MOST_FILES, "{name}: {TOO_LARGE}");
+        ensure!(!text.contains('\0'), "{name}: the file is not UTF-8 text; save it as UTF-8");
+        self.open.push(self.identity(path));
+        let directives = self.text(&name, text, depth);
         self.open.pop();
         directives
     }
@@ -260,39 +281,52 @@ impl Loader {
             return Ok(Vec::new());
         };
         let paths = if pattern.contains(['*', '?', '[']) {
-            let whole = Path::new(&glob::Pattern::escape(&prefix.to_string_lossy())).join(pattern);
-            let options =
-                glob::MatchOptions { require_literal_leading_dot: true, ..Default::default() };
-            let found = glob::glob_with(&whole.to_string_lossy().replace("**", "*"), options)
-                .with_context(|| place.to_string())?;
-            found.filter_map(Result::ok).take(MOST_FILES + 1).collect()
+            self.matching(&prefix, pattern).with_context(|| place.to_string())?
         } else {
             vec![prefix.join(pattern)]
         };
-        // nginx takes an empty folder in its stride, but one that is not here was not copied along.
-        if paths.is_empty() && !prefix.join(pattern).parent().is_some_and(Path::exists) {
-            self.unread
-                .push((place.clone(), format!("the folder of `{pattern}` does not exist here")));
+        // A dump has every file that nginx found. On a disk, they may not have been copied along.
+        if paths.is_empty() && self.dump.is_none() {
+            if prefix.join(pattern).parent().is_some_and(Path::exists) {
+                self.empty.push((place.clone(), pattern.to_owned()));
+            } else {
+                let why = format!("the folder of `{pattern}` does not exist here");
+                self.unread.push((place.clone(), why));
+            }
         }
         let mut included = Vec::new();
         for path in paths {
-            ensure!(
-                !path.canonicalize().is_ok_and(|path| self.open.contains(&path)),
-                "{place}: include loop: {} includes itself",
-                path.display()
-            );
+            let name = path.display();
+            let is_open = self.open.contains(&self.identity(&path));
+            ensure!(!is_open, "{place}: include loop: {name} includes itself");
             // Opening a pipe could block for ever.
-            match path.is_file().then(|| std::fs::File::open(&path)) {
-                Some(Ok(file)) => included.extend(self.file(&path, file, depth)?),
-                Some(Err(error)) => {
-                    self.unread.push((place.clone(), format!("{}: {error}", path.display())))
-                }
-                None => self
-                    .unread
-                    .push((place.clone(), format!("{} is not a file here", path.display()))),
+            match (self.dump.is_some() || path.is_file()).then(|| self.read(&path)) {
+                Some(Ok(text)) => included.extend(self.file(&path, &text, depth)?),
+                Some(Err(error)) => self.unread.push((place.clone(), format!("{name}: {error}"))),
+                None => self.unread.push((place.clone(), format!("{name} is not a file here"))),
             }
         }
         Ok(included)
+    }
+
+    fn matching(&self, prefix: &Path, pattern: &str) -> anyhow::Result<Vec<PathBuf>> {
+        let whole = Path::new(&glob::Pattern::escape(&prefix.to_string_lossy())).join(pattern);
+        let whole = whole.to_string_lossy().replace("**", "*");
+        let options = glob::MatchOptions {
+            require_literal_leading_dot: true,
+            require_literal_separator: true,
+            case_sensitive: true,
+        };
+        Ok(match &self.dump {
+            Some(dump) => {
+                let pattern = glob::Pattern::new(&plain(Path::new(&whole)).to_string_lossy())?;
+                dump.matching(&pattern, options)
+            }
+            None => glob::glob_with(&whole, options)?
+                .filter_map(Result::ok)
+                .take(MOST_FILES + 1)
+                .collect(),
+        })
     }
 }
 

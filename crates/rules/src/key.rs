@@ -48,6 +48,14 @@ const PARTS: [&str; 15] = [
     "user",
 ];
 
+/// Whether a request has all the parts of a rule's key, and if not, what `missing` made of that.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Keyed {
+    Whole,
+    ByAddress,
+    Skipped,
+}
+
 /// The value of one part. The kinds hash differently, so text never collides with an address.
 #[derive(Debug)]
 pub(crate) enum Value<'a> {
@@ -227,17 +235,21 @@ impl Rule {
         if self.is_strict() { Err(Fault::Rejected(400, why)) } else { Ok(false) }
     }
 
-    /// Gives `each` the value of every part. False if the rule is to be skipped.
+    /// Gives `each` the value of every part.
     fn read_key(
         &self,
         facts: &Facts,
         each: &mut dyn FnMut(&KeyPart, Value),
-    ) -> Result<bool, Fault> {
+    ) -> Result<Keyed, Fault> {
+        let mut keyed = Keyed::Whole;
         for part in self.key.iter() {
             let value = match (part.read(self, facts)?, self.missing) {
                 (Some(value), _) => value,
-                (None, Missing::Ip) => Value::address(facts, 32, 64),
-                (None, Missing::Skip) => return Ok(false),
+                (None, Missing::Ip) => {
+                    keyed = Keyed::ByAddress;
+                    Value::address(facts, 32, 64)
+                }
+                (None, Missing::Skip) => return Ok(Keyed::Skipped),
                 // Beside a credential, a field that is absent does not make the caller a stranger.
                 (None, _)
                     if matches!(part, KeyPart::Body(_) | KeyPart::Param(_))
@@ -249,16 +261,16 @@ impl Rule {
             };
             // Otherwise all the questions that name no address would share one bucket.
             if matches!(value, Value::Network(None)) && facts.lacks_address() {
-                return self.applies_without_address();
+                return self.applies_without_address().and(Ok(Keyed::Skipped));
             }
             each(part, value);
         }
-        Ok(true)
+        Ok(keyed)
     }
 
-    /// Puts the request's key in `bytes`. False if the rule is to be skipped.
+    /// Puts the request's key in `bytes`, and says how it was found.
     #[inline]
-    pub fn write_key(&self, facts: &Facts, bytes: &mut KeyBytes) -> Result<bool, Fault> {
+    pub fn write_key(&self, facts: &Facts, bytes: &mut KeyBytes) -> Result<Keyed, Fault> {
         bytes.clear();
         // The commonest keys are quicker to read here.
         match *self.key {
@@ -272,7 +284,7 @@ impl Rule {
             },
             _ => return self.read_key(facts, &mut |_, part| bytes.push(&part)),
         }
-        Ok(true)
+        Ok(Keyed::Whole)
     }
 
     /// Who the request's client is under this rule, or `None` if the rule is to be skipped.
@@ -283,7 +295,8 @@ impl Rule {
         rule: RuleId,
     ) -> Result<Option<ClientId>, Fault> {
         let mut bytes = KeyBytes::default();
-        Ok(self.write_key(facts, &mut bytes)?.then(|| bytes.client(secret, rule)))
+        let keyed = self.write_key(facts, &mut bytes)?;
+        Ok((keyed != Keyed::Skipped).then(|| bytes.client(secret, rule)))
     }
 
     /// The request's key as a person would write it, or `None` if the rule is to be skipped.
@@ -294,13 +307,13 @@ impl Rule {
         show: fn(&KeyPart, String) -> String,
     ) -> Result<Option<String>, Fault> {
         let mut parts = Vec::new();
-        let applies = self.read_key(facts, &mut |part, value| {
+        let keyed = self.read_key(facts, &mut |part, value| {
             parts.push(match value {
                 Value::Text(text) => show(part, text.into_owned()),
                 network => network.to_string(),
             });
         })?;
-        Ok(applies
+        Ok((keyed != Keyed::Skipped)
             .then(|| if parts.is_empty() { "(everyone)".to_owned() } else { parts.join(" ") }))
     }
 }

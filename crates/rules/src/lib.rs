@@ -31,6 +31,7 @@ mod locate;
 mod matching;
 mod named;
 mod plan;
+mod platform;
 mod preflight;
 mod read;
 mod request;
@@ -50,11 +51,12 @@ pub use document::Document;
 pub use error::{Error, Place, Step};
 pub use ids::{BucketId, ClientId, LimitId, RuleId};
 pub use json::from_json;
-pub use key::KeyPart;
+pub use key::{KeyPart, Keyed};
 pub use limit::{Limit, PREFLIGHT, Rules};
 pub use matching::{Match, Readings};
 pub use named::Key;
 pub use plan::{OWN_HEADERS, Plan};
+pub use platform::Platform;
 pub use read::MAX_FILE_BYTES;
 pub use request::{
     Absent, Body, Claims, Described, Fact, Facts, Fault, Found, Geo, Nfkc, PeerHeaders, Request,

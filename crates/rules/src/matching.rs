@@ -46,8 +46,8 @@ section! {
     }
 }
 
-/// Some requests can be read in several ways: by the raw or the normalised path, or by each value of
-/// a repeated parameter. This says how many of those readings must match.
+/// Some requests can be read in several ways: by the raw or the normalised path, by a method or its
+/// override, or by each value of a repeated parameter. This says how many of those readings must match.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Readings {
     /// For a rule: one reading is enough.
@@ -145,6 +145,15 @@ impl Match {
         }
     }
 
+    fn has_method(&self, facts: &Facts, readings: Readings) -> bool {
+        let Some(wanted) = &self.method else { return true };
+        let is_wanted = |method: Cow<str>| {
+            let covers_head = |it: &Method| &**it == "GET" && method.eq_ignore_ascii_case("HEAD");
+            wanted.iter().any(|it| it.eq_ignore_ascii_case(&method) || covers_head(it))
+        };
+        readings.accepts(facts.methods().map(is_wanted))
+    }
+
     /// The first field that does not hold. Fields that are cheap to read come first.
     pub fn first_miss(
         &self,
@@ -152,10 +161,6 @@ impl Match {
         readings: Readings,
     ) -> Result<Option<&'static str>, Fault> {
         let request = facts.request;
-        let is_method = |wanted: &Method| {
-            matches!((&**wanted, request.method()), ("GET", "HEAD"))
-                || wanted.eq_ignore_ascii_case(request.method())
-        };
         let has_header = |(name, wanted): &(HeaderName, List<Pattern>)| {
             let fits = |value| fits(wanted, value) || fits(wanted, &usual_spelling(name, value));
             request.header(name).is_some_and(fits)
@@ -167,7 +172,7 @@ impl Match {
 
         Ok(Some(if !self.is_on_path(facts, readings) {
             "path"
-        } else if fails(&self.method, is_method) {
+        } else if !self.has_method(facts, readings) {
             "method"
         } else if fails(&self.host, |host| host.matches_lowered(facts.host())) {
             "host"

@@ -2,6 +2,7 @@
 //! tried, so that selection never has to call back into it.
 
 use crate::file::{File, Isolates, Rule, Upfront};
+use crate::request::METHOD_OVERRIDES;
 use crate::value::CostSource;
 use crate::{Geo, KeyPart, Match};
 use std::collections::BTreeSet;
@@ -105,8 +106,8 @@ impl<'a> Found<'a> {
 
     fn add_settings(&mut self, file: &'a File) {
         // `Authorization` says whether a response may be shared. `CF-Worker` stands in for an address.
-        // A client's own `Forwarded` must not reach a named origin.
-        self.add_headers(["authorization", "cf-worker", "forwarded"]);
+        // A client's own `Forwarded` must not reach a named origin. `Content-Type` tells a gRPC call.
+        self.add_headers(["authorization", "cf-worker", "content-type", "forwarded"]);
         if !file.trusted_proxies.is_empty() {
             self.add_headers(["x-forwarded-for", "x-forwarded-host", "x-forwarded-proto"]);
         }
@@ -138,7 +139,7 @@ impl<'a> Found<'a> {
             self.add_headers([&**header]);
         }
         if rule.cost.is_llm() {
-            self.add_headers(["content-type", "upgrade"]);
+            self.add_headers(["upgrade"]);
         }
         if matches!(rule.cost.source(), Some(CostSource::Json(_) | CostSource::Llm)) {
             self.add_headers(["accept-encoding"]);
@@ -166,6 +167,9 @@ impl<'a> Found<'a> {
 
     fn add_condition(&mut self, condition: &'a Match) {
         self.add_headers(condition.header.0.iter().map(|(name, _)| &**name));
+        if condition.method.is_some() {
+            self.add_headers(METHOD_OVERRIDES);
+        }
         if !condition.cookie.0.is_empty() {
             self.add_headers(["cookie"]);
         }

@@ -83,7 +83,7 @@ async fn admit_slowly(on: Hosted<'_>, incoming: &dyn Incoming) -> Step {
     let path = incoming.target().path;
     // The routes can mend live rules, but only deployed ones say where those are.
     if let Some(route) = path.strip_prefix(OWN_ROUTES)
-        && on.config().has_deployed_rules()
+        && (on.config().deployed().is_some() || routes::NEED_NO_RULES.contains(&route))
     {
         return routes::serve(on, route, incoming).await.into();
     }
@@ -130,7 +130,7 @@ fn act(on: Hosted, arrival: &mut Arrival, mut decision: Box<Decision>, start: Ti
     arrival.catch_up(&rules.plan);
     let sight = arrival.request.sight;
     if sight != Sight::ALL {
-        on.telemetry().note_sight(sight, on.host);
+        on.telemetry().note_sight(sight, &decision, on.host);
     }
     on.host.decided(&decision);
     let step = match on.service.refusals.reply(&decision, &arrival.request, &rules) {

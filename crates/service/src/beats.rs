@@ -9,6 +9,8 @@ use std::cell::Cell;
 /// Writes in a row that may vanish before the cache is said to store nothing.
 const MOST_VANISHED: u32 = 3;
 
+pub const NOTHING_STORED: &str = "The cache stores nothing here, so N is 1 and each isolate allows the whole limit. Serve the Worker from your own domain, not behind Access or a Cache Rule that bypasses the cache, or declare fleet.isolates.";
+
 #[derive(Default)]
 pub struct Beats {
     written_at: Cell<Option<Time>>,
@@ -42,6 +44,10 @@ impl Beats {
         let _ = host.start(Io::CachePut { url, text: &text, lifetime }).await;
     }
 
+    pub fn stores_nothing(&self) -> bool {
+        self.vanished.get() >= MOST_VANISHED
+    }
+
     /// Says once if the cache keeps nothing.
     fn note_read(&self, found: bool, host: &dyn Host) {
         let now = host.now();
@@ -51,11 +57,8 @@ impl Beats {
         } else if last_write.is_some_and(|at| now.since(at) < HeadCount::LIFETIME) {
             self.vanished.update(|vanished| vanished.saturating_add(1));
         }
-        if self.vanished.get() >= MOST_VANISHED && !self.said_so.replace(true) {
-            host.error(
-                "head_count_unavailable",
-                "The cache stores nothing here, so N is 1 and each isolate allows the whole limit. Serve the Worker from your own domain, not behind Access or a Cache Rule that bypasses the cache, or declare fleet.isolates.",
-            );
+        if self.stores_nothing() && !self.said_so.replace(true) {
+            host.error("head_count_unavailable", NOTHING_STORED);
         }
     }
 }

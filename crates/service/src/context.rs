@@ -26,7 +26,7 @@ impl<'a> Context<'a> {
     }
 
     /// Logs an error that traffic can repeat.
-    pub fn complain(self, event: &str, message: &str) {
+    pub fn complain(self, event: &'static str, message: &str) {
         self.telemetry().complain(event, message, self.host);
     }
 }

@@ -1,6 +1,6 @@
 //! What the service needs from the platform that it runs on.
 
-use crate::{Fetch, Io, Pending, Response, Sight};
+use crate::{Fetch, Io, Pending, Platform, Response, Sight};
 use rltbe_limiter::answer::Timestamp;
 use rltbe_limiter::rules::{PeerHeaders, Request, Rules, Target, nfkc};
 use rltbe_limiter::{Decision, Span, Time};
@@ -23,6 +23,8 @@ impl Pauses {
 }
 
 pub trait Host {
+    fn platform(&self) -> Platform;
+
     fn now(&self) -> Time;
 
     /// Random bytes that no client can guess. A service asks once, when it is made.
@@ -57,11 +59,21 @@ pub trait Host {
 
     /// The most that it ever sees of a request.
     fn sight(&self) -> Sight {
-        Sight::ALL
+        self.platform().sight()
     }
 
-    /// Whether an instance takes one request at a time, so that a flood meets ever new ones.
-    fn is_short_lived(&self) -> bool {
+    /// Why it cannot keep what it is given, if it has a disk of its own and that fails.
+    fn storage_fault(&self) -> Option<String> {
+        None
+    }
+
+    /// Whether it is about to stop, so that gateways should turn to another.
+    fn is_draining(&self) -> bool {
+        false
+    }
+
+    /// Whether this service takes the place of one that crashed.
+    fn has_restarted(&self) -> bool {
         false
     }
 
@@ -120,6 +132,9 @@ pub trait Incoming {
     fn peer_headers(&self) -> Option<PeerHeaders> {
         None
     }
+
+    /// Called once its sender has been let into a route that takes a token.
+    fn sender_is_trusted(&self) {}
 
     /// Whether the program finds this request's customer itself, in place of the rules' lookup.
     fn has_own_lookup(&self) -> bool {

@@ -104,8 +104,8 @@ pub struct Fetch<'a> {
     pub service: Option<&'a str>,
     pub headers: &'a Edits,
     pub body: Option<&'a str>,
-    /// The host may stop reading the response once it has more than this many bytes. It need not read
-    /// the body of a 404.
+    /// The host may stop reading the response once it has more than this many bytes. Of a 404 it
+    /// need read only the start.
     pub most: usize,
     pub deadline: Span,
 }
@@ -121,16 +121,18 @@ impl<'a> Fetch<'a> {
 }
 
 /// What a [`Fetch`] brought back, whatever its status.
-#[derive(Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Response {
     pub status: u16,
+    /// The header `Retry-After`.
+    pub retry_after: Option<String>,
     pub body: String,
 }
 
 impl Response {
     /// What the ledger at another host has answered. This reverses [`IoError::status`].
     pub fn into_ledger_answer(self) -> Result<Option<String>, IoError> {
-        let Self { status, body } = self;
+        let Self { status, body, .. } = self;
         match status {
             200 => Ok(Some(body)),
             529 => Err(IoError::Overloaded),
@@ -139,10 +141,13 @@ impl Response {
         }
     }
 
-    /// The body of a 200, or nothing for a 404.
+    /// The body of a 200, or nothing for a 404 that is the source's own.
     pub(crate) fn found(self) -> Result<Option<String>, IoError> {
         match self.status {
             200 => Ok(Some(self.body)),
+            404 if self.body.starts_with("error code: 1042") => Err(IoError::failed(
+                "Cloudflare answered with error 1042, since one Worker cannot fetch another of its zone by URL. Add a service binding, and name it in `service`",
+            )),
             404 => Ok(None),
             status => Err(IoError::Failed(format!("the source answered {status}"))),
         }

@@ -103,8 +103,8 @@ pub async fn run(on: Hosted<'_>, Job { after, work }: Job) {
         }
         Work::Export => {
             let export = on.telemetry().start_export(&on.limiter(), has_waited, on.host);
-            for why in export.failures().await {
-                on.context().complain("export_dropped", &why);
+            for failure in export.failures().await {
+                on.telemetry().note_failed_export(&failure, on.host);
             }
         }
     }

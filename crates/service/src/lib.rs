@@ -29,21 +29,23 @@
 //! | `routes` | How often each address has called them, or given a wrong token |
 //! | [`telemetry`] | Counters, spans and the audit trail |
 //!
-//! Three kinds of work go across the parts. `admit` is the way of a request, with its stages `arrival`,
+//! Four kinds of work go across the parts. `admit` is the way of a request, with its stages `arrival`,
 //! `decide`, and then `forward` or `refusals`. `routes` answers under `/.rltbe/`. `jobs` is what goes on
-//! in the background. Each reaches the parts through a [`Hosted`].
+//! in the background. `checks` says what is wrong with a deployment. Each reaches the parts through a [`Hosted`].
 
 mod admit;
 mod arrival;
 mod beats;
 mod bodies;
 mod check_in;
+mod checks;
 mod config;
 mod context;
 mod customers;
 mod decide;
 mod edits;
 mod forward;
+mod grpc;
 mod host;
 mod io;
 mod jobs;
@@ -52,6 +54,7 @@ mod ledger_client;
 mod limit_headers;
 pub mod memory;
 mod refusals;
+mod remedies;
 mod reply;
 mod room;
 mod routes;
@@ -69,8 +72,9 @@ pub use jobs::Job;
 pub use limit_headers::{LimitHeaders, Reader};
 pub use reply::Reply;
 pub use rltbe_ledger as ledger;
-pub use rltbe_limiter::rules::Sight;
+pub use rltbe_limiter::rules::{Platform, Sight};
 pub use rltbe_limiter::{self as limiter, rules};
 pub use rltbe_meter as meter;
+pub use routes::TOKENS;
 pub use service::{Hosted, Service};
 pub use tickets::{Awaits, Ticket, Tickets};

@@ -1,8 +1,8 @@
 //! The reply to a request that is refused. A flood gets the same one again and again, and making it costs
 //! more than deciding it, so the last is kept.
 
-use crate::Reply;
 use crate::reply::page_of;
+use crate::{Reply, grpc};
 use rltbe_limiter::answer::{HeaderValues, Problem};
 use rltbe_limiter::rules::{Request, Rules};
 use rltbe_limiter::{Decision, Reason, Tokens};
@@ -43,7 +43,10 @@ impl Refusals {
         }
         // The rules may have changed while the ledger was asked.
         let is_current = decision.rules().is_some_and(|its| std::ptr::eq(its, rules));
-        if decision.rejection().is_some() || decision.has_own_limits() || !is_current {
+        let is_usual = decision.rejection().is_none()
+            && !decision.has_own_limits()
+            && grpc::content_type(request).is_none();
+        if !is_usual || !is_current {
             return new_reply(decision, request, rules);
         }
         let mut limits = self.limits.borrow_mut();
@@ -72,9 +75,15 @@ impl Refusals {
 
 fn new_reply(decision: &Decision, request: &Request, rules: &Rules) -> Option<Rc<Reply>> {
     let problem = decision.refusal()?;
-    let reply = Reply::refusal(&problem, decision.form(&problem)).readable_by(request, rules);
-    Some(Rc::new(match decision.rejection().and_then(Problem::retry_after) {
+    let grpc_type = grpc::content_type(request);
+    let reply = match grpc_type {
+        Some(content_type) => grpc::refusal(&problem, content_type, request.via),
+        None => Reply::refusal(&problem, decision.form(&problem)),
+    };
+    let reply = reply.readable_by(request, rules);
+    let reply = match decision.rejection().and_then(Problem::retry_after) {
         Some(secs) => reply.with("Retry-After", &secs.to_string()),
         None => reply.with_limits(decision),
-    }))
+    };
+    Some(Rc::new(if grpc_type.is_some() { grpc::with_pushback(reply) } else { reply }))
 }

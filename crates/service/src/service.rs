@@ -64,7 +64,8 @@ impl Service {
         let no_rules = Rc::new(Rules::none());
         let limiter = Limiter::new(no_rules.clone(), &seed);
         let isolate = limiter.fleet().head_count.id();
-        let telemetry = Telemetry::new(isolate, &no_rules, &seed_for("sampling"), host.now());
+        let mut telemetry = Telemetry::new(isolate, &no_rules, &seed_for("sampling"), host.now());
+        telemetry.fresh.wasm_restarts = host.has_restarted().into();
         let service = Self {
             limiter: limiter.into(),
             config: Config::new(built_in).into(),

@@ -2,7 +2,7 @@
 
 use crate::pairs::Pairs;
 use proxy_wasm::{hostcalls, types::MapType};
-use rltbe_rules::{Request, Target, parse_address};
+use rltbe_rules::{Platform, Request, Target, parse_address};
 use rltbe_service::limiter::Span;
 use rltbe_service::{Editable, Incoming, IoError, Pending};
 use std::borrow::Cow;
@@ -56,7 +56,7 @@ impl Incoming for Arrived<'_> {
 
     fn read_head(&self, request: &mut Request) {
         let Head { headers, source } = self.head;
-        request.sight = crate::SIGHT;
+        request.sight = Platform::Envoy.sight();
         request.set_header("host", &self.authority, false);
         for (name, _) in headers.iter().filter(|(name, _)| !name.starts_with(b":")) {
             if let Ok(name) = str::from_utf8(name)

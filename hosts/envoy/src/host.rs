@@ -4,7 +4,7 @@ use crate::reactor::{Reactor, now_millis};
 use crate::wasi;
 use proxy_wasm::{hostcalls, types::LogLevel};
 use rltbe_service::limiter::Time;
-use rltbe_service::{Fetch, Host, Io, IoError, Level, Pending, Response, Sight, Store};
+use rltbe_service::{Fetch, Host, Io, IoError, Level, Pending, Platform, Response, Store, TOKENS};
 use std::{cell::Cell, collections::HashMap, future::ready};
 
 pub struct Envoy {
@@ -15,12 +15,10 @@ pub struct Envoy {
 }
 
 impl Envoy {
-    /// The filter has none of the routes that take a token.
+    /// The filter has none of the routes that take a token. It keeps the one that it sends to a ledger.
     pub fn new() -> Self {
         let mut variables = wasi::variables();
-        variables.retain(|name, _| {
-            !["RLTBE_ADMIN_TOKEN", "RLTBE_SERVICE_TOKEN", "RLTBE_USAGE_TOKEN"].contains(&&**name)
-        });
+        variables.retain(|name, _| name == "RLTBE_LEDGER_TOKEN" || !TOKENS.contains(&&**name));
         Self { reactor: Reactor::default(), variables, held_at: Cell::default() }
     }
 
@@ -46,6 +44,10 @@ fn recall(url: &str) -> Option<String> {
 }
 
 impl Host for Envoy {
+    fn platform(&self) -> Platform {
+        Platform::Envoy
+    }
+
     fn now(&self) -> Time {
         self.held_at.get().unwrap_or_else(|| Time::from_millis(now_millis() as f64))
     }
@@ -71,10 +73,6 @@ impl Host for Envoy {
 
     fn binds(&self, _: &str) -> bool {
         false
-    }
-
-    fn sight(&self) -> Sight {
-        crate::SIGHT
     }
 
     fn start(&self, io: Io) -> Pending {

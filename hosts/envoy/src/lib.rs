@@ -18,15 +18,12 @@ use proxy_wasm::traits::{Context, HttpContext, RootContext};
 use proxy_wasm::types::{ContextType, MetricType};
 use rltbe_rules::Document;
 use rltbe_service::limiter::Span;
-use rltbe_service::{BuiltIn, Host, Hosted, Incoming, Level, Neighbours, Service, Sight};
+use rltbe_service::{BuiltIn, Host, Hosted, Incoming, Level, Neighbours, Service};
 use std::{
-    cell::RefCell,
+    cell::{Cell, RefCell},
     collections::HashMap,
     rc::{Rc, Weak},
 };
-
-/// Envoy sends a request's head on before its body has come, unless it is told to hold every body.
-const SIGHT: Sight = Sight { body: false, place: false, response: true };
 
 proxy_wasm::main! {{
     proxy_wasm::set_root_context(|_| Box::new(Root(None)));
@@ -37,6 +34,10 @@ struct Filter {
     envoy: Envoy,
     pool: RefCell<LocalPool>,
     spawner: LocalSpawner,
+    /// How many tasks have not ended.
+    tasks: Rc<Cell<usize>>,
+    /// Envoy has replaced this configuration, and waits for those tasks.
+    is_retiring: Cell<bool>,
     /// The requests whose decisions are open.
     ticketed: RefCell<Vec<Weak<stream::Flow>>>,
 }
@@ -47,7 +48,13 @@ impl Filter {
     }
 
     fn spawn(&self, work: impl Future<Output = ()> + 'static) {
-        let _ = self.spawner.spawn_local_obj(LocalFutureObj::new(Box::pin(work)));
+        let tasks = self.tasks.clone();
+        tasks.update(|count| count + 1);
+        let counted = async move {
+            work.await;
+            tasks.update(|count| count - 1);
+        };
+        let _ = self.spawner.spawn_local_obj(LocalFutureObj::new(Box::pin(counted)));
     }
 
     /// Runs every task as far as it can go. Each callback that may have woken one ends with this.
@@ -83,7 +90,7 @@ fn read_rules(text: Vec<u8>, envoy: &Envoy) -> Result<BuiltIn, String> {
     let document = Document::from_bytes("configuration.yaml", text)?;
     let annotate = |error| document.annotate(&document.locate(error));
     let rules = document.rules().map_err(annotate)?;
-    if let Some(error) = SIGHT.misfit(&rules) {
+    if let Some(error) = envoy.sight().misfit(&rules) {
         return Err(annotate(error));
     }
     let built_in = BuiltIn::read(&document.json().map_err(annotate)?);
@@ -98,6 +105,14 @@ impl Context for Root {
         let Some((filter, _)) = &self.0 else { return };
         filter.envoy.reactor.answered(token, headers > 0, length);
         filter.run();
+    }
+
+    /// A task may have counts for the ledger, and it holds the filter's memory. So each runs to its end first.
+    fn on_done(&mut self) -> bool {
+        let Some((filter, published)) = &mut self.0 else { return true };
+        filter.publish(published);
+        filter.is_retiring.set(filter.tasks.get() > 0);
+        !filter.is_retiring.get()
     }
 }
 
@@ -115,6 +130,8 @@ impl RootContext for Root {
             envoy,
             spawner: pool.spawner(),
             pool: pool.into(),
+            tasks: Rc::default(),
+            is_retiring: Cell::default(),
             ticketed: RefCell::default(),
         };
         filter.envoy.reactor.wake_in(Span::SECOND);
@@ -129,6 +146,9 @@ impl RootContext for Root {
             stream::renew(&mut filter.ticketed.borrow_mut());
         }
         filter.run();
+        if filter.tasks.get() == 0 && filter.is_retiring.take() {
+            let _ = hostcalls::done();
+        }
     }
 
     fn create_http_context(&self, id: u32) -> Option<Box<dyn HttpContext>> {

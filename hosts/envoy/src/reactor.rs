@@ -134,9 +134,12 @@ impl Reactor {
         let text = |bytes: Option<Vec<u8>>| {
             String::from_utf8_lossy(&bytes.unwrap_or_default()).into_owned()
         };
-        let status =
-            || hostcalls::get_map_value_bytes(MapType::HttpCallResponseHeaders, ":status").ok()?;
-        let status = text(has_answer.then(status).flatten());
+        let header = |name| {
+            let read = || hostcalls::get_map_value_bytes(MapType::HttpCallResponseHeaders, name);
+            has_answer.then(read)?.ok()?
+        };
+        let status = text(header(":status"));
+        let retry_after = Some(text(header("retry-after"))).filter(|value| !value.is_empty());
         let body = || {
             if length == 0 {
                 None
@@ -144,7 +147,8 @@ impl Reactor {
                 hostcalls::get_buffer(BufferType::HttpCallResponseBody, 0, length).ok()?
             }
         };
-        let answer = status.parse().map(|status| Response { status, body: text(body()) });
+        let answer =
+            status.parse().map(|status| Response { status, retry_after, body: text(body()) });
         let _ = waiter
             .send(answer.map_err(|_| IoError::failed("the call failed, or had no answer in time")));
     }

@@ -10,9 +10,9 @@ use std::{
     cell::Cell, collections::VecDeque, convert::Infallible, net::SocketAddr, rc::Rc, time::Duration,
 };
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::TcpStream;
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::task::{AbortHandle, spawn_local};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 
 /// For the TLS handshake, and then for the head of the first request.
@@ -22,22 +22,44 @@ const LATER_HEAD: Duration = Duration::from_secs(130);
 const LARGEST_HEAD: usize = 128 * 1024;
 /// Past this many connections that no gateway has used, the oldest is closed.
 const MOST_STRANGERS: usize = 512;
+/// A gateway under a flood opens many connections at once. Each has this long to show its token.
+const GRACE: Duration = Duration::from_secs(2);
+/// Past this many, the oldest is closed however new it is.
+const MOST_IN_GRACE: usize = 8192;
+const BACKLOG: u32 = 4096;
 
 /// Who is at the other end of a connection.
 #[derive(Clone, Copy, Default, PartialEq)]
-enum Caller {
+pub enum Caller {
     /// It has sent no request yet.
     #[default]
     Silent,
     Stranger,
-    /// It has been served by a route for gateways.
+    /// It has shown a token, or has used a route that needs none here.
     Gateway,
 }
 
 #[derive(Default)]
 pub struct Connections {
     graceful: GracefulShutdown,
-    strangers: VecDeque<(AbortHandle, Rc<Cell<Caller>>)>,
+    /// The oldest first.
+    strangers: VecDeque<Stranger>,
+}
+
+struct Stranger {
+    task: AbortHandle,
+    caller: Rc<Cell<Caller>>,
+    since: Instant,
+}
+
+pub fn listen(address: SocketAddr) -> std::io::Result<TcpListener> {
+    // Many systems start a process with room for only 1,024 connections. If it gets no more, it serves those.
+    let _ = rlimit::increase_nofile_limit(u64::MAX);
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    #[cfg(unix)]
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    socket.listen(BACKLOG)
 }
 
 impl Connections {
@@ -47,13 +69,7 @@ impl Connections {
         server: &Rc<Server>,
         tls: Option<TlsAcceptor>,
     ) {
-        self.strangers
-            .retain(|(task, caller)| !task.is_finished() && caller.get() != Caller::Gateway);
-        if (accepted.is_err() || self.strangers.len() >= MOST_STRANGERS)
-            && let Some((oldest, _)) = self.strangers.pop_front()
-        {
-            oldest.abort();
-        }
+        self.close_strangers(accepted.is_err());
         // Most likely the process is out of files, and the connection just closed gives one back.
         let Ok((stream, peer)) = accepted else { return sleep(Duration::from_millis(1)).await };
         let _ = stream.set_nodelay(true);
@@ -71,14 +87,27 @@ impl Connections {
                 }
             }
         });
-        self.strangers.push_back((task.abort_handle(), caller));
+        self.strangers.push_back(Stranger {
+            task: task.abort_handle(),
+            caller,
+            since: Instant::now(),
+        });
+    }
+
+    fn close_strangers(&mut self, is_out_of_files: bool) {
+        self.strangers.retain(|it| !it.task.is_finished() && it.caller.get() != Caller::Gateway);
+        let in_grace = self.strangers.iter().rev().take_while(|it| it.since.elapsed() < GRACE);
+        let room = in_grace.count().clamp(MOST_STRANGERS, MOST_IN_GRACE);
+        let excess = self.strangers.len().saturating_sub(room).max(is_out_of_files.into());
+        for stranger in self.strangers.drain(..excess.min(self.strangers.len())) {
+            stranger.task.abort();
+        }
     }
 
     /// Answers the requests that have come, and closes every connection.
-    pub async fn drain(self) {
-        let silent = self.strangers.iter().filter(|(_, caller)| caller.get() == Caller::Silent);
-        for (task, _) in silent {
-            task.abort();
+    pub async fn close(self) {
+        for silent in self.strangers.iter().filter(|it| it.caller.get() == Caller::Silent) {
+            silent.task.abort();
         }
         self.graceful.shutdown().await;
     }
@@ -98,15 +127,7 @@ async fn converse(
         if caller.get() == Caller::Silent {
             caller.set(Caller::Stranger);
         }
-        let routes = ["/.rltbe/auth", "/.rltbe/check", "/.rltbe/admission", "/.rltbe/ledger"];
-        let is_for_gateways = routes.iter().any(|route| request.uri().path().starts_with(route));
-        async move {
-            let response = answer(server, request, peer).await;
-            if is_for_gateways && response.status().is_success() {
-                caller.set(Caller::Gateway);
-            }
-            Ok::<_, Infallible>(response)
-        }
+        async move { Ok::<_, Infallible>(answer(server, request, peer, caller).await) }
     });
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(LATER_HEAD).max_buf_size(LARGEST_HEAD);

@@ -1,33 +1,36 @@
 //! This machine's side of `Host`: the environment, the log, HTTP and the files in the data folder.
 
+use crate::settings::Settings;
 use crate::store::Stores;
 use anyhow::Context;
 use reqwest::{Client, RequestBuilder, redirect::Policy};
 use rltbe_service::limiter::answer::Timestamp;
 use rltbe_service::limiter::{Span, Time};
-use rltbe_service::{CONFIG, Fetch, Host, Io, IoError, Level, Pending, Response, Sight, Store};
-use std::cell::OnceCell;
-use std::collections::HashMap;
+use rltbe_service::{
+    CONFIG, Fetch, Host, Io, IoError, Level, Pending, Platform, Response, Sight, Store,
+};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::future::ready;
 use std::io::Write;
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
+/// For how long after a write has failed the server says that it cannot write.
+const FAULT_LASTS: Span = Span::secs(3.0);
 const USUAL_FOLDER: &str = "rltbe-data";
 pub const NO_FOLDER: &str = "With a quota, give --data. A server that is started in another folder would otherwise count every quota afresh. To keep what an earlier run without it has counted, give --data rltbe-data.";
 
 pub struct Machine {
-    variables: HashMap<String, String>,
+    settings: RefCell<Settings>,
     stores: Stores,
+    /// When a write last failed, and why.
+    fault: RefCell<Option<(Time, String)>>,
+    pub is_draining: Cell<bool>,
     seed: Vec<u8>,
     client: OnceCell<Result<Client, IoError>>,
     is_private: bool,
     is_folder_given: bool,
     sight: Sight,
-}
-
-pub fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().filter(|value| !value.trim().is_empty())
 }
 
 pub fn duration(span: Span) -> Duration {
@@ -47,28 +50,42 @@ fn random_hex() -> anyhow::Result<String> {
     Ok(bytes.map(|byte| format!("{byte:02x}")).concat())
 }
 
+/// With no `RLTBE_SECRET`, one is made and kept with the data.
+fn with_secret(mut settings: Settings, stores: &Stores) -> anyhow::Result<Settings> {
+    if settings.get("RLTBE_SECRET").is_none() {
+        let secret = stores.get("secret")?.map_or_else(random_hex, Ok)?;
+        stores.put("secret", &secret)?;
+        settings.set("RLTBE_SECRET", secret);
+    }
+    Ok(settings)
+}
+
 impl Machine {
-    /// With no `RLTBE_SECRET`, one is made and kept with the data.
-    pub fn open(given: Option<&Path>, is_private: bool, sight: Sight) -> anyhow::Result<Self> {
+    pub fn open(
+        given: Option<&Path>,
+        settings: Settings,
+        is_private: bool,
+        sight: Sight,
+    ) -> anyhow::Result<Self> {
         let folder = given.unwrap_or(Path::new(USUAL_FOLDER));
         let stores = Stores::open(folder).with_context(|| folder.display().to_string())?;
-        let names = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
-        let mut variables: HashMap<_, _> =
-            names.filter_map(|name| Some((name.clone(), variable(&name)?))).collect();
-        if !variables.contains_key("RLTBE_SECRET") {
-            let secret = stores.get("secret")?.map_or_else(random_hex, Ok)?;
-            stores.put("secret", &secret)?;
-            variables.insert("RLTBE_SECRET".to_owned(), secret);
-        }
         Ok(Self {
-            variables,
+            settings: with_secret(settings, &stores)?.into(),
             stores,
+            fault: RefCell::default(),
+            is_draining: Cell::default(),
             seed: random_hex()?.into(),
             client: OnceCell::new(),
             is_private,
             is_folder_given: given.is_some(),
             sight,
         })
+    }
+
+    /// Reads the files of secrets again. If one cannot be read, all stay as they were.
+    pub fn reload_settings(&self) -> anyhow::Result<()> {
+        self.settings.replace(with_secret(Settings::read()?, &self.stores)?);
+        Ok(())
     }
 
     /// Tends the ledger's files. It is called each second, and once more before the server stops.
@@ -79,8 +96,26 @@ impl Machine {
             self.stores.wake_one(self.now())
         };
         if let Err(error) = self.stores.flush().await.and(woken.map_err(Into::into)) {
-            self.complain("ledger_error", &format!("{error:#}"));
+            self.note_fault(&error);
         }
+    }
+
+    /// Logs the first of a run of writes that fail.
+    fn note_fault(&self, error: &anyhow::Error) {
+        let is_new = self.storage_fault().is_none();
+        self.fault.replace(Some((self.now(), format!("{error:#}"))));
+        if is_new && let Some(message) = self.storage_fault() {
+            self.complain("storage_failed", &message);
+        }
+    }
+
+    /// Notes a failure of the disk, as opposed to a message that the ledger cannot take.
+    fn ledger_failure(&self, error: anyhow::Error) -> IoError {
+        let is_storage = matches!(error.downcast_ref(), Some(rltbe_ledger::Error::Storage(_)));
+        if is_storage || error.is::<rusqlite::Error>() || error.is::<std::io::Error>() {
+            self.note_fault(&error);
+        }
+        IoError::Failed(format!("{error:#}"))
     }
 
     pub fn complain(&self, event: &str, message: &str) {
@@ -122,10 +157,16 @@ async fn send(request: RequestBuilder, most: usize) -> Result<Response, IoError>
         body.extend_from_slice(&chunk);
     }
     let body = String::from_utf8_lossy(&body).into_owned();
-    Ok(Response { status: response.status().as_u16(), body })
+    let retry_after = response.headers().get("retry-after").and_then(|it| it.to_str().ok());
+    let retry_after = retry_after.map(str::to_owned);
+    Ok(Response { status: response.status().as_u16(), retry_after, body })
 }
 
 impl Host for Machine {
+    fn platform(&self) -> Platform {
+        Platform::ForwardAuth
+    }
+
     fn now(&self) -> Time {
         Time::from_millis(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as f64)
     }
@@ -135,7 +176,7 @@ impl Host for Machine {
     }
 
     fn setting(&self, name: &str) -> Option<String> {
-        self.variables.get(name).cloned()
+        self.settings.borrow().get(name).map(str::to_owned)
     }
 
     fn log(&self, level: Level, line: &str) {
@@ -149,7 +190,7 @@ impl Host for Machine {
         match store {
             Store::Cache => false,
             Store::Config => true,
-            Store::Ledger => !self.variables.contains_key("RLTBE_LEDGER_URL"),
+            Store::Ledger => self.settings.borrow().get("RLTBE_LEDGER_URL").is_none(),
         }
     }
 
@@ -163,6 +204,18 @@ impl Host for Machine {
 
     fn sight(&self) -> Sight {
         self.sight
+    }
+
+    fn storage_fault(&self) -> Option<String> {
+        let fault = self.fault.borrow();
+        let (_, why) = fault.as_ref().filter(|(at, _)| self.now().since(*at) < FAULT_LASTS)?;
+        Some(format!(
+            "The server cannot write to its data folder: {why}. See that the folder is there, and that its disk has room."
+        ))
+    }
+
+    fn is_draining(&self) -> bool {
+        self.is_draining.get()
     }
 
     fn lacks_for_quotas(&self) -> Option<&str> {
@@ -188,7 +241,7 @@ impl Host for Machine {
             }
             Io::Ledger { object, message } => {
                 let answer = self.stores.answer(object, message, self.now());
-                answer.map(Some).map_err(|error| IoError::Failed(format!("{error:#}")))
+                answer.map(Some).map_err(|error| self.ledger_failure(error))
             }
             _ => Err(IoError::no_bindings()),
         };

@@ -1,28 +1,32 @@
 //! `rltbe serve`: the service in one process, for gateways to ask. One thread runs it all, as in an isolate.
 
 mod connections;
+mod folder;
 mod host;
 mod request;
+mod settings;
 mod signals;
 mod store;
 mod tls;
 
+pub use folder::backup;
+
 use anyhow::{Context, bail, ensure};
 use connections::Connections;
 use host::Machine;
+use rltbe_service::limiter::Span;
 use rltbe_service::rules::Rules;
 use rltbe_service::{BuiltIn, Hosted, Incoming, Neighbours, Service, Sight};
-use signals::Signals;
+use settings::Settings;
+use signals::{Order, Signals};
 use std::{net::SocketAddr, path::PathBuf, rc::Rc, time::Duration};
-use tokio::net::TcpListener;
 use tokio::task::{LocalSet, spawn_local};
-use tokio::time::{interval, timeout};
+use tokio::time::{interval, sleep, timeout};
+use tokio_rustls::TlsAcceptor;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-const TOKENS: [&str; 4] =
-    ["RLTBE_SERVICE_TOKEN", "RLTBE_ADMIN_TOKEN", "RLTBE_LEDGER_TOKEN", "RLTBE_USAGE_TOKEN"];
 /// How long requests, and then background work, get to finish once the server is told to stop.
-const DRAIN: Duration = Duration::from_secs(12);
+const LAST_WORK: Duration = Duration::from_secs(12);
 
 pub struct Options {
     /// Reads the rules file as JSON, or says what is wrong with it.
@@ -31,6 +35,8 @@ pub struct Options {
     pub data: Option<PathBuf>,
     /// It is not for gateways, so the rules may need more than a gateway sends.
     pub is_ledger_only: bool,
+    /// For how long it goes on answering after SIGTERM.
+    pub drain: Span,
     /// The files of the certificate chain and of its key.
     pub tls: Option<(PathBuf, PathBuf)>,
 }
@@ -52,6 +58,24 @@ impl Server {
         loop {
             seconds.tick().await;
             self.machine.tend(false).await;
+        }
+    }
+
+    /// Takes what can be read of the secrets, the rules and the certificate, and keeps the rest as it was.
+    fn reload(
+        &self,
+        rules: anyhow::Result<BuiltIn>,
+        tls: anyhow::Result<Option<TlsAcceptor>>,
+        acceptor: &mut Option<TlsAcceptor>,
+    ) {
+        match self.machine.reload_settings() {
+            Ok(()) => self.on().configure(),
+            Err(error) => self.machine.complain("secrets_refused", &format!("{error:#}")),
+        }
+        self.on().redeploy(rules.unwrap_or_else(|error| BuiltIn::refused(format!("{error:#}"))));
+        match tls {
+            Ok(fresh) => *acceptor = fresh,
+            Err(error) => self.machine.complain("certificate_refused", &format!("{error:#}")),
         }
     }
 
@@ -77,16 +101,16 @@ pub fn run(options: Options) -> anyhow::Result<()> {
 }
 
 async fn serve(options: Options) -> anyhow::Result<()> {
-    let Options { read_rules, listen, data, is_ledger_only, tls } = options;
+    let Options { read_rules, listen, data, is_ledger_only, drain, tls } = options;
     let sight = if is_ledger_only { Sight::ALL } else { Sight::HEAD };
     let is_private = listen.ip().is_loopback();
-    let has_token = TOKENS.iter().any(|name| host::variable(name).is_some());
+    let settings = Settings::read()?;
     ensure!(
-        is_private || has_token,
+        is_private || settings.has_token(),
         "set RLTBE_SERVICE_TOKEN before you listen on {listen}, where other machines can call"
     );
     let read_tls = || tls.as_ref().map(|(chain, key)| tls::acceptor(chain, key)).transpose();
-    let may_keep_quotas = data.is_some() || host::variable("RLTBE_LEDGER_URL").is_some();
+    let may_keep_quotas = data.is_some() || settings.get("RLTBE_LEDGER_URL").is_some();
     let read_built_in = || {
         let built_in = BuiltIn::read(&read_rules()?);
         ensure!(may_keep_quotas || !built_in.rules().is_ok_and(Rules::has_quota), host::NO_FOLDER);
@@ -99,7 +123,7 @@ async fn serve(options: Options) -> anyhow::Result<()> {
     };
     let built_in = read_built_in()?;
     let mut acceptor = read_tls()?;
-    let machine = Machine::open(data.as_deref(), is_private, sight)?;
+    let machine = Machine::open(data.as_deref(), settings, is_private, sight)?;
     rltbe_service::examine(&built_in, &machine, Neighbours::default())
         .map_err(anyhow::Error::msg)?;
     let service = Service::new(built_in, &machine);
@@ -118,33 +142,30 @@ async fn serve(options: Options) -> anyhow::Result<()> {
 
     let mut signals = Signals::new()?;
     let listener =
-        TcpListener::bind(listen).await.with_context(|| format!("cannot listen on {listen}"))?;
+        connections::listen(listen).with_context(|| format!("cannot listen on {listen}"))?;
     let scheme = if acceptor.is_some() { "https" } else { "http" };
     eprintln!("Listening on {scheme}://{}/.rltbe/", listener.local_addr()?);
     let mut connections = Connections::default();
+    let is_draining = &server.machine.is_draining;
+    let mut drained = std::pin::pin!(sleep(Duration::ZERO));
     loop {
         tokio::select! {
             accepted = listener.accept() => connections.take(accepted, &server, acceptor.clone()).await,
-            reloads = signals.next() => {
-                if !reloads {
-                    break;
-                }
-                let refused = |error| BuiltIn::refused(format!("{error:#}"));
-                server.on().redeploy(read_built_in().unwrap_or_else(refused));
-                match read_tls() {
-                    Ok(fresh) => acceptor = fresh,
-                    Err(error) => server.machine.complain("certificate_refused", &format!("{error:#}")),
-                }
-            }
+            order = signals.next() => match order {
+                Order::Reload => server.reload(read_built_in(), read_tls(), &mut acceptor),
+                Order::Drain if !is_draining.replace(true) => drained.set(sleep(host::duration(drain))),
+                Order::Drain | Order::Stop => break,
+            },
+            () = &mut drained, if is_draining.get() => break,
         }
     }
 
     drop(listener);
-    let _ = timeout(DRAIN, connections.drain()).await;
+    let _ = timeout(LAST_WORK, connections.close()).await;
     server.stopping.cancel();
     server.start_jobs(None);
     server.jobs.close();
-    let _ = timeout(DRAIN, server.jobs.wait()).await;
+    let _ = timeout(LAST_WORK, server.jobs.wait()).await;
     tending.abort();
     server.machine.tend(true).await;
     Ok(())

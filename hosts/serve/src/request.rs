@@ -1,6 +1,7 @@
 //! A request as the service sees it, and its answer as hyper sends it.
 
 use crate::Server;
+use crate::connections::Caller;
 use crate::host::within;
 use http_body_util::{BodyExt, Full};
 use hyper::body::{Bytes, Incoming as Body};
@@ -12,19 +13,21 @@ use rltbe_service::rules::{OWN_ROUTES, Request, Target};
 use rltbe_service::{Incoming, IoError, Pending, Reply, Step};
 use std::net::{IpAddr, SocketAddr};
 use std::task::{Context, Poll, Waker};
-use std::{cell::RefCell, rc::Rc};
+use std::{cell::Cell, cell::RefCell, rc::Rc};
 
 struct Received {
     head: Parts,
     peer: IpAddr,
+    /// Of its connection.
+    caller: Rc<Cell<Caller>>,
     /// What is still to be read, and what has been.
     body: Rc<RefCell<(Option<Body>, Vec<u8>)>>,
 }
 
 impl Received {
-    fn new(request: hyper::Request<Body>, peer: IpAddr) -> Self {
+    fn new(request: hyper::Request<Body>, peer: IpAddr, caller: Rc<Cell<Caller>>) -> Self {
         let (head, body) = request.into_parts();
-        Self { head, peer, body: Rc::new(RefCell::new((Some(body), Vec::new()))) }
+        Self { head, peer, caller, body: Rc::new(RefCell::new((Some(body), Vec::new()))) }
     }
 
     fn first_value(&self, name: &str) -> Option<&str> {
@@ -54,6 +57,10 @@ impl Incoming for Received {
 
     fn id(&self) -> Option<&str> {
         self.first_value("x-request-id")
+    }
+
+    fn sender_is_trusted(&self) {
+        self.caller.set(Caller::Gateway);
     }
 
     fn read_body(&self, most: usize, deadline: Span) -> Pending<usize> {
@@ -86,6 +93,7 @@ pub async fn answer(
     server: Rc<Server>,
     request: hyper::Request<Body>,
     peer: SocketAddr,
+    caller: Rc<Cell<Caller>>,
 ) -> Response<Full<Bytes>> {
     let not_found = || {
         Reply::from(Problem::new(
@@ -102,7 +110,7 @@ pub async fn answer(
         _ => {}
     }
     let mut work = Box::pin(async move {
-        let request = Received::new(request, peer.ip());
+        let request = Received::new(request, peer.ip(), caller);
         let step = server.on().admit(&request).await;
         server.start_jobs(Some(&request));
         step

@@ -1,5 +1,13 @@
 //! What the operator tells the process.
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Order {
+    Reload,
+    /// Stop, once gateways have had time to turn away.
+    Drain,
+    Stop,
+}
+
 #[cfg(unix)]
 pub struct Signals([tokio::signal::unix::Signal; 3]);
 
@@ -14,13 +22,12 @@ impl Signals {
         ]))
     }
 
-    /// True to reload, and false to stop.
-    pub async fn next(&mut self) -> bool {
+    pub async fn next(&mut self) -> Order {
         let [hangup, terminate, interrupt] = &mut self.0;
         tokio::select! {
-            _ = hangup.recv() => true,
-            _ = terminate.recv() => false,
-            _ = interrupt.recv() => false,
+            _ = hangup.recv() => Order::Reload,
+            _ = terminate.recv() => Order::Drain,
+            _ = interrupt.recv() => Order::Stop,
         }
     }
 }
@@ -34,8 +41,8 @@ impl Signals {
         Ok(Self)
     }
 
-    pub async fn next(&mut self) -> bool {
+    pub async fn next(&mut self) -> Order {
         let _ = tokio::signal::ctrl_c().await;
-        false
+        Order::Stop
     }
 }

@@ -1,8 +1,9 @@
-//! The data folder: a SQLite file for each ledger object, as on Cloudflare, and one for the live rules.
+//! The databases of the data folder, while the server has them open.
 //!
 //! A change is in the file's log before it is answered, so it outlives the process. To outlive a loss of
 //! power it must be flushed to the disk too: an operator's change is at once, and counts each second.
 
+use crate::folder::{CONFIG_FILE, Folder};
 use anyhow::Context;
 use rltbe_ledger::{Error, Ledger, Sqlite};
 use rltbe_service::limiter::Time;
@@ -10,7 +11,7 @@ use rusqlite::{Connection, OptionalExtension};
 use std::cell::RefCell;
 use std::collections::hash_map::{Entry, HashMap};
 use std::fs::File;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 /// 16 for keys, and one for the totals of each limiter that has a `name`.
@@ -47,32 +48,29 @@ impl Object {
 }
 
 pub struct Stores {
-    folder: PathBuf,
     config: Connection,
     objects: RefCell<HashMap<String, Object>>,
+    /// Last, so that it is let go of once the databases are closed.
+    folder: Folder,
 }
 
-/// The file stays locked for as long as it is open.
+/// A backup can read the file meanwhile.
 fn connect(path: &Path, synchronous: &str) -> rusqlite::Result<Connection> {
     let connection = Connection::open(path)?;
-    connection.busy_timeout(Default::default())?;
-    connection.execute_batch("PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL")?;
+    connection.pragma_update(None, "journal_mode", "WAL")?;
     connection.pragma_update(None, "synchronous", synchronous)?;
     Ok(connection)
 }
 
 impl Stores {
     pub fn open(folder: &Path) -> anyhow::Result<Self> {
-        let mut builder = std::fs::DirBuilder::new();
-        #[cfg(unix)]
-        std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
-        builder.recursive(true).create(folder)?;
-        let config = connect(&folder.join("config.sqlite"), "FULL")
-            .context("cannot open it; is another server using it?")?;
+        let folder = Folder::claim(folder)?;
+        let config = connect(&folder.path.join(CONFIG_FILE), "FULL")?;
         config.execute_batch(
-            "CREATE TABLE IF NOT EXISTS entries (key TEXT PRIMARY KEY, text TEXT NOT NULL)",
+            "CREATE TABLE IF NOT EXISTS entries (key TEXT PRIMARY KEY, text TEXT NOT NULL);
+             CREATE TABLE IF NOT EXISTS files (name TEXT PRIMARY KEY)",
         )?;
-        Ok(Self { folder: folder.to_owned(), config, objects: RefCell::default() })
+        Ok(Self { config, objects: RefCell::default(), folder })
     }
 
     pub fn get(&self, key: &str) -> rusqlite::Result<Option<String>> {
@@ -94,8 +92,13 @@ impl Stores {
                 anyhow::bail!("a server keeps at most {MOST_OBJECTS} ledger objects")
             }
             Entry::Vacant(place) => {
-                let file = self.folder.join(format!("{}.sqlite", name.replace(':', "-")));
-                place.insert(Object::open(&file, now).with_context(|| file.display().to_string())?)
+                let file_name = format!("{}.sqlite", name.replace(':', "-"));
+                let file = self.folder.path.join(&file_name);
+                let object =
+                    Object::open(&file, now).with_context(|| file.display().to_string())?;
+                // A file that is listed is missed if it is lost.
+                self.config.execute("INSERT OR IGNORE INTO files VALUES (?)", [file_name])?;
+                place.insert(object)
             }
         };
         let answered = object.ledger.answer(message, now)?;
@@ -120,14 +123,16 @@ impl Stores {
         self.objects.borrow_mut().values_mut().try_for_each(|object| object.wake(now))
     }
 
-    /// Flushes what has changed to the disk, on another thread, so that no request waits for it.
+    /// Flushes what has changed to the disk, and tries whether it takes more. That is on another thread, so
+    /// that no request waits for it.
     pub async fn flush(&self) -> anyhow::Result<()> {
         let logs: Vec<_> =
             self.objects.borrow_mut().values_mut().filter_map(Object::unflushed_log).collect();
-        if !logs.is_empty() {
-            tokio::task::spawn_blocking(move || logs.iter().try_for_each(|log| log.sync_data()))
-                .await??;
-        }
-        Ok(())
+        let folder = self.folder.path.clone();
+        let flush = move || {
+            logs.iter().try_for_each(|log| log.sync_data())?;
+            Folder::probe(&folder)
+        };
+        Ok(tokio::task::spawn_blocking(flush).await??)
     }
 }

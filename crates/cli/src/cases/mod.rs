@@ -4,6 +4,7 @@ mod expect;
 pub mod file;
 mod play;
 
+use crate::host::HostOption;
 use crate::output::{Output, printable};
 use crate::sandbox::Loaded;
 use crate::system;
@@ -30,10 +31,12 @@ pub struct Args {
     /// Files of cases, JSON or YAML
     #[arg(required = true)]
     cases: Vec<PathBuf>,
+    #[command(flatten)]
+    host: HostOption,
 }
 
 pub fn run(args: &Args, as_json: bool) -> anyhow::Result<Output> {
-    let loaded = Loaded::open(&args.file)?;
+    let loaded = Loaded::open(&args.file, &args.host)?;
     let mut lines = Vec::new();
     let mut results = Vec::new();
     let mut failed = 0;

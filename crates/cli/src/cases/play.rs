@@ -93,7 +93,12 @@ impl<'a> Player<'a> {
         origin: &'a Origin,
     ) -> anyhow::Result<(Decision, Option<u16>)> {
         let (delay, ticket) = match self.sandbox.send(request)? {
-            Sent::Answered { status } => return Ok((self.sandbox.take_decision(), Some(status))),
+            Sent::Answered { status } => {
+                let decision = self.sandbox.take_decision();
+                // A gRPC call is refused with a 200.
+                let status = decision.refusal().map_or(status, |problem| problem.status);
+                return Ok((decision, Some(status)));
+            }
             Sent::Forwarded { delay, ticket } => (delay, ticket),
         };
         let takes = delay + origin.takes.map_or(Span::ZERO, |takes| takes.0);

@@ -4,9 +4,11 @@ mod advice;
 mod logic;
 mod slips;
 
+use crate::host::HostOption;
 use crate::output::{Output, printable};
 use advice::Code;
-use rltbe_rules::Error;
+use rltbe_rules::file::Rule;
+use rltbe_rules::{Error, Platform, Rules};
 use serde_json::{Value, json};
 use std::path::PathBuf;
 
@@ -18,6 +20,8 @@ pub struct Args {
     /// Do not warn of this
     #[arg(long, value_name = "WARNING", value_delimiter = ',')]
     allow: Vec<Code>,
+    #[command(flatten)]
+    host: HostOption,
 }
 
 fn located(error: &Error, code: Option<Code>) -> Value {
@@ -25,11 +29,29 @@ fn located(error: &Error, code: Option<Code>) -> Value {
     json!({ "code": code, "message": error.message, "field": error.field(), "line": line, "column": column })
 }
 
+/// What the host must be given, if the rules use the ledger there.
+fn ledger_needed(rules: &Rules, platform: Platform) -> Option<&'static str> {
+    let has_open_mode = rules.list.iter().any(Rule::leaves_mode_open);
+    match platform {
+        Platform::LambdaEdge if has_open_mode => Some(
+            "On Lambda@Edge a rule with no `mode` is exact, so these rules need RLTBE_LEDGER_URL, RLTBE_LEDGER_TOKEN and RLTBE_SECRET.",
+        ),
+        _ if rules.needs_ledger().is_none() => None,
+        Platform::Worker => Some("These rules need the bindings RLTBE_LEDGER and RLTBE_SECRET."),
+        Platform::ForwardAuth => Some(
+            "These rules need a ledger. `rltbe serve` has its own, and a Worker needs the bindings RLTBE_LEDGER and RLTBE_SECRET.",
+        ),
+        Platform::Node | Platform::LambdaEdge | Platform::Envoy => {
+            Some("These rules need RLTBE_LEDGER_URL, RLTBE_LEDGER_TOKEN and RLTBE_SECRET.")
+        }
+    }
+}
+
 pub fn run(args: &Args, as_json: bool) -> anyhow::Result<Output> {
     let document = crate::system::open(&args.file)?;
-    let (rules, error) = match document.rules() {
+    let (rules, error) = match args.host.rules_in(&document) {
         Ok(rules) => (rules, None),
-        Err(error) => (rltbe_rules::Rules::none(), Some(error)),
+        Err(error) => (Rules::none(), Some(error)),
     };
     let advice = advice::on(&rules).into_iter().filter(|(code, _)| !args.allow.contains(code));
     let (notes, warnings): (Vec<(Code, Error)>, Vec<_>) = advice
@@ -65,11 +87,7 @@ pub fn run(args: &Args, as_json: bool) -> anyhow::Result<Output> {
     lines.extend(
         rules.list.is_empty().then(|| "There are no rules, so nothing is limited.".to_owned()),
     );
-    lines.extend(
-        rules
-            .needs_ledger()
-            .map(|_| "These rules need the bindings RLTBE_LEDGER and RLTBE_SECRET.".to_owned()),
-    );
+    lines.extend(ledger_needed(&rules, args.host.platform()).map(str::to_owned));
     let remarks = warnings.iter().chain(&notes).map(|(code, warning)| {
         format!(
             "\n{}[{}]: {}\n",

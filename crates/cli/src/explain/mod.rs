@@ -5,6 +5,7 @@ mod near;
 
 pub use account::Account;
 
+use crate::host::HostOption;
 use crate::output::{Output, printable};
 use crate::sandbox::{Loaded, Sandbox, Sent};
 use crate::{assume, system};
@@ -96,7 +97,7 @@ fn describe(args: &Args) -> anyhow::Result<Described> {
 }
 
 pub fn run(args: &Args, as_json: bool) -> anyhow::Result<Output> {
-    let loaded = Loaded::open(&args.file)?;
+    let loaded = Loaded::open(&args.file, &HostOption::default())?;
     let now = system::now();
     let (request, mut notes) = assume::complete(describe(args)?, &loaded.rules, now);
     if request.customer.is_none() && loaded.rules.customers.is_some() {

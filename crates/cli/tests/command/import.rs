@@ -216,3 +216,55 @@ fn large_configurations_fit_or_name_what_is_left_out() {
         assert_eq!(here.run("check --json r.json").json()["valid"], true);
     }
 }
+
+#[test]
+fn an_include_that_finds_nothing_is_a_loss_if_limits_seem_to_be_missing() {
+    let used = "server { limit_req zone=z; }";
+    let unused = format!("{used} limit_req_zone $host zone=other:1m rate=1r/s;");
+    for (more, status) in [("", 1), (&*unused, 1), (used, 0)] {
+        let text = format!("http {{ {ZONE} include sites/*.conf; {more} }}");
+        let run = folder(&[("n.conf", &text), ("sites/README", "")]).run("import nginx n.conf");
+        assert_eq!(run.status, status, "{more}");
+        assert!(run.err.contains("n.conf:2: `sites/*.conf` matches no file"), "{}", run.err);
+    }
+}
+
+#[test]
+fn a_dump_is_read_as_its_files_and_nothing_comes_from_the_disk() {
+    let dump = format!(
+        "nginx: the configuration file nginx.conf syntax is ok
+# configuration file ./nginx.conf:
+http {{ {ZONE} include sites/*; include empty/*.conf; }}
+
+# configuration file ./sites/b:
+server {{ server_name b.example; include snippets/limit; }}
+# configuration file ./sites/a:
+server {{ server_name a.example; }}
+# configuration file ./snippets/limit:
+
+limit_req zone=z;
+"
+    );
+    let here = folder(&[("dump.txt", &dump.replace('\n', "\r\n")), ("sites/c", "broken {")]);
+    let run = here.run("import nginx dump.txt");
+    assert_eq!(
+        (run.status, &run.json()["rules"][0]["match"]["host"]),
+        (0, &json!("b.example")),
+        "{}",
+        run.err
+    );
+    assert!(run.err.contains("from snippets/limit:2"), "{}", run.err);
+}
+
+#[test]
+fn the_report_has_what_is_lost_first_and_each_sentence_once() {
+    let location =
+        |at| format!("location /{at} {{ limit_req zone=z burst={at}; limit_rate 1k; }}\n");
+    let text = ZONE.to_owned() + &location(1) + &location(2);
+    let report = folder(&[("n.conf", &text)]).run("import nginx n.conf").err;
+    assert!(
+        report.starts_with("Not carried over:\n    n.conf:2, n.conf:3: the limiter does not slow"),
+        "{report}"
+    );
+    assert_eq!(report.matches("tight as nginx").count(), 1, "{report}");
+}

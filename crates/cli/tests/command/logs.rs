@@ -146,3 +146,27 @@ fn a_key_cannot_turn_the_text_around() {
     assert!([&text.out, &json.out, &here.read("a.html")].iter().all(|it| !it.contains('\u{202e}')));
     assert!(text.out.contains(r"a\u{202e}b") && json.json()["clients"][0]["key"] == "a\u{202e}b");
 }
+
+#[test]
+fn what_a_collector_puts_before_each_line_is_not_the_client() {
+    let combined = |client| {
+        format!(r#"{client} - - [15/Jan/2027:08:00:00 +0000] "GET / HTTP/1.1" 200 5 "-" "curl""#)
+    };
+    let report = |prefix: &str, lines: &[String]| {
+        let log: String = lines.iter().map(|line| format!("{prefix}{line}\n")).collect();
+        let here = folder(&[("r.yaml", "rules: { name: all, rate: 1/day }"), ("a.log", &log)]);
+        here.run("replay r.yaml a.log").out
+    };
+    let clients = ["192.0.2.1", "192.0.2.2", "2001:db8::", "192.0.2.2"].map(combined);
+    let json = [logpush().to_string(), logpush().to_string()];
+    assert!(report("", &clients).contains("192.0.2.2"));
+    for prefix in ["2026-01-05T02:00:00.1Z stdout F ", "2026-01-05T02:00:00.123456789+01:00 "] {
+        assert_eq!(report(prefix, &clients), report("", &clients));
+        assert_eq!(report(prefix, &json), report("", &json));
+    }
+    for prefix in
+        ["web-1  | ", "Jan  5 02:00:00 web nginx[7]: ", "2026-01-05T02:00:00+00:00 web nginx: "]
+    {
+        assert_eq!(report(prefix, &clients), report("", &clients), "{prefix}");
+    }
+}

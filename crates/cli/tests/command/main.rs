@@ -4,6 +4,7 @@
 mod cases;
 mod check;
 mod explain;
+mod hosts;
 mod import;
 mod logs;
 mod replay;

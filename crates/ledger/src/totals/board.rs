@@ -8,6 +8,8 @@ use std::collections::BTreeMap;
 
 /// The past is kept as this many stretches of `Bin::LENGTH`.
 pub const BINS: usize = 90;
+/// For how long something that traffic has shown stays a warning.
+pub const RECENT: Span = Span::secs(300.0);
 /// A name that no isolate has had in force for this many hours is retired.
 const HOURS_TO_RETIRE: f64 = 2.0;
 /// Counts outlive their rules, so that a rollback finds them, for this many retired names.
@@ -92,6 +94,15 @@ impl History {
 
     pub fn forget_before(&mut self, time: Time) {
         self.0.retain(|bin| bin.at >= Bin::start(time));
+    }
+
+    /// The sum of the counts since [`RECENT`] before `now`.
+    pub fn recent(&self, now: Time) -> Tally {
+        let mut sum = Tally::default();
+        for bin in self.0.iter().filter(|bin| now.since(bin.at) < RECENT) {
+            sum.add(&bin.tally);
+        }
+        Tally { offenders: Vec::new(), clients: Clients::default(), ..sum }
     }
 
     /// Only a guard has a use for them.

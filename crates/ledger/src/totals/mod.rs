@@ -11,7 +11,7 @@ mod counter;
 mod guard;
 mod tally;
 
-pub use board::{BINS, Bin, Board, Counters, Gauges, History};
+pub use board::{BINS, Bin, Board, Counters, Gauges, History, RECENT};
 pub use clients::Clients;
 pub use counter::Counter;
 pub(crate) use guard::Guard;
@@ -28,6 +28,7 @@ use std::collections::{BTreeMap, HashMap};
 /// Cloudflare may evict an object that has been idle for 10 seconds.
 const WRITES_APART: Span = Span::secs(9.0);
 const MINUTE: Span = Span::secs(60.0);
+const WHOLE_HISTORY: Span = Span::millis(Bin::LENGTH.as_millis() * BINS as f64);
 /// For how long a batch that comes again is recognised.
 pub const REMEMBERED: Span = HOUR;
 /// An isolate that has not reported for this long is left out of the gauges.
@@ -72,6 +73,8 @@ pub struct ReadTotals {
 #[derive(Serialize, Deserialize)]
 pub struct Overview {
     pub board: Board,
+    /// What has been counted within [`RECENT`].
+    pub recent: Tally,
     pub history: History,
     pub guard: Option<GuardedChange>,
 }
@@ -227,8 +230,8 @@ impl Totals {
         Ok(())
     }
 
-    fn history(&mut self, turn: &mut Turn) -> Result<History, Error> {
-        let since = turn.now - Bin::LENGTH * BINS as f64;
+    fn history(&mut self, turn: &mut Turn, length: Span) -> Result<History, Error> {
+        let since = turn.now - length;
         let query = "SELECT history FROM minutes WHERE at >= ?";
         let mut history = History::default();
         for Json(part) in turn.sql.rows(query, values![Minute::start(since)], |row| row.next())? {
@@ -251,13 +254,16 @@ impl Totals {
             isolates: active.map(|(gauges, _)| *gauges).collect(),
             secret_changed_at: self.lasting.other_secret_since,
         };
-        let history = if read.with_history { self.history(turn)? } else { History::default() };
+        let history = self.history(turn, if read.with_history { WHOLE_HISTORY } else { RECENT })?;
+        let recent = history.recent(now);
+        let history = if read.with_history { history } else { History::default() };
         let guard = self.lasting.guard.as_ref().filter(|guard| !guard.is_over(now));
-        Ok(Overview { board, history, guard: guard.map(Guard::change) })
+        Ok(Overview { board, recent, history, guard: guard.map(Guard::change) })
     }
 
     pub fn begin_guard(&mut self, turn: &mut Turn, change: GuardedChange) -> Result<(), Error> {
-        self.lasting.guard = Some(Guard::new(change, &self.history(turn)?, turn.now));
+        self.lasting.guard =
+            Some(Guard::new(change, &self.history(turn, WHOLE_HISTORY)?, turn.now));
         self.write(turn)
     }
 

@@ -33,6 +33,10 @@ with_counters! {
         lookup_errors: "lookup_errors", "Lookups that failed.";
         rules_undone: "rules_undone", "Changes that their guard has undone.";
         without_address: "without_address", "Requests keyed by address that had none.";
+        unsupported: "unsupported", "Requests that came without something that their rule needs.";
+        wrong_gateway_tokens: "wrong_gateway_tokens", "Questions from gateways whose token was wrong.";
+        export_errors: "export_errors", "Batches that the collector did not take whole.";
+        wasm_restarts: "wasm_restarts", "Times that the Wasm started again after the fallback had stood in.";
     }
 }
 
@@ -53,6 +57,7 @@ with_counters! {
         errors: "rule_errors", "Times that the rule failed and was skipped.";
         unsettled: "unsettled", "Successful responses with no usable figure for the cost.";
         new_clients: "new_clients", "Keys that an isolate had not seen before.";
+        without_key: "without_key", "Requests that lacked the key, and were counted by address or skipped.";
     }
 }
 
@@ -72,6 +77,11 @@ pub struct Offender {
 }
 
 impl Tally {
+    /// The counts of a rule, if it has any.
+    pub fn of_rule(&self, rule: &str) -> Option<&RuleCounts> {
+        self.rules.get(self.rules.binary_search_by(|counts| counts.rule.as_str().cmp(rule)).ok()?)
+    }
+
     /// The counts of a rule, which start at zero.
     pub fn counts(&mut self, rule: &str) -> Option<&mut RuleCounts> {
         self.counts_near(rule, &mut 0)

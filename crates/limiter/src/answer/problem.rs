@@ -103,6 +103,11 @@ impl Problem {
         Some(Self(Box::new(Members { kind, title, status, detail, violated })))
     }
 
+    /// Whether the client has used up a limit, whatever status its rule gives that.
+    pub fn is_over_limit(&self) -> bool {
+        self.kind == QUOTA_EXCEEDED.0
+    }
+
     /// For a request that was rejected: the limiter itself was busy, and a second later may not be.
     pub fn retry_after(&self) -> Option<u64> {
         (self.status == 503).then_some(1)

@@ -10,8 +10,8 @@ use crate::{Check, Decision, LedgerAccess, Reason};
 use rltbe_engine::{Connection, Time, Tokens};
 use rltbe_rules::file::{Action, Mode, Rule};
 use rltbe_rules::{
-    BucketId, ClientId, Fact, Facts, Fault, KeyBytes, Limit, PREFLIGHT, Readings, Request, Rules,
-    Size,
+    BucketId, ClientId, Fact, Facts, Fault, KeyBytes, Keyed, Limit, PREFLIGHT, Readings, Request,
+    Rules, Size,
 };
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -163,7 +163,7 @@ impl Selector<'_> {
             return Ok(());
         }
         let key = &mut *self.key.borrow_mut();
-        let Some(client) = self.find_client(at, facts, key)? else { return Ok(()) };
+        let Some(client) = self.find_client(at, facts, key, decision)? else { return Ok(()) };
         self.can_judge(rule, facts)?;
         let Some(check) = self.list(client, decision) else { return Ok(()) };
         self.name_for_hints(key, check);
@@ -182,6 +182,7 @@ impl Selector<'_> {
         at: usize,
         facts: &Facts<'f>,
         key: &mut KeyBytes,
+        decision: &mut Decision,
     ) -> Result<Option<NamedClient<'f>>, Fault> {
         let rule = self.rules.rule(at);
         let place = match self.rules.limit_for(at, facts) {
@@ -191,7 +192,11 @@ impl Selector<'_> {
         };
         let Some(limit) = self.rules.limits().get(place) else { return Ok(None) };
         let own_size = self.rules.customers_size(limit, facts)?;
-        if !rule.write_key(facts, key)? {
+        let keyed = rule.write_key(facts, key)?;
+        if keyed != Keyed::Whole {
+            decision.keyless.push(at);
+        }
+        if keyed == Keyed::Skipped {
             return Ok(None);
         }
         let secret = self.secrets.for_ids();
@@ -210,10 +215,7 @@ impl Selector<'_> {
             let why = format!("The limit \"{}\" cannot be checked. {lack}", rule.name);
             return Err(Fault::Rejected(503, why));
         }
-        if rule.follows_response() && rule.refuses() {
-            facts.request.promises_response()?;
-        }
-        Ok(())
+        if rule.refuses() { facts.request.sight.can_follow(rule) } else { Ok(()) }
     }
 
     /// Without a shared secret a bucket's id is this isolate's own, so hints need another name for it.

@@ -9,6 +9,8 @@ section! {
         pub secret: Option<Name>,
         /// Where the issuer publishes its public keys. They are fetched, kept and refreshed.
         pub jwks_url: Option<String>,
+        /// A service binding through which `jwks_url` is fetched, for an issuer that is another Worker.
+        pub service: Option<Name>,
         /// Public keys, as in the `keys` of a JWKS document.
         #[serde(default)]
         pub keys: List<Jwk>,

@@ -10,6 +10,10 @@ use serde_json::{Map, Value};
 use std::cell::{Cell, OnceCell};
 use std::{borrow::Cow, iter::FilterMap, net::IpAddr, slice};
 
+/// The headers with which a POST can ask many frameworks to take it for another method.
+pub(crate) const METHOD_OVERRIDES: [&str; 3] =
+    ["x-http-method-override", "x-http-method", "x-method-override"];
+
 pub struct Facts<'a> {
     pub request: &'a Request,
     rules: &'a Rules,
@@ -87,6 +91,17 @@ impl<'a> Facts<'a> {
 
     fn target(&self) -> Target<'a> {
         self.request.target()
+    }
+
+    /// Each way to read the method: as it was sent, and then each that a POST asks to be taken for.
+    pub(crate) fn methods(&self) -> impl Iterator<Item = Cow<'a, str>> {
+        let request = self.request;
+        let overrides = (request.method() == "POST").then(|| {
+            let headers = METHOD_OVERRIDES.into_iter().filter_map(|name| request.header(name));
+            let listed = headers.flat_map(|value| value.split(',')).map(|it| Cow::from(it.trim()));
+            listed.chain(self.query("_method")).filter(|method| !method.is_empty())
+        });
+        [Cow::from(request.method())].into_iter().chain(overrides.into_iter().flatten())
     }
 
     pub fn path(&self) -> &str {

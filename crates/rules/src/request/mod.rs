@@ -19,6 +19,7 @@ pub(crate) use body::BodyUse;
 pub use body::{Body, USUAL_BODY_BYTES};
 pub use described::Described;
 pub use facts::Facts;
+pub(crate) use facts::METHOD_OVERRIDES;
 pub(crate) use fields::one_spelling;
 pub use fields::{Nfkc, nfkc};
 pub use sight::Sight;
@@ -28,7 +29,7 @@ pub use target::{Target, cut};
 use crate::{Customer, Plan};
 use headers::Headers;
 use serde_json::{Map, Value};
-use sight::Unseen;
+use sight::Need;
 use std::{net::IpAddr, rc::Rc};
 
 /// Reuse one for many requests, and filling it in allocates nothing.
@@ -159,18 +160,13 @@ impl Request {
     pub fn geo(&self, part: Geo) -> Result<Option<&str>, Fault> {
         debug_assert!(self.plan.reads_geo(part), "the plan lacks {part:?}");
         if !self.sight.place {
-            return Err(Unseen::Place.fault());
+            return Err(Need::Place.fault());
         }
         match self.geo.iter().find(|(known, _)| *known == part) {
             Some((_, Some(value))) => Ok(Some(value)),
             Some((_, None)) => Err(Fault::Unreadable(part)),
             None => Ok(None),
         }
-    }
-
-    /// Fails if nobody will say what becomes of it, though a rule needs to know.
-    pub fn promises_response(&self) -> Result<(), Fault> {
-        if self.sight.response { Ok(()) } else { Err(Unseen::Response.fault()) }
     }
 
     /// The claims of its token.
@@ -191,7 +187,7 @@ impl Request {
     /// What the rules read in its body.
     pub fn body(&self) -> Result<&Body, Fault> {
         match &self.body {
-            _ if !self.sight.body => Err(Unseen::Body.fault()),
+            _ if !self.sight.body => Err(Need::Body.fault()),
             None => Err(Fault::Needs(Fact::Body)),
             Some(read) => read.as_ref().map_err(Fault::clone),
         }

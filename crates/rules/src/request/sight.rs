@@ -3,6 +3,11 @@
 
 use crate::file::Rule;
 use crate::{Error, Fault, Match, Rules, steps};
+use rltbe_engine::Span;
+
+/// A gateway takes a limiter that is silent for ten seconds to be down. The rest of that is for lookups
+/// and the ledger.
+const LONGEST_GATEWAY_DELAY: Span = Span::secs(5.0);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Sight {
@@ -10,22 +15,36 @@ pub struct Sight {
     /// The client's country, continent and network.
     pub place: bool,
     pub response: bool,
+    /// Whether it can hold a request through any `delay`.
+    pub long_delay: bool,
 }
 
+/// What a rule may need, and a host may lack.
 #[derive(Clone, Copy)]
-pub(super) enum Unseen {
+pub(super) enum Need {
     Body,
     Place,
     Response,
+    LongDelay,
 }
 
-impl Unseen {
+impl Need {
     fn noun(self) -> &'static str {
         match self {
             Self::Body => "the request's body",
             Self::Place => "the client's country, continent or network",
             Self::Response => "the response",
+            Self::LongDelay => "a delay of over 5 seconds",
         }
+    }
+
+    /// The noun, and why this host fails it.
+    fn lacking(self) -> String {
+        let why = match self {
+            Self::LongDelay => "a gateway does not wait for",
+            _ => "this host does not see",
+        };
+        format!("{}, which {why}", self.noun())
     }
 
     fn remedy(self) -> &'static str {
@@ -39,15 +58,15 @@ impl Unseen {
             Self::Response => {
                 "Leave out `count`, `settle`, `concurrency` and `adaptive`, and write `cost: llm` as `{ reserve: llm }`. Or use the Worker, the Node middleware or the Envoy filter"
             }
+            Self::LongDelay => {
+                "Give `delay` a `max` of 5s or less, or use the Worker, the Node middleware or the Envoy filter"
+            }
         }
     }
 
     pub fn fault(self) -> Fault {
         let noun = self.noun();
-        Fault::Rejected(
-            503,
-            format!("A rate limit needs {noun}, which the limiter cannot see here."),
-        )
+        Fault::Rejected(503, format!("A rate limit needs {noun}, which cannot be had here."))
     }
 }
 
@@ -58,9 +77,9 @@ impl Default for Sight {
 }
 
 impl Sight {
-    pub const ALL: Self = Self { body: true, place: true, response: true };
+    pub const ALL: Self = Self { body: true, place: true, response: true, long_delay: true };
     /// That of a host which a gateway asks.
-    pub const HEAD: Self = Self { body: false, place: false, response: false };
+    pub const HEAD: Self = Self { body: false, place: false, response: false, long_delay: false };
 
     /// What both can see.
     pub fn and(self, other: Self) -> Self {
@@ -68,34 +87,53 @@ impl Sight {
             body: self.body && other.body,
             place: self.place && other.place,
             response: self.response && other.response,
+            long_delay: self.long_delay && other.long_delay,
         }
     }
 
-    fn lacks(self, rule: &Rule) -> Option<Unseen> {
+    pub fn suffices_for(self, rule: &Rule) -> bool {
+        self.lacks(rule).is_none()
+    }
+
+    fn lacks(self, rule: &Rule) -> Option<Need> {
         if !self.body && rule.reads_body() {
-            Some(Unseen::Body)
+            Some(Need::Body)
         } else if !self.place && rule.reads_place() {
-            Some(Unseen::Place)
+            Some(Need::Place)
         } else {
-            (!self.response && rule.follows_response()).then_some(Unseen::Response)
+            self.lacks_afterwards(rule)
         }
     }
 
-    fn lacks_for(self, exemption: &Match) -> Option<Unseen> {
-        if !self.body && exemption.mentions(&|it| !it.body.0.is_empty()) {
-            return Some(Unseen::Body);
+    /// What the rule needs once it has allowed a request.
+    #[inline]
+    fn lacks_afterwards(self, rule: &Rule) -> Option<Need> {
+        if !self.response && rule.follows_response() {
+            return Some(Need::Response);
         }
-        (!self.place && exemption.mentions(&Match::names_place)).then_some(Unseen::Place)
+        let waits_long = || rule.delay.is_some_and(|delay| delay.max.0 > LONGEST_GATEWAY_DELAY);
+        (!self.long_delay && waits_long()).then_some(Need::LongDelay)
+    }
+
+    /// Fails if the rule could allow a request, but not see it through.
+    #[inline]
+    pub fn can_follow(self, rule: &Rule) -> Result<(), Fault> {
+        self.lacks_afterwards(rule).map_or(Ok(()), |need| Err(need.fault()))
+    }
+
+    fn lacks_for(self, exemption: &Match) -> Option<Need> {
+        if !self.body && exemption.mentions(&|it| !it.body.0.is_empty()) {
+            return Some(Need::Body);
+        }
+        (!self.place && exemption.mentions(&Match::names_place)).then_some(Need::Place)
     }
 
     /// The first rule or exemption that needs more than this.
     pub fn misfit(self, rules: &Rules) -> Option<Error> {
-        let error = |list, at, unseen: Unseen| {
-            let noun = unseen.noun();
-            let remedy = unseen.remedy();
+        let error = |list, at, need: Need| {
             Error::new(
                 steps![list, at],
-                format!("this needs {noun}, which this host does not see. {remedy}"),
+                format!("this needs {}. {}", need.lacking(), need.remedy()),
             )
         };
         let mut listed = rules.list.iter().enumerate();
@@ -108,13 +146,13 @@ impl Sight {
     /// A sentence for each rule that needs more than this.
     pub fn warnings(self, rules: &Rules) -> Vec<String> {
         let warning = |rule: &Rule| {
-            let unseen = self.lacks(rule)?;
+            let need = self.lacks(rule)?;
             let outcome = if rule.refuses() { "they get a 503" } else { "it cannot judge them" };
             Some(format!(
                 "The rule \"{}\" needs {}. Some requests come without that, as a gateway's do, and {outcome}. {}.",
                 rule.name,
-                unseen.noun(),
-                unseen.remedy()
+                need.noun(),
+                need.remedy()
             ))
         };
         rules.list.iter().filter_map(warning).collect()

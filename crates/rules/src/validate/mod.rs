@@ -168,6 +168,11 @@ fn jwt(jwt: &Jwt) -> Result<(), Error> {
     let has_others = jwt.secret.is_some() || jwt.jwks_url.is_some();
     refuse_if!(!has_others && jwt.keys.is_empty(), [], "give `jwks_url`, `secret` or `keys`");
     if_given("jwks_url", jwt.jwks_url.as_deref(), url)?;
+    refuse_if!(
+        jwt.service.is_some() && jwt.jwks_url.is_none(),
+        ["service"],
+        "give `jwks_url` too, which the service is asked for"
+    );
     if jwt.jwks_url.is_some() {
         let why = "a provider signs other people's tokens with the same keys";
         refuse_if!(jwt.issuer.is_none(), ["jwks_url"], "{why}, so give `issuer` too");

@@ -87,10 +87,6 @@ impl Config {
         &self.live.record
     }
 
-    pub fn has_deployed_rules(&self) -> bool {
-        self.deployed.is_some()
-    }
-
     /// Whether the stored live rules have given way to deployed ones.
     pub fn has_superseded_live(&self) -> bool {
         self.newer.is_some()
@@ -117,18 +113,18 @@ impl Config {
         Some(Problem::new(503, format!("The rate limiter has no valid rules. {why}")))
     }
 
-    /// What an operator should know is wrong with the rules.
-    pub fn warnings(&self, host: &dyn Host) -> Vec<String> {
-        let lack = self.current().and_then(|edition| missing_bindings(&edition.rules, host));
-        let undone = self.record().undoes().map(|revision| {
-            format!(
-                "Revision {revision} of the rules refused too much, and its guard has undone it."
-            )
-        });
-        let Live { refused, poller, .. } = &self.live;
-        let all =
-            [&self.deployed_refused, refused, &poller.complaint, &lack, &self.masked, &undone];
-        all.into_iter().flatten().cloned().collect()
+    /// Why the rules last offered, deployed or live, are not valid.
+    pub fn refusals(&self) -> impl Iterator<Item = &str> {
+        [&self.deployed_refused, &self.live.refused].into_iter().flatten().map(String::as_str)
+    }
+
+    /// Why the live rules could not be read, the last time that was tried.
+    pub fn unreadable(&self) -> Option<&str> {
+        self.live.poller.complaint.as_deref()
+    }
+
+    pub fn deployed(&self) -> Option<&Edition> {
+        self.deployed.as_ref()
     }
 
     /// The limiter's `name`. It says where the live rules are kept, so they cannot change it.

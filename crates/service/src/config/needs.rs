@@ -1,6 +1,6 @@
 //! What rules need of their host, and what to say when it lacks that.
 
-use crate::{BuiltIn, Host, Neighbours, Store};
+use crate::{BuiltIn, Host, Neighbours, Platform, Store, remedies};
 use rltbe_limiter::LedgerAccess;
 use rltbe_limiter::answer::Problem;
 use rltbe_limiter::rules::file::Rule;
@@ -39,13 +39,15 @@ impl Unbound {
         }
     }
 
-    fn sentence(self) -> &'static str {
+    fn sentence(self, platform: Platform) -> String {
+        let add_ledger = remedies::add_ledger(platform);
         match self {
-            Self::Ledger => "There is no ledger: bind RLTBE_LEDGER, or set RLTBE_LEDGER_URL.",
-            Self::Secret => "The ledger needs RLTBE_SECRET, which is not set.",
-            Self::Both => {
-                "There is no ledger: bind RLTBE_LEDGER or set RLTBE_LEDGER_URL, and set RLTBE_SECRET."
+            Self::Ledger => format!("There is no ledger: {add_ledger}."),
+            Self::Secret => {
+                let remedy = remedies::set_secret(platform, "RLTBE_SECRET");
+                format!("The ledger needs RLTBE_SECRET, which is not set. {remedy}")
             }
+            Self::Both => format!("There is no ledger: {add_ledger}, and set RLTBE_SECRET."),
         }
     }
 }
@@ -62,14 +64,14 @@ pub fn unbound_for_ledger(host: &dyn Host) -> Option<Unbound> {
 /// For a route that changes what the ledger holds.
 pub fn needs_ledger(host: &dyn Host) -> Result<(), Problem> {
     let Some(unbound) = unbound_for_ledger(host) else { return Ok(()) };
-    let why = format!("This needs the ledger, and the Worker lacks {}.", unbound.names());
+    let why = format!("This needs the ledger. {}", unbound.sentence(host.platform()));
     Err(Problem::new(409, why))
 }
 
 /// Why the ledger cannot be used at all, in a sentence.
 pub fn ledger_lack(host: &dyn Host) -> Option<String> {
     if let Some(unbound) = unbound_for_ledger(host) {
-        return Some(unbound.sentence().to_owned());
+        return Some(unbound.sentence(host.platform()));
     }
     let url = host.text("RLTBE_LEDGER_URL").filter(|_| !host.has(Store::Ledger))?;
     trust_url("RLTBE_LEDGER_URL", &url, host).err().map(|why| why + ".")
@@ -85,7 +87,7 @@ pub fn ledger_access(host: &dyn Host) -> LedgerAccess {
 pub fn ledger_use(host: &dyn Host) -> LedgerUse {
     match ledger_access(host) {
         LedgerAccess::Lacking(_) => LedgerUse::None,
-        _ if host.is_short_lived() => LedgerUse::ForEveryRate,
+        _ if host.platform() == Platform::LambdaEdge => LedgerUse::ForEveryRate,
         _ => LedgerUse::ForSlowRates,
     }
 }
@@ -105,7 +107,8 @@ fn is_loopback(authority: &str) -> bool {
 /// The first thing in the rules that this host could not apply whole. Such rules do not load.
 pub fn misfit(rules: &Rules, host: &dyn Host) -> Option<Error> {
     let holds_nothing = || {
-        let lack = host.is_short_lived().then(|| ledger_lack(host)).flatten()?;
+        let is_short_lived = host.platform() == Platform::LambdaEdge;
+        let lack = is_short_lived.then(|| ledger_lack(host)).flatten()?;
         let at = rules.list.iter().position(Rule::leaves_mode_open)?;
         let why = format!(
             "each instance of this host starts with full buckets, so this rule cannot stop a flood without a ledger. {lack} To go without, write `mode: estimated`"
@@ -148,8 +151,17 @@ pub fn missing_bindings(rules: &Rules, host: &dyn Host) -> Option<String> {
     let jwt = rules.jwt.as_ref();
     let otlp = rules.telemetry.otlp.as_ref();
     let source = customers.and_then(|from| from.kv.as_ref().or(from.service.as_ref()));
-    if let Some(binding) = source.filter(|binding| !host.binds(binding)) {
-        return Some(format!("Customers come from {binding}, and the Worker has no such binding."));
+    let sources = [
+        ("Customers", source, "customers.url"),
+        ("Keys", jwt.and_then(|jwt| jwt.service.as_ref()), "jwt.jwks_url"),
+    ];
+    for (things, binding, instead) in sources {
+        if let Some(binding) = binding.filter(|binding| !host.binds(binding)) {
+            let remedy = remedies::add_binding(host.platform(), instead);
+            return Some(format!(
+                "{things} come from {binding}, and there is no such binding. {remedy}"
+            ));
+        }
     }
 
     let secrets = [
@@ -160,7 +172,8 @@ pub fn missing_bindings(rules: &Rules, host: &dyn Host) -> Option<String> {
     // The name is not repeated, in case someone wrote the secret itself there.
     for (field, binding) in secrets {
         if binding.is_some_and(|binding| host.text(binding).is_none()) {
-            return Some(format!("The Worker has no secret of the name that {field} gives."));
+            let remedy = remedies::set_secret(host.platform(), "NAME");
+            return Some(format!("There is no secret of the name that {field} gives. {remedy}"));
         }
     }
     if jwt.and_then(|jwt| jwt.secret.as_ref()).is_some_and(|name| jwt_secret(name, host).is_none())

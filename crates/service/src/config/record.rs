@@ -25,6 +25,8 @@ pub struct Record {
     /// When it was stored, in milliseconds since 1970, and by what: `put`, `rollback`, `guard` and so on.
     pub at: Option<f64>,
     pub action: Option<String>,
+    /// Why, in the words of whoever stored it.
+    pub note: Option<String>,
     /// The revision that it puts back. The next rollback goes on from there.
     restores: Option<u64>,
     /// Its rule `default` came from an earlier `POST deploy`.
@@ -85,7 +87,7 @@ impl Record {
     /// A record that puts this one back. If other rules have been deployed since, they still win.
     pub fn restored(self) -> Self {
         let keeps_hurried_limit = self.hurried_limit().is_some();
-        Self { restores: Some(self.origin()), keeps_hurried_limit, ..self }
+        Self { restores: Some(self.origin()), keeps_hurried_limit, note: None, ..self }
     }
 
     /// The revision in which its rules were first stored.

@@ -69,13 +69,14 @@ async function requests() {
 async function revisions() {
   /** @type {{ revisions: Revision[] }} */
   const { revisions } = await ask("GET revisions");
-  return revisions.map(({ revision, at, action, is_live }, place) => {
+  return revisions.map(({ revision, at, action, note, is_live }, place) => {
     const question = `Put revision ${revision} in force?`;
     return make(
       "li",
       { "data-key": revision },
       make("p", {}, make("b", {}, `Revision ${revision}`), place === 0 && ", in force"),
       muted([at && moment(at), action && ACTIONS[action], !is_live && "the deployed rules"].filter(Boolean).join(", ")),
+      note && make("p", {}, note),
       place > 0 &&
         make(
           "p",

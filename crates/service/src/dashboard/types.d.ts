@@ -78,4 +78,10 @@ export type Findings = {
   needs: { rule: string; give: string }[];
   refusal: string | null;
 };
-export type Revision = { revision: number; at: number | null; action: string | null; is_live: boolean };
+export type Revision = {
+  revision: number;
+  at: number | null;
+  action: string | null;
+  note: string | null;
+  is_live: boolean;
+};

@@ -31,6 +31,8 @@ pub struct KeySet {
 #[derive(Default)]
 struct Fetched {
     url: Option<String>,
+    /// The binding through which it is fetched.
+    service: Option<String>,
     /// With when they were fetched.
     keys: Option<(Rc<[Jwk]>, Time)>,
     has_failed: bool,
@@ -77,10 +79,12 @@ impl Fetched {
 }
 
 impl KeySet {
-    /// Forgets the keys if they are from another URL.
-    pub fn use_url(&self, url: Option<&str>) {
-        if self.fetched.borrow().url.as_deref() != url {
-            self.fetched.replace(Fetched { url: url.map(str::to_owned), ..Fetched::default() });
+    /// Forgets the keys if they are from another source.
+    pub fn use_source(&self, url: Option<&str>, service: Option<&str>) {
+        let mut fetched = self.fetched.borrow_mut();
+        if fetched.url.as_deref() != url || fetched.service.as_deref() != service {
+            let url = url.map(str::to_owned);
+            *fetched = Fetched { url, service: service.map(str::to_owned), ..Fetched::default() };
         }
     }
 
@@ -136,9 +140,11 @@ impl KeySet {
 
     /// Makes a fetch that has been booked.
     pub async fn fetch(&self, url: &str, context: Context<'_>) {
-        let keys = document(url, context.host).await.and_then(|document| read(&document));
+        let service = self.fetched.borrow().service.clone();
+        let document = document(url, service.as_deref(), context.host).await;
+        let keys = document.and_then(|document| read(&document));
         let mut fetched = self.fetched.borrow_mut();
-        if fetched.url.as_deref() != Some(url) {
+        if fetched.url.as_deref() != Some(url) || fetched.service != service {
             return;
         }
         let now = context.now();
@@ -166,9 +172,10 @@ impl KeySet {
     }
 }
 
-async fn document(url: &str, host: &dyn Host) -> Result<String, String> {
+async fn document(url: &str, service: Option<&str>, host: &dyn Host) -> Result<String, String> {
     trust_url("it", url, host)?;
-    let response = host.fetch(Fetch::get(url, &Edits::default(), LARGEST_DOCUMENT));
+    let headers = Edits::default();
+    let response = host.fetch(Fetch { service, ..Fetch::get(url, &headers, LARGEST_DOCUMENT) });
     let document = response.await.and_then(Response::found).map_err(|why| why.to_string())?;
     Ok(document.ok_or("the source answered 404")?)
 }

@@ -53,7 +53,9 @@ impl Verifier {
 
     /// Forgets the tokens, and the fetched keys too if these rules fetch theirs from elsewhere.
     pub fn change_rules(&self, rules: &Rc<Rules>) {
-        self.key_set.use_url(rules.jwt.as_ref().and_then(|jwt| jwt.jwks_url.as_deref()));
+        let jwt = rules.jwt.as_ref();
+        let service = jwt.and_then(|jwt| jwt.service.as_deref());
+        self.key_set.use_source(jwt.and_then(|jwt| jwt.jwks_url.as_deref()), service);
         self.rules.replace(rules.clone());
         self.genuine.borrow_mut().clear();
         self.recent.take();

@@ -6,8 +6,8 @@ mod clock;
 pub use clock::Clock;
 
 use crate::{
-    BuiltIn, Edits, Fetch, Host, Hosted, Incoming, Io, IoError, Level, Pending, Response, Service,
-    Step, Store,
+    BuiltIn, Edits, Fetch, Host, Hosted, Incoming, Io, IoError, Level, Pending, Platform, Response,
+    Service, Step, Store,
 };
 use rltbe_limiter::rules::{Described, Request, Target};
 use rltbe_limiter::{Span, Time};
@@ -23,6 +23,7 @@ type Outcome = Result<Option<String>, IoError>;
 type Remote = dyn FnMut(&World, Io) -> Outcome;
 
 pub struct World {
+    pub platform: Cell<Platform>,
     pub clock: Rc<Clock>,
     pub random: RefCell<fastrand::Rng>,
     pub settings: RefCell<BTreeMap<&'static str, String>>,
@@ -33,6 +34,8 @@ pub struct World {
     pub remote: RefCell<Box<Remote>>,
     /// The URL and the headers of each POST that has been made.
     pub posts: RefCell<Vec<(String, Edits)>>,
+    /// What each of them is answered.
+    pub post_answer: RefCell<Response>,
     pub log: RefCell<Vec<String>>,
     stores: RefCell<BTreeMap<u8, Conditions>>,
 }
@@ -79,12 +82,14 @@ impl World {
     pub fn new(seed: u64) -> Rc<Self> {
         let remote: Box<Remote> = Box::new(|_, _| Err(IoError::failed("nothing is there")));
         Rc::new(Self {
+            platform: Cell::default(),
             clock: Rc::default(),
             random: fastrand::Rng::with_seed(seed).into(),
             settings: RefCell::default(),
             entries: RefCell::default(),
             remote: remote.into(),
             posts: RefCell::default(),
+            post_answer: Response { status: 204, ..Response::default() }.into(),
             log: RefCell::default(),
             stores: RefCell::default(),
         })
@@ -173,6 +178,10 @@ impl World {
 }
 
 impl Host for MemoryHost {
+    fn platform(&self) -> Platform {
+        self.world.platform.get()
+    }
+
     fn now(&self) -> Time {
         let exact = self.world.clock.now() + EPOCH + self.clock_error.get();
         Time::from_millis(exact.as_millis().floor())
@@ -232,13 +241,13 @@ impl Host for MemoryHost {
     fn fetch(&self, Fetch { url, headers, body, .. }: Fetch) -> Pending<Response> {
         if body.is_some() && self.is_alive.get() {
             self.world.posts.borrow_mut().push((url.to_owned(), headers.clone()));
-            return Box::pin(ready(Ok(Response { status: 204, body: String::new() })));
+            return Box::pin(ready(Ok(self.world.post_answer.borrow().clone())));
         }
         let entry = self.start(Io::config_get(url));
         Box::pin(async {
             Ok(match entry.await? {
-                Some(body) => Response { status: 200, body },
-                None => Response { status: 404, body: String::new() },
+                Some(body) => Response { status: 200, body, retry_after: None },
+                None => Response { status: 404, ..Response::default() },
             })
         })
     }

@@ -58,6 +58,7 @@ impl Review {
 pub async fn review(on: Hosted<'_>, request: &RouteRequest<'_>) -> Routed {
     let review = Review::read(&request.text(LARGEST_REVIEW).await?)
         .ok_or_else(|| bad_request("The body is not an AdmissionReview with a request."))?;
+    let is_controller = review.request.user.as_ref().is_some_and(|it| it.starts_with("system:"));
     let mut refusal = None;
     if !review.is_dry_run {
         let reply = gateway::judge(on, request.arrival.about(review.request)).await;
@@ -65,7 +66,7 @@ pub async fn review(on: Hosted<'_>, request: &RouteRequest<'_>) -> Routed {
     }
     let mut response = vec![("uid", json!(review.uid)), ("allowed", json!(refusal.is_none()))];
     if let Some(refusal) = refusal {
-        response.push(("status", status(refusal)));
+        response.push(("status", status(refusal, is_controller)));
     }
     Ok(Reply::json(&object([
         ("apiVersion", json!("admission.k8s.io/v1")),
@@ -74,14 +75,17 @@ pub async fn review(on: Hosted<'_>, request: &RouteRequest<'_>) -> Routed {
     ])))
 }
 
-/// A refusal as a `Status` of Kubernetes.
-fn status(refusal: Reply) -> Value {
+/// A refusal as a `Status` of Kubernetes. A controller is not told to wait: its few workers would sleep for
+/// that long, and they serve every namespace. It tries again by itself.
+fn status(refusal: Reply, is_controller: bool) -> Value {
     let detail = Fields::of(&refusal.body).text("detail");
     let mut fields =
         vec![("code", json!(refusal.status)), ("message", json!(detail.unwrap_or(refusal.body)))];
     if let Some(secs) = refusal.headers.get("Retry-After").and_then(|it| it.parse::<u64>().ok()) {
         fields.push(("reason", json!("TooManyRequests")));
-        fields.push(("details", object([("retryAfterSeconds", json!(secs))])));
+        if !is_controller {
+            fields.push(("details", object([("retryAfterSeconds", json!(secs))])));
+        }
     }
     object(fields)
 }

@@ -1,7 +1,7 @@
 //! Who may use a route, and how often.
 
 use super::{RouteRequest, not_found};
-use crate::{Host, Hosted, Reply};
+use crate::{Host, Hosted, Reply, remedies};
 use rltbe_limiter::answer::Problem;
 use rltbe_limiter::rules::{Rules, Secret, bearer};
 use rltbe_limiter::{Connection, Decision, Limiter, ResponseHead, Span, Time};
@@ -18,34 +18,47 @@ const GUESS_LIMIT: usize = 1;
 const UNGUESSABLE: usize = 32;
 /// A shorter one could be guessed from many addresses, so it opens nothing.
 const SHORTEST: usize = 24;
-const ADMIN_TOKEN: &str = "RLTBE_ADMIN_TOKEN";
+
+/// Each token has two settings. The second is taken too, so that callers can move to a new value one by one.
+type Token = [&'static str; 2];
+const ADMIN: Token = ["RLTBE_ADMIN_TOKEN", "RLTBE_ADMIN_TOKEN_PREVIOUS"];
+const SERVICE: Token = ["RLTBE_SERVICE_TOKEN", "RLTBE_SERVICE_TOKEN_PREVIOUS"];
+const USAGE: Token = ["RLTBE_USAGE_TOKEN", "RLTBE_USAGE_TOKEN_PREVIOUS"];
+const LEDGER: Token = ["RLTBE_LEDGER_TOKEN", "RLTBE_LEDGER_TOKEN_PREVIOUS"];
+/// The names of the settings that open routes.
+pub const TOKENS: &[&str] = [ADMIN, SERVICE, USAGE, LEDGER].as_flattened();
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Access {
+    /// Anyone, as often as they like.
+    Open,
+    /// Any client, a few times a second.
     Anyone,
     /// The dashboard's files: they hold no data, and exist only if there is an admin token.
     Page,
     Service,
     /// As `Service`, with the token in a header of its own, since `Authorization` is the client's.
     Gateway,
+    /// As `Service`, for Kubernetes, which takes any status but 200 for an outage.
+    Webhook,
     Usage,
     Ledger,
     Admin,
 }
 
 impl Access {
-    /// The setting whose token opens it, besides the admin's.
-    fn own_token(self) -> Option<&'static str> {
+    /// The token that opens it, besides the admin's.
+    fn own_token(self) -> Option<Token> {
         match self {
-            Self::Service | Self::Gateway => Some("RLTBE_SERVICE_TOKEN"),
-            Self::Usage => Some("RLTBE_USAGE_TOKEN"),
-            Self::Ledger => Some("RLTBE_LEDGER_TOKEN"),
-            Self::Anyone | Self::Page | Self::Admin => None,
+            Self::Service | Self::Gateway | Self::Webhook => Some(SERVICE),
+            Self::Usage => Some(USAGE),
+            Self::Ledger => Some(LEDGER),
+            Self::Open | Self::Anyone | Self::Page | Self::Admin => None,
         }
     }
 
     fn token_names(self) -> impl Iterator<Item = &'static str> {
-        [ADMIN_TOKEN].into_iter().chain(self.own_token())
+        [ADMIN].into_iter().chain(self.own_token()).flatten()
     }
 }
 
@@ -97,14 +110,23 @@ fn too_short(name: &str, host: &dyn Host) -> Option<String> {
 
 /// A sentence for each token that is too short.
 pub fn short_tokens(host: &dyn Host) -> impl Iterator<Item = String> {
-    let others = [Access::Service, Access::Usage, Access::Ledger].map(Access::own_token);
-    let names = [ADMIN_TOKEN].into_iter().chain(others.into_iter().flatten());
-    names.filter_map(move |name| too_short(name, host))
+    TOKENS.iter().filter_map(move |name| too_short(name, host))
+}
+
+pub fn wrong_gateway_token(host: &dyn Host) -> String {
+    let [name, _] = SERVICE;
+    let remedy = match host.text(name) {
+        Some(_) => format!("Give it the value of {name}."),
+        None => format!("There is no {name}. {}", remedies::set_secret(host.platform(), name)),
+    };
+    format!(
+        "A gateway has asked with a wrong token, and so acts as if the limiter were down. {remedy}"
+    )
 }
 
 fn unauthorized(access: Access, host: &dyn Host) -> Reply {
-    let header = if access == Access::Gateway { "RLTBE-Token:" } else { "Authorization: Bearer" };
-    let mut sentences = vec![format!("This route needs a valid token, as {header} TOKEN.")];
+    let mut sentences =
+        vec!["This route needs a valid token, as Authorization: Bearer TOKEN.".to_owned()];
     sentences.extend(access.token_names().filter_map(|name| too_short(name, host)));
     Problem::new(401, sentences.join(" ")).into()
 }
@@ -115,24 +137,51 @@ pub async fn enter(
     access: Access,
     request: &RouteRequest<'_>,
 ) -> Result<(), Reply> {
-    let gate = &on.service.routes.gate;
-    let tokens: Vec<String> = access.token_names().filter_map(|name| on.host.text(name)).collect();
     let offered = match access {
+        Access::Open => return Ok(()),
         Access::Anyone if request.head().method() == "OPTIONS" => return Ok(()),
         Access::Anyone => {
             let address = on.address_of(request.head());
-            return gate.borrow_mut().charge(PUBLIC_LIMIT, address, on.now()).map(drop);
+            let mut gate = on.service.routes.gate.borrow_mut();
+            return gate.charge(PUBLIC_LIMIT, address, on.now()).map(drop);
         }
-        Access::Service | Access::Gateway if tokens.is_empty() && on.host.is_private() => {
+        Access::Page if access.token_names().any(|name| on.host.text(name).is_some()) => {
             return Ok(());
         }
-        _ if tokens.is_empty() => return Err(not_found().into()),
-        Access::Page => return Ok(()),
         Access::Gateway => request.header("rltbe-token"),
-        Access::Service | Access::Usage | Access::Ledger | Access::Admin => {
-            request.header("authorization").and_then(bearer)
-        }
+        _ => request.header("authorization").and_then(bearer),
     };
+    let Err(refusal) = check_token(on, access, offered, request).await else {
+        request.arrival.incoming.sender_is_trusted();
+        return Ok(());
+    };
+    // With no token on either side, nothing says that this is a gateway.
+    let is_unused = offered.is_none() && refusal.status == 404;
+    if is_unused || !matches!(access, Access::Gateway | Access::Webhook) {
+        return Err(refusal);
+    }
+    on.telemetry().fresh.wrong_gateway_tokens += 1;
+    on.context().complain("gateway_token_wrong", &wrong_gateway_token(on.host));
+    if access == Access::Webhook {
+        return Err(refusal);
+    }
+    // A gateway would pass any 4xx on, as the fault of each of its clients.
+    let why = "The rate limiter needs a valid token from this gateway, as RLTBE-Token: TOKEN.";
+    Err(Reply::from(Problem::new(503, why)).with("Retry-After", "1"))
+}
+
+async fn check_token(
+    on: Hosted<'_>,
+    access: Access,
+    offered: Option<&str>,
+    request: &RouteRequest<'_>,
+) -> Result<(), Reply> {
+    let gate = &on.service.routes.gate;
+    let tokens: Vec<String> = access.token_names().filter_map(|name| on.host.text(name)).collect();
+    if tokens.is_empty() {
+        let is_open = access.own_token() == Some(SERVICE) && on.host.is_private();
+        return if is_open { Ok(()) } else { Err(not_found().into()) };
+    }
     let offered = offered.ok_or_else(|| unauthorized(access, on.host))?;
 
     let is_right = gate.borrow().is_among(offered, &tokens);

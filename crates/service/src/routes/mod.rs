@@ -13,14 +13,15 @@ mod overrides;
 mod question;
 mod request;
 mod requests;
+mod revisions;
 mod rules;
 mod usage;
 
-pub use gate::short_tokens;
+pub use gate::{TOKENS, short_tokens, wrong_gateway_token};
 
 use crate::room::Room;
 use crate::{Hosted, Incoming, Reply};
-use gate::Access::{self, Admin, Anyone, Gateway, Ledger, Page, Service, Usage};
+use gate::Access::{self, Admin, Anyone, Gateway, Ledger, Open, Page, Service, Usage, Webhook};
 use gate::Gate;
 use request::RouteRequest;
 use rltbe_limiter::answer::Problem;
@@ -31,6 +32,8 @@ use std::future::ready;
 use std::pin::Pin;
 
 const ANY: &str = "*";
+/// These can say that there are no valid rules.
+pub const NEED_NO_RULES: [&str; 3] = ["ready", "checks", "metrics"];
 
 /// A route's own failure is a reply too, so `?` can return either kind.
 type Routed = Result<Reply, Reply>;
@@ -50,19 +53,23 @@ const ROUTES: &[Route] = &[
     Route("auth",                  ANY,       Gateway, |on, request| Box::pin(gateway::auth(on, request))),
     Route("auth/{path}",           ANY,       Gateway, |on, request| Box::pin(gateway::auth_at_path(on, request))),
     Route("auth-request",          ANY,       Gateway, |on, request| Box::pin(gateway::auth_request(on, request))),
-    Route("admission",             "POST",    Service, |on, request| Box::pin(admission::review(on, request))),
+    Route("auth-refusal",          ANY,       Gateway, |_, request| Box::pin(ready(gateway::auth_refusal(request)))),
+    Route("admission",             "POST",    Webhook, |on, request| Box::pin(admission::review(on, request))),
     Route("ledger",                "POST",    Ledger,  |on, request| Box::pin(ledger::carry(on, request))),
+    Route("ready",                 "GET",     Open,    |on, _| Box::pin(ready(observe::ready(on)))),
+    Route("checks",                "GET",     Service, |on, _| Box::pin(observe::checks(on))),
     Route("metrics",               "GET",     Service, |on, _| Box::pin(observe::metrics(on))),
     Route("usage",                 "GET",     Usage,   |on, request| Box::pin(usage::show(on, request))),
     Route("usage/restart",         "POST",    Admin,   |on, request| Box::pin(usage::restart(on, request))),
-    Route("status",                "GET",     Admin,   |on, request| Box::pin(observe::status(on, request))),
+    Route("status",                "GET",     Admin,   |on, _| Box::pin(observe::status(on))),
     Route("lookup",                "POST",    Admin,   |on, request| Box::pin(lookup::lookup(on, request))),
-    Route("rules",                 "GET",     Admin,   |on, _| Box::pin(rules::show(on))),
+    Route("rules",                 "GET",     Admin,   |on, _| Box::pin(revisions::show_rules(on))),
     Route("rules",                 "PUT",     Admin,   |on, request| Box::pin(rules::change(on, request, Put))),
     Route("rules",                 "DELETE",  Admin,   |on, request| Box::pin(rules::change(on, request, Delete))),
     Route("rollback",              "POST",    Admin,   |on, request| Box::pin(rules::change(on, request, Rollback))),
     Route("deploy",                "POST",    Admin,   |on, request| Box::pin(rules::change(on, request, Deploy))),
-    Route("revisions",             "GET",     Admin,   |on, _| Box::pin(rules::revisions(on))),
+    Route("revisions",             "GET",     Admin,   |on, _| Box::pin(revisions::list(on))),
+    Route("revisions/{id}",        "GET",     Admin,   |on, request| Box::pin(revisions::show(on, request))),
     Route("overrides",             "GET",     Admin,   |on, request| Box::pin(overrides::list(on, request))),
     Route("overrides",             "POST",    Admin,   |on, request| Box::pin(overrides::create(on, request))),
     Route("overrides/{id}",        "DELETE",  Admin,   |on, request| Box::pin(overrides::remove(on, request))),
@@ -74,6 +81,17 @@ const ROUTES: &[Route] = &[
     Route("requests/{id}/decline", "POST",    Admin,   |on, request| Box::pin(requests::decline(on, request))),
     Route("{file}",                "GET",     Page,    |_, request| Box::pin(ready(dashboard::file(request)))),
 ];
+
+/// The parameters that an operator's change may have, by its method and pattern. Any other is refused, since
+/// the change would be made without what it asks for.
+fn parameters_of_change(method: &str, pattern: &str) -> &'static [&'static str] {
+    match (method, pattern) {
+        ("PUT", "rules") => &["dry_run", "force", "guard", "note"],
+        ("POST", "rollback") => &["to", "note"],
+        ("DELETE", "rules") | ("POST", "deploy") => &["note"],
+        _ => &[],
+    }
+}
 
 /// What the routes keep between requests.
 pub struct Routes {
@@ -112,9 +130,16 @@ fn with_pattern(pattern: &str) -> impl Iterator<Item = &'static Route> {
 pub async fn serve(on: Hosted<'_>, name: &str, incoming: &dyn Incoming) -> Reply {
     let found = ROUTES.iter().find_map(|Route(pattern, ..)| Some((*pattern, fit(pattern, name)?)));
     let (pattern, variable) = found.unwrap_or_default();
-    let request = RouteRequest::new(on, incoming, variable);
+    let mut request = RouteRequest::new(on, incoming, variable);
+    let is_for_clients = with_pattern(pattern).any(|Route(_, _, access, _)| *access == Anyone);
+    if is_for_clients && request.header("rltbe-token").is_some() {
+        if let Err(refusal) = gate::enter(on, Gateway, &request).await {
+            return refusal;
+        }
+        request.arrival = gateway::passed_on(&request);
+    }
     let (Ok(mut reply) | Err(mut reply)) = route(on, pattern, &request).await;
-    if with_pattern(pattern).any(|Route(_, _, access, _)| *access == Anyone) {
+    if is_for_clients {
         reply = reply.readable_by(request.head(), &on.rules());
     }
     reply.with("X-Content-Type-Options", "nosniff")
@@ -136,6 +161,9 @@ async fn route(on: Hosted<'_>, pattern: &str, request: &RouteRequest<'_>) -> Rou
         let problem = Problem::new(405, format!("This route takes {methods}."));
         return Err(Reply::from(problem).with("Allow", &methods));
     };
+    if *access == Admin && method != "GET" {
+        request.has_only(parameters_of_change(method, pattern))?;
+    }
     handler(on, request).await
 }
 

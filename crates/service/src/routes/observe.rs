@@ -1,23 +1,20 @@
-//! What the limiter is doing: `metrics`, and the dashboard's `status`.
+//! What the limiter is doing: `ready`, `checks`, `metrics`, and the dashboard's `status`.
 
-use super::{RouteRequest, Routed, short_tokens};
-use crate::check_in::check_in;
+use super::Routed;
+use crate::checks::{self, Check, Source, State, Totals, hints_in_words};
 use crate::config::unbound_for_ledger;
-use crate::ledger_client::{NEW_SECRET, NOTABLE_SKEW, skew_in_words};
 use crate::reply::{JSON, Reply};
-use crate::telemetry::{NO_ADDRESS, prometheus};
+use crate::telemetry::{prometheus, prometheus_checks};
 use crate::{Hosted, Store};
-use rltbe_ledger::totals::{BINS, Bin, Board, GuardedChange, History, Overview, ReadTotals, Tally};
-use rltbe_limiter::answer::Problem;
-use rltbe_limiter::rules::Facts;
+use rltbe_ledger::totals::{BINS, Bin, GuardedChange, Overview, Tally};
 use rltbe_limiter::rules::file::Rule;
-use rltbe_limiter::{Span, Time};
 use serde::Serialize;
 
-/// In seconds. Beats are at most four apart.
-const STALE_HINTS: f64 = 15.0;
-/// For how long the page warns of a request that had no address.
-const RECENT: Span = Span::secs(300.0);
+#[derive(Serialize)]
+struct Checked {
+    ok: bool,
+    checks: Vec<Check>,
+}
 
 #[derive(Serialize)]
 struct Status<'a> {
@@ -67,50 +64,48 @@ impl<'a> RuleInWords<'a> {
     }
 }
 
-/// This isolate's counts are sent first, so that the answer includes them.
-async fn fleet_totals(on: Hosted<'_>, with_history: bool) -> Option<Overview> {
-    check_in(on).await;
-    on.ledger().tell(ReadTotals { with_history }).await.ok()
+/// Whether a gateway should ask this host. Anyone may know that, but not the details.
+pub fn ready(on: Hosted) -> Routed {
+    let (status, text) = if on.host.is_draining() {
+        (503, "draining\n")
+    } else if on.host.storage_fault().is_some() {
+        (503, "cannot write\n")
+    } else if on.config().problem().is_some() {
+        (503, "no valid rules\n")
+    } else {
+        (200, "ready\n")
+    };
+    Ok(Reply::new(status, "text/plain", text))
 }
 
-fn own_totals(on: Hosted) -> Overview {
-    let mut telemetry = on.telemetry();
-    let board = telemetry.own_board(&on.limiter(), on.now());
-    Overview { board, history: telemetry.history.clone(), guard: None }
+pub async fn checks(on: Hosted<'_>) -> Routed {
+    let checks = checks::run(on, &Totals::read(on, false).await);
+    let ok = checks.iter().all(|check| check.state != State::Failed);
+    let body = serde_json::to_string(&Checked { ok, checks }).unwrap_or_default();
+    Ok(Reply::new(if ok { 200 } else { 503 }, JSON, body + "\n"))
 }
 
 pub async fn metrics(on: Hosted<'_>) -> Routed {
-    let text = if on.host.reaches_ledger() {
+    let totals = Totals::read(on, false).await;
+    let board = &totals.overview.board;
+    let counts = match totals.source {
+        Source::Fleet => prometheus(board, None),
+        Source::Isolate => prometheus(board, Some(&on.telemetry().id)),
         // One isolate's counts in place of the fleet's would look like a reset.
-        let totals = fleet_totals(on, false).await.ok_or_else(|| {
-            Problem::new(503, "The ledger, which holds the fleet's totals, did not answer.")
-        })?;
-        prometheus(&totals.board, None)
-    } else {
-        let mut telemetry = on.telemetry();
-        let board = telemetry.own_board(&on.limiter(), on.now());
-        prometheus(&board, Some(&telemetry.id))
+        Source::LedgerDown(_) => String::new(),
     };
+    let text = counts + &prometheus_checks(&checks::run(on, &totals));
     Ok(Reply::new(200, "text/plain; version=0.0.4; charset=utf-8", text))
 }
 
-pub async fn status(on: Hosted<'_>, request: &RouteRequest<'_>) -> Routed {
-    let has_ledger = on.host.reaches_ledger();
-    let fleet = if has_ledger { fleet_totals(on, true).await } else { None };
-    let is_fleet = fleet.is_some();
+pub async fn status(on: Hosted<'_>) -> Routed {
+    let totals = Totals::read(on, true).await;
+    let troubled = checks::run(on, &totals).into_iter().filter(|check| check.state != State::Ok);
+    let is_fleet = matches!(totals.source, Source::Fleet);
     let now = if is_fleet { on.ledger().time() } else { on.now() };
-    let Overview { board, mut history, guard } = fleet.unwrap_or_else(|| own_totals(on));
+    let Overview { board, mut history, guard, .. } = totals.overview;
     history.forget_clients();
-
-    let mut warnings = on.config().warnings(on.host);
-    warnings.extend(short_tokens(on.host));
-    warnings.extend(on.telemetry().sight_warnings());
-    if has_ledger && !is_fleet {
-        warnings.push("The ledger did not answer, so these are one isolate's figures.".to_owned());
-    }
-    warnings.extend(warnings_in_totals(&board, &history, now));
-    let (hints, hints_warning) = hints_in_words(on, &board, request);
-    warnings.extend(hints_warning);
+    let hints = hints_in_words(on, &board);
 
     let rules = on.rules();
     let config = on.config();
@@ -130,49 +125,11 @@ pub async fn status(on: Hosted<'_>, request: &RouteRequest<'_>) -> Routed {
         revision: config.record().revision,
         stored_at: config.record().at,
         guard,
-        has_ledger,
+        has_ledger: on.host.reaches_ledger(),
         has_live_rules: on.host.has(Store::Config),
         overrides_lack: unbound_for_ledger(on.host).map(|unbound| unbound.names()),
         rules: rules.all().map(RuleInWords::new).collect(),
-        warnings,
+        warnings: troubled.map(|check| check.message).collect(),
     };
     Ok(Reply::new(200, JSON, serde_json::to_string(&status).unwrap_or_default()))
-}
-
-fn warnings_in_totals(board: &Board, history: &History, now: Time) -> Vec<String> {
-    let mut warnings = Vec::new();
-    let mut recent = history.bins().iter().filter(|bin| now.since(bin.at) < RECENT);
-    if recent.any(|bin| bin.tally.without_address > 0) {
-        warnings.push(NO_ADDRESS.to_owned());
-    }
-    if board.secret_changed_at.is_some() {
-        warnings.push(NEW_SECRET.to_owned());
-    }
-    if board.clock_skew() > NOTABLE_SKEW.as_secs() {
-        warnings.push(skew_in_words(board.clock_skew()));
-    }
-    warnings
-}
-
-/// How the hints are doing, and a warning if they do not arrive.
-fn hints_in_words(on: Hosted, board: &Board, request: &RouteRequest) -> (String, Option<String>) {
-    let rules = on.rules();
-    let state = match board.hints() {
-        _ if !rules.fleet.hints => "Hints are off".to_owned(),
-        _ if !on.host.has(Store::Cache) => "Hints are off: this host has no cache".to_owned(),
-        None => "No hints yet: they start with the first request".to_owned(),
-        Some((age, keys)) if age <= STALE_HINTS => {
-            format!("Hints are {age:.1} s old; heavy keys: {keys}")
-        }
-        Some((age, _)) => {
-            let cause = if Facts::new(request.head(), &rules).host().ends_with(".workers.dev") {
-                "The cache stores nothing on workers.dev, so serve the Worker from your own domain."
-            } else {
-                "Look for Cloudflare Access in front of the Worker, or a Cache Rule that bypasses the cache."
-            };
-            let warning = format!("Hints are not arriving, so each isolate is on its own. {cause}");
-            return (format!("No hints for {age:.0} s"), Some(warning));
-        }
-    };
-    (state, None)
 }

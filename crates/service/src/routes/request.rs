@@ -5,7 +5,7 @@ use crate::arrival::Arrival;
 use crate::room::{NO_ROOM, Use};
 use crate::{Hosted, Incoming, bodies};
 use rltbe_limiter::answer::Problem;
-use rltbe_limiter::rules::{Error, Request, from_json};
+use rltbe_limiter::rules::{Error, Request, cut, from_json};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
@@ -44,6 +44,34 @@ impl<'a> RouteRequest<'a> {
 
     pub fn parameter(&self, name: &str) -> Option<String> {
         self.parameters(name).next()
+    }
+
+    /// A parameter that says yes or no. Without it the answer is no.
+    pub fn flag(&self, name: &str) -> Result<bool, Problem> {
+        match self.parameter(name).as_deref() {
+            Some("1" | "true") => Ok(true),
+            None | Some("0" | "false") => Ok(false),
+            Some(_) => Err(bad_request(format!("`{name}` is 1 or 0."))),
+        }
+    }
+
+    /// Fails if the query has a parameter that is not `known`, or has one twice.
+    pub fn has_only(&self, known: &[&str]) -> Result<(), Problem> {
+        let pairs = self.head().target().query.split('&').filter(|pair| !pair.is_empty());
+        for name in pairs.map(|pair| cut(pair, b'=').0) {
+            if !known.contains(&name) {
+                let known = if known.is_empty() { "none".to_owned() } else { known.join(", ") };
+                return Err(bad_request(format!(
+                    "There is no parameter `{name:.60}`, so nothing was changed. This route takes: {known}."
+                )));
+            }
+            if self.parameters(name).nth(1).is_some() {
+                return Err(bad_request(format!(
+                    "`{name}` is given twice, so nothing was changed."
+                )));
+            }
+        }
+        Ok(())
     }
 
     /// The `{id}` in its path.

@@ -1,22 +1,21 @@
-//! Reading and changing the live rules.
+//! Changing the live rules.
 
+use super::revisions::{etag, in_force, needs_store, not_kept, shown, shown_as};
 use super::{RouteRequest, Routed, bad_request};
 use crate::check_in::check_in;
-use crate::config::{
-    Edition, REVISIONS, ReadError, Record, hurried, ledger_lack, missing_bindings,
-};
-use crate::reply::{JSON, Reply};
-use crate::{Hosted, IoError, Store};
+use crate::config::{Edition, ReadError, Record, hurried, ledger_lack, missing_bindings};
+use crate::{Hosted, IoError, Reply};
 use rltbe_ledger::totals::{EndGuard, GuardedChange};
 use rltbe_limiter::Span;
 use rltbe_limiter::answer::Problem;
 use rltbe_limiter::rules::file::Rule;
 use rltbe_limiter::rules::value::Duration;
 use rltbe_limiter::rules::{MAX_FILE_BYTES, Rules};
-use serde_json::json;
 
 /// The most that the body of any change but a `PUT` may be.
 const SHORTHAND_BYTES: usize = 1024;
+/// In characters.
+const LONGEST_NOTE: usize = 500;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Change {
@@ -37,6 +36,29 @@ impl Change {
             Self::Rollback => "rollback",
             Self::Deploy => "deploy",
         }
+    }
+}
+
+/// What the query asks for. The router has refused whatever this kind of change does not take.
+struct Options {
+    guard: Option<Span>,
+    is_forced: bool,
+    is_dry_run: bool,
+    note: Option<String>,
+}
+
+impl Options {
+    fn read(on: Hosted, request: &RouteRequest) -> Result<Self, Problem> {
+        let note = request.parameter("note").filter(|note| !note.trim().is_empty());
+        if note.as_ref().is_some_and(|note| note.chars().count() > LONGEST_NOTE) {
+            return Err(bad_request(format!("`note` may have at most {LONGEST_NOTE} characters.")));
+        }
+        Ok(Self {
+            guard: request.parameter("guard").map(|text| guard_length(on, &text)).transpose()?,
+            is_forced: request.flag("force")?,
+            is_dry_run: request.flag("dry_run")?,
+            note,
+        })
     }
 }
 
@@ -83,64 +105,9 @@ fn read_failed(why: IoError) -> Problem {
     Problem::new(503, format!("RLTBE_CONFIG failed, and the rules are unchanged: {why}."))
 }
 
-fn in_force(on: Hosted) -> Result<Edition, Problem> {
-    let edition = on.config().current().cloned();
-    edition.ok_or_else(|| Problem::new(500, "There are no valid rules."))
-}
-
-fn etag(edition: &Edition) -> String {
-    format!("\"{}\"", edition.fingerprint())
-}
-
-fn shown(on: Hosted) -> Routed {
-    let edition = in_force(on)?;
-    let config = on.config();
-    let reply = Reply::new(200, JSON, &*edition.text)
-        .with("ETag", &etag(&edition))
-        .with("RLTBE-Source", edition.source)
-        .with("RLTBE-Revision", &config.record().revision.to_string());
-    Ok(match config.record().undoes() {
-        Some(revision) => reply.with("RLTBE-Undone", &revision.to_string()),
-        None => reply,
-    })
-}
-
-fn needs_store(on: Hosted) -> Result<(), Problem> {
-    if on.host.has(Store::Config) {
-        return Ok(());
-    }
-    Err(Problem::new(409, "Live rules need a KV namespace bound as RLTBE_CONFIG."))
-}
-
-pub async fn show(on: Hosted<'_>) -> Routed {
-    if on.host.has(Store::Config) {
-        // If KV does not answer, the rules in force are still the answer.
-        let _ = on.live_rules().refresh().await;
-    }
-    shown(on)
-}
-
-/// For the dashboard: the revisions that a rollback can go to, the newest first.
-pub async fn revisions(on: Hosted<'_>) -> Routed {
-    needs_store(on)?;
-    let failed = || Problem::new(503, "RLTBE_CONFIG could not be read.");
-    let current = on.live_rules().refresh().await.map_err(|_| failed())?;
-    let mut listed = Vec::new();
-    for wanted in (current.revision.saturating_sub(REVISIONS)..=current.revision).rev() {
-        let record = on.live_rules().revision(&current, wanted).await.map_err(|_| failed())?;
-        if let Some(Record { revision, at, action, rules, .. }) = record {
-            let is_live = rules.is_some();
-            listed.push(
-                json!({ "revision": revision, "at": at, "action": action, "is_live": is_live }),
-            );
-        }
-    }
-    Ok(Reply::json(&json!({ "revisions": listed })))
-}
-
 pub async fn change(on: Hosted<'_>, request: &RouteRequest<'_>, change: Change) -> Routed {
     needs_store(on)?;
-    let guard = guard_length(request, change)?;
+    let Options { guard, is_forced, is_dry_run, note } = Options::read(on, request)?;
     let most = if change == Change::Put { MAX_FILE_BYTES } else { SHORTHAND_BYTES };
     let body = request.text(most).await?;
     let record = latest_record(on, change).await?;
@@ -149,33 +116,38 @@ pub async fn change(on: Hosted<'_>, request: &RouteRequest<'_>, change: Change) 
 
     let mut next = match change {
         Change::Put => record.changed_to(Some(body)),
-        Change::Delete => record.changed_to(None),
-        Change::Rollback => {
-            let in_body = || body.trim().strip_prefix("to=").map(str::to_owned);
-            rollback(on, &record, request.parameter("to").or_else(in_body)).await?
-        }
+        Change::Delete if body.trim().is_empty() => record.changed_to(None),
+        Change::Delete => return Err(bad_request("DELETE rules takes no body.").into()),
+        Change::Rollback => rollback(on, &record, rollback_target(request, &body)?).await?,
         Change::Deploy => with_hurried_limit(on, &record, &before, &body)?,
     };
+    next.note = note.clone();
     // A job that retries must not make the rules their own previous revision, or start their guard anew.
     if matches!(change, Change::Put | Change::Deploy) && is_repeat(on, &record, &next) {
         // It may instead undo a change that this location has not seen yet.
-        if guard.is_none() {
+        if guard.is_none() && !is_dry_run {
             on.live_rules().store_again(&record).await.map_err(|why| write_failed(on, why))?;
         }
-        return shown(on);
+        return shown(on).map(|reply| if is_dry_run { as_dry_run(reply) } else { reply });
     }
     if let Some(text) = &next.rules {
         let edition = usable_edition(on, text)?;
-        let is_forced = request.parameter("force").as_deref() == Some("1");
         if change == Change::Put
             && !is_forced
             && let Some(why) = restarted_quota(&before.rules, &edition.rules)
         {
             return Err(Problem::new(409, why).into());
         }
+        let revision = record.revision.saturating_add(1);
+        if is_dry_run {
+            return Ok(as_dry_run(shown_as(
+                &Edition { source: "live rules", ..edition },
+                revision,
+            )));
+        }
         next.fallback = Some(edition.rules.for_fallback());
         if let Some(length) = guard {
-            set_guard(on, length, record.revision.saturating_add(1), &edition).await?;
+            set_guard(on, length, revision, &edition).await?;
         }
     }
 
@@ -194,10 +166,15 @@ pub async fn change(on: Hosted<'_>, request: &RouteRequest<'_>, change: Change) 
             ("revision", &revision.to_string()),
             ("from", &before.fingerprint()),
             ("to", &in_force(on)?.fingerprint()),
+            ("note", &note.unwrap_or_default()),
             ("request_id", request.request_id()),
         ],
     );
     shown(on)
+}
+
+fn as_dry_run(reply: Reply) -> Reply {
+    reply.with("RLTBE-Dry-Run", "1")
 }
 
 /// The record that a change builds on.
@@ -252,14 +229,14 @@ fn with_hurried_limit(
     Ok(next)
 }
 
-fn guard_length(request: &RouteRequest, change: Change) -> Result<Option<Span>, Problem> {
-    let Some(text) = request.parameter("guard") else { return Ok(None) };
+fn guard_length(on: Hosted, text: &str) -> Result<Span, Problem> {
     let lengths = Span::secs(60.0)..=Span::secs(86_400.0);
     let length = text.parse().ok().map(|Duration(span)| span).filter(|it| lengths.contains(it));
-    match length {
-        None => Err(bad_request("`guard` is a time from 1min to 1day, such as 10min.")),
-        Some(_) if change != Change::Put => Err(bad_request("Only PUT rules takes a `guard`.")),
-        length => Ok(length),
+    let length =
+        length.ok_or_else(|| bad_request("`guard` is a time from 1min to 1day, such as 10min."))?;
+    match ledger_lack(on.host) {
+        Some(lack) => Err(Problem::new(409, format!("A guard needs the fleet's totals. {lack}"))),
+        None => Ok(length),
     }
 }
 
@@ -270,15 +247,23 @@ async fn set_guard(
     revision: u64,
     new: &Edition,
 ) -> Result<(), Problem> {
-    if let Some(lack) = ledger_lack(on.host) {
-        return Err(Problem::new(409, format!("A guard needs the fleet's totals. {lack}")));
-    }
     check_in(on).await;
     let until = on.ledger().time() + length;
     let guarded = GuardedChange { revision, fingerprint: new.fingerprint(), until };
     let failed =
         |_| Problem::new(503, "The ledger did not take the guard, so the rules are unchanged.");
     on.ledger().tell(guarded).await.map_err(failed)
+}
+
+/// The revision to go back to may be in the query, or in the body as `to=7`.
+fn rollback_target(request: &RouteRequest, body: &str) -> Result<Option<String>, Problem> {
+    match (request.parameter("to"), body.trim()) {
+        (to, "" | "{}") => Ok(to),
+        (None, body) if body.starts_with("to=") => Ok(body.strip_prefix("to=").map(str::to_owned)),
+        _ => {
+            Err(bad_request("Name a revision once, as to=7, or send no body. Nothing was changed."))
+        }
+    }
 }
 
 /// A revision that is named is put in force. One step back leaves rules in force that were deployed since.
@@ -294,9 +279,6 @@ async fn rollback(on: Hosted<'_>, current: &Record, to: Option<String>) -> Resul
 }
 
 async fn earlier(on: Hosted<'_>, current: &Record, wanted: u64) -> Result<Record, Problem> {
-    let now = current.revision;
-    on.live_rules().revision(current, wanted).await.map_err(read_failed)?.ok_or_else(|| {
-        let kept = "The ten before it are kept, and one that another location stored can take a minute to show";
-        Problem::new(409, format!("Revision {wanted} is not there. The current one is {now}. {kept}."))
-    })
+    let record = on.live_rules().revision(current, wanted).await.map_err(read_failed)?;
+    record.ok_or_else(|| Problem::new(409, not_kept(wanted, current)))
 }

@@ -18,24 +18,25 @@ pub use audit::{Auditor, Subject};
 pub(crate) use metrics::counters_by_name;
 pub use otlp::Exporter;
 pub use prometheus::prometheus;
+pub(crate) use prometheus::prometheus_checks;
 pub use tally::count_decision;
 pub(crate) use tally::{count_failed_token, count_unsettled};
 pub use trace::Tracer;
 
 use crate::arrival::Arrival;
-use crate::{Host, Level, Sight};
+use crate::{Host, Level, Sight, remedies};
 use batches::Batches;
-use export::Export;
+use export::{Export, Failure};
 use rltbe_ledger::hex;
-use rltbe_ledger::totals::{BINS, Bin, Board, Counters, Counts, Gauges, History, Tally};
+use rltbe_ledger::totals::{BINS, Bin, Board, Counters, Counts, Gauges, History, RECENT, Tally};
 use rltbe_limiter::rules::file::Rule;
-use rltbe_limiter::rules::{ClientId, Facts, KeyPart, Rules, Secret};
-use rltbe_limiter::{Decision, Limiter, Schedule, Span, Time};
+use rltbe_limiter::rules::{ClientId, Facts, KeyPart, Rules, Secret, Via};
+use rltbe_limiter::{Decision, Limiter, Reason, Schedule, Span, Time};
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
 /// How long records gather before they are sent to a collector.
 pub(crate) const EXPORT: Span = Span::secs(5.0);
-pub(crate) const NO_ADDRESS: &str = "Requests are arriving with no client address, so they all share one bucket. On Cloudflare, turn off the managed transform \"Remove visitor IP headers\".";
 const DEFAULT_SAMPLE: f64 = 0.01;
 
 /// Who a client is under one rule.
@@ -71,7 +72,11 @@ pub(crate) struct Telemetry {
     auditor: Auditor,
     /// Capped apart, so that a flood of refusals cannot crowd errors out.
     complaints: Auditor,
+    /// The last complaint of each kind, for the checks to quote.
+    last_complaints: BTreeMap<&'static str, (Time, String)>,
     exports: Schedule,
+    /// The collector has asked to be sent nothing until then.
+    exports_paused_until: Time,
     has_unexported: bool,
     /// The last bin in which the log said that an address was missing.
     warned_of_address: Option<Time>,
@@ -101,7 +106,9 @@ impl Telemetry {
             tracer: Tracer::default(),
             auditor: Auditor::default(),
             complaints: Auditor::default(),
+            last_complaints: BTreeMap::new(),
             exports: Schedule::default(),
+            exports_paused_until: Time::ZERO,
             has_unexported: false,
             warned_of_address: None,
         }
@@ -143,7 +150,7 @@ impl Telemetry {
             let address = facts.address().map(|_| limiter.secret().address(&facts));
             self.fresh.clients.note(address.unwrap_or(first.bucket().0), !decision.allowed());
         }
-        if asked.is_none() && request.peer.is_none() && counts_by_address(decision) {
+        if asked.is_none() && lacks_address(&facts) && counts_by_address(decision) {
             self.count_missing_address(decision.at(), host);
         }
         self.complain_of_rules(decision, host);
@@ -170,7 +177,7 @@ impl Telemetry {
         self.fresh.without_address += 1;
         let bin = Bin::start(now);
         if self.warned_of_address.replace(bin) != Some(bin) {
-            host.error("address_missing", NO_ADDRESS);
+            host.error("address_missing", &no_address(&self.rules, host));
         }
     }
 
@@ -199,7 +206,12 @@ impl Telemetry {
     /// Warns of the rules that need more than was seen of a request: once for each edition, unless
     /// a later request shows less still.
     #[cold]
-    pub fn note_sight(&mut self, seen: Sight, host: &dyn Host) {
+    pub fn note_sight(&mut self, seen: Sight, decision: &Decision, host: &dyn Host) {
+        let mut unjudged =
+            decision.checks().filter(|(.., it)| it.over() == Some(Reason::CannotJudge));
+        if unjudged.any(|(rule, ..)| !seen.suffices_for(rule)) {
+            self.fresh.unsupported += 1;
+        }
         let least = self.sight.and(seen);
         if least != self.sight {
             self.sight = least;
@@ -214,10 +226,17 @@ impl Telemetry {
     }
 
     /// Logs an error that traffic can repeat, as often as decisions may be logged.
-    pub fn complain(&mut self, event: &str, message: &str, host: &dyn Host) {
+    pub fn complain(&mut self, event: &'static str, message: &str, host: &dyn Host) {
+        self.last_complaints.insert(event, (host.now(), message.to_owned()));
         if self.complaints.allows_line(&self.rules.telemetry.audit, host.now()) {
             host.error(event, message);
         }
+    }
+
+    /// The message of the last complaint of this kind, if it is recent.
+    pub fn recent_complaint(&self, event: &str, now: Time) -> Option<String> {
+        let (at, message) = self.last_complaints.get(event)?;
+        (now.since(*at) < RECENT).then(|| message.clone())
     }
 
     /// Moves the fresh counts to the totals, and to the bin in which they began.
@@ -279,6 +298,7 @@ impl Telemetry {
     pub fn take_turn_to_export(&mut self, now: Time) -> bool {
         self.rules.telemetry.otlp.is_some()
             && self.exports.is_due(now)
+            && now >= self.exports_paused_until
             && (self.has_unexported || self.fresh != Tally::default())
             && self.exports.take_turn(EXPORT, now)
     }
@@ -290,6 +310,9 @@ impl Telemetry {
         if has_waited {
             self.exports.set(now);
         }
+        if now < self.exports_paused_until {
+            return Export::default();
+        }
         let board = self.own_board(limiter, now);
         self.has_unexported = false;
         let Some(otlp) = &limiter.rules().telemetry.otlp else { return Export::default() };
@@ -297,6 +320,34 @@ impl Telemetry {
         let exporter = Exporter { service, isolate: &self.id, started: self.started };
         Export::start(otlp, &exporter, &mut self.tracer, &board, now, host)
     }
+
+    pub fn note_failed_export(&mut self, Failure { why, pause }: &Failure, host: &dyn Host) {
+        self.exports_paused_until = self.exports_paused_until.max(host.now() + *pause);
+        self.fresh.export_errors += 1;
+        self.complain("export_dropped", why, host);
+    }
+}
+
+/// A gateway that names one of the trusted proxies, and nobody before it, has dropped what that proxy said.
+#[inline]
+fn lacks_address(facts: &Facts) -> bool {
+    let request = facts.request;
+    let Some(peer) = request.peer else { return true };
+    request.via == Via::Gateway
+        && facts.rules().trusted_proxies.holds(peer)
+        && facts.address() == Some(peer)
+}
+
+/// What to say of requests that have no address.
+pub(crate) fn no_address(rules: &Rules, host: &dyn Host) -> String {
+    let remedy = remedies::give_address(host.platform());
+    let mut message = format!(
+        "Requests are arriving with no client address, so they all share one bucket. {remedy}"
+    );
+    if !rules.trusted_proxies.is_empty() {
+        message += " A gateway must also keep the X-Forwarded-For that a load balancer in `trusted_proxies` gives it.";
+    }
+    message
 }
 
 fn counts_by_address(decision: &Decision) -> bool {

@@ -38,6 +38,11 @@ pub fn count_decision(
             counts.errors += 1;
         }
     }
+    for rule in decision.keyless() {
+        if let Some(counts) = tally.counts(&rule.name) {
+            counts.without_key += 1;
+        }
+    }
     if has_applied && decision.allowed() {
         tally.allowed += 1;
     } else if has_applied {

@@ -169,7 +169,7 @@ fn the_operator_sees_the_age_of_the_hints_or_why_there_are_none() {
     flood(&fleet, 40, "", drop);
     assert!(fleet.metric(0, "rltbe_hints_age_seconds") > 30.0);
     assert!(status("a.example").contains("a Cache Rule that bypasses the cache"));
-    assert!(status("shop.me.workers.dev").contains("stores nothing on workers.dev"));
+    assert!(status("shop.me.workers.dev").contains("On workers.dev"));
 }
 
 #[test]

@@ -47,7 +47,7 @@ fn counts_reach_the_ledger_once_however_it_fails() {
         let fleet = Fleet::new(3, json!({ "name": "api", "rate": "1000/s" }));
         fleet.spoil(Store::Ledger, fault);
         isolates_counted(&fleet, 20);
-        assert_eq!(fleet.admin(0, "GET metrics", "").status, 503);
+        assert_eq!(fleet.metric(0, "rltbe_check_state{check=\"ledger\"}"), 2.0);
         fleet.mend(Store::Ledger);
         isolates_counted(&fleet, 10);
         fleet.wait(9.0);

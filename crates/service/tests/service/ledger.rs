@@ -56,7 +56,8 @@ fn a_host_that_borrows_the_ledger_learns_which_failures_are_not_to_be_repeated()
     use rltbe_service::{IoError, Response, ledger};
 
     let passed_on = |error: &IoError| {
-        Response { status: error.status(), body: "why".into() }.into_ledger_answer()
+        Response { status: error.status(), body: "why".into(), retry_after: None }
+            .into_ledger_answer()
     };
     for error in &[IoError::Overloaded, IoError::TimedOut(ledger::TIMEOUT)] {
         assert_eq!(passed_on(error).as_ref(), Err(error));

@@ -3,10 +3,12 @@
 
 mod bill;
 mod bystanders;
+mod checks;
 mod clients;
 mod costs;
 mod customers;
 mod fleet;
+mod gateways;
 mod guard;
 mod hints;
 mod jobs;
@@ -22,9 +24,9 @@ mod overrides;
 mod quotas;
 mod refusals;
 mod requests;
+mod revisions;
 mod spellings;
 mod strict;
 mod telemetry;
 mod tickets;
 mod usage;
-mod warnings;

@@ -241,7 +241,7 @@ fn an_order_that_makes_no_sense_says_why_and_changes_nothing() {
     }
     assert_eq!(json_of(&fleet.admin(0, "GET overrides", ""))["overrides"], json!([]));
     fleet.world.settings.borrow_mut().remove("RLTBE_SECRET");
-    assert!(fleet.admin(0, "GET overrides", "").body.contains("lacks RLTBE_SECRET"));
+    assert!(fleet.admin(0, "GET overrides", "").body.contains("needs RLTBE_SECRET"));
 }
 
 #[test]

@@ -105,3 +105,29 @@ fn a_near_miss_of_the_dashboard_is_redirected() {
     let reply = Fleet::new(1, login()).answer(0, get("/.rltbe"));
     assert_eq!((reply.status, header(&reply.headers, "Location")), (308, Some("/.rltbe/")));
 }
+
+#[test]
+fn a_post_that_asks_to_be_another_method_gets_the_stricter_reading() {
+    let post = |path| Described { method: "POST".into(), ..get(path) };
+    let rules = json!({
+        "exempt": { "method": "GET" },
+        "rules": [
+            { "name": "delete", "match": { "method": "DELETE" }, "rate": "1/h" },
+            { "name": "post", "match": { "method": "POST", "path": "/form" }, "rate": "1/h" },
+        ],
+    });
+    let fleet = Fleet::new(1, rules);
+    assert_eq!([(); 2].map(|()| fleet.status(0, post("/"))), [200, 200]);
+    assert_eq!([(); 2].map(|()| fleet.status(0, post("/form?_method=GET"))), [200, 429]);
+    assert_eq!(fleet.status(0, post("/?_method=DELETE")), 200);
+    for request in [
+        post("/?%5Fmethod=delete"),
+        post("/?_method=GET&_method=DELETE"),
+        post("/").with("x-http-method-override", "PUT, DELETE"),
+        post("/").with("x-http-method", "Delete"),
+        post("/").with("x-method-override", "DELETE"),
+    ] {
+        assert_eq!(fleet.status(0, request), 429);
+    }
+    assert_eq!(fleet.status(0, get("/?_method=DELETE")), 200);
+}

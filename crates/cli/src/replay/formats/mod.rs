@@ -39,6 +39,17 @@ fn split_request(line: &str) -> Option<(&str, &str)> {
     ))
 }
 
+/// A container's runtime starts each line with a time, and may add the stream and whether the line is whole:
+/// `2026-01-05T02:00:00.1Z stdout F `.
+fn without_stamp(line: &str) -> &str {
+    if !matches!(line.as_bytes(), [b'2', _, _, _, b'-', _, _, b'-', _, _, b'T', ..]) {
+        return line;
+    }
+    let rest = line.split_once(' ').map_or(line, |(_, rest)| rest);
+    let tags = ["stdout F ", "stderr F ", "stdout P ", "stderr P "];
+    tags.iter().find_map(|tag| rest.strip_prefix(tag)).unwrap_or(rest)
+}
+
 fn parse_time(text: &str) -> Option<(i64, bool)> {
     let instant = if let Ok(number) = text.parse::<f64>() {
         // Seconds, milliseconds, microseconds or nanoseconds: whichever gives a time before the year 5000.
@@ -67,6 +78,7 @@ impl Parser {
 
     pub fn parse(&mut self, line: &str) -> Result<Stamp, Skip> {
         self.fields.clear();
+        let line = without_stamp(line);
         match line.as_bytes() {
             [b'{', ..] => self.json(line),
             bytes if memchr::memchr(b'\r', bytes).is_some() => Err(Skip::BareReturn),

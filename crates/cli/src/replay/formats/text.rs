@@ -27,6 +27,15 @@ fn words<const COUNT: usize>(mut line: &str) -> [&str; COUNT] {
     })
 }
 
+/// Whatever collected the log, such as syslog or Docker Compose, may have put words of its own first. They
+/// end in a colon or a bar.
+fn without_prefix(who: &str) -> &str {
+    let rest = who
+        .rsplit_once("| ")
+        .or_else(|| who.rsplit_once(": ").filter(|(first, _)| !first.ends_with(':')));
+    rest.map(|(_, rest)| rest).filter(|rest| rest.split(' ').nth(2).is_some()).unwrap_or(who)
+}
+
 impl Parser {
     /// `[vhost:port] client ident user [time] "request" status bytes ["referer" "agent" ["forwarded"]]`
     pub(super) fn common(&mut self, line: &str) -> Result<Stamp, Skip> {
@@ -34,7 +43,7 @@ impl Parser {
         let (time, rest) = rest.split_once("] \"").ok_or(Skip::Unrecognised)?;
         let has_status = |rest: &str| matches!(rest.as_bytes(), [b' ', b'0'..=b'9' | b'-', ..]);
         let (request, rest) = quoted(rest, has_status).ok_or(Skip::Unrecognised)?;
-        let mut words = who.split(' ');
+        let mut words = without_prefix(who).split(' ');
         let first = words.next().unwrap_or_default();
         let second = words.next().unwrap_or("-");
         // Some formats start with a list of forwarded addresses.
