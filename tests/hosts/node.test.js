@@ -363,19 +363,18 @@ test("Lambda@Edge has reported a synced charge by the time that it answers", asy
 });
 
 test("Lambda@Edge has one deadline for a silent ledger, and not one for each call to it", async (t) => {
-  const events = [];
-  const ledger = await serve(t, (_, response, body) => {
-    const name = `${body}`.includes("Undo") ? "undo" : "other";
-    response.on("close", () => events.push(`${name} given up`));
+  const calls = [];
+  const ledger = await serve(t, (_, response) => {
+    const call = { followsFailure: calls.some(({ isOver }) => isOver), isOver: false };
+    calls.push(call);
+    response.on("close", () => Object.assign(call, { isOver: true }));
   });
   const env = { RLTBE_LEDGER_URL: ledger.url, RLTBE_LEDGER_TOKEN: "any", RLTBE_SECRET: "any" };
   const invoke = await lambda(t, { rules: { name: "api", rate: "9/s", mode: "exact" } }, env);
   const began = Date.now();
   assert.equal((await invoke("/")).status, "503");
   t.diagnostic(`It answered after ${Date.now() - began} ms, with the start of Node.`);
-  // The call that undoes the first has two seconds of its own, and the answer does not wait them out.
-  await new Promise((resolve) => setTimeout(resolve, 100));
-  events.push("answered");
-  await eventually(() => events.includes("undo given up"));
-  assert.ok(events.indexOf("answered") < events.indexOf("undo given up"), `${events}`);
+  // A call that follows the request's own has two seconds too, and the answer has not waited those out.
+  const later = await eventually(() => calls.find(({ followsFailure }) => followsFailure));
+  assert.equal(later.isOver, false);
 });

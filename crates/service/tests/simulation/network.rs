@@ -5,7 +5,9 @@ use rltbe_service::ledger::TIMEOUT;
 use rltbe_service::ledger::{Ledger, Sqlite};
 use rltbe_service::limiter::{Span, Time};
 use rltbe_service::memory::{EPOCH, Isolate, World};
-use rltbe_service::{Fetch, Host, Hosted, Incoming, Io, IoError, Level, Pending, Response, Store};
+use rltbe_service::{
+    Fetch, Host, Hosted, Incoming, Io, IoError, Level, Pending, Platform, Response, Store,
+};
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::future::pending;
@@ -194,6 +196,10 @@ impl Node {
 }
 
 impl Host for Node {
+    fn platform(&self) -> Platform {
+        Platform::Worker
+    }
+
     fn now(&self) -> Time {
         self.isolate.host.now()
     }
