@@ -2,7 +2,7 @@
 
 import assert from "node:assert/strict";
 import { spawnSync } from "node:child_process";
-import { writeFileSync } from "node:fs";
+import { readFileSync, writeFileSync } from "node:fs";
 import { test } from "node:test";
 import { scratch } from "./support/daemon.js";
 import { ROOT } from "./support/fleet.js";
@@ -42,4 +42,22 @@ test("a quota fails the build in an environment that has no ledger", () => {
     plain: { vars: { RLTBE_RULES: PLAIN } },
   };
   assert.deepEqual(check(QUOTA, "wrangler.json", { durable_objects, env }), ["v1/**", "v1/**", ""]);
+});
+
+test("the manual's staging and production each get a ledger and live rules of their own", () => {
+  const [, environments] = readFileSync(`${ROOT}/docs/live-rules.md`, "utf8").match(/```toml\n([^`]*)/);
+  const shipped = readFileSync(`${ROOT}/wrangler.toml`, "utf8");
+  const withLedger = shipped.replace(/^# \[\[durable_objects.*?\n\n/ms, (block) => block.replace(/^# /gm, ""));
+  const config = `${withLedger}\n${environments}`;
+  assert.deepEqual(check(QUOTA, "wrangler.toml", config), ["v1/**", "v1/**", "v1/**"]);
+
+  const cwd = scratch();
+  const prebuilt = config.replace(/^\[build\].*?\n\n/ms, "").replace('"build/', `"${ROOT}/build/`);
+  writeFileSync(`${cwd}/wrangler.toml`, prebuilt);
+  for (const name of ["staging", "production"]) {
+    const args = ["deploy", "--dry-run", "--env", name];
+    const { status, stdout, stderr } = spawnSync(`${ROOT}/node_modules/.bin/wrangler`, args, { cwd, encoding: "utf8" });
+    assert.equal(status, 0, stderr);
+    assert.match(stdout, /env.RLTBE_LEDGER \(Ledger\).*env.RLTBE_CONFIG/s);
+  }
 });

@@ -57,7 +57,7 @@ test("an import answers as nginx does, or reports a place", async (t) => {
     const tested = rltbe("test", "rules.json", "cases.json");
     const story = `seed ${seed}:\n${config}\n${imported.stderr}\n${tested.stdout}${tested.stderr}`;
     if (imported.status === 0) assert.equal(tested.status, 0, story);
-    else assert.match(imported.stderr, /Not carried over:\n +\S+:\d+: /, story);
+    else assert.match(imported.stderr, /Not carried over:\n +\S+:\d+[:,] /, story);
     tally[imported.status === 0 ? "same" : "reported"] += 1;
     tally.differed += tested.status;
     for (const extra of unused) if (config.includes(extra)) unused.delete(extra);

@@ -202,5 +202,5 @@ test("keys come through a service binding, and one that is absent is named", asy
   assert.equal(await (await behind(t, [], { jwt, ...bound })).status(request), 200);
   const { fleet, status } = await behind(t, [], { jwt });
   assert.equal(await status(request), 503);
-  assert.match((await fleet.send("/.rltbe/checks", { headers: ADMIN })).text, /Keys come from ISSUER/);
+  assert.match((await fleet.send("/.rltbe/checks", { headers: ADMIN })).text, /jwt.service names ISSUER/);
 });

@@ -56,7 +56,10 @@ test("with a ledger, every isolate serves the fleet's totals, which never fall o
 
   await fleet.rig({ broken: { ledger: "loses answers" } });
   await fleet.statuses(4);
-  assert.equal((await fleet.send("/.rltbe/metrics", { headers: ADMIN })).status, 503);
+  assert.match(
+    (await fleet.send("/.rltbe/metrics", { headers: ADMIN })).text,
+    /^# HELP rltbe_check_state.*"ledger"} 2/s,
+  );
   await fleet.rig({ broken: {} });
   await fleet.miniflare.unsafeEvictDurableObject("ledger", "Ledger", { name: "totals" });
   await eventually(async () => (await query('rltbe_denied_total{rule="api"}')) === "13,13");
@@ -90,7 +93,7 @@ test("every outcome has its counter", async (t) => {
 });
 
 test("promtool accepts the alert rules, and they fire when they should", () => {
-  assert.match(`${execFileSync("promtool", ["check", "rules", `${ROOT}/examples/alerts.yml`])}`, /SUCCESS: 13 rules/);
+  assert.match(`${execFileSync("promtool", ["check", "rules", `${ROOT}/examples/alerts.yml`])}`, /SUCCESS: 16 rules/);
   assert.match(`${execFileSync("promtool", ["test", "rules", `${ROOT}/tests/alerts.test.yml`])}`, /SUCCESS/);
 });
 

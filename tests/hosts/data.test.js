@@ -5,6 +5,7 @@ import { execFile, spawnSync } from "node:child_process";
 import { hash } from "node:crypto";
 import * as fs from "node:fs";
 import { test } from "node:test";
+import { setTimeout as sleep } from "node:timers/promises";
 import { promisify } from "node:util";
 import { scratch } from "../support/daemon.js";
 import { ADMIN, RLTBE, TOKENS, times } from "../support/fleet.js";
@@ -119,6 +120,26 @@ test("so is one whose server was killed, with the logs that it left", async (t) 
   assert.deepEqual(contents(running.data), before);
 });
 
+test("a killed server's files have all but its last second, even without their logs", async (t) => {
+  const running = await server(t, RULES);
+  await times(20, (at) => ask(running, `key-${at % 5}`));
+  const rows = await usage(running);
+  await sleep(3000);
+  await running.stop("SIGKILL");
+  for (const name of fs.readdirSync(running.data)) if (/-(wal|shm)$/.test(name)) fs.rmSync(`${running.data}/${name}`);
+  const next = await server(t, RULES, { data: running.data });
+  assert.deepEqual([total(rows), await usage(next), (await ask(next, "key-0")).status], [20, rows, 200]);
+});
+
+test("a file that a full disk kept from being written is no damage", async (t) => {
+  const running = await server(t, RULES);
+  await ask(running, "acme");
+  await running.stop("SIGTERM");
+  for (let shard = 0; shard < 16; shard++) fs.appendFileSync(`${running.data}/keys-${shard}.sqlite`, "");
+  await backUp(running.data);
+  assert.equal(total(await usage(await server(t, RULES, { data: running.data }))), 1);
+});
+
 test("a server that cannot write is not ready, and says so until it can", async (t) => {
   const running = await server(t, RULES);
   const ready = async () => (await running.send("/.rltbe/ready")).status;
@@ -131,4 +152,6 @@ test("a server that cannot write is not ready, and says so until it can", async 
   assert.match(running.child.output, /"storage_failed"/);
   fs.renameSync(`${running.data}-away`, running.data);
   await eventually(async () => (await ready()) === 200);
+  fs.rmSync(`${running.data}/totals.sqlite`);
+  await eventually(async () => (await ready()) === 503);
 });

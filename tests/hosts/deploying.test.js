@@ -49,6 +49,11 @@ test("secrets come from files, and a token is rotated with no restart", async (t
   await reload(NEW, "", "401,200");
   await reload("", "", "401,200");
   await eventually(() => /"secrets_refused".*the file is empty/.test(child.output));
+  fileOf("", env.JWT_SECRET_FILE);
+  await reload(NEW, "", "401,200");
+  await eventually(() => /"secrets_refused".*JWT_SECRET_FILE/.test(child.output));
+  assert.equal((await send("/.rltbe/auth", { headers: { ...headers, ...signed, "rltbe-token": NEW } })).status, 200);
+  await assert.rejects(server(t, rules, { env }), /JWT_SECRET_FILE: .*the file is empty/);
   assert.equal(await status(port, "checks", NEW), 200);
 });
 
@@ -155,7 +160,7 @@ test("the manual's job takes rules from Git to staging and then to production", 
   }
 
   commit("{ jwt: { secret: UNSET }, rules: { name: api, rate: 9/s } }", "Verify tokens");
-  await assert.rejects(job(onPullRequest), ({ stdout }) => /no secret of the name that jwt.secret gives/.test(stdout));
+  await assert.rejects(job(onPullRequest), ({ stdout }) => /no secret of the NAME that jwt.secret gives/.test(stdout));
   await assert.rejects(job(onMerge));
   assert.deepEqual(await counts(), [2, 2]);
 });

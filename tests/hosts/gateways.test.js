@@ -177,15 +177,16 @@ for (const [gateway, run] of Object.entries(GATEWAYS)) {
     });
   }
 
-  test(`${gateway} leaves CF-Connecting-IP out of its questions, since Cloudflare refuses that`, async (t) => {
+  test(`${gateway} leaves CF-Connecting-IP out of its calls to the limiter, and a client cannot choose their route`, async (t) => {
     const [origin, limiter] = [await serve(t), await serve(t)];
     const port = await run(t, { origin: origin.port, limiter: limiter.port });
-    for (const path of ["/items?marked", "/.rltbe/budget?marked"])
+    for (const path of ["/items?marked", "/.rltbe/auth/x/../../budget?marked"])
       await read(await open(port, path, { headers: { "cf-connecting-ip": "203.0.113.8", "x-mark": "1" } }));
     const asked = limiter.requests.filter(({ headers }) => headers["x-mark"]);
     assert.deepEqual(
       asked.map(({ headers }) => headers["cf-connecting-ip"]),
       [undefined, undefined],
     );
+    assert.equal(asked[1].url, "/.rltbe/budget?marked");
   });
 }

@@ -5,14 +5,14 @@ import { PassThrough } from "node:stream";
 import { test } from "node:test";
 import { remaining } from "../support/fleet.js";
 import { open, read, serve } from "../support/http.js";
-import { GATEWAYS, server } from "./programs.js";
+import { BALANCER, GATEWAYS, server } from "./programs.js";
 
 const ADA = "127.0.0.2";
 
 /** `locations` is a function of the origin's URL. */
 async function site(t, rule, locations = () => "") {
   const origin = await serve(t, ({ url }, response) => response.writeHead(url === "/forbidden" ? 403 : 200).end(url));
-  const limiter = await server(t, { rules: { name: "all", key: "path", ...rule } });
+  const limiter = await server(t, { trusted_proxies: [BALANCER], rules: { name: "all", key: "path", ...rule } });
   const change = (text) => text.replace("location / { proxy_pass", (last) => `${locations(origin.url)} ${last}`);
   const port = await GATEWAYS.nginx(t, { origin: origin.port, limiter: limiter.port, change });
   return { origin, port, send: (path, request) => open(port, path, { localAddress: ADA, ...request }).then(read) };
@@ -52,10 +52,14 @@ test("a location's own auth_request, satisfy, error_page and redirects work, and
   assert.equal((await send("/moved/on")).headers.location, "/app");
 });
 
-test("the origin gets the client's true address, whatever the client says of it", async (t) => {
+test("the origin gets the client's true address and scheme, which only a trusted proxy can name", async (t) => {
   const { origin, send } = await site(t, { rate: "9/day" });
-  await send("/", { headers: { "x-forwarded-for": "203.0.113.7" } });
-  assert.equal(origin.requests[0].headers["x-forwarded-for"], ADA);
+  const headers = { "x-forwarded-for": "203.0.113.7", "x-forwarded-proto": "https" };
+  for (const localAddress of [ADA, BALANCER]) await send("/", { headers, localAddress });
+  assert.deepEqual(
+    origin.requests.map(({ headers }) => `${headers["x-forwarded-for"]} ${headers["x-forwarded-proto"]}`),
+    [`${ADA} http`, "203.0.113.7 https"],
+  );
 });
 
 test("an upload is refused before it has come, and a client cannot reach the internal locations", async (t) => {

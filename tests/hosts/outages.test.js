@@ -9,8 +9,8 @@ import { GATEWAYS, server } from "./programs.js";
 const RULES = { exempt: { path: "/health" }, rules: { name: "api", rate: "100/s" } };
 const OTHER_TOKENS = { ...TOKENS, RLTBE_SERVICE_TOKEN: "another-token-than-the-gateway-has" };
 
-async function deploy(t, run, rules, { env, change } = {}) {
-  const [origin, limiter] = [await serve(t), await server(t, rules, { env })];
+async function deploy(t, run, rules, { env, flags, change } = {}) {
+  const [origin, limiter] = [await serve(t), await server(t, rules, { env, flags })];
   const port = await run(t, { origin: origin.port, limiter: limiter.port, change });
   const status = async (path, headers) => (await read(await open(port, path, { headers }))).status;
   return { limiter, status, served: () => origin.requests.filter(({ url }) => url !== "/health").length };
@@ -26,6 +26,15 @@ test("a gateway serves nothing while the limiter is down", (t) =>
     assert.ok((await status("/items")) >= 500);
     assert.equal(served(), 0);
   }));
+
+test("it goes on asking its only limiter while that drains", { concurrency: true }, (t) =>
+  forEachGateway(t, async (t, run) => {
+    const { limiter, status } = await deploy(t, run, RULES, { flags: ["--drain", "1min"] });
+    limiter.child.kill("SIGTERM");
+    await new Promise((resolve) => setTimeout(resolve, 4000));
+    assert.deepEqual([(await limiter.send("/.rltbe/ready")).status, await status("/items")], [503, 200]);
+  }),
+);
 
 test("it gives up on a limiter that hangs, and goes on when that does", { concurrency: true }, (t) =>
   forEachGateway(t, async (t, run) => {

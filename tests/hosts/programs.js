@@ -20,7 +20,7 @@ export function fill(name, changes, folder = scratch()) {
   const pattern = new RegExp(Object.keys(all).join("|"), "g");
   const path = `${folder}/${basename(name)}`;
   const shipped = readFileSync(`${ROOT}/hosts/${name}`, "utf8");
-  const text = changes[8081] ? shipped.replace(/# (.*8081)/, "$1") : shipped;
+  const text = changes[8081] ? shipped.replace(/# (.*8081|health_)/g, "$1") : shipped;
   writeFileSync(
     path,
     text.replace(pattern, (found) => all[found] ?? found),

@@ -17,7 +17,7 @@ impl HostOption {
     /// The rules in a document. A rule that the host cannot apply is an error.
     pub fn rules_in(&self, document: &Document) -> Result<Rules, Error> {
         let rules = document.rules()?;
-        match self.platform().sight().misfit(&rules) {
+        match self.platform().misfit(&rules) {
             Some(error) => Err(document.locate(error)),
             None => Ok(rules),
         }

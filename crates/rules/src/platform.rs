@@ -1,6 +1,6 @@
-//! The kinds of host that the limiter runs on.
+//! The kinds of host that the limiter runs on, and what rules ask of one by name.
 
-use crate::Sight;
+use crate::{Error, Rules, Sight, steps};
 use std::str::FromStr;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -36,6 +36,42 @@ impl Platform {
             Self::Envoy => Sight { body: false, ..elsewhere },
             Self::ForwardAuth => Sight::HEAD,
         }
+    }
+
+    /// The first thing in the rules that it could never apply. Besides Envoy, each may do without a binding: a
+    /// gateway can ask a Worker, and a program can find its customers itself.
+    pub fn misfit(self, rules: &Rules) -> Option<Error> {
+        self.sight().misfit(rules).or(rules.needs_worker().filter(|_| self == Self::Envoy))
+    }
+}
+
+impl Rules {
+    /// Each KV namespace and service that they name: its section, its field, and its name.
+    pub fn bindings(&self) -> impl Iterator<Item = (&'static str, &'static str, &str)> {
+        let customers = self.customers.as_ref();
+        let named = [
+            ("customers", "kv", customers.and_then(|it| it.kv.as_deref())),
+            ("customers", "service", customers.and_then(|it| it.service.as_deref())),
+            ("jwt", "service", self.jwt.as_ref().and_then(|it| it.service.as_deref())),
+        ];
+        named.into_iter().filter_map(|(section, field, name)| Some((section, field, name?)))
+    }
+
+    /// Each secret that they name, after the field that names it.
+    pub fn secrets(&self) -> impl Iterator<Item = (&'static str, &str)> {
+        let otlp = self.telemetry.otlp.as_ref();
+        let named = [
+            ("customers.headers", self.customers.as_ref().and_then(|it| it.headers.as_deref())),
+            ("jwt.secret", self.jwt.as_ref().and_then(|it| it.secret.as_deref())),
+            ("telemetry.otlp.headers", otlp.and_then(|it| it.headers.as_deref())),
+        ];
+        named.into_iter().filter_map(|(field, name)| Some((field, name?)))
+    }
+
+    /// The first field that names a binding, as an error for a host that has none.
+    pub fn needs_worker(&self) -> Option<Error> {
+        let (section, field, _) = self.bindings().next()?;
+        Some(Error::new(steps![section, field], "only a Worker has bindings, so give a URL alone"))
     }
 }
 

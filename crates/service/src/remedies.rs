@@ -20,11 +20,10 @@ pub fn add_ledger(platform: Platform) -> &'static str {
     }
 }
 
-/// `instead` is the field that does without a binding.
-pub fn add_binding(platform: Platform, instead: &str) -> String {
+pub fn add_binding(platform: Platform) -> &'static str {
     match platform {
-        Worker => "Add it to wrangler's configuration, in this environment.".to_owned(),
-        _ => format!("Only a Worker has bindings, so use {instead} alone."),
+        Worker => "Add it to wrangler's configuration, in this environment.",
+        _ => "Only a Worker has bindings, so give a URL alone.",
     }
 }
 
@@ -52,11 +51,13 @@ pub fn reach_ledger(platform: Platform, is_own: bool) -> &'static str {
 pub fn give_address(platform: Platform) -> &'static str {
     match platform {
         Worker => {
-            "On Cloudflare, turn off the managed transform \"Remove visitor IP headers\". A gateway must send X-Forwarded-For."
+            "On Cloudflare, turn off the managed transform \"Remove visitor IP headers\". If a gateway asks from behind a load balancer, list that in `trusted_proxies`, and have the gateway keep its X-Forwarded-For."
         }
         Node | LambdaEdge => "Give the option `address`, which says where a request is from.",
         Envoy => "Have the listener take TCP connections, with `use_remote_address: true`.",
-        ForwardAuth => "Have the gateway put the client's address last in X-Forwarded-For.",
+        ForwardAuth => {
+            "Have the gateway add its client to X-Forwarded-For. If that is a load balancer, list it in `trusted_proxies`, and have the gateway keep what it says."
+        }
     }
 }
 

@@ -90,7 +90,7 @@ fn read_rules(text: Vec<u8>, envoy: &Envoy) -> Result<BuiltIn, String> {
     let document = Document::from_bytes("configuration.yaml", text)?;
     let annotate = |error| document.annotate(&document.locate(error));
     let rules = document.rules().map_err(annotate)?;
-    if let Some(error) = envoy.sight().misfit(&rules) {
+    if let Some(error) = envoy.platform().misfit(&rules) {
         return Err(annotate(error));
     }
     let built_in = BuiltIn::read(&document.json().map_err(annotate)?);

@@ -3,7 +3,7 @@
 //! `config.sqlite` has the live rules, the secret, and the names of the other files. Each of those is one
 //! ledger object, as on Cloudflare.
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, anyhow, ensure};
 use rusqlite::backup::{Backup, StepResult};
 use rusqlite::config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE;
 use rusqlite::{Connection, ErrorCode, OpenFlags};
@@ -16,6 +16,8 @@ const IN_USE: &str = "cannot open it; is another server using it, or a backup?";
 /// A folder that this process alone may write to.
 pub struct Folder {
     pub path: PathBuf,
+    /// The names of the ledger's files, as they were found.
+    pub files: Vec<String>,
     _lock: File,
 }
 
@@ -23,21 +25,10 @@ impl Folder {
     /// Makes the folder if need be. One that is damaged is refused before anything in it has changed.
     pub fn claim(path: &Path) -> anyhow::Result<Self> {
         create_private(path)?;
-        for name in databases(path)? {
-            if let Err(why) = verify(path, &name) {
-                let code = why.downcast_ref().and_then(rusqlite::Error::sqlite_error_code);
-                match code {
-                    Some(ErrorCode::DatabaseBusy) => bail!(IN_USE),
-                    Some(ErrorCode::CannotOpen | ErrorCode::ReadOnly) => bail!("{name}: {why}"),
-                    _ => bail!(
-                        "{name} is damaged: {why}. The folder is left as it is. Serve a backup, or give another --data to start afresh"
-                    ),
-                }
-            }
-        }
+        let files = sound_files(path)?;
         let lock = File::create(path.join("lock"))?;
         lock.try_lock().context(IN_USE)?;
-        Ok(Self { path: path.to_owned(), _lock: lock })
+        Ok(Self { path: path.to_owned(), files, _lock: lock })
     }
 
     /// Fails if a new file cannot be written to it.
@@ -56,7 +47,7 @@ fn create_private(path: &Path) -> std::io::Result<()> {
     builder.recursive(true).create(path)
 }
 
-/// The names of the databases that the folder has or should have, with `config.sqlite` last.
+/// The names of the databases that the folder has, or has some trace of, in order.
 fn databases(folder: &Path) -> anyhow::Result<Vec<String>> {
     let mut names = Vec::new();
     for entry in fs::read_dir(folder)? {
@@ -67,12 +58,8 @@ fn databases(folder: &Path) -> anyhow::Result<Vec<String>> {
             names.push(name.to_owned());
         }
     }
-    if !names.is_empty() {
-        names.retain(|name| name != CONFIG_FILE);
-        names.sort();
-        names.dedup();
-        names.push(CONFIG_FILE.to_owned());
-    }
+    names.sort();
+    names.dedup();
     Ok(names)
 }
 
@@ -86,25 +73,83 @@ fn open_existing(file: &Path) -> anyhow::Result<Connection> {
     Ok(connection)
 }
 
-fn verify(folder: &Path, name: &str) -> anyhow::Result<()> {
-    let connection = open_existing(&folder.join(name))?;
-    connection.busy_timeout(Default::default())?;
-    // In this mode SQLite keeps its index of the log in memory, and writes no file for it.
-    connection.pragma_update(None, "locking_mode", "EXCLUSIVE")?;
-    check(&connection, folder, name)
+/// A server leaves such a file if it is stopped, or its disk fills, as it makes one.
+fn is_unwritten(file: &Path) -> bool {
+    let length = |file: &Path| file.metadata().map(|it| it.len()).ok();
+    length(file) == Some(0) && length(&file.with_extension("sqlite-wal")).unwrap_or(0) == 0
 }
 
-fn check(database: &Connection, folder: &Path, name: &str) -> anyhow::Result<()> {
-    let verdict: String = database.query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?;
-    ensure!(verdict == "ok", "{}", verdict.replace('\n', " "));
-    if name == CONFIG_FILE && database.table_exists(None, "files")? {
-        let mut listed = database.prepare("SELECT name FROM files")?;
-        for file in listed.query_map([], |row| row.get::<_, String>(0))? {
-            let file = file?;
-            ensure!(folder.join(&file).exists(), "it lists {file}, which is missing");
+/// The names of the ledger's files. Fails if any database is damaged or lost.
+fn sound_files(folder: &Path) -> anyhow::Result<Vec<String>> {
+    let mut names = databases(folder)?;
+    let has_config = names.iter().any(|name| name == CONFIG_FILE);
+    names.retain(|name| name != CONFIG_FILE);
+    if !has_config && names.is_empty() {
+        return Ok(names);
+    }
+    let listed = match open_sound(&folder.join(CONFIG_FILE)).map_err(refusal(CONFIG_FILE))? {
+        Some(config) => listed(&config)?,
+        None if names.is_empty() => None,
+        None => return Err(refusal(CONFIG_FILE)(anyhow!("it is empty"))),
+    };
+    names.extend(listed.iter().flatten().cloned());
+    names.sort();
+    names.dedup();
+
+    let mut sound = Vec::new();
+    for name in names {
+        // A file is listed once it has its tables. An earlier release kept no list.
+        let may_be_empty = listed.as_ref().is_some_and(|listed| !listed.contains(&name));
+        match open_sound(&folder.join(&name)).map_err(refusal(&name))? {
+            Some(_) => sound.push(name),
+            None if may_be_empty => {}
+            None => return Err(refusal(&name)(anyhow!("it is empty"))),
         }
     }
+    Ok(sound)
+}
+
+/// Turns what is wrong with a file into what the operator is told.
+fn refusal(name: &str) -> impl Fn(anyhow::Error) -> anyhow::Error {
+    move |why| match why.downcast_ref().and_then(rusqlite::Error::sqlite_error_code) {
+        Some(ErrorCode::DatabaseBusy) => anyhow!(IN_USE),
+        Some(ErrorCode::CannotOpen | ErrorCode::ReadOnly) => anyhow!("{name}: {why}"),
+        _ => anyhow!(
+            "{name} is damaged: {why}. The folder is left as it is. Serve a backup, or give another --data to start afresh"
+        ),
+    }
+}
+
+/// `None` if the file has no tables.
+fn open_sound(file: &Path) -> anyhow::Result<Option<Connection>> {
+    if is_unwritten(file) {
+        return Ok(None);
+    }
+    let database = open_existing(file)?;
+    database.busy_timeout(Default::default())?;
+    // In this mode SQLite keeps its index of the log in memory, and writes no file for it.
+    database.pragma_update(None, "locking_mode", "EXCLUSIVE")?;
+    check(&database)?;
+    Ok(has_tables(&database)?.then_some(database))
+}
+
+fn has_tables(database: &Connection) -> rusqlite::Result<bool> {
+    database.query_row("SELECT count(*) > 0 FROM sqlite_master", [], |row| row.get(0))
+}
+
+fn check(database: &Connection) -> anyhow::Result<()> {
+    let verdict: String = database.query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?;
+    ensure!(verdict == "ok", "{}", verdict.replace('\n', " "));
     Ok(())
+}
+
+/// The files that a database lists, as `config.sqlite` does.
+fn listed(database: &Connection) -> rusqlite::Result<Option<Vec<String>>> {
+    if !database.table_exists(None, "files")? {
+        return Ok(None);
+    }
+    let mut names = database.prepare("SELECT name FROM files")?;
+    names.query_map([], |row| row.get(0))?.collect::<Result<_, _>>().map(Some)
 }
 
 /// Copies a data folder, which a server may be using, to a new one. Gives how many files that has.
@@ -121,8 +166,7 @@ pub fn backup(data: &Path, copy: &Path) -> anyhow::Result<usize> {
     let mut snapshots = Vec::new();
     for name in databases(data).with_context(in_data)? {
         let file = data.join(&name);
-        // An empty file is one that the server is just making, unless it is listed.
-        if name != CONFIG_FILE && file.metadata().is_ok_and(|it| it.len() > 0) {
+        if name != CONFIG_FILE && !is_unwritten(&file) {
             snapshots.push((snapshot(&file).with_context(|| file.display().to_string())?, name));
         }
     }
@@ -144,7 +188,8 @@ pub fn backup(data: &Path, copy: &Path) -> anyhow::Result<usize> {
 fn snapshot(file: &Path) -> anyhow::Result<Connection> {
     let connection = open_existing(file)?;
     connection.execute_batch("BEGIN")?;
-    connection.query_row("SELECT count(*) FROM sqlite_master", [], |_| Ok(()))?;
+    // The first read is what fixes the snapshot.
+    has_tables(&connection)?;
     Ok(connection)
 }
 
@@ -156,7 +201,10 @@ fn write_copy(source: &Connection, folder: &Path, name: &str) -> anyhow::Result<
     fs::set_permissions(&partial, std::os::unix::fs::PermissionsExt::from_mode(0o600))?;
     let outcome = Backup::new(source, &mut target)?.step(-1)?;
     ensure!(outcome == StepResult::Done, "it is locked");
-    check(&target, folder, name).context("it is damaged")?;
+    check(&target).context("it is damaged")?;
+    for file in listed(&target)?.unwrap_or_default() {
+        ensure!(folder.join(&file).exists(), "it lists {file}, which is missing or empty");
+    }
     target.close().map_err(|(_, error)| error)?;
     Ok(fs::rename(partial, folder.join(name))?)
 }

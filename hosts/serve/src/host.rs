@@ -6,6 +6,7 @@ use anyhow::Context;
 use reqwest::{Client, RequestBuilder, redirect::Policy};
 use rltbe_service::limiter::answer::Timestamp;
 use rltbe_service::limiter::{Span, Time};
+use rltbe_service::rules::Rules;
 use rltbe_service::{
     CONFIG, Fetch, Host, Io, IoError, Level, Pending, Platform, Response, Sight, Store,
 };
@@ -82,9 +83,11 @@ impl Machine {
         })
     }
 
-    /// Reads the files of secrets again. If one cannot be read, all stay as they were.
-    pub fn reload_settings(&self) -> anyhow::Result<()> {
-        self.settings.replace(with_secret(Settings::read()?, &self.stores)?);
+    /// Reads the files of secrets again. If one that is in use cannot be read, all stay as they were.
+    pub fn reload_settings(&self, in_force: &Rules) -> anyhow::Result<()> {
+        let settings = Settings::read()?;
+        settings.suffice_for(in_force)?;
+        self.settings.replace(with_secret(settings, &self.stores)?);
         Ok(())
     }
 

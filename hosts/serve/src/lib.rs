@@ -68,7 +68,8 @@ impl Server {
         tls: anyhow::Result<Option<TlsAcceptor>>,
         acceptor: &mut Option<TlsAcceptor>,
     ) {
-        match self.machine.reload_settings() {
+        let in_force = self.service.limiter().rules().clone();
+        match self.machine.reload_settings(&in_force) {
             Ok(()) => self.on().configure(),
             Err(error) => self.machine.complain("secrets_refused", &format!("{error:#}")),
         }
@@ -111,10 +112,12 @@ async fn serve(options: Options) -> anyhow::Result<()> {
     );
     let read_tls = || tls.as_ref().map(|(chain, key)| tls::acceptor(chain, key)).transpose();
     let may_keep_quotas = data.is_some() || settings.get("RLTBE_LEDGER_URL").is_some();
+    let misfit =
+        |rules: &Rules| sight.misfit(rules).or(rules.needs_worker().filter(|_| !is_ledger_only));
     let read_built_in = || {
         let built_in = BuiltIn::read(&read_rules()?);
         ensure!(may_keep_quotas || !built_in.rules().is_ok_and(Rules::has_quota), host::NO_FOLDER);
-        if let Some(error) = built_in.rules().ok().and_then(|rules| sight.misfit(rules)) {
+        if let Some(error) = built_in.rules().ok().and_then(misfit) {
             bail!(
                 "{error}. If this server only holds the ledger for other hosts, give --ledger-only"
             );
@@ -122,6 +125,9 @@ async fn serve(options: Options) -> anyhow::Result<()> {
         Ok(built_in)
     };
     let built_in = read_built_in()?;
+    if let Ok(rules) = built_in.rules() {
+        settings.suffice_for(rules)?;
+    }
     let mut acceptor = read_tls()?;
     let machine = Machine::open(data.as_deref(), settings, is_private, sight)?;
     rltbe_service::examine(&built_in, &machine, Neighbours::default())

@@ -1,14 +1,19 @@
 //! The server's variables and secrets: the environment, and the files that it names.
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
 use rltbe_service::TOKENS;
+use rltbe_service::rules::Rules;
 use std::collections::HashMap;
 use std::fs::File;
 use std::io::Read;
 
 const LARGEST_SECRET: u64 = 64 * 1024;
 
-pub struct Settings(HashMap<String, String>);
+pub struct Settings {
+    values: HashMap<String, String>,
+    /// Why a name's file could not be read. Its variable may be meant for another program.
+    unread: HashMap<String, String>,
+}
 
 impl Settings {
     /// `NAME_FILE` gives `NAME` from a file.
@@ -18,6 +23,7 @@ impl Settings {
         let given: HashMap<_, _> =
             variables.filter(|(_, value)| !value.trim().is_empty()).collect();
         let mut all = given.clone();
+        let mut unread = HashMap::new();
         for (variable, path) in &given {
             // `RLTBE_RULES_FILE` is for the Worker's build.
             let Some(name) = variable.strip_suffix("_FILE").filter(|name| *name != "RLTBE_RULES")
@@ -28,24 +34,34 @@ impl Settings {
             if name.starts_with("RLTBE_") {
                 ensure!(!given.contains_key(name), "set {name} or {variable}, but not both");
                 all.extend(read?.map(|secret| (name.to_owned(), secret)));
-            } else if let Ok(Some(secret)) = read {
-                // It may be another program's variable. If the rules need it and lack it, a check says so.
-                all.entry(name.to_owned()).or_insert(secret);
+            } else if !given.contains_key(name) {
+                match read {
+                    Ok(secret) => all.extend(secret.map(|secret| (name.to_owned(), secret))),
+                    Err(why) => drop(unread.insert(name.to_owned(), format!("{why:#}"))),
+                }
             }
         }
-        Ok(Self(all))
+        Ok(Self { values: all, unread })
+    }
+
+    /// Fails if a secret that these rules name is in a file that could not be read.
+    pub fn suffice_for(&self, rules: &Rules) -> anyhow::Result<()> {
+        match rules.secrets().find_map(|(_, name)| self.unread.get(name)) {
+            Some(why) => bail!("{why}"),
+            None => Ok(()),
+        }
     }
 
     pub fn get(&self, name: &str) -> Option<&str> {
-        self.0.get(name).map(String::as_str)
+        self.values.get(name).map(String::as_str)
     }
 
     pub fn set(&mut self, name: &str, value: String) {
-        self.0.insert(name.to_owned(), value);
+        self.values.insert(name.to_owned(), value);
     }
 
     pub fn has_token(&self) -> bool {
-        TOKENS.iter().any(|name| self.0.contains_key(*name))
+        TOKENS.iter().any(|name| self.values.contains_key(*name))
     }
 }
 

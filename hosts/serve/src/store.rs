@@ -2,22 +2,24 @@
 //!
 //! A change is in the file's log before it is answered, so it outlives the process. To outlive a loss of
 //! power it must be flushed to the disk too: an operator's change is at once, and counts each second.
+//! Each second the log is also copied into the file, so that losing a log loses no more than that.
 
 use crate::folder::{CONFIG_FILE, Folder};
 use anyhow::Context;
 use rltbe_ledger::{Error, Ledger, Sqlite};
 use rltbe_service::limiter::Time;
-use rusqlite::{Connection, OptionalExtension};
+use rusqlite::{Connection, OpenFlags, OptionalExtension};
 use std::cell::RefCell;
 use std::collections::hash_map::{Entry, HashMap};
 use std::fs::File;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 /// 16 for keys, and one for the totals of each limiter that has a `name`.
 const MOST_OBJECTS: usize = 128;
 
 struct Object {
+    file: PathBuf,
     sql: Sqlite,
     ledger: Ledger,
     alarm: Option<Time>,
@@ -25,6 +27,8 @@ struct Object {
     log: Arc<File>,
     /// How many rows had been changed when that was last flushed.
     flushed: u64,
+    /// The same for when it was last copied into the file.
+    copied: u64,
 }
 
 impl Object {
@@ -32,12 +36,26 @@ impl Object {
         let sql = Sqlite::new(connect(file, "NORMAL")?);
         let ledger = Ledger::open(Box::new(sql.clone()), Some(now), now)?;
         let log = File::options().append(true).open(file.with_extension("sqlite-wal"))?.into();
-        Ok(Self { sql, ledger, alarm: Some(now), log, flushed: 0 })
+        checkpoint(&sql.0)?;
+        Ok(Self {
+            file: file.to_owned(),
+            sql,
+            ledger,
+            alarm: Some(now),
+            log,
+            flushed: 0,
+            copied: 0,
+        })
     }
 
     fn unflushed_log(&mut self) -> Option<Arc<File>> {
         let changes = self.sql.0.total_changes();
         (std::mem::replace(&mut self.flushed, changes) != changes).then(|| self.log.clone())
+    }
+
+    fn file_behind_its_log(&mut self) -> Option<PathBuf> {
+        let changes = self.sql.0.total_changes();
+        (std::mem::replace(&mut self.copied, changes) != changes).then(|| self.file.clone())
     }
 
     fn wake(&mut self, now: Time) -> Result<(), Error> {
@@ -62,14 +80,30 @@ fn connect(path: &Path, synchronous: &str) -> rusqlite::Result<Connection> {
     Ok(connection)
 }
 
+/// Copies the log into the file, as far as a backup that is reading it allows. It holds up no writer.
+fn checkpoint(database: &Connection) -> rusqlite::Result<()> {
+    database.query_row("PRAGMA wal_checkpoint(PASSIVE)", [], |_| Ok(()))
+}
+
+/// A file that is listed is missed if it is lost.
+fn list(config: &Connection, file_name: &str) -> rusqlite::Result<()> {
+    config.execute("INSERT OR IGNORE INTO files VALUES (?)", [file_name]).map(drop)
+}
+
 impl Stores {
     pub fn open(folder: &Path) -> anyhow::Result<Self> {
         let folder = Folder::claim(folder)?;
         let config = connect(&folder.path.join(CONFIG_FILE), "FULL")?;
-        config.execute_batch(
+        config.pragma_update(None, "wal_autocheckpoint", 1)?;
+        let setup = config.unchecked_transaction()?;
+        setup.execute_batch(
             "CREATE TABLE IF NOT EXISTS entries (key TEXT PRIMARY KEY, text TEXT NOT NULL);
              CREATE TABLE IF NOT EXISTS files (name TEXT PRIMARY KEY)",
         )?;
+        for name in &folder.files {
+            list(&setup, name)?;
+        }
+        setup.commit()?;
         Ok(Self { config, objects: RefCell::default(), folder })
     }
 
@@ -96,8 +130,7 @@ impl Stores {
                 let file = self.folder.path.join(&file_name);
                 let object =
                     Object::open(&file, now).with_context(|| file.display().to_string())?;
-                // A file that is listed is missed if it is lost.
-                self.config.execute("INSERT OR IGNORE INTO files VALUES (?)", [file_name])?;
+                list(&self.config, &file_name)?;
                 place.insert(object)
             }
         };
@@ -126,13 +159,26 @@ impl Stores {
     /// Flushes what has changed to the disk, and tries whether it takes more. That is on another thread, so
     /// that no request waits for it.
     pub async fn flush(&self) -> anyhow::Result<()> {
-        let logs: Vec<_> =
-            self.objects.borrow_mut().values_mut().filter_map(Object::unflushed_log).collect();
+        let logs = self.of_objects(Object::unflushed_log);
+        let behind = self.of_objects(Object::file_behind_its_log);
+        let mut files = self.of_objects(|object| Some(object.file.clone()));
+        files.push(self.folder.path.join(CONFIG_FILE));
         let folder = self.folder.path.clone();
         let flush = move || {
             logs.iter().try_for_each(|log| log.sync_data())?;
-            Folder::probe(&folder)
+            Folder::probe(&folder)?;
+            if let Some(lost) = files.iter().find(|file| !file.exists()) {
+                anyhow::bail!("{} has been removed", lost.display());
+            }
+            for file in behind {
+                checkpoint(&Connection::open_with_flags(file, OpenFlags::SQLITE_OPEN_READ_WRITE)?)?;
+            }
+            Ok(())
         };
-        Ok(tokio::task::spawn_blocking(flush).await??)
+        tokio::task::spawn_blocking(flush).await?
+    }
+
+    fn of_objects<T>(&self, pick: impl FnMut(&mut Object) -> Option<T>) -> Vec<T> {
+        self.objects.borrow_mut().values_mut().filter_map(pick).collect()
     }
 }

@@ -6,7 +6,7 @@ use rltbe_limiter::{Rate, Span};
 use rltbe_rules::RateSize;
 use rltbe_rules::file::{Action, Mode, Rule, Tier};
 use rltbe_rules::value::Duration;
-use rltbe_rules::{Error, KeyPart, Limit, Match, Rules, Step, steps};
+use rltbe_rules::{Error, KeyPart, Limit, Match, Platform, Rules, Step, steps};
 use std::ops::RangeInclusive;
 
 /// Isolates are replaced within minutes, and a new one starts with full buckets.
@@ -36,6 +36,8 @@ pub enum Code {
     UnguardedLookup,
     /// A rule that reads the customer, in a file that looks none up
     NoCustomers,
+    /// Something that the host named by --host has only in some deployments
+    MayLack,
 }
 
 impl Code {
@@ -45,8 +47,9 @@ impl Code {
     }
 }
 
-pub fn on(rules: &Rules) -> Vec<(Code, Error)> {
-    let mut found = Vec::new();
+pub fn on(rules: &Rules, platform: Platform) -> Vec<(Code, Error)> {
+    let binding = rules.needs_worker().filter(|_| platform != Platform::Worker);
+    let mut found = Vec::from_iter(binding.map(|warning| (Code::MayLack, warning)));
     let mut warn = |code, path: Vec<Step>, message: Option<String>| {
         found.extend(message.map(|message| (code, Error::new(path, message))))
     };
@@ -63,6 +66,7 @@ pub fn on(rules: &Rules) -> Vec<(Code, Error)> {
         warn(Code::MonthlyRate, steps!["rules", at, "rate"], monthly_rate(rule, limits()));
         warn(Code::UnguardedLookup, steps!["rules", at], unguarded_lookup(rule, rules));
         warn(Code::NoCustomers, steps!["rules", at], no_customers(rule, rules));
+        warn(Code::MayLack, steps!["rules", at, "key"], no_user(rule, platform));
         let Some(own) = limits().next() else { continue };
         warn(Code::SmallBurst, steps!["rules", at, "burst"], small_burst(rule, own));
         for (place, (tier, limit)) in rule.tiers.iter().zip(limits().skip(1)).enumerate() {
@@ -168,6 +172,13 @@ fn unguarded_lookup(rule: &Rule, rules: &Rules) -> Option<String> {
 fn no_customers(rule: &Rule, rules: &Rules) -> Option<String> {
     let message = "this reads the customer, and there is no top-level `customers` to look one up; only a caller of `check` can then give one";
     (rules.customers.is_none() && rule.reads_customer()).then(|| message.to_owned())
+}
+
+fn no_user(rule: &Rule, platform: Platform) -> Option<String> {
+    let message =
+        "a gateway names no user, so only a question from Kubernetes or to `check` has this key";
+    let is_gateway = matches!(platform, Platform::Envoy | Platform::ForwardAuth);
+    (is_gateway && rule.key.contains(&KeyPart::User)).then(|| message.to_owned())
 }
 
 fn is_invented(part: &KeyPart) -> bool {

@@ -53,7 +53,9 @@ pub fn run(args: &Args, as_json: bool) -> anyhow::Result<Output> {
         Ok(rules) => (rules, None),
         Err(error) => (Rules::none(), Some(error)),
     };
-    let advice = advice::on(&rules).into_iter().filter(|(code, _)| !args.allow.contains(code));
+    let advice = advice::on(&rules, args.host.platform())
+        .into_iter()
+        .filter(|(code, _)| !args.allow.contains(code));
     let (notes, warnings): (Vec<(Code, Error)>, Vec<_>) = advice
         .map(|(code, warning)| (code, document.locate(warning)))
         .partition(|(code, _)| code.is_note());

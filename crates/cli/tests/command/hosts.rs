@@ -68,3 +68,29 @@ fn import_reports_what_the_host_would_lose() {
         assert_eq!(here.run("check r.json --json --host forward-auth").json()["valid"], true);
     }
 }
+
+#[test]
+fn a_binding_or_a_user_that_the_host_may_lack_fails_the_check() {
+    let here = folder(&[
+        (
+            "kv.yaml",
+            "customers: { credential: 'header:x-key', kv: ALL }\nrules: { name: api, rate: 9/s }",
+        ),
+        ("user.yaml", "rules: { name: api, key: user, rate: 9/s }"),
+    ]);
+    let found = |file| {
+        HOSTS.map(|host| {
+            let report = here.run(&format!("check {file} --json --host {host}")).json();
+            let code = report["warnings"][0]["code"].as_str().unwrap_or("fine");
+            if report["valid"] == true { code.to_owned() } else { "error".to_owned() }
+        })
+    };
+    assert_eq!(found("kv.yaml"), ["fine", "may-lack", "may-lack", "error", "may-lack"]);
+    assert_eq!(found("user.yaml"), ["fine", "fine", "fine", "may-lack", "may-lack"]);
+    let served = here.run("serve kv.yaml --listen 127.0.0.1:0");
+    assert!(
+        served.status == 2 && served.err.contains("only a Worker has bindings"),
+        "{}",
+        served.err
+    );
+}

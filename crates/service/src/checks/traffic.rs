@@ -4,8 +4,8 @@ use super::{Totals, Verdict, last_error, ok, warning};
 use crate::telemetry::no_address;
 use crate::{Hosted, routes};
 use rltbe_ledger::totals::Tally;
-use rltbe_limiter::rules::Absent;
 use rltbe_limiter::rules::file::{Missing, Rule};
+use rltbe_limiter::rules::{Absent, KeyPart};
 
 /// How many rules one message names.
 const MOST_NAMED: usize = 5;
@@ -30,7 +30,7 @@ pub fn gateway_token(on: Hosted, totals: &Totals) -> Verdict {
 pub fn address(on: Hosted, totals: &Totals) -> Verdict {
     match totals.overview.recent.without_address {
         0 => ok("No request has lately come without an address."),
-        _ => warning(no_address(&on.rules(), on.host)),
+        _ => warning(no_address(on.host)),
     }
 }
 
@@ -40,7 +40,7 @@ pub fn key(on: Hosted, totals: &Totals) -> Verdict {
     let keyless = rules.list.iter().filter(|rule| has_seen_no_key(rule, &totals.overview.recent));
     let sentences: Vec<String> = keyless.take(MOST_NAMED).map(no_key).collect();
     if sentences.is_empty() {
-        return ok("No rule has lately met only requests that lack its key.");
+        return ok("No rule has lately had to do without its key.");
     }
     warning(
         sentences.join(" ")
@@ -49,6 +49,10 @@ pub fn key(on: Hosted, totals: &Totals) -> Verdict {
 }
 
 fn has_seen_no_key(rule: &Rule, recent: &Tally) -> bool {
+    // Such a rule is for questions to `check`, and is meant to skip the rest.
+    if rule.missing == Missing::Skip && rule.key.contains(&KeyPart::User) {
+        return false;
+    }
     let Some(counts) = recent.of_rule(&rule.name) else { return false };
     let judged = counts.allowed + counts.refused + counts.shadow_refused + counts.degraded;
     let by_address = if rule.missing == Missing::Skip { 0 } else { counts.without_key };
@@ -74,7 +78,9 @@ pub fn lookups(on: Hosted, totals: &Totals) -> Verdict {
             .push(format!("Customers could not be looked up. {}", last_error(on, "lookup_failed")));
     }
     let mut failed_tokens = Absent::OF_TOKENS.iter().zip(recent.failed_tokens);
-    if failed_tokens.any(|((why, _), count)| *why == Absent::Unavailable && count > 0)
+    let fetches_keys = on.rules().jwt.as_ref().is_some_and(|jwt| jwt.jwks_url.is_some());
+    if fetches_keys
+        && failed_tokens.any(|((why, _), count)| *why == Absent::Unavailable && count > 0)
         || on.telemetry().recent_complaint("keys_unavailable", on.now()).is_some()
     {
         faults.push(format!(

@@ -150,31 +150,16 @@ pub fn missing_bindings(rules: &Rules, host: &dyn Host) -> Option<String> {
     let customers = rules.customers.as_ref();
     let jwt = rules.jwt.as_ref();
     let otlp = rules.telemetry.otlp.as_ref();
-    let source = customers.and_then(|from| from.kv.as_ref().or(from.service.as_ref()));
-    let sources = [
-        ("Customers", source, "customers.url"),
-        ("Keys", jwt.and_then(|jwt| jwt.service.as_ref()), "jwt.jwks_url"),
-    ];
-    for (things, binding, instead) in sources {
-        if let Some(binding) = binding.filter(|binding| !host.binds(binding)) {
-            let remedy = remedies::add_binding(host.platform(), instead);
-            return Some(format!(
-                "{things} come from {binding}, and there is no such binding. {remedy}"
-            ));
-        }
+    if let Some((section, field, name)) = rules.bindings().find(|(.., name)| !host.binds(name)) {
+        let remedy = remedies::add_binding(host.platform());
+        return Some(format!(
+            "{section}.{field} names {name}, and there is no such binding. {remedy}"
+        ));
     }
-
-    let secrets = [
-        ("customers.headers", customers.and_then(|customers| customers.headers.as_ref())),
-        ("jwt.secret", jwt.and_then(|jwt| jwt.secret.as_ref())),
-        ("telemetry.otlp.headers", otlp.and_then(|otlp| otlp.headers.as_ref())),
-    ];
     // The name is not repeated, in case someone wrote the secret itself there.
-    for (field, binding) in secrets {
-        if binding.is_some_and(|binding| host.text(binding).is_none()) {
-            let remedy = remedies::set_secret(host.platform(), "NAME");
-            return Some(format!("There is no secret of the name that {field} gives. {remedy}"));
-        }
+    if let Some((field, _)) = rules.secrets().find(|(_, name)| host.text(name).is_none()) {
+        let remedy = remedies::set_secret(host.platform(), "NAME");
+        return Some(format!("There is no secret of the NAME that {field} gives. {remedy}"));
     }
     if jwt.and_then(|jwt| jwt.secret.as_ref()).is_some_and(|name| jwt_secret(name, host).is_none())
     {

@@ -125,8 +125,8 @@ pub fn wrong_gateway_token(host: &dyn Host) -> String {
 }
 
 fn unauthorized(access: Access, host: &dyn Host) -> Reply {
-    let mut sentences =
-        vec!["This route needs a valid token, as Authorization: Bearer TOKEN.".to_owned()];
+    let header = if access == Access::Gateway { "RLTBE-Token:" } else { "Authorization: Bearer" };
+    let mut sentences = vec![format!("This route needs a valid token, as {header} TOKEN.")];
     sentences.extend(access.token_names().filter_map(|name| too_short(name, host)));
     Problem::new(401, sentences.join(" ")).into()
 }
@@ -155,9 +155,7 @@ pub async fn enter(
         request.arrival.incoming.sender_is_trusted();
         return Ok(());
     };
-    // With no token on either side, nothing says that this is a gateway.
-    let is_unused = offered.is_none() && refusal.status == 404;
-    if is_unused || !matches!(access, Access::Gateway | Access::Webhook) {
+    if !is_from_gateway(access, offered, request) {
         return Err(refusal);
     }
     on.telemetry().fresh.wrong_gateway_tokens += 1;
@@ -168,6 +166,17 @@ pub async fn enter(
     // A gateway would pass any 4xx on, as the fault of each of its clients.
     let why = "The rate limiter needs a valid token from this gateway, as RLTBE-Token: TOKEN.";
     Err(Reply::from(Problem::new(503, why)).with("Retry-After", "1"))
+}
+
+/// A gateway may have been given no token at all. It is then told from a passer-by by the rest of its question.
+fn is_from_gateway(access: Access, offered: Option<&str>, request: &RouteRequest) -> bool {
+    let describes_request =
+        ["x-forwarded-uri", "rltbe-host"].iter().any(|it| request.header(it).is_some());
+    match access {
+        Access::Gateway => offered.is_some() || describes_request,
+        Access::Webhook => request.head().method() == "POST",
+        _ => false,
+    }
 }
 
 async fn check_token(

@@ -30,9 +30,10 @@ use export::{Export, Failure};
 use rltbe_ledger::hex;
 use rltbe_ledger::totals::{BINS, Bin, Board, Counters, Counts, Gauges, History, RECENT, Tally};
 use rltbe_limiter::rules::file::Rule;
-use rltbe_limiter::rules::{ClientId, Facts, KeyPart, Rules, Secret, Via};
+use rltbe_limiter::rules::{ClientId, Facts, KeyPart, Rules, Secret, Via, parse_address};
 use rltbe_limiter::{Decision, Limiter, Reason, Schedule, Span, Time};
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 use std::rc::Rc;
 
 /// How long records gather before they are sent to a collector.
@@ -177,7 +178,7 @@ impl Telemetry {
         self.fresh.without_address += 1;
         let bin = Bin::start(now);
         if self.warned_of_address.replace(bin) != Some(bin) {
-            host.error("address_missing", &no_address(&self.rules, host));
+            host.error("address_missing", &no_address(host));
         }
     }
 
@@ -328,26 +329,31 @@ impl Telemetry {
     }
 }
 
-/// A gateway that names one of the trusted proxies, and nobody before it, has dropped what that proxy said.
+/// Whether the request has no address, or has come by a gateway with only that of a load balancer.
 #[inline]
 fn lacks_address(facts: &Facts) -> bool {
     let request = facts.request;
     let Some(peer) = request.peer else { return true };
-    request.via == Via::Gateway
-        && facts.rules().trusted_proxies.holds(peer)
-        && facts.address() == Some(peer)
+    if request.via != Via::Gateway || facts.address() != Some(peer) {
+        return false;
+    }
+    // A trusted proxy has named nobody, or a machine nearby has named somebody and is not trusted.
+    let hops = request.header("x-forwarded-for").unwrap_or_default();
+    let names_client = || hops.rsplit(',').nth(1).and_then(parse_address).is_some();
+    facts.rules().trusted_proxies.holds(peer) || is_private(peer) && names_client()
+}
+
+fn is_private(address: IpAddr) -> bool {
+    match address {
+        IpAddr::V4(v4) => v4.is_private() || v4.is_loopback(),
+        IpAddr::V6(v6) => v6.is_unique_local() || v6.is_loopback(),
+    }
 }
 
 /// What to say of requests that have no address.
-pub(crate) fn no_address(rules: &Rules, host: &dyn Host) -> String {
+pub(crate) fn no_address(host: &dyn Host) -> String {
     let remedy = remedies::give_address(host.platform());
-    let mut message = format!(
-        "Requests are arriving with no client address, so they all share one bucket. {remedy}"
-    );
-    if !rules.trusted_proxies.is_empty() {
-        message += " A gateway must also keep the X-Forwarded-For that a load balancer in `trusted_proxies` gives it.";
-    }
-    message
+    format!("Requests are arriving with no client address, so they all share one bucket. {remedy}")
 }
 
 fn counts_by_address(decision: &Decision) -> bool {

@@ -82,7 +82,7 @@ fn a_missing_secret_or_binding_fails_with_the_remedy_of_its_host() {
     let fleet = Fleet::without_live_rules(1, with_customers(api()));
     assert_only(&fleet, 0, "bindings failed", "wrangler's configuration");
     fleet.world.platform.set(Platform::Node);
-    assert_only(&fleet, 0, "bindings failed", "use customers.url");
+    assert_only(&fleet, 0, "bindings failed", "give a URL alone");
 }
 
 #[test]
@@ -150,13 +150,23 @@ fn a_rule_whose_key_no_request_has_is_named() {
 }
 
 #[test]
-fn a_gateway_that_drops_what_its_load_balancer_says_is_noticed() {
-    let fleet = Fleet::new(1, json!({ "trusted_proxies": ["10.0.0.0/8"], "rules": api() }));
-    let from = |hops| question("GET", "/").with("rltbe-token", ADMIN).with("x-forwarded-for", hops);
-    fleet.send(0, from("192.0.2.1, 10.0.0.1"));
-    assert_well(&fleet, 0);
-    fleet.send(0, from("10.0.0.1"));
-    assert_only(&fleet, 0, "address warning", "load balancer");
+fn a_load_balancer_that_is_taken_for_the_client_is_noticed() {
+    for (hops, is_noticed) in [
+        ("192.0.2.1, 10.0.0.1", false),
+        ("10.0.0.1", true),
+        ("192.0.2.1, 192.168.0.1", true),
+        (", 192.168.0.1", false),
+        ("192.0.2.1, 203.0.113.7", false),
+    ] {
+        let fleet = Fleet::new(1, json!({ "trusted_proxies": ["10.0.0.0/8"], "rules": api() }));
+        fleet
+            .send(0, question("GET", "/").with("rltbe-token", ADMIN).with("x-forwarded-for", hops));
+        if is_noticed {
+            assert_only(&fleet, 0, "address warning", "`trusted_proxies`");
+        } else {
+            assert_well(&fleet, 0);
+        }
+    }
 }
 
 #[test]

@@ -13,7 +13,9 @@ pub fn question(method: &str, uri: &str) -> Described {
 fn a_gateway_whose_token_the_host_does_not_have_meets_an_outage() {
     let fleet = Fleet::new(1, json!({ "name": "api", "rate": "9/s" }));
     fleet.set("RLTBE_ADMIN_TOKEN", "");
-    assert_eq!(fleet.status(0, question("GET", "/")), 404);
+    assert_eq!(fleet.status(0, get("/.rltbe/auth")), 404);
+    assert!(fleet.logged("gateway_token_wrong").is_empty());
+    assert_eq!(fleet.status(0, question("GET", "/")), 503);
     assert_eq!(fleet.status(0, question("GET", "/").with("rltbe-token", ADMIN)), 503);
     let message = fleet.logged("gateway_token_wrong")[0]["message"].to_string();
     assert!(message.contains("wrangler secret put RLTBE_SERVICE_TOKEN"), "{message}");
