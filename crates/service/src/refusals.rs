@@ -85,5 +85,5 @@ fn new_reply(decision: &Decision, request: &Request, rules: &Rules) -> Option<Rc
         Some(secs) => reply.with("Retry-After", &secs.to_string()),
         None => reply.with_limits(decision),
     };
-    Some(Rc::new(if grpc_type.is_some() { grpc::with_pushback(reply) } else { reply }))
+    Some(Rc::new(if grpc_type.is_some() { grpc::finish(reply) } else { reply }))
 }

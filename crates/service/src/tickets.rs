@@ -7,7 +7,7 @@ use crate::context::Context;
 use crate::limit_headers::Wordings;
 use crate::room::{Allocation, Room, Use};
 use crate::telemetry::count_unsettled;
-use crate::{LimitHeaders, Reader};
+use crate::{LimitHeaders, Reader, grpc};
 use rltbe_limiter::rules::value::CostSource;
 use rltbe_limiter::{Decision, Limiter, ResponseHead, Schedule, Span, Time, Usage};
 use std::cell::{RefCell, RefMut};
@@ -173,6 +173,7 @@ impl<'a> Tickets<'a> {
     /// Settles what the head of the response can. Returns limit headers to add in place of the step's,
     /// unless the lease has run out.
     pub fn responded(self, ticket: &mut Ticket, head: &ResponseHead) -> Option<LimitHeaders> {
+        let head = &ResponseHead { status: grpc::status_of(head), header: head.header };
         let now = self.context.now();
         let lease = &mut *self.lease(ticket)?;
         lease.succeeded = (200..300).contains(&head.status);

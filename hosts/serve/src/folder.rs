@@ -53,14 +53,19 @@ fn databases(folder: &Path) -> anyhow::Result<Vec<String>> {
     for entry in fs::read_dir(folder)? {
         let name = entry?.file_name().to_string_lossy().into_owned();
         let name = name.trim_end_matches("-wal").trim_end_matches(".partial");
-        let is_ours = ["keys-", "totals", "config."].iter().any(|start| name.starts_with(start));
-        if is_ours && name.ends_with(".sqlite") {
+        if name.strip_suffix(".sqlite").is_some_and(is_ours) {
             names.push(name.to_owned());
         }
     }
     names.sort();
     names.dedup();
     Ok(names)
+}
+
+/// Whether a server gives a database this name. An operator may keep other files in the folder.
+fn is_ours(stem: &str) -> bool {
+    let is_shard = stem.strip_prefix("keys-").is_some_and(|number| number.parse::<u8>().is_ok());
+    is_shard || matches!(stem, "config" | "totals") || stem.starts_with("totals-")
 }
 
 fn open_existing(file: &Path) -> anyhow::Result<Connection> {

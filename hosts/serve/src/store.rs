@@ -85,6 +85,11 @@ fn checkpoint(database: &Connection) -> rusqlite::Result<()> {
     database.query_row("PRAGMA wal_checkpoint(PASSIVE)", [], |_| Ok(()))
 }
 
+fn must_exist(file: &Path) -> anyhow::Result<()> {
+    anyhow::ensure!(file.exists(), "{} has been removed", file.display());
+    Ok(())
+}
+
 /// A file that is listed is missed if it is lost.
 fn list(config: &Connection, file_name: &str) -> rusqlite::Result<()> {
     config.execute("INSERT OR IGNORE INTO files VALUES (?)", [file_name]).map(drop)
@@ -128,6 +133,10 @@ impl Stores {
             Entry::Vacant(place) => {
                 let file_name = format!("{}.sqlite", name.replace(':', "-"));
                 let file = self.folder.path.join(&file_name);
+                // It would be made anew, with nothing counted.
+                if self.folder.files.contains(&file_name) {
+                    must_exist(&file)?;
+                }
                 let object =
                     Object::open(&file, now).with_context(|| file.display().to_string())?;
                 list(&self.config, &file_name)?;
@@ -162,14 +171,13 @@ impl Stores {
         let logs = self.of_objects(Object::unflushed_log);
         let behind = self.of_objects(Object::file_behind_its_log);
         let mut files = self.of_objects(|object| Some(object.file.clone()));
-        files.push(self.folder.path.join(CONFIG_FILE));
+        let found = self.folder.files.iter().map(String::as_str).chain([CONFIG_FILE]);
+        files.extend(found.map(|name| self.folder.path.join(name)));
         let folder = self.folder.path.clone();
         let flush = move || {
             logs.iter().try_for_each(|log| log.sync_data())?;
             Folder::probe(&folder)?;
-            if let Some(lost) = files.iter().find(|file| !file.exists()) {
-                anyhow::bail!("{} has been removed", lost.display());
-            }
+            files.iter().try_for_each(|file| must_exist(file))?;
             for file in behind {
                 checkpoint(&Connection::open_with_flags(file, OpenFlags::SQLITE_OPEN_READ_WRITE)?)?;
             }

@@ -96,7 +96,11 @@ pub fn lookups(on: Hosted, totals: &Totals) -> Verdict {
 }
 
 pub fn export(on: Hosted, totals: &Totals) -> Verdict {
+    let is_paused = on.telemetry().is_export_paused(on.now());
     match totals.overview.recent.export_errors {
+        0 if is_paused => {
+            warning("The collector has asked for a pause, so nothing is exported yet.")
+        }
         0 => ok("No collector has lately turned telemetry away."),
         _ => warning(format!(
             "The collector at `telemetry.otlp.endpoint` did not take all that it was sent. {}",

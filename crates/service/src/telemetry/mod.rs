@@ -295,11 +295,15 @@ impl Telemetry {
         self.batches.confirm(received, stored, now);
     }
 
+    pub fn is_export_paused(&self, now: Time) -> bool {
+        now < self.exports_paused_until
+    }
+
     /// True if a job is to export.
     pub fn take_turn_to_export(&mut self, now: Time) -> bool {
         self.rules.telemetry.otlp.is_some()
             && self.exports.is_due(now)
-            && now >= self.exports_paused_until
+            && !self.is_export_paused(now)
             && (self.has_unexported || self.fresh != Tally::default())
             && self.exports.take_turn(EXPORT, now)
     }
@@ -311,7 +315,7 @@ impl Telemetry {
         if has_waited {
             self.exports.set(now);
         }
-        if now < self.exports_paused_until {
+        if self.is_export_paused(now) {
             return Export::default();
         }
         let board = self.own_board(limiter, now);

@@ -253,3 +253,36 @@ fn successes_that_give_no_cost_are_counted_by_rule() {
     }
     assert_eq!(fleet.metric(0, "rltbe_unsettled_total{rule=\"llm\"}"), 1.0);
 }
+
+#[test]
+fn a_long_pause_of_exports_warns_for_as_long_as_it_lasts() {
+    let telemetry = json!({ "otlp": { "endpoint": "https://collector.example.com" } });
+    let fleet = Fleet::new(1, json!({ "telemetry": telemetry, "rules": api() }));
+    fleet.world.post_answer.replace(Response {
+        status: 429,
+        retry_after: Some("3000".into()),
+        body: String::new(),
+    });
+    fleet.forward(0, get("/"));
+    fleet.wait(10.0);
+    assert_only(&fleet, 0, "export warning", "answered 429");
+    fleet.wait(1000.0);
+    assert_only(&fleet, 0, "export warning", "a pause");
+}
+
+#[test]
+fn an_origin_that_is_no_url_fails_a_check() {
+    let fleet = Fleet::new(1, api());
+    for url in [
+        "api.internal:3000",
+        "not a url",
+        "https://",
+        "https://a.example/?x=1",
+        "https://ada@a.example",
+    ] {
+        fleet.set("RLTBE_ORIGIN", url);
+        assert_only(&fleet, 0, "bindings failed", "RLTBE_ORIGIN");
+    }
+    fleet.set("RLTBE_ORIGIN", "HTTP://127.0.0.1:3000/v1");
+    assert_well(&fleet, 0);
+}

@@ -1,12 +1,18 @@
 //! What the routes for gateways say, where no real gateway shows it.
 
 use crate::fleet::{ADMIN, Fleet, get, json_of};
+use rltbe_service::limiter::ResponseHead;
 use rltbe_service::rules::Described;
 use serde_json::json;
 
 /// A gateway's question, as yet with no token.
 pub fn question(method: &str, uri: &str) -> Described {
     get("/.rltbe/auth").with("x-forwarded-method", method).with("x-forwarded-uri", uri)
+}
+
+fn call(path: &str) -> Described {
+    Described { method: "POST".into(), ..get(path) }
+        .with("content-type", "application/grpc-web+proto")
 }
 
 #[test]
@@ -75,11 +81,45 @@ fn a_grpc_call_is_refused_in_its_own_terms() {
     for (path, code, pushback) in
         [("/paid", "8", "60000"), ("/closed", "7", "-1"), ("/key", "16", "-1")]
     {
-        let reply = fleet.answer(0, get(path).with("content-type", "application/grpc-web+proto"));
+        let reply = fleet.answer(0, call(path));
         let headers = ["Content-Type", "grpc-status", "grpc-retry-pushback-ms"]
             .map(|it| reply.headers.get(it));
         assert_eq!(headers, ["application/grpc-web+proto", code, pushback].map(Some), "{path}");
         assert_eq!((reply.status, &*reply.body), (200, ""));
     }
     assert_eq!(fleet.status(0, get("/paid")), 403);
+}
+
+#[test]
+fn a_page_can_read_why_its_grpc_call_is_refused() {
+    let rules = json!({ "name": "closed", "action": "block", "match": { "path": "/closed" } });
+    let fleet = Fleet::new(1, json!({ "cors": { "origins": ["*"] }, "rules": rules }));
+    let reply = fleet.answer(0, call("/closed").with("origin", "https://app.example.com"));
+    let exposed = reply.headers.iter().filter(|(name, _)| name.ends_with("Expose-Headers")).last();
+    assert!(
+        exposed.is_some_and(
+            |(_, names)| names.contains("Retry-After") && names.contains("grpc-status")
+        )
+    );
+}
+
+#[test]
+fn a_grpc_call_that_fails_further_on_is_no_success_here() {
+    let count = json!({ "status": 401, "reset": 200 });
+    let login = json!({ "name": "login", "match": { "path": "/login" }, "key": "header:x-user", "rate": "2/h", "count": count, "mode": "estimated" });
+    for (middle, last) in [("8", 429), ("0", 200)] {
+        let fleet = Fleet::new(1, login.clone());
+        for code in ["16", middle, "16"] {
+            let mut ticket = fleet.forward(0, call("/login").with("x-user", "ada")).ticket.unwrap();
+            let header = |name: &str| match name {
+                "content-type" => Some("application/grpc".to_owned()),
+                "grpc-status" => Some(code.to_owned()),
+                _ => None,
+            };
+            let tickets = fleet.isolates[0].on().tickets();
+            tickets.responded(&mut ticket, &ResponseHead { status: 200, header: &header });
+            tickets.ended(ticket, 0.0);
+        }
+        assert_eq!(fleet.status(0, get("/login").with("x-user", "ada")), last, "{middle}");
+    }
 }
