@@ -50,7 +50,7 @@ test("a service binding answers as a URL does, and a binding that is absent is n
 
   const unbound = await start(t, from({ kv: "CUSTOMERS" }));
   assert.equal((await unbound.send("/", bearer("k"))).status, 503);
-  assert.match((await eventually(() => unbound.logged("binding_missing")[0])).message, /come from CUSTOMERS/);
+  assert.match((await eventually(() => unbound.logged("binding_missing")[0])).message, /kv names CUSTOMERS/);
 });
 
 test("the request that began a lookup leaves, and ten others that need it are answered", async (t) => {
