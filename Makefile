@@ -43,6 +43,7 @@ test-hosts: package envoy trap command
 	scripts/need.sh nginx openssl faketime strace curl git prlimit:util-linux systemd-analyze:systemd
 	node scripts/package.js trap build/trap-package
 	node --test --test-concurrency=2 --test-timeout=1800000 --test-reporter=spec 'tests/hosts/*.test.js'
+	node --test --test-timeout=1800000 --test-reporter=spec tests/hosts/under-load.alone.js
 
 lint-rust: setup
 	cargo fmt --all --check

@@ -1,12 +1,17 @@
-// Each gateway under a flood, and while its limiters are restarted.
+// Each gateway under a flood, and while its limiters are restarted. These tests take both cores, and a build
+// beside them can stall a server past a gateway's timeouts. So they run by themselves.
 
 import assert from "node:assert/strict";
 import { Agent } from "node:http";
 import { test } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
 import { ADMIN, count, TOKENS, times } from "../support/fleet.js";
-import { eventually, open, read, serve } from "../support/http.js";
+import { eventually, open, read } from "../support/http.js";
+import { nginx } from "../support/nginx.js";
 import { envoy, GATEWAYS, server } from "./programs.js";
+
+/** An origin in this process would wait its turn behind the clients, and would close idle connections after 5 seconds. */
+const api = (t) => nginx(t, 'server { include snippets/listen.conf; return 200 "ok"; }');
 
 /** Sends requests over each of so many connections until it is stopped. A request that fails gives its error's code. */
 function load(t, port, connections, path) {
@@ -39,7 +44,7 @@ const FRONTS = {
 };
 for (const [name, run] of Object.entries(FRONTS)) {
   test(`${name} holds a flood over 1,200 connections to its limit, and fails no request`, async (t) => {
-    const origin = await serve(t);
+    const origin = await api(t);
     const port = await run(t, origin.port);
     const began = Date.now();
     const flood = load(t, port, 1200, "/items");
@@ -67,7 +72,7 @@ const RESTARTED = {
 };
 for (const gateway of ["nginx", "Caddy", "Envoy's ext_authz"]) {
   test(`behind ${gateway}, restarting either of two servers fails no request of a plain rule`, async (t) => {
-    const origin = await serve(t);
+    const origin = await api(t);
     const flags = ["--drain", "4s"];
     const holder = await server(t, RESTARTED, { env: SHARED, flags });
     const envs = [SHARED, { ...SHARED, RLTBE_LEDGER_URL: `http://127.0.0.1:${holder.port}` }];
