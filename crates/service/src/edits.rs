@@ -1,5 +1,6 @@
 //! Headers to set or remove, on a request or a response.
 
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use rltbe_limiter::rules::cut;
 use std::fmt::Write;
 use std::net::IpAddr;
@@ -93,6 +94,12 @@ impl Edits {
     pub fn as_lines(&self) -> &str {
         &self.0
     }
+}
+
+/// Any text, percent-encoded so that it can be a header's value.
+pub(crate) fn escaped(text: &str) -> String {
+    const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
+    utf8_percent_encode(text, ESCAPED).to_string()
 }
 
 /// The names and values in a text that has a line for each.

@@ -1,12 +1,10 @@
 //! gRPC, in which a call fails with a 200 that has headers and no body.
 
 use crate::Reply;
-use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+use crate::edits::escaped;
 use rltbe_limiter::ResponseHead;
 use rltbe_limiter::answer::Problem;
 use rltbe_limiter::rules::{Request, Via};
-
-const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
 
 const TYPE: &str = "application/grpc";
 
@@ -62,7 +60,7 @@ pub fn refusal(problem: &Problem, content_type: &str, via: Via) -> Reply {
     let status = if via == Via::Client { 200 } else { problem.status };
     Reply::new(status, content_type, "")
         .with("grpc-status", code)
-        .with("grpc-message", &utf8_percent_encode(&problem.detail, ESCAPED).to_string())
+        .with("grpc-message", &escaped(&problem.detail))
 }
 
 /// Repeats the reply's `Retry-After` in gRPC's own header. A page that may read the reply may read gRPC's headers too.

@@ -1,10 +1,9 @@
-//! The data folder as a whole: which files it has, whether they are sound, and copying them.
+//! The data folder as a whole: which files it has, and whether they are sound.
 //!
 //! `config.sqlite` has the live rules, the secret, and the names of the other files. Each of those is one
 //! ledger object, as on Cloudflare.
 
 use anyhow::{Context, anyhow, ensure};
-use rusqlite::backup::{Backup, StepResult};
 use rusqlite::config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE;
 use rusqlite::{Connection, ErrorCode, OpenFlags};
 use std::fs::{self, File};
@@ -40,7 +39,7 @@ impl Folder {
 }
 
 /// It holds the secret.
-fn create_private(path: &Path) -> std::io::Result<()> {
+pub fn create_private(path: &Path) -> std::io::Result<()> {
     let mut builder = fs::DirBuilder::new();
     #[cfg(unix)]
     std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
@@ -48,7 +47,7 @@ fn create_private(path: &Path) -> std::io::Result<()> {
 }
 
 /// The names of the databases that the folder has, or has some trace of, in order.
-fn databases(folder: &Path) -> anyhow::Result<Vec<String>> {
+pub fn databases(folder: &Path) -> anyhow::Result<Vec<String>> {
     let mut names = Vec::new();
     for entry in fs::read_dir(folder)? {
         let name = entry?.file_name().to_string_lossy().into_owned();
@@ -68,7 +67,7 @@ fn is_ours(stem: &str) -> bool {
     is_shard || matches!(stem, "config" | "totals") || stem.starts_with("totals-")
 }
 
-fn open_existing(file: &Path) -> anyhow::Result<Connection> {
+pub fn open_existing(file: &Path) -> anyhow::Result<Connection> {
     // SQLite would take an empty file for a new database, and delete its log.
     ensure!(file.metadata().is_ok_and(|it| it.len() > 0), "it is missing or empty");
     let has_log = file.with_extension("sqlite-wal").exists();
@@ -79,7 +78,7 @@ fn open_existing(file: &Path) -> anyhow::Result<Connection> {
 }
 
 /// A server leaves such a file if it is stopped, or its disk fills, as it makes one.
-fn is_unwritten(file: &Path) -> bool {
+pub fn is_unwritten(file: &Path) -> bool {
     let length = |file: &Path| file.metadata().map(|it| it.len()).ok();
     length(file) == Some(0) && length(&file.with_extension("sqlite-wal")).unwrap_or(0) == 0
 }
@@ -138,78 +137,21 @@ fn open_sound(file: &Path) -> anyhow::Result<Option<Connection>> {
     Ok(has_tables(&database)?.then_some(database))
 }
 
-fn has_tables(database: &Connection) -> rusqlite::Result<bool> {
+pub fn has_tables(database: &Connection) -> rusqlite::Result<bool> {
     database.query_row("SELECT count(*) > 0 FROM sqlite_master", [], |row| row.get(0))
 }
 
-fn check(database: &Connection) -> anyhow::Result<()> {
+pub fn check(database: &Connection) -> anyhow::Result<()> {
     let verdict: String = database.query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?;
     ensure!(verdict == "ok", "{}", verdict.replace('\n', " "));
     Ok(())
 }
 
 /// The files that a database lists, as `config.sqlite` does.
-fn listed(database: &Connection) -> rusqlite::Result<Option<Vec<String>>> {
+pub fn listed(database: &Connection) -> rusqlite::Result<Option<Vec<String>>> {
     if !database.table_exists(None, "files")? {
         return Ok(None);
     }
     let mut names = database.prepare("SELECT name FROM files")?;
     names.query_map([], |row| row.get(0))?.collect::<Result<_, _>>().map(Some)
-}
-
-/// Copies a data folder, which a server may be using, to a new one. Gives how many files that has.
-pub fn backup(data: &Path, copy: &Path) -> anyhow::Result<usize> {
-    let in_data = || data.display().to_string();
-    let config_file = data.join(CONFIG_FILE);
-    ensure!(
-        config_file.exists(),
-        "{}: this is not a data folder, as it has no {CONFIG_FILE}",
-        in_data()
-    );
-    // The list of files is fixed first, so that the copy has each file that it lists.
-    let config = snapshot(&config_file).with_context(|| config_file.display().to_string())?;
-    let mut snapshots = Vec::new();
-    for name in databases(data).with_context(in_data)? {
-        let file = data.join(&name);
-        if name != CONFIG_FILE && !is_unwritten(&file) {
-            snapshots.push((snapshot(&file).with_context(|| file.display().to_string())?, name));
-        }
-    }
-    // Without this file no server takes the copy, so one that was cut short is never served.
-    snapshots.push((config, CONFIG_FILE.to_owned()));
-
-    let in_copy = || copy.display().to_string();
-    create_private(copy).with_context(in_copy)?;
-    let is_empty = fs::read_dir(copy).with_context(in_copy)?.next().is_none();
-    ensure!(is_empty, "{}: the folder is not empty; give a new one", in_copy());
-    for (source, name) in &snapshots {
-        write_copy(source, copy, name)
-            .with_context(|| format!("cannot copy {name} to {}", in_copy()))?;
-    }
-    Ok(snapshots.len())
-}
-
-/// A connection that goes on seeing the file as it is now, and holds up no writer.
-fn snapshot(file: &Path) -> anyhow::Result<Connection> {
-    let connection = open_existing(file)?;
-    connection.execute_batch("BEGIN")?;
-    // The first read is what fixes the snapshot.
-    has_tables(&connection)?;
-    Ok(connection)
-}
-
-/// The file gets its name only once it is whole and sound.
-fn write_copy(source: &Connection, folder: &Path, name: &str) -> anyhow::Result<()> {
-    let partial = folder.join(format!("{name}.partial"));
-    let mut target = Connection::open(&partial)?;
-    #[cfg(unix)]
-    fs::set_permissions(&partial, std::os::unix::fs::PermissionsExt::from_mode(0o600))?;
-    let outcome = Backup::new(source, &mut target)?.step(-1)?;
-    ensure!(outcome == StepResult::Done, "it is locked");
-    check(&target).context("it is damaged")?;
-    for file in listed(&target)?.unwrap_or_default() {
-        ensure!(folder.join(&file).exists(), "it lists {file}, which is missing or empty");
-    }
-    target.close().map_err(|(_, error)| error)?;
-    Ok(fs::rename(partial, folder.join(name))?)
 }

@@ -1,5 +1,6 @@
 //! `rltbe serve`: the service in one process, for gateways to ask. One thread runs it all, as in an isolate.
 
+mod backup;
 mod connections;
 mod folder;
 mod host;
@@ -9,7 +10,7 @@ mod signals;
 mod store;
 mod tls;
 
-pub use folder::backup;
+pub use backup::backup;
 
 use anyhow::{Context, bail, ensure};
 use connections::Connections;

@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 
 /// The past is kept as this many stretches of `Bin::LENGTH`.
 pub const BINS: usize = 90;
+pub const WHOLE_HISTORY: Span = Span::millis(Bin::LENGTH.as_millis() * BINS as f64);
 /// For how long something that traffic has shown stays a warning.
 pub const RECENT: Span = Span::secs(300.0);
 /// A name that no isolate has had in force for this many hours is retired.

@@ -11,7 +11,7 @@ mod counter;
 mod guard;
 mod tally;
 
-pub use board::{BINS, Bin, Board, Counters, Gauges, History, RECENT};
+pub use board::{BINS, Bin, Board, Counters, Gauges, History, RECENT, WHOLE_HISTORY};
 pub use clients::Clients;
 pub use counter::Counter;
 pub(crate) use guard::Guard;
@@ -28,7 +28,6 @@ use std::collections::{BTreeMap, HashMap};
 /// Cloudflare may evict an object that has been idle for 10 seconds.
 const WRITES_APART: Span = Span::secs(9.0);
 const MINUTE: Span = Span::secs(60.0);
-const WHOLE_HISTORY: Span = Span::millis(Bin::LENGTH.as_millis() * BINS as f64);
 /// For how long a batch that comes again is recognised.
 pub const REMEMBERED: Span = HOUR;
 /// An isolate that has not reported for this long is left out of the gauges.

@@ -2,12 +2,11 @@
 
 use super::{RouteRequest, Routed, bad_request};
 use crate::arrival::Arrival;
+use crate::edits::escaped;
 use crate::{Edits, Hosted, Reply, Sight, Step, admit, pairs_in};
-use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
+use percent_encoding::percent_decode_str;
 use rltbe_limiter::rules::{Facts, Target, Via, parse_address};
 
-/// What cannot stand in a header's value.
-const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
 /// Of a refusal in one header. The shipped nginx file has a buffer for this much, and for the other headers.
 const LARGEST_PACKED: usize = 24 * 1024;
 
@@ -125,7 +124,7 @@ fn pack(refusal: &Reply) -> String {
     let mut packed =
         [(headers, &*refusal.body), (headers, ""), ("", "")].into_iter().map(|(headers, body)| {
             let json = serde_json::to_string(&(refusal.status, headers, body)).unwrap_or_default();
-            utf8_percent_encode(&json, ESCAPED).to_string()
+            escaped(&json)
         });
     packed.find(|text| text.len() <= LARGEST_PACKED).unwrap_or_default()
 }

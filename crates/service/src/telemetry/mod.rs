@@ -28,7 +28,9 @@ use crate::{Host, Level, Sight, remedies};
 use batches::Batches;
 use export::{Export, Failure};
 use rltbe_ledger::hex;
-use rltbe_ledger::totals::{BINS, Bin, Board, Counters, Counts, Gauges, History, RECENT, Tally};
+use rltbe_ledger::totals::{
+    Bin, Board, Counters, Counts, Gauges, History, RECENT, Tally, WHOLE_HISTORY,
+};
 use rltbe_limiter::rules::file::Rule;
 use rltbe_limiter::rules::{ClientId, Facts, KeyPart, Rules, Secret, Via, parse_address};
 use rltbe_limiter::{Decision, Limiter, Reason, Schedule, Span, Time};
@@ -245,7 +247,7 @@ impl Telemetry {
         let tally = std::mem::take(&mut self.fresh);
         let bin = Bin::start(self.fresh_since);
         self.fresh_since = now;
-        self.history.forget_before(now - Bin::LENGTH * BINS as f64);
+        self.history.forget_before(now - WHOLE_HISTORY);
         if tally != Tally::default() {
             self.totals.add(&tally, now);
             self.history.add(bin, &tally);
