@@ -37,6 +37,7 @@ test: lint build example trap
 	cargo test --locked --workspace -- --include-ignored
 	cargo test --locked --workspace --test fuzz --test simulation --bench accuracy
 	node --test --test-concurrency=2 --test-timeout=900000 --test-reporter=spec 'tests/*.test.js'
+	node --test --test-timeout=900000 --test-reporter=spec tests/probe.alone.js
 
 test-hosts: package envoy trap command
 	scripts/hosts.sh

@@ -85,7 +85,7 @@ export async function contestants(t) {
   return {
     "R-LTBE": ours,
     "R-LTBE again": ours,
-    "R-LTBE, hints off": (refusing) => ours(refusing, { fleet: {} }),
+    "R-LTBE, hints off": (refusing) => ours(refusing, { fleet: { hints: false } }),
     "R-LTBE, no cache calls": (refusing) => ours(refusing, { fleet: { isolates: 1 } }),
     ...besides((checkout) => (refusing) => ours(refusing, {}, { build: `${checkout}/build/worker` })),
     "R-LTBE, cached customer": (refusing) => ours(refusing, { customers }, { key: "customer:id" }),

@@ -25,7 +25,6 @@ const origin = await nginx(
 
 /** The same three limits as in the Worker's benchmark. The last is the one that refuses. */
 const threeLimits = (refusing) => ({
-  fleet: { hints: true },
   rules: [
     { name: "per-ip", rate: "1000000/s" },
     { name: "per-key", match: { path: "/v1/**" }, key: "header:x-api-key", rate: "1000000/s" },

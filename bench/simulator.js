@@ -2,10 +2,9 @@
 // cache and ledger. The limit is 10/s with a burst of 20, so that two cores can offer ten times it.
 
 import { execFileSync } from "node:child_process";
-import { once } from "node:events";
 import { Agent } from "node:http";
-import { connect, createServer } from "node:net";
 import { setTimeout as sleep } from "node:timers/promises";
+import { balance } from "../tests/support/balancer.js";
 import { ROOT, start, times } from "../tests/support/fleet.js";
 import { seeded } from "../tests/support/random.js";
 
@@ -29,12 +28,13 @@ const RUNS = {
 async function measure(setup, client) {
   const cleanups = [];
   const rule = { name: "api", rate: `${RATE}/s`, burst: BURST, mode: setup === "synced" ? "synced" : "estimated" };
+  const run = { after: (cleanup) => cleanups.push(cleanup) };
   const fleet = await start(
-    { after: (cleanup) => cleanups.push(cleanup) },
+    run,
     { fleet: { hints: setup === "hints" }, rules: rule },
     { isolates: ISOLATES, ledger: setup === "synced", realTime: true },
   );
-  const [statuses, reached] = await client(fleet);
+  const [statuses, reached] = await client(fleet, run);
   for (const cleanup of cleanups.reverse()) await cleanup();
   return [statuses.filter((status) => status === 200).length / (BURST + RATE * SECS), reached];
 }
@@ -54,18 +54,15 @@ const shaped = (shape) => async (fleet) => {
 };
 
 /** Node's own fetch, as it comes: batches of 12 calls, behind a balancer that gives each socket an isolate. */
-async function undici(fleet) {
-  const [random, reached, sockets, statuses] = [seeded(7), new Set(), [], []];
-  const balancer = createServer((client) => {
+async function undici(fleet, run) {
+  const [random, reached, statuses] = [seeded(7), new Set(), []];
+  const url = await balance(run, () => {
     const port = fleet.ports[Math.floor(random() * ISOLATES)];
-    const isolate = connect(port, "127.0.0.1");
     reached.add(port);
-    for (const socket of [client, isolate]) sockets.push(socket.setNoDelay().on("error", () => {}));
-    client.pipe(isolate).pipe(client);
+    return port;
   });
-  await once(balancer.listen(0, "127.0.0.1"), "listening");
   const call = async () => {
-    const response = await fetch(`http://127.0.0.1:${balancer.address().port}/`);
+    const response = await fetch(url);
     await response.text();
     return response.status;
   };
@@ -73,17 +70,15 @@ async function undici(fleet) {
     await sleep(Math.max(0, begun + due - performance.now()));
     statuses.push(...(await times(12, call)));
   }
-  for (const socket of sockets) socket.destroy();
-  balancer.close();
   return [statuses, reached.size];
 }
 
 function simulated(setup, shape) {
-  const mode = setup === "hints" ? "--hints" : `--mode ${setup}`;
+  const mode = setup === "hints" ? "" : `--no-hints --mode ${setup}`;
   const flags = `simulate --json --seeds 1 --rate ${RATE}/s --burst ${BURST} --duration ${SECS}s ${mode} --shape ${shape} --delay 5ms`;
   const ratios = Array.from(
     { length: 20 },
-    (_, seed) => JSON.parse(execFileSync(rltbe, `${flags} --seed ${seed}`.split(" "))).result.ours.ratio,
+    (_, seed) => JSON.parse(execFileSync(rltbe, `${flags} --seed ${seed}`.split(/ +/))).result.ours.ratio,
   );
   return [ratios.reduce((sum, ratio) => sum + ratio) / ratios.length, Math.min(...ratios), Math.max(...ratios)];
 }

@@ -1,7 +1,6 @@
 # yaml-language-server: $schema=../docs/rules.schema.json
 # 1 MB a second for each address after the first 20 MB, and two downloads at a time. A file larger
 # than the budget is still sent whole, and leaves a debt to wait off.
-fleet: { hints: true }
 rules:
   - name: volume
     label: ip

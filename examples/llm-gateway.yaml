@@ -1,7 +1,6 @@
 # yaml-language-server: $schema=../docs/rules.schema.json
 # A gateway to language models, for clients that use OpenAI's or Anthropic's SDK. Each key's customer
 # is in KV, as { "id": "acme", "plan": "pro" }. docs/costs.md goes through it.
-fleet: { hints: true }
 customers:
   credential: [header:authorization, header:x-api-key]
   kv: CUSTOMERS

@@ -1,7 +1,6 @@
 # yaml-language-server: $schema=../docs/rules.schema.json
 # A limit for each address, each network and each country at once, with more room in the home
 # market. Past its share, a country gets the origin's cheaper answers instead of none.
-fleet: { hints: true }
 exempt: { ip: 192.0.2.0/24 }
 rules:
   - name: address

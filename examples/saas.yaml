@@ -1,7 +1,6 @@
 # yaml-language-server: $schema=../docs/rules.schema.json
 # Plans from a verified token, so that nobody can claim a better one. Assistive technology makes
 # more requests to show the same page, so tokens issued to it get more than the free plan's limit.
-fleet: { hints: true }
 jwt: { secret: JWT_SECRET, audience: api }
 rules:
   - { name: per-ip, label: ip, rate: 200/s, backoff: { max: 10s } }

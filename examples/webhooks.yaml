@@ -1,7 +1,6 @@
 # yaml-language-server: $schema=../docs/rules.schema.json
 # Senders deliver in bursts and retry badly, so each tenant's bursts are smoothed, not refused.
 # Deliveries that the origin fails are not held against the sender.
-fleet: { hints: true }
 rules:
   - { name: per-ip, label: ip, rate: 500/s }
   - name: deliveries

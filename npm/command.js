@@ -5,13 +5,23 @@ import * as wasm from "rltbe:command";
 
 let isStarted = false;
 
-/**
- * @param {string[]} args
- * @param {(path: string, most: number) => Uint8Array} read Gives the first `most` bytes of a file, or throws.
- */
-export function command(args, read) {
+function start() {
   if (!isStarted) wasm.initSync({ module: readFileSync(`${import.meta.dirname}/../command.wasm`) });
   isStarted = true;
-  const [status, out, err] = wasm.run(args, { read }, Date.now());
+}
+
+/** @param {string[]} args */
+export async function command(args) {
+  start();
+  const [status, out, err] = await wasm.run(args);
   return { status: Number(status), out, err };
+}
+
+/**
+ * Rules in YAML as JSON. Throws if they are not valid.
+ * @param {string} text
+ */
+export function fromYaml(text) {
+  start();
+  return wasm.from_yaml(text);
 }

@@ -62,6 +62,7 @@ function write(args) {
 ${needsInstall ? "  npm install\n" : ""}  npx wrangler dev                       # ${values.origin ? "runs it on this machine" : "first name your API in .dev.vars, as RLTBE_ORIGIN"}
   npx rltbe test rules.json cases.yaml   # after you change the rules
   npx wrangler deploy                    # first set your route in wrangler.toml
+  npx rltbe doctor https://YOUR-API      # after a deploy, shows that it works; it needs the secret RLTBE_ADMIN_TOKEN
 `;
 }
 

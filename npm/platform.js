@@ -2,7 +2,8 @@
 
 import { readFileSync } from "node:fs";
 import { wakeAtExit } from "../src/js/io.js";
-import { command } from "./command.js";
+
+export { fromYaml } from "./command.js";
 
 wakeAtExit(process);
 
@@ -48,11 +49,4 @@ export function settings(own) {
     read ??= { ...process.env, ...(!bindings?.incoming && bindings), ...own };
     return /** @type {Env} */ (read);
   };
-}
-
-/** @param {string} text */
-export function fromYaml(text) {
-  const { status, out, err } = command(["json", "rules.yaml"], () => Buffer.from(text));
-  if (status !== 0) throw new Error(err.replace("error: ", "The rules are not valid: ").trim());
-  return out;
 }

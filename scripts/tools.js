@@ -109,6 +109,7 @@ export function bundle(options, { build, platform, wasm, rules, prepared }) {
       "rltbe:wasm": `./${build}/rltbe.js`,
       "rltbe:platform": platform,
       "rltbe:command": "./build/command/command.js",
+      "rltbe:system": "./npm/system.js",
     },
     plugins: [{ name: "rltbe", setup }],
     ...options,

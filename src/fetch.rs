@@ -24,7 +24,7 @@ pub fn admit(handed: Handed, facts: &str, scope: Scope, pass_at_once: MakePass) 
     }
     let request = Fetched::new(&handed, facts);
     match scope.on().begin(&request) {
-        Ok(step) => hand_over(step, &request, &scope, pass_at_once),
+        Ok(step) => hand_over(step, &scope, pass_at_once),
         Err(unfinished) => {
             let scope = scope.for_later();
             let ctx = scope.host.ctx.clone();
@@ -36,7 +36,7 @@ pub fn admit(handed: Handed, facts: &str, scope: Scope, pass_at_once: MakePass) 
 async fn finish(handed: Handed, facts: String, scope: Scope, unfinished: Unfinished) -> JsValue {
     let request = Fetched::new(&handed, &facts);
     let step = scope.on().finish(&request, unfinished).await;
-    hand_over(step, &request, &scope, new_pass)
+    hand_over(step, &scope, new_pass)
 }
 
 /// Gives the result, or a promise of it. Work that waits for nothing never pays for a promise.
@@ -50,8 +50,8 @@ pub fn start(ctx: &Context, mut work: Pin<Box<dyn Future<Output = JsValue>>>) ->
     promise.into()
 }
 
-fn hand_over(step: Step, request: &Fetched, scope: &Scope, make_pass: MakePass) -> JsValue {
-    scope.start_jobs(Some(request));
+fn hand_over(step: Step, scope: &Scope, make_pass: MakePass) -> JsValue {
+    scope.start_jobs();
     match step {
         Step::Answer(reply) => respond(reply),
         Step::Forward(mut forward) => {

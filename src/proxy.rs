@@ -119,7 +119,7 @@ pub fn check(
                 answered.map(|(reply, receipt)| Array::of2(&reply.body.into(), &receipt.into()))
             }
         };
-        scope.start_jobs(Some(&asker));
+        scope.start_jobs();
         outcome.map_or_else(|problem| Error::new(&problem.detail).into(), JsValue::from)
     };
     fetch::start(&ctx, Box::pin(work))

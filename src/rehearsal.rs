@@ -56,5 +56,5 @@ pub fn rehearse(built_in: BuiltIn, request: &Fetched) {
     let service = Service::new(built_in, &Offline);
     let on = service.on(&Offline);
     let _ = on.begin(request);
-    on.jobs(Some(request));
+    on.jobs();
 }

@@ -5,7 +5,7 @@ use crate::host::Cloudflare;
 use crate::memo::Memo;
 use crate::platform::{self, Bindings, Context};
 use rltbe_service::limiter::{Span, Time};
-use rltbe_service::{BuiltIn, Hosted, Incoming, Reply, Service};
+use rltbe_service::{BuiltIn, Hosted, Reply, Service};
 use std::borrow::Cow;
 use std::cell::{Cell, OnceCell, RefCell};
 use std::rc::Rc;
@@ -118,8 +118,8 @@ impl Scope {
     }
 
     /// Starts the jobs that are due. They go on after the response.
-    pub fn start_jobs(&self, request: Option<&dyn Incoming>) {
-        for mut job in self.on().jobs(request) {
+    pub fn start_jobs(&self) {
+        for mut job in self.on().jobs() {
             if self.host.ctx.freezes() == Some(true) {
                 job.after = Span::ZERO;
             }

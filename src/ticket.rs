@@ -53,7 +53,7 @@ impl Ticket {
     pub fn responded(&mut self, status: u16, headers: &Headers) -> Option<String> {
         let head = ResponseHead { status, header: &|name| headers.get(name) };
         let limits = self.scope.on().tickets().responded(&mut self.ticket, &head)?;
-        self.scope.start_jobs(None);
+        self.scope.start_jobs();
         Some(limits.to_edits().as_lines().to_owned())
     }
 
@@ -67,7 +67,7 @@ impl Ticket {
 
     pub fn withdrawn(self) {
         self.scope.on().tickets().withdrawn(self.ticket);
-        self.scope.start_jobs(None);
+        self.scope.start_jobs();
     }
 
     pub fn read(&self, chunk: &[u8]) {
@@ -76,6 +76,6 @@ impl Ticket {
 
     pub fn ended(self, bytes: f64) {
         self.scope.on().tickets().ended(self.ticket, bytes);
-        self.scope.start_jobs(None);
+        self.scope.start_jobs();
     }
 }

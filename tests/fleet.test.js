@@ -5,7 +5,7 @@ import { test } from "node:test";
 import { ADMIN, count, start, TOKENS, times } from "./support/fleet.js";
 import { eventually } from "./support/http.js";
 
-const rules = (isolates) => ({ fleet: { isolates }, rules: { name: "api", rate: "10/s", burst: 20 } });
+const rules = (isolates) => ({ fleet: { isolates, hints: false }, rules: { name: "api", rate: "10/s", burst: 20 } });
 const estimate = async (fleet, on) =>
   Number(
     (await fleet.send("/.rltbe/metrics", { on, headers: ADMIN })).text.match(/^rltbe_estimated_isolates\S* (.*)/m)[1],
@@ -59,10 +59,10 @@ test("the head count finds the fleet, holds nothing of a client, and follows it 
   assert.equal(await estimate(fleet, 0), 1);
 });
 
-const HINTED = { fleet: { hints: true }, rules: { name: "api", rate: "10/s", burst: 20 } };
+const HINTED = { rules: { name: "api", rate: "10/s", burst: 20 } };
 const pool = (turn) => ({ on: turn % 8, cf: { tlsClientRandom: `connection-${turn % 8}` } });
 
-test("hints hold a pool of eight connections, with no binding, and the entry has nothing in the clear", async (t) => {
+test("hints hold a pool of eight connections, with no setting or binding, and the entry has nothing in the clear", async (t) => {
   const fleet = await start(t, HINTED, { isolates: 8, bindings: TOKENS });
   const allowed = await drive(fleet, { secs: 30, perSecond: 64, place: pool, ticks: 4 });
   assert.ok(allowed >= 70 && allowed <= 140, `${allowed} in ten seconds, of a limit of 100`);

@@ -98,7 +98,6 @@ test("a WebSocket whose client stops reading is closed, and its slot is free", a
 /** The rules that fill every table. Each key makes ten entries, and each edition has all the regexes that it may. */
 const crowded = (more) => ({
   ...more,
-  fleet: { hints: true },
   jwt: { secret: "JWT_SECRET" },
   rules: [
     BY_BODY,

@@ -11,7 +11,7 @@ const REQUESTS = 20;
 const ONE_CALL = { into: REQUESTS, back: 0, allocations: 0 };
 const JWT_SECRET = "a secret of at least thirty-two bytes";
 /** A line for the log is a call back. */
-const SETTINGS = { fleet: { hints: true }, telemetry: { audit: { allowed: 0, refused: 0 } } };
+const SETTINGS = { telemetry: { audit: { allowed: 0, refused: 0 } } };
 const THREE_LIMITS = [
   { name: "per-ip", rate: "1000/s" },
   { name: "per-key", match: { path: "/v1/**" }, key: "header:x-api-key", rate: "1000/s" },

@@ -28,7 +28,6 @@ const ROUNDS = REQUESTS > 100_000 ? 4 : 1;
 
 const rules = (endpoint, edition) => ({
   max_keys: 2000,
-  fleet: { hints: true },
   telemetry: { otlp: { endpoint } },
   customers: { credential: "header:x-api-key", url: `${endpoint}/customers`, ttl: "1s" },
   rules: [

@@ -30,7 +30,6 @@ static_resources:
                         configuration:
                           "@type": type.googleapis.com/google.protobuf.StringValue
                           value: |
-                            fleet: { hints: true }
                             rules:
                               - { name: per-ip, rate: 100/s }
                   - name: envoy.filters.http.router

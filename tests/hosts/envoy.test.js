@@ -126,7 +126,7 @@ test("a key sent twice, a preflight's body, a public response and an older draft
 });
 
 test("threads count each other through Envoy's shared data", async (t) => {
-  const rules = { fleet: { hints: true }, rules: { name: "slow", rate: "40/day" } };
+  const rules = { rules: { name: "slow", rate: "40/day" } };
   const { send } = await filter(t, rules, undefined, { threads: 4 });
   let allowed = 0;
   for (let round = 0; round < 30; round++) {
@@ -187,7 +187,7 @@ async function reloadable(t, more, options) {
     return `node: { id: test, cluster: test }\n${source}\n${config.replace(`  listeners:\n${shipped}`, "")}`;
   }
   const rules = [{ name: "per-ip", rate: "100/s" }, ...more];
-  const running = await filter(t, { fleet: { hints: true }, rules }, undefined, { change, ...options });
+  const running = await filter(t, { rules }, undefined, { change, ...options });
   return {
     ...running,
     mebibytes: () => readFileSync(`/proc/${running.child.pid}/status`, "utf8").match(/VmRSS:\s+(\d+)/)[1] / 1024,

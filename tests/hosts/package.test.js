@@ -5,8 +5,10 @@ import { execFileSync, spawnSync } from "node:child_process";
 import { cpSync, readdirSync, readFileSync } from "node:fs";
 import { test } from "node:test";
 import { gzipSync } from "node:zlib";
+import { balance } from "../support/balancer.js";
 import { daemon } from "../support/daemon.js";
-import { count, RLTBE, ROOT } from "../support/fleet.js";
+import { doctor } from "../support/doctor.js";
+import { count, RLTBE, ROOT, start, TOKENS } from "../support/fleet.js";
 import { freePort, open, read, serve } from "../support/http.js";
 import { project, TARBALL } from "./project.js";
 
@@ -81,6 +83,28 @@ test("the package's command says what the native one says", () => {
   assert.match(ask(own, "check absent.json").join(), /^2,,error: absent.json: ENOENT/);
   assert.match(ask(own, "replay login.yaml").join(), /^2,.*with cargo/);
   assert.match(ask(own, "--help").join(), /^0,.*init/s);
+});
+
+test("the package's doctor says what the native one says, and probes too", async (t) => {
+  const here = project();
+  const rules = { rules: [{ name: "api", rate: "10/s" }] };
+  here.write({ "rules.json": JSON.stringify(rules) });
+  const fleet = await start(t, rules, { isolates: 4, realTime: true, bindings: TOKENS });
+  const url = await balance(t, (connection) => fleet.ports[connection % 4]);
+  const own = { cwd: here.folder, command: `${here.folder}/node_modules/.bin/rltbe` };
+  for (const [args, token] of [[[`${url}/items`]], [[url], "a-wrong-token"], [[fleet.origin.url, "--json"]]]) {
+    const [native, packaged] = [await doctor(args, { cwd: here.folder, token }), await doctor(args, { ...own, token })];
+    assert.deepEqual([packaged.status, packaged.err], [native.status, native.err]);
+    assert.equal(packaged.out.replace(/keys: \d/, ""), native.out.replace(/keys: \d/, ""));
+  }
+  const nowhere = await doctor([`http://127.0.0.1:${await freePort()}`], own);
+  assert.match(`${nowhere.status} ${nowhere.err}`, /^2 error: cannot reach .*ECONNREFUSED/);
+
+  const { out, err } = await doctor([url, "--probe", "--requests", "1500", "--json"], own);
+  assert.match(err, /^The probe sends 1500 requests/);
+  const { requests, fleet: found, trial } = JSON.parse(out).probe;
+  assert.deepEqual([requests, found.isolates_reached, found.connections_stick], [1500, 4, true]);
+  assert.ok(trial.overshoot < 2.5, out);
 });
 
 test("under the Cloudflare Vite plugin, in development and built", async (t) => {

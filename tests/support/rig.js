@@ -79,6 +79,7 @@ caches.open = async (name) => {
     },
     async put(url, response) {
       rig.calls.cache = [...rig.calls.cache.slice(-9), { url, text: await response.clone().text() }];
+      if (rig.broken.cache === "lags") await scheduler.wait(500);
       const store = () => rig.broken.cache === "forgets" || cache.put(url, response);
       await unless(rig.broken.cache, store).finally(() => rig.calls.beating--);
     },

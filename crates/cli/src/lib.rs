@@ -3,13 +3,14 @@
 //!
 //! Each subcommand is a module with its `Args` and a `run` that gives an [`Output`]. `check` reads only
 //! the rules. `explain` and [`cases`], which is `test`, send described requests through the Worker's own
-//! service in a `sandbox`. Those three are built as Wasm too. The rest are `native`: `replay`, `simulate`,
+//! service in a `sandbox`. `doctor` asks a deployment. Those four are built as Wasm too. The rest are `native`: `replay`, `simulate`,
 //! `import`, `serve` and `backup`.
 #![doc(hidden)]
 
 mod assume;
 pub mod cases;
 mod check;
+mod doctor;
 mod explain;
 mod host;
 mod output;
@@ -69,6 +70,8 @@ enum Command {
     Explain(Box<explain::Args>),
     /// Run cases against a rules file, on a stopped clock
     Test(cases::Args),
+    /// Ask a deployment whether it works, and measure how well it holds a limit
+    Doctor(doctor::Args),
     #[cfg(not(target_family = "wasm"))]
     #[command(flatten)]
     Native(native::Command),
@@ -82,8 +85,15 @@ enum Command {
 }
 
 impl Cli {
-    pub fn run(self) -> anyhow::Result<Output> {
+    /// Only the Wasm ever waits for the future of [`Self::run`]. The native command blocks.
+    #[cfg(not(target_family = "wasm"))]
+    pub fn run_to_end(self) -> anyhow::Result<Output> {
+        sandbox::at_once(self.run())?
+    }
+
+    async fn run(self) -> anyhow::Result<Output> {
         match self.command {
+            Command::Doctor(args) => doctor::run(&args, self.json).await,
             Command::Check(args) => check::run(&args, self.json),
             Command::Explain(args) => explain::run(&args, self.json),
             Command::Test(args) => cases::run(&args, self.json),

@@ -4,7 +4,7 @@ use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
-    let outcome = rltbe_cli::Cli::parse().run().and_then(|output| {
+    let outcome = rltbe_cli::Cli::parse().run_to_end().and_then(|output| {
         match std::io::stdout().write_all(output.text.as_bytes()) {
             Err(error) if error.kind() != ErrorKind::BrokenPipe => return Err(error.into()),
             _ => eprint!("{}", printable_lines(&output.remarks)),

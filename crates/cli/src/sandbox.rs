@@ -91,7 +91,7 @@ impl Sandbox {
 }
 
 /// The result of work that does not wait.
-fn at_once<T>(work: impl Future<Output = T>) -> anyhow::Result<T> {
+pub fn at_once<T>(work: impl Future<Output = T>) -> anyhow::Result<T> {
     match pin!(work).poll(&mut Context::from_waker(Waker::noop())) {
         Poll::Ready(result) => Ok(result),
         Poll::Pending => bail!("the limiter waited for something that no sandbox has"),

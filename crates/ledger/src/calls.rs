@@ -106,6 +106,17 @@ pub struct Report {
     pub charges: Vec<Charge>,
     /// The change in what open reservations hold.
     pub held: Tokens,
+    /// Set if the charges are a sample, and not what was really used.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sampling: Option<Sampling>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Sampling {
+    /// The most by which one isolate's reports can be ahead of what it has admitted.
+    pub step: Tokens,
+    /// How much of such error the bucket's burst already has room for.
+    pub allowed_for: Tokens,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -148,6 +159,8 @@ pub struct Level {
     pub found: Tokens,
     /// What the call took from that, unless it was refused or only read.
     pub charged: Option<Tokens>,
+    /// How much more may really be left, since the bucket was charged with samples.
+    pub doubt: Tokens,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub quota: Option<QuotaLevel>,
 }
@@ -222,7 +235,7 @@ impl RateLimit {
 
 impl Report {
     pub fn of(cost: Tokens) -> Self {
-        Self { charges: vec![Charge { cost, ..Charge::default() }], held: 0.0 }
+        Self { charges: vec![Charge { cost, ..Charge::default() }], ..Self::default() }
     }
 
     pub fn cost(&self) -> Tokens {

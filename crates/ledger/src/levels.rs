@@ -4,9 +4,10 @@
 //! at which it is swept, rounded up so coarsely that a lookup can try every such time.
 
 use crate::calls::{Action, Call, Level, RateLimit, Stamp, level_after_resize};
+use crate::doubt::Doubt;
 use crate::object::Turn;
 use crate::receipts::{CallId, Recent};
-use crate::sql::{Sql, ToValue, values};
+use crate::sql::{Json, Sql, ToValue, values};
 use crate::{Error, HOUR};
 use rltbe_engine::{Bucket, Span, Time, Tokens};
 use rltbe_rules::BucketId;
@@ -21,6 +22,8 @@ pub struct Stored {
     pub burst: Option<Tokens>,
     /// The version of the key's last reset at the time.
     pub reset: u64,
+    /// Only for a key that is reported in samples.
+    pub doubt: Option<Doubt>,
 }
 
 fn next_multiple(step: Span, after: Time) -> Time {
@@ -36,7 +39,7 @@ pub fn sweep_time(full_at: Time, now: Time) -> Time {
 
 impl Stored {
     fn read(turn: &Turn, id: BucketId) -> Result<Option<Self>, Error> {
-        let query = "SELECT sweep_at, level, at, burst, reset FROM levels
+        let query = "SELECT sweep_at, level, at, burst, reset, doubt FROM levels
             WHERE key = ? AND sweep_at IN (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
         let mut values = vec![id.to_value()];
         for step in STEPS.map(|hours| HOUR * hours) {
@@ -46,15 +49,17 @@ impl Stored {
         turn.sql.row(query, &values, |row| {
             let sweep_at = row.next()?;
             let bucket = Bucket { level: row.next()?, at: row.next()? };
-            Ok(Self { sweep_at, bucket, burst: row.next()?, reset: row.next()? })
+            let (burst, reset) = (row.next()?, row.next()?);
+            let doubt = row.next::<Option<Json<Doubt>>>()?.map(|Json(doubt)| doubt);
+            Ok(Self { sweep_at, bucket, burst, reset, doubt })
         })
     }
 
     pub fn write(&self, sql: &dyn Sql, id: BucketId) -> Result<(), Error> {
-        let Self { sweep_at, bucket, burst, reset } = *self;
-        let write = "INSERT INTO levels VALUES (?1, ?2, ?3, ?4, ?5, ?6)
-            ON CONFLICT DO UPDATE SET level = ?3, at = ?4, burst = ?5, reset = ?6";
-        sql.execute(write, values![sweep_at, id, bucket.level, bucket.at, burst, reset])
+        let Self { sweep_at, bucket: Bucket { level, at }, burst, reset, doubt } = *self;
+        let write = "INSERT INTO levels VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)
+            ON CONFLICT DO UPDATE SET level = ?3, at = ?4, burst = ?5, reset = ?6, doubt = ?7";
+        sql.execute(write, values![sweep_at, id, level, at, burst, reset, doubt.map(Json)])
     }
 
     /// The bucket under a limit whose burst may have changed since it was stored.
@@ -89,25 +94,36 @@ pub fn answer(
         _ => Bucket::full(allowance, now),
     };
     let found = bucket.level(allowance, now);
+    let mut doubt = stored.as_ref().and_then(|it| it.doubt).filter(|_| found < allowance.burst);
+    let level = |found, charged, doubt: Option<Doubt>| {
+        Ok(Level { found, charged, doubt: doubt.map_or(0.0, Doubt::tokens), quota: None })
+    };
 
     let charged = match (&call.action, recent.find(id)) {
-        (Action::Read, _) => return Ok(Level { found, charged: None, quota: None }),
+        (Action::Read, _) => return level(found, None, doubt),
         (Action::Undo, receipt) => receipt.and_then(|it| it.charged).map(|cost| -cost),
         (_, Some(receipt)) => {
-            let found = found + receipt.charged.unwrap_or(0.0);
-            return Ok(Level { found, charged: receipt.charged, quota: None });
+            return level(found + receipt.charged.unwrap_or(0.0), receipt.charged, doubt);
         }
         (Action::Ask(question), None) => {
             let is_allowed = question.need.is_none_or(|need| bucket.holds(allowance, need, now));
             is_allowed.then_some(question.cost)
         }
-        (Action::Report(report), None) => Some(report.cost()),
+        (Action::Report(report), None) => {
+            if let Some(sampling) = report.sampling {
+                doubt.get_or_insert_default().note_sample(id.sender, sampling);
+            }
+            Some(report.cost())
+        }
     };
     // If a question that has been undone comes later, it finds this and does nothing.
     recent.keep(id, charged.filter(|_| call.action != Action::Undo));
 
     if let Some(cost) = charged.filter(|cost| *cost != 0.0) {
         bucket.charge(allowance, cost, now);
+        if let Some(doubt) = &mut doubt {
+            doubt.note_level(bucket.level);
+        }
         let full_at = now + bucket.wait(allowance, allowance.burst, now);
         let filed_at = stored.map(|stored| stored.sweep_at);
         let sweep_at = filed_at.filter(|at| *at >= full_at).unwrap_or(sweep_time(full_at, now));
@@ -115,11 +131,11 @@ pub fn answer(
             let delete = "DELETE FROM levels WHERE sweep_at = ? AND key = ?";
             turn.sql.execute(delete, values![old, call.bucket])?;
         }
-        let row = Stored { sweep_at, bucket, burst: Some(limit.burst), reset: reset.reset };
+        let row = Stored { sweep_at, bucket, burst: Some(limit.burst), reset: reset.reset, doubt };
         row.write(turn.sql, call.bucket)?;
         turn.sweep_at(sweep_at);
     }
-    Ok(Level { found, charged, quota: None })
+    level(found, charged, doubt)
 }
 
 pub fn sweep(turn: &mut Turn) -> Result<(), Error> {

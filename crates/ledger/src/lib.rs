@@ -10,6 +10,7 @@
 
 pub mod calls;
 mod copies;
+mod doubt;
 mod levels;
 mod migration;
 mod object;

@@ -68,7 +68,7 @@ fn accounts(sql: &dyn Sql, now: Time) -> Result<(), Error> {
     let read = |row: &mut Row| Ok((Bucket { level: row.next()?, at: row.next()? }, row.next()?));
     each_row(sql, ["accounts", "key", "level, at, full_at"], read, |id, (bucket, full_at)| {
         let sweep_at = sweep_time(full_at, now);
-        Stored { sweep_at, bucket, burst: None, reset: 0 }.write(sql, id)
+        Stored { sweep_at, bucket, burst: None, reset: 0, doubt: None }.write(sql, id)
     })
 }
 

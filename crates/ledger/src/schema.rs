@@ -14,7 +14,7 @@ const TABLES: &[&str] = &[
     "CREATE TABLE facts (name TEXT PRIMARY KEY, json TEXT NOT NULL) WITHOUT ROWID",
     "CREATE TABLE levels (
         sweep_at REAL, key TEXT, level REAL NOT NULL, at REAL NOT NULL, burst REAL, reset REAL NOT NULL,
-        PRIMARY KEY (sweep_at, key)
+        doubt TEXT, PRIMARY KEY (sweep_at, key)
     ) WITHOUT ROWID",
     "CREATE TABLE past_bursts (
         bucket TEXT, since REAL, burst REAL NOT NULL, PRIMARY KEY (bucket, since)

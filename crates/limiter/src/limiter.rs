@@ -21,6 +21,7 @@ pub struct Limiter {
     rules: Rc<Rules>,
     secrets: Secrets,
     ledger: LedgerAccess,
+    has_cache: bool,
     pub overrides: Overrides,
     counts: Counts,
     /// Kept for its buffer.
@@ -46,6 +47,7 @@ impl Limiter {
             counts: Counts::new(secrets.own),
             secrets,
             ledger: LedgerAccess::Linked,
+            has_cache: true,
             overrides: Overrides::default(),
             key: RefCell::default(),
         };
@@ -65,8 +67,14 @@ impl Limiter {
         self.configure();
     }
 
+    /// Says whether the host has a cache that could carry hints.
+    pub fn set_cache(&mut self, has_cache: bool) {
+        self.has_cache = has_cache;
+        self.configure();
+    }
+
     fn configure(&mut self) {
-        self.counts.configure(&self.rules, self.ledger == LedgerAccess::Unneeded);
+        self.counts.configure(&self.rules, self.ledger == LedgerAccess::Unneeded, self.has_cache);
     }
 
     /// Sets the secret that all isolates share, so that they agree on the id of a client.
@@ -170,6 +178,17 @@ impl Limiter {
         self.selector(Time::ZERO).for_key(limit, key, cost, connection, decision);
     }
 
+    /// As [`Self::select_key`], for one token under the first limit of other rules than those in force.
+    pub fn select_key_under(
+        &self,
+        rules: &Rc<Rules>,
+        key: &[u8],
+        connection: Connection,
+        decision: &mut Decision,
+    ) {
+        Selector { rules, ..self.selector(Time::ZERO) }.for_key(0, key, 1.0, connection, decision);
+    }
+
     /// The limits of clients whom an operator names.
     pub fn select_clients(&self, clients: &[NamedClient], now: Time, decision: &mut Decision) {
         self.selector(now).for_clients(clients, decision);
@@ -181,6 +200,7 @@ impl Limiter {
             rules: &self.rules,
             secrets: &self.secrets,
             ledger: &self.ledger,
+            fleet: self.fleet(),
             overrides: &self.overrides,
             ledger_time: self.link().ledger_time(now),
             key: &self.key,

@@ -74,10 +74,10 @@ pub fn finish(
     viewer: Viewer,
 ) -> Vec<Reading> {
     let now = decision.at;
-    for (rule, check) in decision.checks_mut() {
+    for check in &mut decision.checks {
         let is_barred = matches!(check.over(), Some(Reason::Backoff | Reason::SecretChanged));
         if !is_barred && let Some(level) = level_of(check.bucket(), asked) {
-            counts.take_reading(rule, check, level, viewer, now);
+            counts.take_reading(check, level, viewer, now);
         }
     }
     let reading = |check: &Check| {

@@ -56,6 +56,14 @@ impl Rule {
             && (is_unbillable || self.on_ledger_error() == OnLedgerError::Refuse)
     }
 
+    /// Whether it is an `estimated` rate that the ledger could hold, where hints do not.
+    pub fn could_be_synced(&self) -> bool {
+        self.mode() == Mode::Estimated
+            && self.rate.is_some()
+            && self.adaptive.is_none()
+            && self.concurrency.is_none()
+    }
+
     /// Whether its mode is the host's to choose.
     pub fn leaves_mode_open(&self) -> bool {
         self.written_mode.is_none() && self.rate.is_some() && self.action != Action::Shadow

@@ -1,64 +1,63 @@
 //! Carries the head count and the hints through the cache.
 
-use crate::{Host, Io};
+use crate::config::Edition;
+use crate::routes::TOKENS;
+use crate::{Host, Hosted, Io, Store};
 use rltbe_ledger::hex;
-use rltbe_limiter::rules::{OWN_ROUTES, Rules, Secret};
-use rltbe_limiter::{Span, Time, fleet::HeadCount};
-use std::cell::Cell;
+use rltbe_limiter::Span;
+use rltbe_limiter::rules::file::Isolates;
+use rltbe_limiter::rules::{OWN_ROUTES, Secret};
 
-/// Writes in a row that may vanish before the cache is said to store nothing.
-const MOST_VANISHED: u32 = 3;
+/// It changes with the entry's format, so that two releases do not overwrite each other's.
+const FORMAT: u8 = 2;
+/// A trial of the cache waits this many milliseconds before each of its beats.
+const TRIAL_PAUSES: [f64; 5] = [0.0, 20.0, 200.0, 400.0, 500.0];
 
-pub const NOTHING_STORED: &str = "The cache stores nothing here, so N is 1 and each isolate allows the whole limit. Serve the Worker from your own domain, not behind Access or a Cache Rule that bypasses the cache, or declare fleet.isolates.";
-
-#[derive(Default)]
-pub struct Beats {
-    written_at: Cell<Option<Time>>,
-    vanished: Cell<u32>,
-    said_so: Cell<bool>,
+/// The entry is in a cache of its own name, under a host that does not exist, so no client reaches it.
+///
+/// All the Workers of a zone share that cache, and no Worker is told its own name. So the entry is named
+/// by what tells one deployment from another.
+fn entry_url(deployed: &Edition, host: &dyn Host) -> String {
+    let setting = |name: &str| host.text(name).unwrap_or_default();
+    let mut parts = vec![setting("RLTBE_SECRET")];
+    match &deployed.rules.name {
+        Some(name) => parts.push(name.to_string()),
+        None => {
+            parts.extend([deployed.fingerprint(), setting("RLTBE_ORIGIN")]);
+            parts.extend(TOKENS.iter().copied().map(setting));
+        }
+    }
+    let hash = hex(Secret::new(parts.join("\n").as_bytes()).hash(0, b"fleet"));
+    format!("https://rltbe.invalid{OWN_ROUTES}fleet/{FORMAT}/{hash}")
 }
 
-/// The entry is in a cache of its own name, under a path that the Worker never forwards, so no
-/// client reaches it. Without a `name`, the host and the names of the rules tell limiters apart.
-pub fn entry_url(host: &str, rules: &Rules) -> String {
-    if let Some(name) = &rules.name {
-        return format!("https://rltbe.invalid{OWN_ROUTES}fleet/name-{name}");
-    }
-    let names: Vec<&str> = rules.list.iter().map(|rule| &*rule.name).collect();
-    let hash = hex(Secret::new(&[]).hash(0, names.join(" ").as_bytes()));
-    format!("https://{host}{OWN_ROUTES}fleet/{hash}")
+pub fn url(on: Hosted) -> Option<String> {
+    on.config().deployed().map(|deployed| entry_url(deployed, on.host))
 }
 
-impl Beats {
-    /// `exchange` takes the entry as it was read, and gives the one to write and its lifetime.
-    pub async fn beat(
-        &self,
-        url: &str,
-        exchange: &dyn Fn(&str) -> (String, Span),
-        host: &dyn Host,
-    ) {
-        let entry = host.start(Io::CacheGet { url }).await.ok().flatten();
-        self.note_read(entry.is_some(), host);
-        let (text, lifetime) = exchange(&entry.unwrap_or_default());
-        // A write that fails shows at the next read.
-        let _ = host.start(Io::CachePut { url, text: &text, lifetime }).await;
+/// Reads the entry, and writes it back with this isolate's news.
+pub async fn beat(on: Hosted<'_>) {
+    let Some(url) = &url(on) else { return };
+    let entry = on.host.start(Io::CacheGet { url }).await.ok().flatten();
+    let had_fault = on.limiter().fleet().cache.fault().is_some();
+    let (text, lifetime) = on.limiter().fleet_mut().exchange(&entry.unwrap_or_default(), on.now());
+    if !had_fault && let Some(trouble) = crate::checks::cache_trouble(on) {
+        on.host.error("head_count_unavailable", &trouble);
     }
+    // A write that fails shows at the next read.
+    let _ = on.host.start(Io::CachePut { url, text: &text, lifetime }).await;
+}
 
-    pub fn stores_nothing(&self) -> bool {
-        self.vanished.get() >= MOST_VANISHED
+/// Beats until it is known whether the cache works, for an isolate that has had too little traffic to tell.
+pub async fn try_cache(on: Hosted<'_>) {
+    if !on.host.has(Store::Cache) || on.rules().fleet.isolates != Isolates::Auto {
+        return;
     }
-
-    /// Says once if the cache keeps nothing.
-    fn note_read(&self, found: bool, host: &dyn Host) {
-        let now = host.now();
-        let last_write = self.written_at.replace(Some(now));
-        if found {
-            self.vanished.set(0);
-        } else if last_write.is_some_and(|at| now.since(at) < HeadCount::LIFETIME) {
-            self.vanished.update(|vanished| vanished.saturating_add(1));
+    for pause in TRIAL_PAUSES {
+        if on.limiter().fleet().cache.is_known(on.now()) {
+            return;
         }
-        if self.stores_nothing() && !self.said_so.replace(true) {
-            host.error("head_count_unavailable", NOTHING_STORED);
-        }
+        on.host.sleep(Span::millis(pause)).await;
+        beat(on).await;
     }
 }

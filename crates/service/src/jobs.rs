@@ -3,7 +3,7 @@
 
 use crate::customers::Digest;
 use crate::ledger_client::deliveries;
-use crate::{Hosted, Incoming, Store, beats, check_in, telemetry};
+use crate::{Hosted, Store, beats, check_in, telemetry};
 use rltbe_limiter::Span;
 use rltbe_limiter::ledger::{Delivery, Timer};
 
@@ -23,8 +23,8 @@ enum Work {
     Refresh(Digest),
     /// Fetches the keys at this `jwks_url` again.
     Keys(String),
-    /// Reads and writes the fleet's cache entry, which is at this URL.
-    Beat(String),
+    /// Reads and writes the fleet's cache entry.
+    Beat,
     /// Looks for new live rules.
     Poll,
     /// Sends the ledger this isolate's counts, and looks for changes to the overrides.
@@ -33,7 +33,7 @@ enum Work {
     Export,
 }
 
-pub fn due(on: Hosted, request: Option<&dyn Incoming>) -> Vec<Job> {
+pub fn due(on: Hosted) -> Vec<Job> {
     let Hosted { service, host } = on;
     let now = on.now();
     let mut limiter = on.limiter();
@@ -56,11 +56,10 @@ pub fn due(on: Hosted, request: Option<&dyn Incoming>) -> Vec<Job> {
     if let Some(url) = service.verifier.next_refresh() {
         add(Span::ZERO, Work::Keys(url));
     }
-    if let Some(request) = request
-        && let Some(after) = limiter.fleet_mut().plan_beat(now)
+    if let Some(after) = limiter.fleet_mut().plan_beat(now)
         && host.has(Store::Cache)
     {
-        add(after, Work::Beat(beats::entry_url(request.target().authority, limiter.rules())));
+        add(after, Work::Beat);
     }
     if on.config().take_turn_to_poll(now) && host.has(Store::Config) {
         add(Span::ZERO, Work::Poll);
@@ -90,10 +89,7 @@ pub async fn run(on: Hosted<'_>, Job { after, work }: Job) {
         }
         Work::Refresh(digest) => drop(service.customers.look_up(&digest, on.context()).await),
         Work::Keys(url) => service.verifier.fetch_keys(&url, on.context()).await,
-        Work::Beat(url) => {
-            let exchange = |entry: &str| on.limiter().fleet_mut().exchange(entry, on.now());
-            service.beats.beat(&url, &exchange, on.host).await;
-        }
+        Work::Beat => beats::beat(on).await,
         Work::Poll => on.live_rules().poll().await,
         Work::CheckIn(planned) => {
             let is_wanted = service.check_ins.borrow_mut().begin(planned, has_waited, on.now());

@@ -63,7 +63,7 @@ pub mod telemetry;
 mod tickets;
 
 pub use admit::{Step, Unfinished};
-pub use config::{BuiltIn, examine};
+pub use config::{BuiltIn, examine, is_safe_for_secrets};
 pub use edits::{Editable, Edits, pairs_in};
 pub use forward::Forward;
 pub use host::{Host, Incoming, Level, Neighbours, Store};
@@ -75,6 +75,6 @@ pub use rltbe_ledger as ledger;
 pub use rltbe_limiter::rules::{Platform, Sight};
 pub use rltbe_limiter::{self as limiter, rules};
 pub use rltbe_meter as meter;
-pub use routes::TOKENS;
+pub use routes::{TOKENS, probe};
 pub use service::{Hosted, Service};
 pub use tickets::{Awaits, Ticket, Tickets};

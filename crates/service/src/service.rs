@@ -1,7 +1,6 @@
 //! The service: the parts of one isolate, and all that a host can ask of them.
 
 use crate::admit::Spares;
-use crate::beats::Beats;
 use crate::bodies::Bodies;
 use crate::check_in::CheckIns;
 use crate::config::{self, Config, Edition, Enforcer, LiveRules};
@@ -17,7 +16,8 @@ use crate::routes::{self, Routes};
 use crate::telemetry::{self, Telemetry};
 use crate::tickets::Leases;
 use crate::{
-    BuiltIn, Forward, Host, Incoming, Job, Reply, Step, Tickets, Unfinished, admit, decide, jobs,
+    BuiltIn, Forward, Host, Incoming, Job, Reply, Step, Store, Tickets, Unfinished, admit, decide,
+    jobs,
 };
 use rltbe_limiter::answer::Problem;
 use rltbe_limiter::rules::{Facts, Request, Rules, Secret};
@@ -43,7 +43,6 @@ pub struct Service {
     pub(crate) wordings: Wordings,
     pub(crate) routes: Routes,
     pub(crate) check_ins: RefCell<CheckIns>,
-    pub(crate) beats: Beats,
     /// Hashes addresses, so that clients can be given their parts of the room.
     secret: Secret,
     pub(crate) spares: Spares,
@@ -80,7 +79,6 @@ impl Service {
             wordings: Wordings::default(),
             routes: Routes::new(&seed_for("gate")),
             check_ins: RefCell::default(),
-            beats: Beats::default(),
             secret: Secret::new(&seed_for("addresses")),
             spares: Spares::default(),
         };
@@ -179,10 +177,9 @@ impl<'a> Hosted<'a> {
         )
     }
 
-    /// The jobs that are due, for the caller to [run](Self::run). A beat needs a `request`, whose
-    /// host names the cache entry.
-    pub fn jobs(self, request: Option<&dyn Incoming>) -> Vec<Job> {
-        jobs::due(self, request)
+    /// The jobs that are due, for the caller to [run](Self::run).
+    pub fn jobs(self) -> Vec<Job> {
+        jobs::due(self)
     }
 
     /// All its I/O has deadlines, so a job always ends.
@@ -224,6 +221,7 @@ impl<'a> Hosted<'a> {
         let host = self.host;
         self.limiter().share_secret(host.text("RLTBE_SECRET").as_deref());
         self.limiter().set_ledger(config::ledger_access(host));
+        self.limiter().set_cache(host.has(Store::Cache));
         self.rules().use_ledger(config::ledger_use(host));
         self.service.verifier.read_secret(host);
         self.service.origin.replace(Origin::of(host));

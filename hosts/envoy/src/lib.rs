@@ -64,8 +64,8 @@ impl Filter {
         }
     }
 
-    fn start_jobs(self: &Rc<Self>, request: Option<&dyn Incoming>) {
-        for job in self.on().jobs(request) {
+    fn start_jobs(self: &Rc<Self>) {
+        for job in self.on().jobs() {
             let filter = self.clone();
             self.spawn(async move { filter.on().run(job).await });
         }

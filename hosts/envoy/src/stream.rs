@@ -84,9 +84,10 @@ impl Flow {
 
     fn admit(self: &Rc<Self>, head: Head) {
         let request = head.arrived();
-        let begun = self.filter.envoy.at_one_time(|| {
-            self.filter.on().begin(&request).inspect(|_| self.filter.start_jobs(Some(&request)))
-        });
+        let begun = self
+            .filter
+            .envoy
+            .at_one_time(|| self.filter.on().begin(&request).inspect(|_| self.filter.start_jobs()));
         match begun {
             Ok(step) => self.take(step),
             Err(unfinished) => self.filter.spawn(self.clone().finish(head, unfinished)),
@@ -96,7 +97,7 @@ impl Flow {
     async fn finish(self: Rc<Self>, head: Head, unfinished: Unfinished) {
         let request = head.arrived();
         let step = self.filter.on().finish(&request, unfinished).await;
-        self.filter.start_jobs(Some(&request));
+        self.filter.start_jobs();
         self.take(step);
     }
 
@@ -156,7 +157,7 @@ impl Flow {
             } else {
                 self.tickets().withdrawn(ticket);
             }
-            self.filter.start_jobs(None);
+            self.filter.start_jobs();
             self.filter.run();
         }
     }

@@ -17,7 +17,7 @@ use connections::Connections;
 use host::Machine;
 use rltbe_service::limiter::Span;
 use rltbe_service::rules::Rules;
-use rltbe_service::{BuiltIn, Hosted, Incoming, Neighbours, Service, Sight};
+use rltbe_service::{BuiltIn, Hosted, Neighbours, Service, Sight};
 use settings::Settings;
 use signals::{Order, Signals};
 use std::{net::SocketAddr, path::PathBuf, rc::Rc, time::Duration};
@@ -82,8 +82,8 @@ impl Server {
     }
 
     /// Once the server is stopping, a job waits for no more to gather.
-    fn start_jobs(self: &Rc<Self>, request: Option<&dyn Incoming>) {
-        for mut job in self.on().jobs(request) {
+    fn start_jobs(self: &Rc<Self>) {
+        for mut job in self.on().jobs() {
             let server = self.clone();
             let wait = host::duration(std::mem::take(&mut job.after));
             self.jobs.spawn_local(async move {
@@ -141,7 +141,7 @@ async fn serve(options: Options) -> anyhow::Result<()> {
         stopping: CancellationToken::new(),
     });
     // The first gateway to ask must already meet the live rules and the overrides.
-    for job in server.on().jobs(None) {
+    for job in server.on().jobs() {
         server.on().run(job).await;
     }
     ensure!(may_keep_quotas || !server.service.limiter().rules().has_quota(), host::NO_FOLDER);
@@ -170,7 +170,7 @@ async fn serve(options: Options) -> anyhow::Result<()> {
     drop(listener);
     let _ = timeout(LAST_WORK, connections.close()).await;
     server.stopping.cancel();
-    server.start_jobs(None);
+    server.start_jobs();
     server.jobs.close();
     let _ = timeout(LAST_WORK, server.jobs.wait()).await;
     tending.abort();

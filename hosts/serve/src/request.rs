@@ -112,7 +112,7 @@ pub async fn answer(
     let mut work = Box::pin(async move {
         let request = Received::new(request, peer.ip(), caller);
         let step = server.on().admit(&request).await;
-        server.start_jobs(Some(&request));
+        server.start_jobs();
         step
     });
     // Work that must wait gets a task, so that it ends even if its caller leaves.

@@ -9,10 +9,13 @@ use rltbe_cli::simulate;
 use rows::{Measure::*, Row, Target};
 use serde_json::Value;
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::process::ExitCode;
 use std::sync::Mutex;
 
-const SIZES: [u32; 2] = [16, 64];
+const SIZES: [u32; 3] = [16, 64, 128];
+/// The fewest requests from which 0.01% can be told.
+const LEAST_GOOD_REQUESTS: f64 = 300_000.0;
 
 #[derive(Parser)]
 struct Command {
@@ -28,17 +31,32 @@ fn command_line(flags: &str, isolates: u32) -> String {
     format!("simulate {size} {flags}").replace('N', &isolates.to_string())
 }
 
-fn with_true_size(flags: &str) -> String {
-    format!("{flags} --declared N")
+/// The flags of the run that a row is compared with.
+fn compared_with(Row(_, flags, measure, _): &Row) -> Option<String> {
+    match measure {
+        AgainstDeclared => Some(format!("{flags} --declared N")),
+        AgainstNoHints => Some(format!("{flags} --no-hints")),
+        _ => None,
+    }
+}
+
+/// A test leaves out the largest fleet, unless the row has a target for it. Generated clients take long, so
+/// it runs those on the largest alone.
+fn columns(Row(.., measure, [.., largest]): &Row, is_benchmark: bool) -> Range<usize> {
+    match (measure, largest) {
+        _ if is_benchmark => 0..3,
+        (GoodRefused, _) => 2..3,
+        (_, Target::None) => 0..2,
+        _ => 0..3,
+    }
 }
 
 /// Runs each simulation that the rows need, once. Each core takes the next when it is free.
-fn simulate_all<'a>(rows: impl Iterator<Item = &'a Row>) -> Results {
+fn simulate_all<'a>(rows: impl Iterator<Item = &'a Row>, is_benchmark: bool) -> Results {
     let mut lines = BTreeSet::new();
-    for Row(_, flags, measure, _) in rows {
-        lines.extend(SIZES.map(|isolates| command_line(flags, isolates)));
-        if *measure == AgainstDeclared {
-            lines.extend(SIZES.map(|isolates| command_line(&with_true_size(flags), isolates)));
+    for row in rows {
+        for flags in [row.1.clone()].into_iter().chain(compared_with(row)) {
+            lines.extend(columns(row, is_benchmark).map(|at| command_line(&flags, SIZES[at])));
         }
     }
     let queue = Mutex::new(lines);
@@ -68,17 +86,19 @@ fn cell(row: &Row, column: usize, results: &Results) -> (String, bool) {
     let number = |pointer| figure(flags, pointer);
     let ratio = number("/ours/ratio");
     let unaided = number("/baselines/1/ratio");
+    let compared = compared_with(row).map_or(1.0, |flags| figure(&flags, "/ours/ratio"));
     let (value, text) = match measure {
         Overshoot => (ratio, format!("{ratio:.2} ({unaided:.1})")),
-        WronglyRefused => {
-            let digits = if flags.contains("--hints") { 3 } else { 2 };
-            shown(100.0 * number("/ours/wrongly_refused"), digits, "%")
+        AgainstNoHints => (ratio / compared, format!("{ratio:.2} ({compared:.2})")),
+        GoodRefused if number("/requests") < LEAST_GOOD_REQUESTS => {
+            (f64::NAN, format!("only {} requests", number("/requests")))
         }
+        WronglyRefused | GoodRefused => shown(100.0 * number("/ours/wrongly_refused"), 3, "%"),
         CallsPerAdmitted => shown(number("/ledger_calls_per_admitted"), 3, ""),
         FirstSecond => shown(number("/ours/first_second"), 0, ""),
         WorstSecond => shown(number("/ours/worst_second"), 0, ""),
         SecondsToForgive => shown(number("/last_refusal") - 60.0, 1, ""),
-        AgainstDeclared => shown(ratio / figure(&with_true_size(flags), "/ours/ratio"), 2, ""),
+        AgainstDeclared => shown(ratio / compared, 2, ""),
     };
     let is_on_target = match targets[column] {
         Target::None => true,
@@ -97,17 +117,20 @@ fn shown(value: f64, digits: usize, unit: &str) -> (f64, String) {
 fn main() -> ExitCode {
     let filter = std::env::args().skip(1).find(|arg| !arg.starts_with('-')).unwrap_or_default();
     let is_benchmark = std::env::args().any(|arg| arg == "--bench");
-    let mut tables = Vec::from(rows::tables(is_benchmark));
+    let mut tables = rows::tables(is_benchmark);
     tables.retain(|(title, rows)| title.contains(&filter) && !rows.is_empty());
-    let results = simulate_all(tables.iter().flat_map(|(_, rows)| rows));
+    let results = simulate_all(tables.iter().flat_map(|(_, rows)| rows), is_benchmark);
     let mut all_hold = true;
     for (title, rows) in &tables {
-        println!("\n### {title}\n\n| Traffic | 16 isolates | 64 isolates |\n| --- | --- | --- |");
+        println!("\n### {title}\n\n| Traffic | 16 isolates | 64 isolates | 128 isolates |");
+        println!("| --- | --- | --- | --- |");
         for row in rows {
-            let (small, small_holds) = cell(row, 0, &results);
-            let (large, large_holds) = cell(row, 1, &results);
-            println!("| {} | {small} | {large} |", row.0);
-            all_hold &= small_holds && large_holds;
+            let run = columns(row, is_benchmark);
+            let skipped = || (String::new(), true);
+            let cell = |at| if run.contains(&at) { cell(row, at, &results) } else { skipped() };
+            let (texts, hold): (Vec<String>, Vec<bool>) = (0..SIZES.len()).map(cell).unzip();
+            println!("| {} | {} |", row.0, texts.join(" | "));
+            all_hold &= !hold.contains(&false);
         }
     }
     ExitCode::from(u8::from(!all_hold))

@@ -10,6 +10,10 @@ pub enum Measure {
     SecondsToForgive,
     /// Overshoot with the head count, divided by overshoot with the true N declared.
     AgainstDeclared,
+    /// Overshoot with hints, divided by overshoot without.
+    AgainstNoHints,
+    /// As `WronglyRefused`, over enough requests to tell 0.01% from none.
+    GoodRefused,
 }
 use Measure::*;
 
@@ -24,11 +28,19 @@ const fn most(limit: f64) -> Target {
     Target::Within(0.0, limit)
 }
 
-/// `N` in the flags stands for the number of isolates. The targets are for 16 and 64.
-pub struct Row(pub String, pub String, pub Measure, pub [Target; 2]);
+/// `N` in the flags stands for the number of isolates. The targets are for 16, 64 and 128.
+pub struct Row(pub String, pub String, pub Measure, pub [Target; 3]);
 
-fn row(name: &str, flags: &str, measure: Measure, targets: [Target; 2]) -> Row {
-    Row(name.to_owned(), flags.to_owned(), measure, targets)
+/// With no target for 128 isolates.
+fn row(name: &str, flags: &str, measure: Measure, [small, large]: [Target; 2]) -> Row {
+    Row(name.to_owned(), flags.to_owned(), measure, [small, large, Target::None])
+}
+
+fn without_hints(mut rows: Vec<Row>) -> Vec<Row> {
+    for Row(_, flags, ..) in &mut rows {
+        flags.push_str(" --no-hints");
+    }
+    rows
 }
 
 const SHAPES: [&str; 6] = ["sticky", "spray", "pool4096", "rotate", "pool64", "pool8"];
@@ -62,7 +74,7 @@ const fn held(small: f64, large: f64) -> [Target; 2] {
 
 fn hinted_floods() -> Vec<Row> {
     let near = held(1.1, 1.2);
-    let mut rows = each_shape("", "--hints", Overshoot, |_| near);
+    let mut rows = each_shape("", "", Overshoot, |_| near);
     let conditions = [
         ("requests that cost 50", "--cost 50", near),
         ("10/s with a burst of 20", "--rate 10/s --burst 20", near),
@@ -71,14 +83,64 @@ fn hinted_floods() -> Vec<Row> {
         ("10% of writes lost", "--loss 0.1", near),
         ("writes show after 100 ms", "--cache-delay 100ms", held(1.5, 2.0)),
         ("1% of reads find the entry evicted", "--evictions 0.01", held(1.5, 2.0)),
+        ("1% of reads are slow", "--slow-reads 0.01", near),
     ];
     for (name, flags, targets) in conditions {
         for shape in ["spray", "rotate", "pool8"] {
-            let flags = format!("--hints --seeds 3 --shape {shape} {flags}");
+            let flags = format!("--seeds 3 --shape {shape} {flags}");
             rows.push(row(&format!("{shape}, {name}"), &flags, Overshoot, targets));
         }
     }
+    let first = "--mode estimated --rate 100/day --load 864000 --duration 30s";
+    let crowd = "--seeds 1 --crowd 10000 --load 0,10@20s --from 20s --duration 140s";
+    rows.extend([
+        row("spray, the first 30 s under 100/day", first, Overshoot, [most(8.0); 2]),
+        row("spray, beside 10,000 clients of another rule", crowd, Overshoot, near),
+        row(
+            "spray, the cache stores nothing",
+            "--seeds 3 --evictions 1",
+            Overshoot,
+            held(1.15, 1.25),
+        ),
+    ]);
     rows
+}
+
+/// The caches that nobody can rule out, and the one that stores nothing with no ledger to stand in.
+fn poor_caches() -> Vec<Row> {
+    let caches = [
+        ("1% of reads are slow", "--slow-reads 0.01"),
+        ("half of the overwrites are ignored", "--ignored-overwrites 0.5"),
+        ("all overwrites are ignored", "--ignored-overwrites 1"),
+        ("writes show after 500 ms", "--cache-delay 500ms"),
+        ("the cache stores nothing", "--evictions 1"),
+    ];
+    let mut rows = Vec::new();
+    for (name, flags) in caches {
+        for shape in ["spray", "rotate", "pool8"] {
+            let flags = format!("--no-ledger --seeds 2 --shape {shape} {flags}");
+            rows.push(Row(format!("{shape}, {name}"), flags, AgainstNoHints, [most(1.02); 3]));
+        }
+    }
+    rows
+}
+
+/// Each class of burst, with enough clients and time for 300,000 requests.
+fn generated_clients(mode: &str, target: Target) -> Vec<Row> {
+    let classes = [
+        ("a second: 100/s", "--rate 100/s --duration 6min"),
+        ("ten seconds: 50/s with a burst of 500", "--rate 50/s --burst 500 --duration 10min"),
+        ("a minute: 60/min", "--rate 60/min --duration 7h"),
+        ("a minute: 5/min", "--rate 5/min --duration 80h"),
+        ("an hour: 1000/h", "--rate 1000/h --duration 24h"),
+        ("a day: 100/day", "--rate 100/day --duration 5400h"),
+        ("a day: 2000/day", "--rate 2000/day --duration 264h"),
+    ];
+    let class = |(name, flags): (&str, &str)| {
+        let flags = format!("--good --mode {mode} --clients 5 --seeds 3 {flags}");
+        Row(name.to_owned(), flags, GoodRefused, [target; 3])
+    };
+    classes.map(class).into()
 }
 
 fn hinted_good_clients() -> Vec<Row> {
@@ -89,11 +151,11 @@ fn hinted_good_clients() -> Vec<Row> {
         (", slow cache", "--cache-delay 100ms"),
         (", evicting cache", "--evictions 0.01"),
     ] {
-        let flags = format!("--hints --load 0.8 {flags}");
+        let flags = format!("--load 0.8 {flags}");
         rows.extend(each_shape(&format!(" at 80%{label}"), &flags, WronglyRefused, |_| spared));
     }
     for size in [64, 256] {
-        let flags = format!("--hints --load 0.8 --shape pool{size} --pinned --light 2000");
+        let flags = format!("--load 0.8 --shape pool{size} --pinned --light 2000");
         rows.push(row(
             &format!("{size} connections on one isolate"),
             &flags,
@@ -107,7 +169,7 @@ fn hinted_good_clients() -> Vec<Row> {
 /// These take too long for `make test`.
 fn hinted_crowds() -> Vec<Row> {
     let crowd = |shape| {
-        let flags = format!("--hints --seeds 1 --shape {shape} --clients 200 --light 50000");
+        let flags = format!("--seeds 1 --shape {shape} --clients 200 --light 50000");
         row(
             &format!("{shape}, 200 clients among 50,000 light ones"),
             &flags,
@@ -125,8 +187,6 @@ fn hinted_limits() -> Vec<Row> {
         ("spray at twice the limit", "--load 2", Overshoot),
         ("rotate at twice the limit", "--load 2 --shape rotate", Overshoot),
         ("spray at 100 times the limit", "--load 100", Overshoot),
-        ("spray, writes show after 500 ms", "--cache-delay 500ms", Overshoot),
-        ("spray, the cache stores nothing", "--loss 1", Overshoot),
         (
             "synced spray, isolates live 30 s, 1/s",
             &format!("--mode synced --churn 30s {SLOW}"),
@@ -155,9 +215,7 @@ fn hinted_limits() -> Vec<Row> {
         ("seconds until a reformed spray is served", "--load 10,0.8@60s", SecondsToForgive),
     ];
     figures
-        .map(|(name, flags, measure)| {
-            row(name, &format!("--hints --seeds 3 {flags}"), measure, FREE)
-        })
+        .map(|(name, flags, measure)| row(name, &format!("--seeds 3 {flags}"), measure, FREE))
         .into()
 }
 
@@ -265,20 +323,17 @@ fn synced_floods() -> Vec<Row> {
 }
 
 fn synced_good_clients() -> Vec<Row> {
-    let mut rows =
-        each_shape(" at 80%", "--mode synced --load 0.8", WronglyRefused, |_| [most(0.05); 2]);
-    rows.extend(each_shape(
-        " at 80%, 1/s",
-        &format!("--mode synced --load 0.8 {SLOW}"),
-        WronglyRefused,
-        |_| [most(0.05); 2],
-    ));
-    rows.push(row(
-        "spray, 1 s at 250% then 2 s of rest",
-        "--mode synced --load 2.5 --on-off 1s 2s",
-        WronglyRefused,
-        FREE,
-    ));
+    let spared = |_: &str| [most(0.01); 2];
+    let mut rows = each_shape(" at 80%", "--mode synced --load 0.8", WronglyRefused, spared);
+    let slow = format!("--mode synced --load 0.8 {SLOW}");
+    rows.extend(each_shape(" at 80%, 1/s", &slow, WronglyRefused, spared));
+    for (name, flags) in [
+        ("spray at 100%", "--load 1"),
+        ("spray, 1 s at 250% then 2 s of rest", "--load 2.5 --on-off 1s 2s"),
+    ] {
+        let flags = format!("--mode synced {flags}");
+        rows.push(Row(name.to_owned(), flags, WronglyRefused, [most(0.01); 3]));
+    }
     rows
 }
 
@@ -337,16 +392,21 @@ fn other_figures() -> Vec<Row> {
 }
 
 /// Each table with its title. Some are left empty unless this `is_benchmark`.
-pub fn tables(is_benchmark: bool) -> [(&'static str, Vec<Row>); 9] {
-    [
+pub fn tables(is_benchmark: bool) -> Vec<(&'static str, Vec<Row>)> {
+    let unaided = without_hints(generated_clients("estimated", Target::None));
+    vec![
         ("Hints: overshoot", hinted_floods()),
+        ("Hints: poor caches", poor_caches()),
+        ("Hints: generated clients", generated_clients("estimated", most(0.01))),
         ("Hints: wrongly refused", hinted_good_clients()),
         ("Hints: many clients", if is_benchmark { hinted_crowds() } else { Vec::new() }),
         ("Hints: other figures", if is_benchmark { hinted_limits() } else { Vec::new() }),
-        ("No hints: overshoot", estimated_floods()),
-        ("No hints: wrongly refused", estimated_good_clients()),
-        ("Synced: overshoot", synced_floods()),
-        ("Synced: wrongly refused", synced_good_clients()),
-        ("Other figures", other_figures()),
+        ("No hints: overshoot", without_hints(estimated_floods())),
+        ("No hints: wrongly refused", without_hints(estimated_good_clients())),
+        ("No hints: generated clients", if is_benchmark { unaided } else { Vec::new() }),
+        ("Synced: overshoot", without_hints(synced_floods())),
+        ("Synced: generated clients", generated_clients("synced", most(0.01))),
+        ("Synced: wrongly refused", without_hints(synced_good_clients())),
+        ("Other figures", without_hints(other_figures())),
     ]
 }

@@ -10,7 +10,7 @@ use std::{path::PathBuf, str::FromStr};
 A SCHEDULE is a value, or values with the times at which they start: 4,64@60s.
 
 Examples:
-  rltbe simulate --shape pool8 --hints --svg pool8.svg
+  rltbe simulate --shape pool8 --svg pool8.svg
   rltbe simulate rules.json --rule api --isolates 4,64@60s --load 3
   rltbe simulate rules.json --retry at-once --shape sticky")]
 pub struct Args {
@@ -34,9 +34,12 @@ pub struct Args {
     /// Replace fleet.isolates with auto or a number, which may be wrong
     #[arg(long, help_heading = "Rule", value_name = "N")]
     pub declared: Option<Isolates>,
-    /// Turn fleet.hints on
+    /// Turn fleet.hints on, if the file has it off
     #[arg(long, help_heading = "Rule")]
     pub hints: bool,
+    /// Turn fleet.hints off
+    #[arg(long, help_heading = "Rule", conflicts_with = "hints")]
+    pub no_hints: bool,
 
     /// sticky (one connection), spray (one per request), rotate (a new one every 100) or poolN
     #[arg(long, help_heading = "Client", value_name = "SCHEDULE", default_value = "spray")]
@@ -59,6 +62,9 @@ pub struct Args {
     /// In place of --load: send one request after another, and retry a refusal like this
     #[arg(long, help_heading = "Client", conflicts_with_all = ["load", "on_off", "clients"])]
     pub retry: Option<Retry>,
+    /// In place of --load and --shape: random bursts, rests, pools and moves, all within the limit
+    #[arg(long, help_heading = "Client", conflicts_with_all = ["load", "shape", "on_off", "retry"])]
+    pub good: bool,
 
     /// How many isolates there really are
     #[arg(long, help_heading = "Fleet", value_name = "SCHEDULE", default_value = "16")]
@@ -78,12 +84,24 @@ pub struct Args {
     /// The round trip to the ledger
     #[arg(long, help_heading = "Fleet", default_value = "50ms")]
     pub delay: Duration,
+    /// Bind no ledger
+    #[arg(long, help_heading = "Fleet")]
+    pub no_ledger: bool,
     /// How long a write takes to show in the cache
     #[arg(long, help_heading = "Fleet", default_value = "8ms")]
     pub cache_delay: Duration,
     /// The part of cache reads that find the entry evicted
     #[arg(long, help_heading = "Fleet", default_value = "0")]
     pub evictions: Fraction,
+    /// The part of cache reads that take 30 to 300 ms longer
+    #[arg(long, help_heading = "Fleet", default_value = "0")]
+    pub slow_reads: Fraction,
+    /// The part of the writes that the cache ignores within a second of the last that it took
+    #[arg(long, help_heading = "Fleet", default_value = "0")]
+    pub ignored_overwrites: Fraction,
+    /// Add this many clients of another rule, which each use 4% of 1000/day
+    #[arg(long, help_heading = "Fleet", value_name = "COUNT", default_value_t = 0, value_parser = clap::value_parser!(u32).range(..=100_000))]
+    pub crowd: u32,
     /// Add this many light clients, which each offer a thousandth of the limit
     #[arg(long, help_heading = "Fleet", value_name = "COUNT", default_value_t = 0, value_parser = clap::value_parser!(u32).range(..=100_000))]
     pub light: u32,

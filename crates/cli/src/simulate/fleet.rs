@@ -2,12 +2,11 @@
 
 use super::args::{Args, Retry, Shape};
 use super::baselines::{self, Baselines, Local};
-use super::{Outcome, Subject};
-use rltbe_ledger::{Ledger, Sqlite};
+use super::good::{Connections, GoodClient};
+use super::{Outcome, Subject, stores};
 use rltbe_limiter::{Allowance, Bucket, Connection, Decision, ResponseHead, Span, Time, Tokens};
-use rltbe_rules::Described;
-use rltbe_service::memory::{Conditions, EPOCH, Isolate, World};
-use rltbe_service::{Host, Io, IoError, Store};
+use rltbe_service::Host;
+use rltbe_service::memory::{Isolate, World};
 use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::rc::Rc;
@@ -16,8 +15,9 @@ use std::rc::Rc;
 pub const NEIGHBOUR_LOAD: f64 = 10.0;
 /// The same, for each light client.
 pub const LIGHT_LOAD: f64 = 0.001;
-/// How long the cache takes to read.
-const CACHE: Span = Span::millis(8.0);
+/// The rule of the crowd, and how many requests each of its clients sends.
+pub const CROWD_RULE: &str = r#"{ "name": "the-crowd", "rate": "1000/day", "mode": "estimated" }"#;
+pub const CROWD_REQUESTS: u32 = 40;
 /// From a response to the next request of a client that sends one after another.
 const TURNAROUND: Span = Span::millis(2.0);
 
@@ -26,6 +26,8 @@ enum Event {
     Request(usize),
     NeighbourRequest,
     LightRequest,
+    /// From the crowd's client of this number.
+    CrowdRequests(u32),
     LedgerCall,
     Decided(Rc<Isolate>, Box<Decision>, Tokens),
 }
@@ -42,6 +44,14 @@ struct Place {
     baselines: Vec<Local>,
 }
 
+struct Client {
+    sent: u64,
+    /// Those that share one count.
+    baselines: Baselines,
+    /// If it is a good one, with the cost of its next request.
+    good: Option<(GoodClient, Tokens)>,
+}
+
 pub struct Run<'a> {
     args: &'a Args,
     subject: &'a Subject,
@@ -51,10 +61,8 @@ pub struct Run<'a> {
     world: Rc<World>,
     now: Time,
     events: Events,
-    /// For each client: how many requests it has sent, and the baselines that share one count.
-    clients: Vec<(u64, Baselines)>,
+    clients: Vec<Client>,
     places: Vec<Option<Place>>,
-    site: Described,
     origin: Option<Bucket>,
     outcome: &'a mut Outcome,
 }
@@ -67,59 +75,39 @@ fn fraction(hash: u64) -> f64 {
     (hash >> 11) as f64 / (1u64 << 53) as f64
 }
 
-/// A cache, and a ledger whose shards are one object. Counters and overrides go nowhere.
-fn world(args: &Args, seed: u64, events: Events) -> Rc<World> {
-    let world = World::new(seed);
-    let loss = args.loss.0;
-    let half = args.delay.0 * 0.5;
-    world.settings.borrow_mut().insert("RLTBE_SECRET", "simulation".to_owned());
-    let write_lag = args.cache_delay.0 - CACHE;
-    let evictions = args.evictions.0;
-    let cache =
-        Conditions { there: CACHE, write_lag, evictions, lost_writes: loss, ..Default::default() };
-    world.provide(Store::Cache, cache);
-    world.provide(Store::Ledger, Conditions { there: half, back: half, ..Default::default() });
-    let open = |sql| Ledger::open(Box::new(sql), None, Time::ZERO + EPOCH);
-    let mut ledger = Sqlite::in_memory().and_then(open);
-    *world.remote.borrow_mut() = Box::new(move |world, io| {
-        let Io::Ledger { object, message } = io else { return Ok(None) };
-        if !object.starts_with("keys") {
-            return Ok(None);
-        }
-        events.borrow_mut().push_back(Event::LedgerCall);
-        if world.random.borrow_mut().f64() < loss {
-            return Err(IoError::failed("lost"));
-        }
-        let ledger = ledger.as_mut().map_err(IoError::failed)?;
-        let answered = ledger.answer(message, world.clock.now() + EPOCH);
-        answered.map(|answered| Some(answered.text)).map_err(IoError::failed)
-    });
-    world
-}
-
 impl<'a> Run<'a> {
     /// Adds one run to `outcome`.
     pub fn play(args: &'a Args, subject: &'a Subject, seed: u64, outcome: &'a mut Outcome) {
         let events = Events::default();
         let most_isolates = args.isolates.values().map(|size| size.0).max().unwrap_or(1);
+        let calls = events.clone();
+        let on_call = move || calls.borrow_mut().push_back(Event::LedgerCall);
+        let mut traffic = fastrand::Rng::with_seed(mix(seed, 1));
+        let new_client = |_| Client {
+            sent: 0,
+            baselines: Baselines::new(subject.allowance, subject.rate),
+            good: args.good.then(|| (GoodClient::new(subject.allowance, &mut traffic), 0.0)),
+        };
+        let clients = (0..args.clients).map(new_client).collect();
         let mut run = Self {
             args,
             subject,
             seed,
-            traffic: fastrand::Rng::with_seed(mix(seed, 1)),
-            world: world(args, mix(seed, 2), events.clone()),
+            traffic,
+            world: stores::world(args, mix(seed, 2), on_call),
             now: Time::ZERO,
             events,
-            clients: (0..args.clients)
-                .map(|_| (0, Baselines::new(subject.allowance, subject.rate)))
-                .collect(),
+            clients,
             places: (0..most_isolates).map(|_| None).collect(),
-            site: Described::new("GET", "https://simulation/"),
             origin: None,
             outcome,
         };
         for client in 0..run.clients.len() {
-            run.after(Span::ZERO, Event::Request(client));
+            let wait = run.plan_good_request(client).unwrap_or_default();
+            run.after(wait, Event::Request(client));
+        }
+        if args.crowd > 0 {
+            run.after(Span::ZERO, Event::CrowdRequests(0));
         }
         if args.light > 0 {
             run.after(Span::ZERO, Event::LightRequest);
@@ -154,6 +142,7 @@ impl<'a> Run<'a> {
         match event {
             Event::Request(client) => self.request(client)?,
             Event::LightRequest => self.light_request()?,
+            Event::CrowdRequests(client) => self.crowd_requests(client)?,
             Event::NeighbourRequest => self.neighbour_request()?,
             Event::LedgerCall => self.outcome.ledger_call(self.now),
             Event::Decided(isolate, mut decision, cost) => {
@@ -188,7 +177,7 @@ impl<'a> Run<'a> {
 
     fn neighbour_request(&mut self) -> Option<()> {
         self.after(self.gap(NEIGHBOUR_LOAD), Event::NeighbourRequest);
-        self.bystander(0, b"neighbour", Connection(u64::MAX))
+        self.bystander(0, self.subject.limit, b"neighbour", Connection(u64::MAX))
     }
 
     /// A light client makes a new connection for each request.
@@ -197,7 +186,18 @@ impl<'a> Run<'a> {
         let client = self.traffic.u32(..self.args.light);
         let connection = self.traffic.u64(..);
         let place = self.traffic.usize(..self.args.isolates.at(self.now).0);
-        self.bystander(place, &client.to_le_bytes(), Connection(connection))
+        self.bystander(place, self.subject.limit, &client.to_le_bytes(), Connection(connection))
+    }
+
+    /// The crowd's clients come one after another, all through the run. Each sends its requests at once.
+    fn crowd_requests(&mut self, client: u32) -> Option<()> {
+        let gap = self.args.duration.0 * (1.0 / f64::from(self.args.crowd));
+        self.after(gap, Event::CrowdRequests(client + 1));
+        let limit = self.subject.rules.first_limit(1);
+        let connection = Connection(self.traffic.u64(..));
+        let place = self.traffic.usize(..self.args.isolates.at(self.now).0);
+        (0..CROWD_REQUESTS)
+            .try_for_each(|_| self.bystander(place, limit, &client.to_le_bytes(), connection))
     }
 
     /// The mean time between requests, at this multiple of the limit.
@@ -206,14 +206,19 @@ impl<'a> Run<'a> {
     }
 
     /// A request that the outcome does not count.
-    fn bystander(&mut self, place: usize, key: &[u8], connection: Connection) -> Option<()> {
+    fn bystander(
+        &mut self,
+        place: usize,
+        limit: usize,
+        key: &[u8],
+        connection: Connection,
+    ) -> Option<()> {
         let isolate = self.wake(place)?.isolate.clone();
         let mut decision = Decision::default();
-        let limit = self.subject.limit;
-        let cost = self.subject.mean_cost();
+        let cost = if limit == self.subject.limit { self.subject.mean_cost() } else { 1.0 };
         isolate.service.limiter().select_key(limit, key, cost, connection, &mut decision);
         isolate.service.limiter().reserve(&mut decision, isolate.host.now());
-        isolate.start_jobs(Some(&self.site));
+        isolate.start_jobs();
         Some(())
     }
 
@@ -226,29 +231,57 @@ impl<'a> Run<'a> {
         self.traffic.f64() * peak < self.args.load.at(self.now).0 && !resting
     }
 
-    fn request(&mut self, client: usize) -> Option<()> {
-        if self.args.retry.is_none() && !self.is_sent(client) {
-            return None;
-        }
-        let (sent, _) = self.clients.get_mut(client)?;
+    /// For a good client: how long until its next request.
+    fn plan_good_request(&mut self, client: usize) -> Option<Span> {
+        let (good, cost) = self.clients.get_mut(client)?.good.as_mut()?;
+        *cost = *self.traffic.choice(&self.subject.costs)?;
+        Some(good.wait(*cost, self.now, &mut self.traffic))
+    }
+
+    /// The hash of the connection that a client's request takes, and the place that it leads to.
+    fn connect(&mut self, client: usize, connections: Connections) -> Option<(u64, usize)> {
+        let Client { sent, .. } = self.clients.get_mut(client)?;
         *sent += 1;
-        let number = match self.args.shape.at(self.now) {
+        let number = match connections.shape {
             Shape::Pool(size) => self.traffic.u64(..size),
             Shape::Every(requests) => u64::MAX - *sent / requests,
         };
-        let hash = mix(self.seed + ((client as u64) << 32), number);
+        let name = (self.seed + ((client as u64) << 32)) ^ connections.name;
+        let hash = mix(name, number);
+        let route = connections.isolates.map_or(hash, |isolates| mix(!name, hash % isolates));
         let size = self.args.isolates.at(self.now).0;
-        let place = match (fraction(hash), self.args.skew) {
+        let place = match (fraction(route), self.args.skew) {
             _ if self.args.pinned || size == 1 => 0,
             (draw, Some(skew)) if draw < skew.0 => 0,
-            (_, Some(_)) => 1 + mix(hash, 0) as usize % (size - 1),
-            (_, None) => mix(hash, 0) as usize % size,
+            (_, Some(_)) => 1 + mix(route, 0) as usize % (size - 1),
+            (_, None) => mix(route, 0) as usize % size,
         };
+        Some((hash, place))
+    }
+
+    fn request(&mut self, client: usize) -> Option<()> {
+        if let Some((good, cost)) = &self.clients.get(client)?.good {
+            let cost = *cost;
+            let (hash, place) = self.connect(client, good.connections)?;
+            let wait = self.plan_good_request(client)?;
+            self.after(wait, Event::Request(client));
+            return self.send(client, hash, place, cost);
+        }
+        if self.args.retry.is_none() && !self.is_sent(client) {
+            return None;
+        }
+        let shape = self.args.shape.at(self.now);
+        let (hash, place) = self.connect(client, Connections { shape, name: 0, isolates: None })?;
         let cost = *self.traffic.choice(&self.subject.costs)?;
+        self.send(client, hash, place, cost)
+    }
+
+    fn send(&mut self, client: usize, hash: u64, place: usize, cost: Tokens) -> Option<()> {
+        let size = self.args.isolates.at(self.now).0;
         self.wake(place)?;
         let Place { generation, isolate, baselines } = self.places.get_mut(place)?.as_mut()?;
-        let admits =
-            self.clients.get_mut(client)?.1.admit(baselines.get_mut(client)?, size, cost, self.now);
+        let shared = &mut self.clients.get_mut(client)?.baselines;
+        let admits = shared.admit(baselines.get_mut(client)?, size, cost, self.now);
         self.outcome.offer(self.now, cost, admits);
 
         // A connection dies with its isolate, and its successor is a new one.
@@ -295,6 +328,6 @@ impl<'a> Run<'a> {
             limiter.responded(decision, &ResponseHead { status, header: &|_| None }, now);
             limiter.ended(decision, None, now);
         }
-        isolate.start_jobs(Some(&self.site));
+        isolate.start_jobs();
     }
 }

@@ -3,7 +3,9 @@
 mod args;
 mod baselines;
 mod fleet;
+mod good;
 mod outcome;
+mod stores;
 
 pub use args::Args;
 
@@ -14,10 +16,9 @@ use crate::table::table;
 use anyhow::{Context, anyhow, bail, ensure};
 use outcome::Outcome;
 use rltbe_limiter::{Allowance, Span, Tokens};
-use rltbe_rules::RateSize;
-use rltbe_rules::Rules;
-use rltbe_rules::file::{Isolates, Mode};
+use rltbe_rules::file::Isolates;
 use rltbe_rules::value::Frequency;
+use rltbe_rules::{LedgerUse, RateSize, Rules};
 use serde_json::{Map, Value, json};
 
 /// A few minutes of work.
@@ -36,6 +37,12 @@ struct Subject {
     costs: Vec<Tokens>,
     /// What the origin answers, so that a rule with `count` counts it.
     counted_status: u16,
+}
+
+fn set_hints(file: &mut Map<String, Value>, are_on: bool) {
+    if let Some(fleet) = file.entry("fleet").or_insert(json!({})).as_object_mut() {
+        fleet.insert("hints".into(), json!(are_on));
+    }
 }
 
 /// The rule as JSON, with the flags applied, and the top level of its file.
@@ -71,11 +78,11 @@ fn chosen_rule(args: &Args) -> anyhow::Result<(Map<String, Value>, Map<String, V
         Isolates::Auto => ("fleet".into(), json!({})),
         Isolates::Declared(count) => ("fleet".into(), json!({ "isolates": count })),
     }));
-    if args.hints {
-        let fleet = file.entry("fleet").or_insert(json!({})).as_object_mut();
-        fleet.and_then(|fleet| fleet.insert("hints".into(), json!(true)));
+    if args.hints || args.no_hints {
+        set_hints(&mut file, args.hints);
     }
-    file.insert("max_keys".into(), json!(62 + 2 * args.clients + args.light.min(4000)));
+    let bystanders = (args.light + args.crowd).min(4000);
+    file.insert("max_keys".into(), json!(62 + 2 * args.clients + bystanders));
     Ok((rule, file))
 }
 
@@ -85,9 +92,14 @@ impl Subject {
         rule: Map<String, Value>,
         mut file: Map<String, Value>,
     ) -> anyhow::Result<Self> {
-        file.insert("rules".into(), rule.into());
+        let mut list = vec![Value::from(rule)];
+        if args.crowd > 0 {
+            list.push(serde_json::from_str(fleet::CROWD_RULE)?);
+        }
+        file.insert("rules".into(), list.into());
         let text = Value::from(file).to_string();
         let rules = Rules::from_json(&text).map_err(|error| anyhow!(error.message))?;
+        rules.use_ledger(if args.no_ledger { LedgerUse::None } else { LedgerUse::ForSlowRates });
         let mut limits = rules.limits().iter().enumerate();
         let (at, limit) = limits
             .find(|(_, limit)| limit.tier.as_deref() == args.tier.as_deref())
@@ -114,10 +126,15 @@ impl Subject {
     fn simulate(&self, args: &Args, name: &str) -> anyhow::Result<Outcome> {
         let at_limit = self.allowance.rate.over(args.duration.0) / self.mean_cost();
         let peak = args.load.values().map(|load| load.0).fold(0.0, f64::max);
-        let own = if args.retry.is_some() { args.duration.0.as_millis() } else { peak * at_limit };
+        let own = match (args.retry, args.good) {
+            (Some(_), _) => args.duration.0.as_millis(),
+            (None, true) => at_limit + self.allowance.burst / self.mean_cost(),
+            (None, false) => peak * at_limit,
+        };
+        let crowd = f64::from(args.crowd * fleet::CROWD_REQUESTS);
         let others = f64::from(args.neighbour) * fleet::NEIGHBOUR_LOAD
             + f64::from(args.light) * fleet::LIGHT_LOAD;
-        let per_run = own * f64::from(args.clients) + others * at_limit;
+        let per_run = own * f64::from(args.clients) + others * at_limit + crowd;
         let requests = per_run * f64::from(args.seeds);
         ensure!(
             requests <= MOST_REQUESTS,
@@ -159,9 +176,9 @@ pub fn run(args: &Args, as_json: bool) -> anyhow::Result<Output> {
                 .simulate(args, &format!("without {feature}"))?,
         );
     }
-    if subject.rules.fleet.hints {
+    if subject.rules.fleet.wants_hints() {
         let mut plainer = file.clone();
-        plainer.remove("fleet");
+        set_hints(&mut plainer, false);
         without.push(Subject::new(args, rule, plainer)?.simulate(args, "without hints")?);
     }
 
@@ -191,19 +208,18 @@ fn report(args: &Args, subject: &Subject, outcome: &Outcome, without: &[Outcome]
         Isolates::Auto => "found by the head count".to_owned(),
         Isolates::Declared(count) => format!("declared as {count}"),
     };
-    let load = if args.retry.is_some() {
-        "one request after another".to_owned()
-    } else {
-        format!("{} times the limit", args.load.text)
+    let traffic = match (args.retry, args.good) {
+        (Some(_), _) => format!("{}, one request after another", args.shape.text),
+        (None, true) => "random traffic within the limit".to_owned(),
+        (None, false) => format!("{}, {} times the limit", args.shape.text, args.load.text),
     };
     let mut text = format!(
-        "{}: {} at once, then {}, {}\n{} isolates ({counted}), {}, {load}, {}; mean of {} runs\n\n",
+        "{}: {} at once, then {}, {}\n{} isolates ({counted}), {traffic}, {}; mean of {} runs\n\n",
         rule.name,
         subject.allowance.burst,
         subject.rate,
         format!("{:?}", rule.mode()).to_lowercase(),
         args.isolates.text,
-        args.shape.text,
         args.duration,
         args.seeds,
     );
@@ -225,7 +241,7 @@ fn report(args: &Args, subject: &Subject, outcome: &Outcome, without: &[Outcome]
             ]
         }),
     );
-    if subject.rules.fleet.hints {
+    if subject.rules.fleet.wants_hints() {
         let worst = |run: &Outcome| run.ours.worst_second;
         text += &format!(
             "\nMost tokens in one second: {:.0} with hints, {:.0} without\n",
@@ -233,7 +249,7 @@ fn report(args: &Args, subject: &Subject, outcome: &Outcome, without: &[Outcome]
             without.last().map_or(0.0, worst),
         );
     }
-    if rule.mode() != Mode::Estimated {
+    if outcome.ledger_calls_per_admitted > 0.0 {
         text += &format!(
             "\nLedger calls per admitted request: {:.3}\n",
             outcome.ledger_calls_per_admitted

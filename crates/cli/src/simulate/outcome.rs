@@ -30,6 +30,8 @@ pub struct Row {
 
 #[derive(Serialize)]
 pub struct Outcome {
+    /// How many were sent in all the runs together.
+    pub requests: u64,
     pub offered: Row,
     pub ours: Row,
     pub baselines: Vec<Row>,
@@ -88,6 +90,7 @@ impl Outcome {
     pub fn new(args: &Args, name: &str) -> Self {
         let from = Time::ZERO + args.from.map_or(Span::ZERO, |from| from.0);
         Self {
+            requests: 0,
             offered: Row::new("offered"),
             ours: Row::new(name),
             baselines: baselines::NAMES.map(Row::new).into(),
@@ -105,6 +108,7 @@ impl Outcome {
     }
 
     pub fn offer(&mut self, now: Time, cost: Tokens, baselines_admit: [bool; 6]) {
+        self.requests += 1;
         self.offered.add(now, cost, self.sums);
         for (row, _) in self.baselines.iter_mut().zip(baselines_admit).filter(|(_, admits)| *admits)
         {

@@ -103,7 +103,7 @@ pub(crate) fn answer(
             charged
         }
     };
-    Ok(Level { found: quota - state.used, charged, quota: Some(state) })
+    Ok(Level { found: quota - state.used, charged, doubt: 0.0, quota: Some(state) })
 }
 
 /// Forgives what the key has used in the period that is running.

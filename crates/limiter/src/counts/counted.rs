@@ -26,7 +26,7 @@ impl Counted {
     pub fn new(rule: &Rule, limit: &Limit, bucket: BucketId) -> Self {
         match &limit.size {
             Size::Rate(size) => Self::Rate(
-                RateCheck::new(limit, size, bucket),
+                RateCheck::new(rule, limit, size, bucket),
                 rule.concurrency.map(SlotCheck::new),
             ),
             Size::Quota(quota) => Self::Quota(QuotaCheck::new(rule, limit.rule_id, *quota).into()),

@@ -79,7 +79,7 @@ impl Counts {
     }
 
     /// A limiter that `is_alone` has no ledger behind its side tables, so they must hold every key too.
-    pub fn configure(&mut self, rules: &Rules, is_alone: bool) {
+    pub fn configure(&mut self, rules: &Rules, is_alone: bool, has_cache: bool) {
         let side_keys = if is_alone {
             rules.max_keys()
         } else {
@@ -87,7 +87,7 @@ impl Counts {
         };
         self.rates.configure(rules, side_keys);
         self.quotas.resize(side_keys);
-        self.peers.fleet.configure(rules, is_alone);
+        self.peers.fleet.configure(rules, is_alone, has_cache);
     }
 
     pub fn has_forgotten(&self) -> bool {
@@ -159,7 +159,7 @@ impl Counts {
     /// What the ledger is asked. `fingerprint` names the secret under which the ids were made.
     pub fn question(&self, rule: &Rule, check: &Check, fingerprint: Option<u64>) -> Question {
         match &check.counted {
-            Counted::Rate(rate, _) => rate.question(rule, check.cost()),
+            Counted::Rate(rate, _) => rate.question(check.cost()),
             Counted::Quota(quota) => self.quotas.question(rule, quota, check.cost(), fingerprint),
             Counted::Slots(_) | Counted::Nothing => Question::default(),
         }
@@ -199,17 +199,10 @@ impl Counts {
     }
 
     /// Judges a check afresh by a level that was only read.
-    pub fn take_reading(
-        &self,
-        rule: &Rule,
-        check: &mut Check,
-        level: Level,
-        viewer: Viewer,
-        now: Time,
-    ) {
+    pub fn take_reading(&self, check: &mut Check, level: Level, viewer: Viewer, now: Time) {
         let Check { reservation, counted, .. } = check;
         match counted {
-            Counted::Rate(rate, _) => rate.take_reading(rule, reservation, level, viewer, now),
+            Counted::Rate(rate, _) => rate.take_reading(reservation, level, viewer, now),
             Counted::Quota(quota) => {
                 self.quotas.take_reading(reservation, quota, level, &self.peers.link, now);
             }

@@ -3,15 +3,17 @@
 //!
 //! The [`HeadCount`] says how many isolates there are. The [`hints`] say what the heaviest keys spend.
 
+mod cache;
 mod head_count;
 pub mod hints;
 
+pub use cache::{CacheFault, CacheWatch, STALE};
 pub use head_count::{HeadCount, Peer};
-pub(crate) use hints::Verdict;
+pub(crate) use hints::{Use, Verdict};
 
 use crate::counts::{RateCheck, Reservation};
 use hints::Hints;
-use rltbe_engine::{Connection, Span, Time, Tokens};
+use rltbe_engine::{Allowance, Bucket, Connection, Span, Time};
 use rltbe_rules::Rules;
 use rltbe_rules::file::{Isolates, Mode};
 use serde::{Deserialize, Serialize};
@@ -19,6 +21,7 @@ use serde::{Deserialize, Serialize};
 pub struct Fleet {
     pub head_count: HeadCount,
     pub hints: Hints,
+    pub cache: CacheWatch,
     size: Isolates,
     has_hints: bool,
 }
@@ -34,16 +37,38 @@ struct Listed<'a> {
     hints: Option<&'a str>,
 }
 
+/// The fleet's bucket has the whole limit. So where `adaptive` has halved that, each token counts as two.
+#[inline]
+fn worth_of_token(check: &RateCheck) -> f64 {
+    1.0 / (1.0 - check.cut)
+}
+
 impl Fleet {
     /// `id` is this isolate's random name.
     pub(crate) fn new(id: u64) -> Self {
-        let head_count = HeadCount::new(id);
-        Self { head_count, hints: Hints::new(id as u32), size: Isolates::Auto, has_hints: false }
+        Self {
+            head_count: HeadCount::new(id),
+            hints: Hints::new(id as u32),
+            cache: CacheWatch::default(),
+            size: Isolates::Auto,
+            has_hints: false,
+        }
     }
 
-    pub(crate) fn configure(&mut self, rules: &Rules, is_alone: bool) {
+    pub(crate) fn configure(&mut self, rules: &Rules, is_alone: bool, has_cache: bool) {
         self.size = if is_alone { Isolates::Declared(1) } else { rules.fleet.isolates };
-        self.has_hints = rules.fleet.hints && !is_alone;
+        self.has_hints = rules.fleet.wants_hints() && has_cache && !is_alone;
+    }
+
+    #[inline]
+    pub fn has_hints(&self) -> bool {
+        self.has_hints
+    }
+
+    /// Whether hints are on, and the cache does not carry them.
+    #[inline]
+    pub fn misses_hints(&self) -> bool {
+        self.has_hints && self.cache.fault().is_some()
     }
 
     /// N: how many requests across the fleet each new connection here stands for.
@@ -78,24 +103,33 @@ impl Fleet {
         if !self.takes_hints(reservation) {
             return Verdict::Unknown;
         }
-        self.hints.verdict(reservation.key, check, reservation.cost, self.isolates(now), now)
+        let worth = worth_of_token(check);
+        let cost = reservation.cost * worth;
+        match self.hints.verdict(reservation.key, check, cost, self.isolates(now), now) {
+            Verdict::Shared(Bucket { level, at }, Allowance { rate, burst }) => Verdict::Shared(
+                Bucket { level: level / worth, at },
+                Allowance { rate: rate * (1.0 / worth), burst: burst / worth },
+            ),
+            other => other,
+        }
     }
 
-    /// Adds to the news for the other isolates: what a key asked for, and what it spent.
+    /// Adds to the news for the other isolates.
     #[inline]
     pub(crate) fn note_use(
         &mut self,
         reservation: &Reservation,
         check: &RateCheck,
-        asked: Tokens,
-        spent: Tokens,
+        used: Use,
         now: Time,
     ) {
         if !self.takes_hints(reservation) {
             return;
         }
+        let worth = worth_of_token(check);
+        let used = Use { asked: used.asked * worth, spent: used.spent * worth, ..used };
         let isolates = self.isolates(now);
-        if let Some(pause) = self.hints.note(reservation.key, check, asked, spent, isolates, now) {
+        if let Some(pause) = self.hints.note(reservation.key, check, used, isolates, now) {
             self.head_count.hurry(pause);
         }
     }
@@ -113,6 +147,8 @@ impl Fleet {
     /// Takes the cache entry as it was read, and returns the entry to write and its lifetime.
     pub fn exchange(&mut self, entry: &str, now: Time) -> (String, Span) {
         let read: Vec<Listed> = serde_json::from_str(entry).unwrap_or_default();
+        let written_at = read.last().map(|writer| Time::from_millis(writer.at as f64));
+        self.cache.note_beat(written_at, Time::from_millis(now.as_millis().floor()));
         let peers = read.iter().map(|&Listed { id, load, at, .. }| Peer { id, load, at });
         let peers = self.head_count.merge(peers.collect(), now);
         let their_hints = read.last().and_then(|writer| writer.hints);

@@ -97,7 +97,8 @@ impl Gathering {
         let report = |entries: &[Entry]| {
             let limit = QuotaLimit { at: entries.first()?.at, ..self.limit.clone() };
             let charges = entries.iter().map(|entry| entry.charge).collect();
-            Some((limit, Report { charges, held: entries.iter().map(|entry| entry.held).sum() }))
+            let held = entries.iter().map(|entry| entry.held).sum();
+            Some((limit, Report { charges, held, sampling: None }))
         };
         let periods = self.entries.chunk_by(|a, b| self.is_same_period(a.at, b.at));
         periods.filter_map(report).collect()

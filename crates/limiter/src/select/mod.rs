@@ -4,14 +4,15 @@ mod price;
 
 use crate::answer::Problem;
 use crate::counts::{Caller, Counted, Reservation};
+use crate::fleet::Fleet;
 use crate::ids::{HintKey, LocalKey, Secrets};
 use crate::overrides::{Overrides, Treatment};
 use crate::{Check, Decision, LedgerAccess, Reason};
 use rltbe_engine::{Connection, Time, Tokens};
 use rltbe_rules::file::{Action, Mode, Rule};
 use rltbe_rules::{
-    BucketId, ClientId, Fact, Facts, Fault, KeyBytes, Keyed, Limit, PREFLIGHT, Readings, Request,
-    Rules, Size,
+    BucketId, ClientId, Fact, Facts, Fault, KeyBytes, Keyed, Limit, LimitId, PREFLIGHT, Readings,
+    Request, Rules, Secret, Size,
 };
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -40,6 +41,7 @@ pub(crate) struct Selector<'a> {
     pub rules: &'a Rc<Rules>,
     pub secrets: &'a Secrets,
     pub ledger: &'a LedgerAccess,
+    pub fleet: &'a Fleet,
     pub overrides: &'a Overrides,
     /// Overrides end by the ledger's clock.
     pub ledger_time: Time,
@@ -100,6 +102,7 @@ impl Selector<'_> {
             if let Some(check) = self.push_check(place, limit, client, client.own_bucket(), checks)
             {
                 check.reservation.cost = cost;
+                self.name_for_hints(check, |secret, limit| BucketId(secret.hash(limit.0, key)));
             }
         }
     }
@@ -166,7 +169,7 @@ impl Selector<'_> {
         let Some(client) = self.find_client(at, facts, key, decision)? else { return Ok(()) };
         self.can_judge(rule, facts)?;
         let Some(check) = self.list(client, decision) else { return Ok(()) };
-        self.name_for_hints(key, check);
+        self.name_for_hints(check, |secret, limit| key.bucket(secret, limit));
         if let Err(fault) = price::price(rule, facts, check) {
             decision.checks.pop();
             return Err(fault);
@@ -221,12 +224,12 @@ impl Selector<'_> {
     /// Without a shared secret a bucket's id is this isolate's own, so hints need another name for it.
     /// Hashing the key again costs no more than looking that name up.
     #[inline]
-    fn name_for_hints(&self, key: &KeyBytes, check: &mut Check) {
+    fn name_for_hints(&self, check: &mut Check, hash: impl FnOnce(Secret, LimitId) -> BucketId) {
         if self.secrets.shared.is_none()
-            && self.rules.fleet.hints
+            && self.fleet.has_hints()
             && let Some(rate) = check.counted.rate_mut()
         {
-            rate.hint_key = HintKey(key.bucket(self.secrets.public, rate.limit_id).0);
+            rate.hint_key = HintKey(hash(self.secrets.public, rate.limit_id).0);
         }
     }
 
@@ -307,6 +310,9 @@ impl Selector<'_> {
         let rule = self.rules.rule(limit.rule);
         let mode = match self.ledger {
             LedgerAccess::Unneeded => Mode::Estimated,
+            LedgerAccess::Linked if self.fleet.misses_hints() && rule.could_be_synced() => {
+                Mode::Synced
+            }
             LedgerAccess::Linked | LedgerAccess::Lacking(_) => rule.mode(),
         };
         let counted = Counted::new(rule, limit, bucket);

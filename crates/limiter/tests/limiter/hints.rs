@@ -1,38 +1,51 @@
-//! Hints in one isolate: when it believes that it is alone, and how often it asks.
+//! Hints in one isolate: when it trusts its own estimate, and how often it asks.
 
-use crate::{at, get, isolate};
+use crate::{Isolate, at, get, isolate, rules};
 use rltbe_limiter::rules::Described;
-use rltbe_limiter::{Span, fleet::Peer};
+use rltbe_limiter::{Limiter, Span, fleet::Peer};
 
-const RULES: &str = "{ fleet: { hints: true }, rules: { name: api, rate: 100/s, burst: 200 } }";
+const RULES: &str = "{ rules: { name: api, rate: 100/s, burst: 200 } }";
 
 /// One isolate of sixteen gets 50 requests a second over 64 connections, and beats twice a second.
 /// `cache` turns the last summary written into the next one read. Returns when it first refused.
-fn first_refusal(mut cache: impl FnMut(f64, &str) -> Option<String>) -> Option<f64> {
-    let mut isolate = isolate(RULES);
+fn first_refusal(rules: &str, mut cache: impl FnMut(&str) -> Option<String>) -> Option<f64> {
+    let mut isolate = isolate(rules);
     let mut written = String::new();
-    (0..6000).map(|turn| (turn, f64::from(turn) / 50.0)).find_map(|(turn, secs)| {
+    (0..1500).map(|turn| (turn, f64::from(turn) / 50.0)).find_map(|(turn, secs)| {
         let request = Described { connection: (turn % 64).to_string(), ..get("/") };
         let is_refused = !isolate.decide(&request, secs).allowed();
         if turn % 25 == 10 {
+            let fleet = isolate.0.fleet_mut();
             let peer = |id| Peer { id, load: 1000.0, at: at(secs).as_millis() as u64 };
-            isolate.0.fleet_mut().head_count.merge((1..16).map(peer).collect(), at(secs));
-            written = isolate.0.fleet_mut().hints.exchange(
-                cache(secs, &written).as_deref(),
-                16.0,
-                at(secs),
-            );
+            fleet.head_count.merge((1..16).map(peer).collect(), at(secs));
+            written = fleet.hints.exchange(cache(&written).as_deref(), 16.0, at(secs));
         }
         is_refused.then_some(secs)
     })
 }
 
+/// The summary of a fleet in which more keys flood than it has room for.
+fn full_summary() -> String {
+    let mut isolate = Isolate(Limiter::new(rules(RULES), b"another"));
+    for key in 0..600 {
+        let request = get("/").from(&format!("10.0.{}.{}", key / 200, key % 200));
+        for _ in 0..1000 {
+            _ = isolate.decide(&request, 0.0);
+        }
+    }
+    isolate.0.fleet_mut().hints.exchange(None, 16.0, at(0.0))
+}
+
 #[test]
-fn a_key_is_alone_only_on_the_word_of_a_fresh_entry_and_for_thirty_seconds() {
-    assert_eq!(first_refusal(|_, written| Some(written.to_owned())), None);
-    assert!(first_refusal(|_, _| None).is_some_and(|secs| secs < 10.0));
-    let until_a_minute = first_refusal(|secs, written| (secs < 60.0).then(|| written.to_owned()));
-    assert!(until_a_minute.is_some_and(|secs| (89.0..92.0).contains(&secs)), "{until_a_minute:?}");
+fn the_estimate_divides_a_limit_only_where_hints_do_not_cover_the_key() {
+    assert_eq!(first_refusal(RULES, |written| Some(written.to_owned())), None);
+    assert_eq!(first_refusal(RULES, |_| None), None);
+    let plain = RULES.replacen('{', "{ fleet: { hints: false },", 1);
+    assert!(first_refusal(&plain, |_| None).is_some_and(|secs| secs < 10.0));
+
+    let mut full = Some(full_summary());
+    let crowded_out = first_refusal(RULES, |written| full.take().or(Some(written.to_owned())));
+    assert!(crowded_out.is_some_and(|secs| secs < 10.0), "{crowded_out:?}");
 }
 
 #[test]

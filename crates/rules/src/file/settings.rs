@@ -13,9 +13,8 @@ section! {
     pub struct Fleet {
         #[serde(default)]
         pub isolates: Isolates,
-        /// Let the isolates of a location tell each other, through the cache, what the heaviest keys spend.
-        #[serde(default)]
-        pub hints: bool,
+        /// Let the isolates of a location tell each other, through the cache, what the heaviest keys spend. On, unless `isolates` is a number.
+        pub hints: Option<bool>,
     }
 
     /// Which differences between paths matter.
@@ -169,3 +168,9 @@ from_text!(Isolates, "how many isolates share the traffic of one location: a num
     "anyOf": [{ "const": "auto" }, { "type": "integer", "minimum": 1, "maximum": MOST_ISOLATES }]);
 from_text!(Fallback, "while the Wasm cannot run: limit (default: refuse what a strict rule could match, and allow 100 a second per address elsewhere), another number a second, open or closed",
     "anyOf": [{ "enum": ["limit", "open", "closed"] }, { "type": "number", "minimum": 1 }]);
+
+impl Fleet {
+    pub fn wants_hints(&self) -> bool {
+        self.hints.unwrap_or(self.isolates == Isolates::Auto)
+    }
+}

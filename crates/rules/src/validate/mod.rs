@@ -52,7 +52,7 @@ pub(crate) fn file(file: &File) -> Result<(), Error> {
         KEYS.end()
     );
     refuse_if!(
-        file.fleet.hints && file.fleet.isolates != Isolates::Auto,
+        file.fleet.wants_hints() && file.fleet.isolates != Isolates::Auto,
         ["fleet", "hints"],
         "hints travel with the head count, which a number for `isolates` turns off; remove one of the two"
     );

@@ -1,14 +1,15 @@
 //! What is wrong with a deployment, and what to do about it. The route `checks`, the gauges and the
 //! dashboard's warnings all come from here.
 //!
-//! Only the configuration and the stores can fail a check: `setup` and `stores` have those. What `traffic`
+//! Only the configuration and the stores can fail a check: `setup`, `stores` and `cache` have those. What `traffic`
 //! shows, a stranger could cause, so that is a warning, and it passes after five minutes.
 
+mod cache;
 mod setup;
 mod stores;
 mod traffic;
 
-pub use stores::hints_in_words;
+pub use cache::{cache_trouble, hints_in_words};
 
 use crate::Hosted;
 use crate::check_in::check_in;
@@ -46,7 +47,7 @@ const CHECKS: &[(&str, Examiner)] = &[
     ("secret", stores::secret),
     ("storage", stores::storage),
     ("clock", stores::clock),
-    ("hints", stores::hints),
+    ("hints", cache::hints),
     ("fallback", traffic::fallback),
     ("gateway_token", traffic::gateway_token),
     ("address", traffic::address),

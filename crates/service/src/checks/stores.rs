@@ -1,14 +1,8 @@
-//! Checks of the ledger, the disk and the cache.
+//! Checks of the ledger and the disk.
 
 use super::{Source, Totals, Verdict, failed, last_error, ok, sentence, warning};
-use crate::beats::NOTHING_STORED;
 use crate::ledger_client::{NEW_SECRET, NOTABLE_SKEW, skew_in_words};
 use crate::{Hosted, Store, remedies};
-use rltbe_ledger::totals::Board;
-use rltbe_limiter::rules::file::Isolates;
-
-/// In seconds. Beats are at most four apart.
-const STALE_HINTS: f64 = 15.0;
 
 pub fn ledger(on: Hosted, totals: &Totals) -> Verdict {
     let remedy = remedies::reach_ledger(on.host.platform(), on.host.has(Store::Ledger));
@@ -47,35 +41,5 @@ pub fn clock(_: Hosted, totals: &Totals) -> Verdict {
         warning(skew_in_words(skew))
     } else {
         ok("No host's clock is known to be wrong.")
-    }
-}
-
-pub fn hints(on: Hosted, totals: &Totals) -> Verdict {
-    let board = &totals.overview.board;
-    if age_of_hints(on, board).is_some_and(|age| age > STALE_HINTS) {
-        failed(
-            "Hints are not arriving, so each isolate is on its own. Look for Cloudflare Access in front of the Worker, or a Cache Rule that bypasses the cache. On workers.dev, try your own domain.",
-        )
-    } else if on.service.beats.stores_nothing() && on.rules().fleet.isolates == Isolates::Auto {
-        failed(NOTHING_STORED)
-    } else {
-        ok(sentence(&hints_in_words(on, board)))
-    }
-}
-
-fn age_of_hints(on: Hosted, board: &Board) -> Option<f64> {
-    let (age, _) = board.hints().filter(|_| on.rules().fleet.hints && on.host.has(Store::Cache))?;
-    Some(age)
-}
-
-pub fn hints_in_words(on: Hosted, board: &Board) -> String {
-    match board.hints() {
-        _ if !on.rules().fleet.hints => "Hints are off".to_owned(),
-        _ if !on.host.has(Store::Cache) => "Hints are off: this host has no cache".to_owned(),
-        None => "No hints yet: they start with the first request".to_owned(),
-        Some((age, keys)) if age <= STALE_HINTS => {
-            format!("Hints are {age:.1} s old; heavy keys: {keys}")
-        }
-        Some((age, _)) => format!("No hints for {age:.0} s"),
     }
 }

@@ -19,6 +19,9 @@ use std::rc::Rc;
 /// Isolates' clocks start well above zero, so that one which runs behind stays positive.
 pub const EPOCH: Span = Span::secs(1.8e9);
 
+/// The least and the most milliseconds.
+pub const SLOW_READ: std::ops::Range<u32> = 30..300;
+
 type Outcome = Result<Option<String>, IoError>;
 type Remote = dyn FnMut(&World, Io) -> Outcome;
 
@@ -38,6 +41,7 @@ pub struct World {
     pub post_answer: RefCell<Response>,
     pub log: RefCell<Vec<String>>,
     stores: RefCell<BTreeMap<u8, Conditions>>,
+    written_at: RefCell<BTreeMap<String, Time>>,
 }
 
 /// How a store behaves.
@@ -53,6 +57,10 @@ pub struct Conditions {
     pub evictions: f64,
     /// The part of all writes that vanish.
     pub lost_writes: f64,
+    /// The part of the writes that vanish because they come within a second of the entry's last.
+    pub ignored_overwrites: f64,
+    /// The part of all reads whose answer takes [`SLOW_READ`] longer.
+    pub slow_reads: f64,
     pub fault: Option<Fault>,
 }
 
@@ -92,6 +100,7 @@ impl World {
             post_answer: Response { status: 204, ..Response::default() }.into(),
             log: RefCell::default(),
             stores: RefCell::default(),
+            written_at: RefCell::default(),
         })
     }
 
@@ -126,6 +135,10 @@ impl World {
         }
     }
 
+    fn happens(&self, chance: f64) -> bool {
+        chance > 0.0 && self.random.borrow_mut().f64() < chance
+    }
+
     /// Lets `effect` happen to a store as its conditions say.
     fn call(
         self: &Rc<Self>,
@@ -133,9 +146,13 @@ impl World {
         io: Io,
         effect: impl FnOnce(&World) -> Outcome + 'static,
     ) -> Pending {
-        let Conditions { there, back, write_lag, lost_writes, fault, .. } = self.conditions(store);
+        let Conditions { there, mut back, write_lag, lost_writes, slow_reads, fault, .. } =
+            self.conditions(store);
         let is_write = matches!(io, Io::CachePut { .. } | Io::KvPut { .. });
         let is_lost = is_write && self.random.borrow_mut().f64() < lost_writes;
+        if !is_write && self.happens(slow_reads) {
+            back = back + Span::millis(self.random.borrow_mut().u32(SLOW_READ).into());
+        }
         let there = if is_write { there + write_lag } else { there };
         let world = self.clone();
         let deadline = io.deadline();
@@ -157,8 +174,7 @@ impl World {
     fn get(self: &Rc<Self>, store: Store, io: Io, key: &str) -> Pending {
         let key = key.to_owned();
         self.call(store, io, move |world| {
-            let evictions = world.conditions(store).evictions;
-            if evictions > 0.0 && world.random.borrow_mut().f64() < evictions {
+            if world.happens(world.conditions(store).evictions) {
                 world.entries.borrow_mut().remove(&key);
             }
             let entry = world.entries.borrow().get(&key).cloned();
@@ -170,8 +186,13 @@ impl World {
     fn put(self: &Rc<Self>, store: Store, io: Io, entry: [&str; 2], life: Option<Span>) -> Pending {
         let [key, text] = entry.map(str::to_owned);
         self.call(store, io, move |world| {
-            let until = life.map(|life| world.clock.now() + life);
-            world.entries.borrow_mut().insert(key, (text, until));
+            let now = world.clock.now();
+            let last_write = world.written_at.borrow().get(&key).copied();
+            let is_soon = last_write.is_some_and(|last| now.since(last) < Span::SECOND);
+            if !(is_soon && world.happens(world.conditions(store).ignored_overwrites)) {
+                world.written_at.borrow_mut().insert(key.clone(), now);
+                world.entries.borrow_mut().insert(key, (text, life.map(|life| now + life)));
+            }
             Ok(None)
         })
     }
@@ -261,12 +282,12 @@ impl Isolate {
     /// Does what a host does with a request, up to the point of forwarding it.
     pub async fn admit(self: Rc<Self>, request: Described) -> Step {
         let step = self.on().admit(&request).await;
-        self.start_jobs(Some(&request));
+        self.start_jobs();
         step
     }
 
-    pub fn start_jobs(self: &Rc<Self>, request: Option<&dyn Incoming>) {
-        for job in self.on().jobs(request) {
+    pub fn start_jobs(self: &Rc<Self>) {
+        for job in self.on().jobs() {
             let isolate = self.clone();
             self.host.world.clock.run(async move { isolate.on().run(job).await });
         }

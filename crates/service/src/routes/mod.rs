@@ -10,6 +10,7 @@ mod ledger;
 mod lookup;
 mod observe;
 mod overrides;
+pub mod probe;
 mod question;
 mod request;
 mod requests;
@@ -62,6 +63,7 @@ const ROUTES: &[Route] = &[
     Route("usage",                 "GET",     Usage,   |on, request| Box::pin(usage::show(on, request))),
     Route("usage/restart",         "POST",    Admin,   |on, request| Box::pin(usage::restart(on, request))),
     Route("status",                "GET",     Admin,   |on, _| Box::pin(observe::status(on))),
+    Route("probe",                 "POST",    Admin,   |on, request| Box::pin(probe::step(on, request))),
     Route("lookup",                "POST",    Admin,   |on, request| Box::pin(lookup::lookup(on, request))),
     Route("rules",                 "GET",     Admin,   |on, _| Box::pin(revisions::show_rules(on))),
     Route("rules",                 "PUT",     Admin,   |on, request| Box::pin(rules::change(on, request, Put))),
@@ -98,11 +100,17 @@ pub struct Routes {
     gate: RefCell<Gate>,
     bodies: Room,
     listings: usage::Turns,
+    trial: probe::Trial,
 }
 
 impl Routes {
     pub fn new(seed: &[u8]) -> Self {
-        Self { gate: Gate::new(seed).into(), bodies: Room::default(), listings: Default::default() }
+        Self {
+            gate: Gate::new(seed).into(),
+            bodies: Room::default(),
+            listings: Default::default(),
+            trial: Default::default(),
+        }
     }
 }
 

@@ -5,7 +5,7 @@ use crate::checks::{self, Check, Source, State, Totals, hints_in_words};
 use crate::config::unbound_for_ledger;
 use crate::reply::{JSON, Reply};
 use crate::telemetry::{prometheus, prometheus_checks};
-use crate::{Hosted, Store};
+use crate::{Hosted, Store, beats};
 use rltbe_ledger::totals::{BINS, Bin, GuardedChange, Overview, Tally};
 use rltbe_limiter::rules::file::Rule;
 use serde::Serialize;
@@ -79,6 +79,7 @@ pub fn ready(on: Hosted) -> Routed {
 }
 
 pub async fn checks(on: Hosted<'_>) -> Routed {
+    beats::try_cache(on).await;
     let checks = checks::run(on, &Totals::read(on, false).await);
     let ok = checks.iter().all(|check| check.state != State::Failed);
     let body = serde_json::to_string(&Checked { ok, checks }).unwrap_or_default();

@@ -261,7 +261,7 @@ impl Telemetry {
         self.fresh.evictions += limiter.evictions() - self.evictions;
         self.evictions = limiter.evictions();
         self.add_to_totals(now);
-        let hints_age = limiter.fleet().hints.age().filter(|_| limiter.rules().fleet.hints);
+        let hints_age = limiter.fleet().cache.lag().filter(|_| limiter.fleet().has_hints());
         Gauges {
             keys: limiter.keys_held() as u64,
             isolates: limiter.fleet().isolates(now),

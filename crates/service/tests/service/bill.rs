@@ -35,7 +35,7 @@ fn act(fleet: &Fleet, route: &str, mut fields: Value) -> Value {
 fn bill(fleet: &Fleet) -> [f64; 2] {
     for _ in 0..2 {
         for isolate in fleet.isolates.iter() {
-            isolate.start_jobs(None);
+            isolate.start_jobs();
         }
         fleet.wait(31.0);
     }

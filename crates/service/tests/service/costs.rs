@@ -250,7 +250,7 @@ fn a_call_of_many_times_the_quota_is_still_billed_in_full() {
     on.tickets().responded(&mut ticket, &ResponseHead { status: 200, header: &|_| None });
     on.tickets().read(&ticket, br#"{"usage":{"total_tokens":150000}}"#);
     on.tickets().ended(ticket, 0.0);
-    fleet.isolates[0].start_jobs(None);
+    fleet.isolates[0].start_jobs();
     fleet.wait(1.0);
     assert_eq!(fleet.usage("m", "current")[0]["used"], 150_000);
 }

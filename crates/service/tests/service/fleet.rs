@@ -211,7 +211,7 @@ pub async fn serve(isolate: Rc<Isolate>, request: Described) -> u16 {
                     .tickets()
                     .responded(&mut ticket, &ResponseHead { status: 200, header: &|_| None });
                 isolate.on().tickets().ended(ticket, 0.0);
-                isolate.start_jobs(None);
+                isolate.start_jobs();
             }
             200
         }
@@ -224,7 +224,7 @@ pub fn respond(fleet: &Fleet, mut ticket: Ticket, cost: impl ToString) {
     let head = ResponseHead { status: 200, header: &|_| Some(cost.to_string()) };
     isolate.on().tickets().responded(&mut ticket, &head);
     isolate.on().tickets().ended(ticket, 0.0);
-    isolate.start_jobs(None);
+    isolate.start_jobs();
 }
 
 pub fn get(path: &str) -> Described {

@@ -1,7 +1,7 @@
 //! Hints, where the simulator does not reach: real requests, real rules, and a cache that misbehaves.
 
 use crate::fleet::{ADMIN, Fleet, get, header};
-use rltbe_service::limiter::ResponseHead;
+use rltbe_service::limiter::{ResponseHead, Span};
 use rltbe_service::memory::{Conditions, Fault};
 use rltbe_service::rules::Described;
 use rltbe_service::{Step, Store};
@@ -10,7 +10,8 @@ use serde_json::{Value, json};
 fn file(hints: bool, more: Value) -> Value {
     let mut rule = json!({ "name": "api", "rate": "10/s", "burst": 20 });
     rule.as_object_mut().unwrap().extend(more.as_object().cloned().unwrap_or_default());
-    json!({ "name": "shop", "fleet": { "hints": hints }, "rules": rule })
+    let fleet = if hints { json!({}) } else { json!({ "hints": false }) };
+    json!({ "name": "shop", "fleet": fleet, "rules": rule })
 }
 
 /// Sends 80 requests a second for `secs`, to each isolate in turn over one connection. The origin's
@@ -121,7 +122,7 @@ fn a_flood_of_new_keys_neither_grows_the_entry_nor_pushes_out_the_heaviest() {
     };
     assert_near(settled(&fleet, "", strangers), 10.0);
     assert_eq!(fleet.metric(0, "rltbe_hinted_keys"), 512.0);
-    assert!(Value::from(entry(&fleet)).to_string().len() < 18_000);
+    assert!(Value::from(entry(&fleet)).to_string().len() < 48_000);
 }
 
 #[test]
@@ -158,22 +159,156 @@ fn isolates_with_and_without_hints_count_each_other_and_the_hints_survive() {
 #[test]
 fn the_operator_sees_the_age_of_the_hints_or_why_there_are_none() {
     let fleet = Fleet::new(8, file(true, json!({})));
-    let status = |host: &str| {
-        let request = Described::new("GET", &format!("https://{host}/.rltbe/status"));
-        fleet.answer(0, request.with("authorization", &format!("Bearer {ADMIN}"))).body.clone()
+    let status = || {
+        let request = get("/.rltbe/status").with("authorization", &format!("Bearer {ADMIN}"));
+        fleet.answer(0, request).body.clone()
     };
     flood(&fleet, 10, "", drop);
     assert!(fleet.metric(0, "rltbe_hints_age_seconds") < 1.0);
-    assert!(status("a.example").contains("s old; heavy keys: 1"));
+    assert!(status().contains("s old; heavy keys: 1"));
     fleet.spoil(Store::Cache, Fault::Fails);
     flood(&fleet, 40, "", drop);
     assert!(fleet.metric(0, "rltbe_hints_age_seconds") > 30.0);
-    assert!(status("a.example").contains("a Cache Rule that bypasses the cache"));
-    assert!(status("shop.me.workers.dev").contains("On workers.dev"));
+    assert!(status().contains("a Cache Rule that bypasses the cache"));
 }
 
 #[test]
 fn hints_with_a_declared_fleet_are_an_error() {
     let rules = json!({ "fleet": { "hints": true, "isolates": 4 }, "rules": [] });
     assert!(Fleet::new(1, rules).answer(0, get("/")).body.contains("fleet.hints: hints travel"));
+}
+
+/// Sends `count` requests to one isolate, 20 ms apart, and returns how many were allowed.
+fn burst(fleet: &Fleet, on: usize, count: usize) -> usize {
+    (0..count).filter(|_| (fleet.serve(on, get("/")), fleet.wait(0.02)).0 == 200).count()
+}
+
+#[test]
+fn a_client_that_moves_within_its_burst_is_not_refused() {
+    for (rate, first, second) in [("60/min", 50, 10), ("100/day", 70, 20)] {
+        let fleet = Fleet::new(2, json!({ "name": "api", "rate": rate, "mode": "estimated" }));
+        assert_eq!(burst(&fleet, 0, first), first);
+        fleet.wait(5.0);
+        assert_eq!(burst(&fleet, 1, second), second, "{rate}");
+        assert!(burst(&fleet, 1, 40) < 25, "{rate}");
+    }
+}
+
+#[test]
+fn a_client_that_kept_to_a_larger_burst_has_all_of_a_smaller_one() {
+    let rule = |rate| json!({ "name": "shop", "rules": { "name": "api", "rate": rate, "mode": "estimated" } });
+    let fleet = Fleet::new(2, rule("1000/day"));
+    assert_eq!(burst(&fleet, 0, 200) + burst(&fleet, 1, 200), 400);
+    fleet.set("RLTBE_RULES", &rule("100/day").to_string());
+    assert_eq!(burst(&fleet, 0, 50) + burst(&fleet, 1, 50), 100);
+}
+
+#[test]
+fn a_flood_is_held_beside_more_light_clients_of_another_rule_than_the_summary_holds() {
+    let daily = json!({ "name": "daily", "match": { "path": "/daily" }, "rate": "1000/day", "mode": "estimated" });
+    let api = json!({ "name": "api", "match": { "path": "/" }, "rate": "10/s", "burst": 20 });
+    let fleet = Fleet::new(8, json!([daily, api]));
+    for client in 0..530 {
+        let request = get("/daily").from(&format!("10.0.{}.{}", client / 200, client % 200));
+        assert!((0..40).all(|_| fleet.status(client % 8, request.clone()) == 200));
+        fleet.wait(0.05);
+    }
+    assert_near(settled(&fleet, "", drop), 10.0);
+    assert_eq!(fleet.metric(0, "rltbe_hinted_keys"), 512.0);
+}
+
+#[test]
+fn one_limiter_has_one_entry_whatever_the_hostname() {
+    let fleet = Fleet::new(8, json!({ "name": "api", "rate": "10/s", "burst": 20 }));
+    let allowed = (0..120 * 80).filter(|turn| {
+        let request = Described::new("GET", &format!("https://tenant-{}.example/", turn / 8 % 200));
+        fleet.wait(1.0 / 80.0);
+        fleet.status(turn % 8, request.from("192.0.2.1")) == 200
+    });
+    assert!(allowed.count() as f64 <= 1.1 * 1220.0);
+    assert_eq!(fleet.world.entries.borrow().len(), 1);
+}
+
+#[test]
+fn deployments_that_differ_in_name_rules_origin_or_secrets_have_an_entry_each() {
+    let rules = |rate| json!({ "rules": { "name": "api", "rate": rate } });
+    let mut fleet = Fleet::new(0, rules("10/s"));
+    let mut entries = 0;
+    let mut deploy = |rules: Value, setting: Option<&'static str>| {
+        let value = "https://another-value-that-is-long-enough.example";
+        fleet.world.settings.borrow_mut().extend(setting.map(|name| (name, value.to_owned())));
+        let isolate = fleet.add(&rules);
+        burst(&fleet, isolate, 5);
+        let before = std::mem::replace(&mut entries, fleet.world.entries.borrow().len());
+        entries > before
+    };
+    assert!(deploy(rules("10/s"), None));
+    assert!(!deploy(rules("10/s"), None));
+    assert!(deploy(rules("20/s"), None));
+    for setting in ["RLTBE_ORIGIN", "RLTBE_SECRET", "RLTBE_ADMIN_TOKEN"] {
+        assert!(deploy(rules("20/s"), Some(setting)), "{setting}");
+    }
+    assert!(deploy(file(true, json!({})), None));
+    assert!(!deploy(file(true, json!({ "rate": "5/s" })), None));
+}
+
+/// The state and the message of the check `hints`.
+fn check_of_hints(fleet: &Fleet) -> (String, String) {
+    let request = get("/.rltbe/checks").with("authorization", &format!("Bearer {ADMIN}"));
+    let body: Value = serde_json::from_str(&fleet.answer(0, request).body).unwrap();
+    let check = body["checks"].as_array().unwrap().iter().find(|it| it["name"] == "hints").unwrap();
+    (check["state"].as_str().unwrap().to_owned(), check["message"].as_str().unwrap().to_owned())
+}
+
+fn forgetting() -> Conditions {
+    Conditions { evictions: 1.0, ..Fleet::conditions(None) }
+}
+
+#[test]
+fn where_the_cache_stores_nothing_the_ledger_stands_in_until_it_is_mended() {
+    let fleet = Fleet::new(8, file(true, json!({})));
+    fleet.world.provide(Store::Cache, forgetting());
+    assert_near(settled(&fleet, "", drop), 10.0);
+    let (state, message) = check_of_hints(&fleet);
+    assert!(state == "warning" && message.contains("act as synced"), "{message}");
+
+    fleet.mend(Store::Cache);
+    flood(&fleet, 30, "", drop);
+    let written = fleet.rows_written();
+    assert_near(flood(&fleet, 60, "", drop), 10.0);
+    assert_eq!(fleet.rows_written(), written);
+    assert_eq!(check_of_hints(&fleet).0, "ok");
+}
+
+#[test]
+fn with_no_cache_and_nothing_to_stand_in_the_check_fails_before_any_traffic() {
+    let cases = [
+        (file(true, json!({})), false),
+        (file(false, json!({})), true),
+        (file(true, json!({ "concurrency": 5 })), true),
+    ];
+    for (rules, has_ledger) in cases {
+        let fleet = Fleet::new(1, rules.clone());
+        fleet.world.provide(Store::Cache, forgetting());
+        if !has_ledger {
+            fleet.world.remove(Store::Ledger);
+            fleet.isolates[0].on().configure();
+        }
+        let (state, message) = check_of_hints(&fleet);
+        assert!(state == "failed" && message.contains("stores nothing"), "{message} under {rules}");
+    }
+}
+
+#[test]
+fn neither_a_late_cache_nor_a_quiet_isolate_is_taken_for_a_fault() {
+    let fleet = Fleet::new(1, file(true, json!({})));
+    let late = Conditions { write_lag: Span::millis(500.0), ..Fleet::conditions(None) };
+    fleet.world.provide(Store::Cache, late);
+    assert_eq!(check_of_hints(&fleet).0, "ok");
+    for rest in [20.0, 20.0, 20.0, 20.0, 700.0, 700.0, 700.0, 700.0] {
+        fleet.wait(rest);
+        burst(&fleet, 0, 1);
+        assert_eq!(fleet.metric(0, "rltbe_hints_age_seconds"), 0.0);
+    }
+    assert!(fleet.logged("head_count_unavailable").is_empty());
 }

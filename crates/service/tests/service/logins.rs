@@ -32,7 +32,7 @@ fn log_in(fleet: &Fleet, path: &str, body: &str, status: u16) -> (Edits, bool) {
     let edits =
         isolate.on().tickets().responded(&mut ticket, &ResponseHead { status, header: &|_| None });
     isolate.on().tickets().ended(ticket, 0.0);
-    isolate.start_jobs(None);
+    isolate.start_jobs();
     fleet.wait(0.1);
     (edits.unwrap().to_edits(), true)
 }

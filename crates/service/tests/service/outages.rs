@@ -18,7 +18,7 @@ fn round_trip(fleet: &Fleet, on: usize, request: Described, status: u16, cost: u
         let head = ResponseHead { status, header: &|_| Some(cost.to_string()) };
         isolate.on().tickets().responded(&mut ticket, &head);
         isolate.on().tickets().ended(ticket, 0.0);
-        isolate.start_jobs(None);
+        isolate.start_jobs();
     }
     true
 }
@@ -29,7 +29,7 @@ fn left_in_the_end(fleet: &Fleet) -> u64 {
     for _ in 0..100 {
         fleet.wait(3.0);
         for isolate in fleet.isolates.iter() {
-            isolate.start_jobs(None);
+            isolate.start_jobs();
         }
     }
     let answer: Value = serde_json::from_str(&fleet.answer(0, get("/.rltbe/budget")).body).unwrap();
@@ -118,7 +118,7 @@ fn a_cost_that_settles_while_the_ledger_is_down_is_sent_when_it_is_back() {
     for mut ticket in tickets {
         let head = ResponseHead { status: 200, header: &|_| Some("50".to_owned()) };
         fleet.isolates[0].on().tickets().responded(&mut ticket, &head);
-        fleet.isolates[0].start_jobs(None);
+        fleet.isolates[0].start_jobs();
         fleet.wait(0.1);
     }
     assert_eq!(left_in_the_end(&fleet), 200);

@@ -174,7 +174,7 @@ fn a_refund_from_before_a_reset_is_not_taken_from_what_came_after() {
     let head = ResponseHead { status: 200, header: &|_| Some("10".to_owned()) };
     fleet.isolates[1].on().tickets().responded(&mut ticket, &head);
     fleet.isolates[1].on().tickets().ended(ticket, 0.0);
-    fleet.isolates[1].start_jobs(None);
+    fleet.isolates[1].start_jobs();
     fleet.wait(5.0);
     assert_eq!(fleet.usage("api", "current")[0]["used"], 50.0);
 }

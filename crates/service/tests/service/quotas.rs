@@ -36,7 +36,7 @@ fn admitted(fleet: &Fleet, requests: usize) -> usize {
 fn used(fleet: &Fleet, period: &str) -> f64 {
     for _ in 0..20 {
         for isolate in fleet.isolates.iter() {
-            isolate.start_jobs(None);
+            isolate.start_jobs();
         }
         fleet.wait(3.0);
     }

@@ -90,7 +90,7 @@ fn a_successful_login_refills_the_bucket() {
             let Step::Forward(forward) = fleet.send(on, with_key("ada")) else { return 429 };
             let head = ResponseHead { status, header: &|_| None };
             fleet.isolates[on].on().tickets().responded(&mut forward.ticket.unwrap(), &head);
-            fleet.isolates[on].start_jobs(None);
+            fleet.isolates[on].start_jobs();
             fleet.wait(2.0);
             status
         };

@@ -263,7 +263,7 @@ fn a_limit_that_refills_slowly_uses_the_ledger_unless_it_is_of_a_kind_that_canno
         (json!({ "rate": "5/15min", "concurrency": 9 }), 30..=30),
     ];
     for (fields, wanted) in cases {
-        let rules = json!({ "rules": beside_plain(fields.clone()) });
+        let rules = json!({ "fleet": { "hints": false }, "rules": beside_plain(fields.clone()) });
         let mut fleet = Fleet::new(0, rules.clone());
         let mut admitted = 0;
         for _ in 0..6 {

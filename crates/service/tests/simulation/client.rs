@@ -53,7 +53,7 @@ pub fn route(method: &str, name: &str, body: &str) -> Described {
 
 pub async fn admit(node: &Rc<Node>, request: &Described) -> Step {
     let step = node.on().admit(request).await;
-    node.start_jobs(Some(request));
+    node.start_jobs();
     step
 }
 
@@ -121,7 +121,7 @@ pub async fn carry(node: &Rc<Node>, forward: Forward, intent: Intent) -> Outcome
     }
     if let Some(ticket) = forward.ticket {
         report(node, ticket, &outcome, intent);
-        node.start_jobs(None);
+        node.start_jobs();
     }
     outcome
 }

@@ -61,7 +61,7 @@ fn check(scenario: &Scenario) -> (Vec<Failure>, GoodClients) {
             account.is_refused_only_by_limits(),
         ];
         failures.extend(results.into_iter().filter_map(Result::err));
-        good += account.good_synced_clients();
+        good += account.good_clients();
     }
     (failures, good)
 }
@@ -129,7 +129,10 @@ fn what_must_always_hold_does() {
             break;
         }
     }
-    println!("{ran} seeds in {} s. Under synced rates: {good:?}", began.elapsed().as_secs());
+    println!(
+        "{ran} seeds in {} s. Under hints and synced rates: {good:?}",
+        began.elapsed().as_secs()
+    );
     assert_eq!(broken, 0);
     assert!(good.refused * 10_000 < good.requests.max(ENOUGH_REQUESTS));
 }

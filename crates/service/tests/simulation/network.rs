@@ -187,8 +187,8 @@ impl Node {
         self.isolate.host.is_alive.get()
     }
 
-    pub fn start_jobs(self: &Rc<Self>, request: Option<&dyn Incoming>) {
-        for job in self.on().jobs(request) {
+    pub fn start_jobs(self: &Rc<Self>) {
+        for job in self.on().jobs() {
             let node = self.clone();
             self.network.world.clock.run(async move { node.on().run(job).await });
         }

@@ -168,11 +168,12 @@ impl Account<'_> {
         Ok(())
     }
 
-    /// A `synced` rate may refuse a few of the requests that fit.
-    pub fn good_synced_clients(&self) -> GoodClients {
+    /// A rate that is not exact may refuse a few of the requests that fit. The plain estimate promises nothing.
+    pub fn good_clients(&self) -> GoodClients {
         let is_calm = self.requests.iter().all(|request| request.stores_work);
-        let is_synced = self.scenario.has(SyncedRate) && !self.scenario.has(Hints);
-        if !is_synced || !is_calm || !self.requests.iter().all(|it| self.fits_its_rate(it)) {
+        let is_spared = self.scenario.has(SyncedRate)
+            || self.scenario.has(Hints) && !self.scenario.has(ExactRate);
+        if !is_spared || !is_calm || !self.requests.iter().all(|it| self.fits_its_rate(it)) {
             return GoodClients::default();
         }
         let refusals = self.requests.iter().filter_map(|request| request.refusal());

@@ -366,7 +366,7 @@ impl Run<'_> {
         for _ in 0..2 {
             self.wait(41.0);
             for node in self.nodes.iter() {
-                node.start_jobs(None);
+                node.start_jobs();
             }
         }
         self.wait(12.0);

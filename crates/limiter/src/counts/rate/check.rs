@@ -19,6 +19,8 @@ pub(crate) struct RateCheck {
     pub whole: Allowance,
     /// How much of that this rule may use. It is less only in a bucket that rules share.
     pub burst: Tokens,
+    /// How long a request may wait for its tokens.
+    pub longest_delay: Span,
 
     // The rest is filled in when it is judged.
     /// Where the key is in the table of buckets, and in that of the hints.
@@ -31,28 +33,31 @@ pub(crate) struct RateCheck {
     pub own_allowance: Option<Allowance>,
     /// The level down to which this rule may take a shared bucket.
     pub floor: Tokens,
-}
-
-fn longest_delay(rule: &Rule) -> Span {
-    rule.delay.map_or(Span::ZERO, |delay| delay.max.0)
+    /// The part of the allowance that `adaptive` has taken away.
+    pub cut: f64,
+    /// The isolate's own bucket or its estimate says that the key is over its limit.
+    pub is_suspected: bool,
+    /// The hints are told what it asked for only once its cost is settled.
+    pub is_untold: bool,
 }
 
 impl RateCheck {
     #[inline]
-    pub fn new(limit: &Limit, size: &RateSize, bucket: BucketId) -> Self {
+    pub fn new(rule: &Rule, limit: &Limit, size: &RateSize, bucket: BucketId) -> Self {
         Self {
             rule_id: limit.rule_id,
             limit_id: limit.id,
             hint_key: HintKey(bucket.0),
             whole: size.allowance,
             burst: size.burst,
+            longest_delay: rule.delay.map_or(Span::ZERO, |delay| delay.max.0),
             ..Self::default()
         }
     }
 
     pub fn unjudged(&self) -> Self {
-        let Self { rule_id, limit_id, hint_key, whole, burst, .. } = *self;
-        Self { rule_id, limit_id, hint_key, whole, burst, ..Self::default() }
+        let Self { rule_id, limit_id, hint_key, whole, burst, longest_delay, .. } = *self;
+        Self { rule_id, limit_id, hint_key, whole, burst, longest_delay, ..Self::default() }
     }
 
     /// The level at which a request passes at once. An isolate's part of the bucket may be less than
@@ -66,36 +71,29 @@ impl RateCheck {
     /// A delay is debt: the request takes its tokens now and waits until they have arrived. Later
     /// requests find the debt deeper, which keeps them in order.
     #[inline]
-    pub fn judge(&self, rule: &Rule, reservation: &mut Reservation, now: Time) {
+    pub fn judge(&self, reservation: &mut Reservation, now: Time) {
         let wait = self.bucket.wait(self.allowance, self.need(reservation.cost), now);
         if reservation.cost > self.burst || self.burst == 0.0 {
             reservation.deny(Reason::TooCostly, Span::ZERO);
-        } else if wait > longest_delay(rule) {
-            reservation.deny(Reason::Spent, wait - longest_delay(rule));
+        } else if wait > self.longest_delay {
+            reservation.deny(Reason::Spent, wait - self.longest_delay);
         } else {
             reservation.allow(wait);
         }
     }
 
     /// Judges afresh, at a level of the whole bucket.
-    pub fn judge_at(
-        &mut self,
-        level: Tokens,
-        rule: &Rule,
-        reservation: &mut Reservation,
-        now: Time,
-    ) {
+    pub fn judge_at(&mut self, level: Tokens, reservation: &mut Reservation, now: Time) {
         self.allowance = self.whole;
         self.floor = self.whole.burst - self.burst;
         self.bucket = Bucket { level, at: now };
         self.own_allowance = None;
-        self.judge(rule, reservation, now);
+        self.judge(reservation, now);
     }
 
     /// Judges afresh by a level that was read from the ledger.
     pub fn take_reading(
         &mut self,
-        rule: &Rule,
         reservation: &mut Reservation,
         level: Level,
         viewer: Viewer,
@@ -104,17 +102,19 @@ impl RateCheck {
         let mut found = level.found;
         if reservation.mode == Mode::Synced {
             // The ledger's bucket is larger than the limit. An operator wants to see what has been used.
-            if viewer != Viewer::Client {
+            if viewer == Viewer::Client {
+                found += level.doubt;
+            } else {
                 found -= self.whole.burst * (LEDGER_BURSTS - 1.0);
             }
             found = found.min(self.bucket.level(self.allowance, now));
         }
-        self.judge_at(found, rule, reservation, now);
+        self.judge_at(found, reservation, now);
     }
 
     /// Asks to be charged if the level admits the request, at once or after a delay.
-    pub fn question(&self, rule: &Rule, cost: Tokens) -> Question {
-        let queue = self.whole.rate.over(longest_delay(rule));
+    pub fn question(&self, cost: Tokens) -> Question {
+        let queue = self.whole.rate.over(self.longest_delay);
         let need = self.whole.burst - self.burst + cost - queue;
         Question { cost, need: Some(need), ..Question::default() }
     }

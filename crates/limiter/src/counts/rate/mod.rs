@@ -16,7 +16,7 @@ pub(crate) use check::RateCheck;
 
 use super::{Caller, Payment, Peers, Reservation};
 use crate::Reason;
-use crate::fleet::Verdict;
+use crate::fleet::{Use, Verdict};
 use crate::ids::LocalKey;
 use crate::ledger::{Link, Sample};
 use crate::table::{CHAINS_PER_SLOT, Entry, Priority, Slot, Table};
@@ -131,7 +131,7 @@ impl Rates {
             self.keep_what_is_used(reservation.key, check.whole, now);
         }
         self.read_bucket(rule, reservation, check, caller, peers, now);
-        check.judge(rule, reservation, now);
+        check.judge(reservation, now);
         let is_delayed = reservation.over.is_none() && reservation.wait > Span::ZERO;
         if is_delayed && !self.queue.has_place_for(reservation.key) {
             reservation.over = Some(Reason::QueueFull);
@@ -165,22 +165,24 @@ impl Rates {
     ) {
         let key = self.keys.locate(reservation.key, &mut check.place);
         let estimates = reservation.mode == Mode::Estimated || link.is_down(reservation.bucket);
+        if rule.adaptive.is_some() {
+            check.cut = 1.0 - self.origin_health.factor(rule, check.rule_id, caller.address);
+        }
         let verdict = fleet.verdict(reservation, check, now);
-        let mut share = match key {
-            Some(key) if estimates && !matches!(verdict, Verdict::Alone) => {
-                key.estimator.share(check.whole, fleet.isolates(now), now)
-            }
+        let estimate = match key {
+            Some(key) if estimates => key.estimator.share(check.whole, fleet.isolates(now), now),
             _ => 1.0,
         };
-        if rule.adaptive.is_some() {
-            share *= self.origin_health.factor(rule, check.rule_id, caller.address);
-        }
+        check.is_suspected = estimate < 1.0;
+        // An estimate can be wrong, so where hints cover a key, they alone may divide its limit.
+        let own_part = if matches!(verdict, Verdict::Unknown) { estimate } else { 1.0 };
+        let share = own_part * (1.0 - check.cut);
         check.allowance = if share < 1.0 { check.whole.leaking(share) } else { check.whole };
         if reservation.mode == Mode::Synced && !estimates {
             check.allowance.burst = self.synced.capacity(reservation.key, check.whole, now);
         }
         check.bucket = key.map_or(Bucket::full(check.allowance, now), |key| key.bucket);
-        if let Verdict::Over(fleets_bucket, part) = verdict
+        if let Verdict::Shared(fleets_bucket, part) = verdict
             && fleets_bucket.level(part, now) < check.bucket.level(check.allowance, now)
         {
             check.own_allowance = Some(check.allowance);
@@ -227,7 +229,12 @@ impl Rates {
         }
         let cost = reservation.cost;
         let fleet = &mut peers.fleet;
-        fleet.note_use(reservation, check, cost, reservation.charged(), now);
+        // A cost that is still to be settled is evidence only once it is.
+        check.is_untold = is_charged && rule.settles();
+        check.is_suspected |= !is_charged;
+        let asked = if check.is_untold { 0.0 } else { cost };
+        let used = Use { asked, spent: reservation.charged(), at: now };
+        fleet.note_use(reservation, check, used, now);
         let slot = if is_charged {
             self.keys.revisit(reservation.key, check.place, now, || Key::new(check, now))
         } else {
@@ -237,15 +244,8 @@ impl Rates {
         if is_charged {
             slot.value.charge(check, cost, now);
         }
-        // The estimator is shown a cost that is still to be settled only once it is.
-        let seen = if is_charged && rule.settles() { 0.0 } else { cost };
-        slot.value.estimator.observe(
-            check.whole,
-            fleet.isolates(now),
-            caller.connection,
-            seen,
-            now,
-        );
+        let isolates = fleet.isolates(now);
+        slot.value.estimator.observe(check.whole, isolates, caller.connection, asked, now);
         reservation.is_new = slot.priority.is_unset();
         slot.priority = check.priority(reservation);
     }
@@ -258,7 +258,7 @@ impl Rates {
         level: Level,
         now: Time,
     ) {
-        check.judge_at(level.found, rule, reservation, now);
+        check.judge_at(level.found, reservation, now);
         match level.charged {
             Some(cost) => check.bucket.charge(check.allowance, cost, now),
             None => self.exact.note_refusal(rule, reservation.key, now),
@@ -410,11 +410,13 @@ impl Rates {
             return;
         }
         let difference = real - reservation.cost;
-        if difference != 0.0 {
-            if payment == Payment::InLedger {
-                link.adjust(reservation, check.exact_limit(), difference, now);
-            }
-            fleet.note_use(reservation, check, difference, difference, now);
+        if difference != 0.0 && payment == Payment::InLedger {
+            link.adjust(reservation, check.exact_limit(), difference, now);
+        }
+        let asked = if check.is_untold { real } else { difference };
+        if asked != 0.0 || difference != 0.0 {
+            let used = Use { asked, spent: difference, at: check.bucket.at };
+            fleet.note_use(reservation, check, used, now);
         }
         // A key that was evicted meanwhile had nothing to lose, but may have a debt to gain.
         if let Some(slot) = self.keys.get_or_insert(reservation.key, now, || Key::new(check, now)) {

@@ -6,7 +6,7 @@ use crate::ids::LocalKey;
 use crate::ledger::{Link, Sample};
 use crate::table::{Entry, Priority, Table};
 use rltbe_engine::{Allowance, Bucket, Rate, Span, Time, Tokens};
-use rltbe_ledger::calls::{self, Action, Level, Report};
+use rltbe_ledger::calls::{self, Action, Level, Report, Sampling};
 
 /// A synced key is reported in steps of this part of its burst.
 const STEP: f64 = 0.1;
@@ -94,8 +94,12 @@ impl SyncedKeys {
         if synced.to_next <= 0.0 {
             let completed = step * (1.0 + (-synced.to_next / step).floor());
             synced.to_next += completed;
+            let allowed_for = check.whole.burst * (LEDGER_BURSTS - 1.0);
+            let is_sample = completed != cost;
+            let sampling = is_sample.then_some(Sampling { step, allowed_for });
             synced.unreported = 0.0;
-            post(reservation, check, Action::Report(Report::of(completed)), link, now);
+            let report = Report { sampling, ..Report::of(completed) };
+            post(reservation, check, Action::Report(report), link, now);
         } else if introduces {
             self.introductions.charge(INTRODUCTIONS, 1.0, now);
             post(reservation, check, Action::Read, link, now);
@@ -107,7 +111,7 @@ impl SyncedKeys {
         let Sample { key, allowance, sent } = sample;
         let slot = self.keys.get_mut(key)?;
         let synced = &mut slot.value;
-        let left = level.found - level.charged.unwrap_or(0.0);
+        let left = level.found - level.charged.unwrap_or(0.0) + level.doubt;
         synced.wary_until = if left < 0.0 {
             now + allowance.rate.time_for(WARY_BURSTS * allowance.burst - left)
         } else {

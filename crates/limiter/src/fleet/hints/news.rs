@@ -1,23 +1,15 @@
 //! What this isolate has told the others. A write can be lost, or a copy that has it can lose a race
 //! later, so each batch is kept for a while and added to any summary that lacks it.
 
-use super::summary::{Heavy, Summary, fading};
-use super::{LIFETIME, ON_TIME};
+use super::LIFETIME;
+use super::heavy::Item;
+use super::summary::Summary;
 use rltbe_engine::{Span, Time};
 use std::collections::VecDeque;
 
 const MOST_ITEMS: usize = 8192;
 /// How long a batch is kept once it has been seen in the cache.
 const IN_CASE: Span = Span::secs(15.0);
-
-/// What one key did here between two beats. `used` and `demand` are changes, so a refund is negative.
-#[derive(Clone, Copy)]
-pub struct Item {
-    pub key: Heavy,
-    /// Debt beyond this is forgiven.
-    pub most_used: f32,
-    pub at: Time,
-}
 
 #[derive(Default)]
 pub struct News {
@@ -47,18 +39,9 @@ impl News {
     /// room, and so gets only what was never seen in the cache.
     pub fn tell(&self, isolate: u32, summary: &mut Summary) {
         let included = summary.receipt(isolate).unwrap_or(self.confirmed);
-        let now = summary.at;
         let first = self.items.partition_point(|(batch, _)| *batch <= included);
-        for (_, Item { key: news, most_used, at }) in self.items.range(first..) {
-            let Some(key) = summary.entry(news.hash) else { continue };
-            // The rate has made up for some of what was spent long ago.
-            let late = now.since(*at);
-            let weight = (ON_TIME.as_secs() as f32).max(news.memory) / late.as_secs() as f32;
-            *key = Heavy {
-                used: (key.used + news.used * weight.min(1.0)).min(*most_used).max(0.0),
-                demand: (key.demand + news.demand * fading(late, news.memory)).max(0.0),
-                ..*news
-            };
+        for (_, news) in self.items.range(first..) {
+            summary.add(news, isolate);
         }
         if first < self.items.len() {
             summary.sign(isolate, self.batches);
