@@ -54,7 +54,7 @@ groups:
         for: 5m
         labels: { severity: warning }
         annotations:
-          summary: The cache gives no hints, so a client can get an estimated limit on each isolate.
+          summary: The cache gives no hints. Without a ledger, a client can get an estimated limit on each isolate.
       - alert: RateLimitRulesInvalid
         expr: max by (job) (rltbe_rules_invalid) > 0
         for: 1m

@@ -29,7 +29,7 @@ tests:
         alertname: RateLimitHintsAbsent
         exp_alerts:
           - exp_labels: { job: bypassed, severity: warning }
-            exp_annotations: { summary: "The cache gives no hints, so a client can get an estimated limit on each isolate." }
+            exp_annotations: { summary: "The cache gives no hints. Without a ledger, a client can get an estimated limit on each isolate." }
   - interval: 1h
     input_series:
       - { series: 'rltbe_secret_changed_timestamp_seconds{job="steady"}', values: 0x30 }

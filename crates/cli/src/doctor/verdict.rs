@@ -21,6 +21,8 @@ pub struct Report {
     unanswered: usize,
     has_hints: bool,
     has_ledger: bool,
+    /// Estimated rules act as synced ones, since the cache stores nothing.
+    ledger_stands_in: bool,
     fleet: Fleet,
     cache: Cache,
     trial: Trial,
@@ -166,10 +168,13 @@ impl Report {
             good_sent: good.sent,
             good_refused: good.exact.saturating_sub(good.allowed),
         };
+        let cache = Cache::of(&measured.overwrites);
+        let ledger_stands_in =
+            host.has_hints && host.has_ledger && cache.state == CacheState::StoresNothing;
         let (verdict, mode) = if trial.good_refused > 0 {
             (Verdict::RefusesGoodClients, Some("exact"))
         } else if trial.overshoot > MOST_OVERSHOOT {
-            (Verdict::Loose, Some("synced"))
+            (Verdict::Loose, Some(if ledger_stands_in { "exact" } else { "synced" }))
         } else {
             (Verdict::Holds, None)
         };
@@ -178,8 +183,9 @@ impl Report {
             unanswered: measured.unanswered,
             has_hints: host.has_hints,
             has_ledger: host.has_ledger,
+            ledger_stands_in,
             fleet: Fleet::of(&measured),
-            cache: Cache::of(&measured.overwrites),
+            cache,
             trial,
             verdict,
             mode,
@@ -209,11 +215,9 @@ impl Report {
     }
 
     fn verdict_in_words(&self) -> String {
-        let stands_in =
-            self.has_hints && self.has_ledger && self.cache.state == CacheState::StoresNothing;
         let mut sentences = vec![
             match self.verdict {
-                Verdict::Holds if stands_in => {
+                Verdict::Holds if self.ledger_stands_in => {
                     "Limits hold here, because the ledger stands in for the cache."
                 }
                 Verdict::Holds => "Limits hold here.",

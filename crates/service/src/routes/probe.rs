@@ -4,7 +4,7 @@
 use super::request::from_fields;
 use super::{RouteRequest, Routed};
 use crate::reply::{JSON, Reply};
-use crate::{Hosted, Io, Store};
+use crate::{Hosted, Io, Store, beats};
 use rltbe_limiter::answer::Problem;
 use rltbe_limiter::rules::{OWN_ROUTES, Rules};
 use rltbe_limiter::{Connection, Decision, Span, Time};
@@ -30,7 +30,7 @@ const ENTRY_LIFETIME: Span = Span::secs(30.0);
 #[derive(Clone, Copy, Serialize, Deserialize)]
 #[serde(tag = "step", rename_all = "snake_case", deny_unknown_fields)]
 pub enum Step {
-    /// Only says who answers.
+    /// Says who answers. An idle isolate first finds out whether the cache works, as a busy one would have.
     Greet {},
     /// Writes an entry at `start`, and soon overwrites it.
     Write { entry: u64, start: Time },
@@ -66,6 +66,21 @@ pub enum Seen {
 #[derive(Default)]
 pub struct Trial(OnceCell<Option<Rc<Rules>>>);
 
+impl Finding {
+    fn of(on: Hosted) -> Self {
+        let limiter = on.limiter();
+        Self {
+            isolate: on.telemetry().id.clone(),
+            at: on.now(),
+            has_cache: on.host.has(Store::Cache),
+            has_hints: limiter.fleet().has_hints(),
+            has_ledger: limiter.has_ledger(),
+            seen: None,
+            is_allowed: None,
+        }
+    }
+}
+
 impl Trial {
     fn rules(&self) -> Option<&Rc<Rules>> {
         let read = || {
@@ -79,25 +94,16 @@ impl Trial {
 }
 
 pub async fn step(on: Hosted<'_>, request: &RouteRequest<'_>) -> Routed {
-    let has_cache = on.host.has(Store::Cache);
-    let mut finding = Finding {
-        isolate: on.telemetry().id.clone(),
-        at: on.now(),
-        has_cache,
-        has_hints: on.limiter().fleet().has_hints(),
-        has_ledger: on.limiter().has_ledger(),
-        seen: None,
-        is_allowed: None,
-    };
-    match from_fields(request.fields().await?)? {
-        Step::Greet {} => {}
-        Step::Write { .. } | Step::Watch { .. } if !has_cache => {
+    let step = from_fields(request.fields().await?)?;
+    let mut finding = Finding::of(on);
+    match step {
+        Step::Greet {} => beats::try_cache(on).await,
+        Step::Write { .. } | Step::Watch { .. } if !finding.has_cache => {
             return Err(Problem::new(409, "This host has no cache.").into());
         }
         Step::Write { entry, start } => write(on, &url_of(entry), start).await,
         Step::Watch { entry, start } => finding.seen = Some(watch(on, &url_of(entry), start).await),
         Step::Try { client, connection } => {
-            finding.at = on.now();
             finding.is_allowed = Some(try_limit(on, client, connection).await?);
         }
     }

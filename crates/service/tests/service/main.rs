@@ -21,6 +21,7 @@ mod meetings;
 mod names;
 mod outages;
 mod overrides;
+mod probe;
 mod quotas;
 mod refusals;
 mod requests;

@@ -5,9 +5,7 @@ use rltbe_service::ledger::TIMEOUT;
 use rltbe_service::ledger::{Ledger, Sqlite};
 use rltbe_service::limiter::{Span, Time};
 use rltbe_service::memory::{EPOCH, Isolate, World};
-use rltbe_service::{
-    Fetch, Host, Hosted, Incoming, Io, IoError, Level, Pending, Platform, Response, Store,
-};
+use rltbe_service::{Fetch, Host, Hosted, Io, IoError, Level, Pending, Platform, Response, Store};
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::future::pending;
