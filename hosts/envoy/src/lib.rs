@@ -18,7 +18,7 @@ use proxy_wasm::traits::{Context, HttpContext, RootContext};
 use proxy_wasm::types::{ContextType, MetricType};
 use rltbe_rules::Document;
 use rltbe_service::limiter::Span;
-use rltbe_service::{BuiltIn, Host, Hosted, Incoming, Level, Neighbours, Service};
+use rltbe_service::{BuiltIn, Host, Hosted, Level, Neighbours, Service};
 use std::{
     cell::{Cell, RefCell},
     collections::HashMap,
