@@ -45,7 +45,7 @@ test("a sound deployment passes, and the rules in force are compared with the lo
 
 test("a path is asked whether a rule covers it, and never gets the token", async (t) => {
   const { fleet, url } = await deployed(t);
-  assert.match((await doctor([`${url}/v1/items`])).out, /^ok +path /m);
+  assert.match((await doctor([`${url.replace("http://", "")}/v1/items`])).out, /^ok +path /m);
   assert.match((await doctor([`${url}/about`])).out, /^warning +path .* has no rate-limit headers/m);
   assert.deepEqual(
     fleet.origin.requests.map(({ method, headers }) => [method, headers.authorization]),
@@ -92,7 +92,7 @@ test("a wrong URL or token gets a plain message", async (t) => {
     [[url], "not-the-token-of-this-deployment", /is not the deployment's admin token/],
     [[url], null, /Set RLTBE_ADMIN_TOKEN in this shell/],
     [[url], "two words", /has a space/],
-    [[url, "--probe"], TOKENS.RLTBE_SERVICE_TOKEN, /1 of 1 requests failed.*not the deployment's admin token/],
+    [["http://127.0.0.1:99999"], undefined, /port is not valid/],
     [[withoutToken.url], undefined, /wrangler secret put RLTBE_ADMIN_TOKEN/],
     [[gone.url], undefined, /^error: cannot reach http:\S+: Connection refused/],
     [["ftp://127.0.0.1"], undefined, /give a URL such as/],
@@ -103,4 +103,19 @@ test("a wrong URL or token gets a plain message", async (t) => {
     assert.match(err, message);
     assert.equal(status, 2);
   }
+});
+
+test("a failed Wasm, a cache that hangs and a probe that is turned away each get their own failure", async (t) => {
+  const broken = await deployed(t, { wasmIsBroken: true });
+  assert.match((await doctor([broken.url])).out, /^FAILED +fallback +The Wasm is not running/);
+
+  const { fleet, url } = await deployed(t);
+  const { status, out } = await doctor([url, "--probe"], { token: TOKENS.RLTBE_SERVICE_TOKEN });
+  assert.match(out, /^ok +hints [\s\S]*^FAILED +probe .*not the deployment's admin token/m);
+  assert.equal(status, 1);
+  assert.equal(fleet.origin.requests.length, 0);
+
+  const hanging = await deployed(t);
+  await hanging.fleet.rig({ broken: { cache: "hang" } });
+  assert.match((await doctor([hanging.url])).out, /^FAILED +hints +The cache does not answer/m);
 });

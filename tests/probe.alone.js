@@ -35,7 +35,7 @@ async function realOvershoot(url, { seconds, flood_sent: sent }, address) {
 
 async function probed(url) {
   const { status, out, err } = await doctor([url, "--probe", "--json"]);
-  assert.match(err, /^The probe sends 5000 requests[^\n]*\n$/);
+  assert.match(err, /^The probe sends 5000 requests .* takes about 45 s/);
   assert.doesNotMatch(out, /127\.0|these-tests/);
   return { status, ...JSON.parse(out).probe };
 }

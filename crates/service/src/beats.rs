@@ -2,7 +2,7 @@
 
 use crate::config::Edition;
 use crate::routes::TOKENS;
-use crate::{Host, Hosted, Io, Store};
+use crate::{Host, Hosted, Io, IoError, Store, checks};
 use rltbe_ledger::hex;
 use rltbe_limiter::Span;
 use rltbe_limiter::rules::file::Isolates;
@@ -12,6 +12,8 @@ use rltbe_limiter::rules::{OWN_ROUTES, Secret};
 const FORMAT: u8 = 2;
 /// A trial of the cache waits this many milliseconds before each of its beats.
 const TRIAL_PAUSES: [f64; 5] = [0.0, 20.0, 200.0, 400.0, 500.0];
+/// It starts no beat after this long.
+const LONGEST_TRIAL: Span = Span::secs(2.0);
 
 /// The entry is in a cache of its own name, under a host that does not exist, so no client reaches it.
 ///
@@ -31,21 +33,29 @@ fn entry_url(deployed: &Edition, host: &dyn Host) -> String {
     format!("https://rltbe.invalid{OWN_ROUTES}fleet/{FORMAT}/{hash}")
 }
 
-pub fn url(on: Hosted) -> Option<String> {
-    on.config().deployed().map(|deployed| entry_url(deployed, on.host))
-}
-
-/// Reads the entry, and writes it back with this isolate's news.
+/// Reads the entry, and writes it back with this isolate's news. A cache that hangs is not written to.
 pub async fn beat(on: Hosted<'_>) {
-    let Some(url) = &url(on) else { return };
-    let entry = on.host.start(Io::CacheGet { url }).await.ok().flatten();
+    let url = on.config().deployed().map(|deployed| entry_url(deployed, on.host));
+    let Some(url) = &url else { return };
+    let read = on.host.start(Io::CacheGet { url }).await;
     let had_fault = on.limiter().fleet().cache.fault().is_some();
-    let (text, lifetime) = on.limiter().fleet_mut().exchange(&entry.unwrap_or_default(), on.now());
-    if !had_fault && let Some(trouble) = crate::checks::cache_trouble(on) {
+    let written = match read {
+        Err(IoError::TimedOut(_)) => {
+            on.limiter().fleet_mut().cache.note_hang(on.now());
+            None
+        }
+        read => {
+            let entry = read.ok().flatten().unwrap_or_default();
+            Some(on.limiter().fleet_mut().exchange(&entry, on.now()))
+        }
+    };
+    if !had_fault && let Some(trouble) = checks::cache_trouble(on) {
         on.host.error("head_count_unavailable", &trouble);
     }
-    // A write that fails shows at the next read.
-    let _ = on.host.start(Io::CachePut { url, text: &text, lifetime }).await;
+    if let Some((text, lifetime)) = &written {
+        // A write that fails shows at the next read.
+        let _ = on.host.start(Io::CachePut { url, text, lifetime: *lifetime }).await;
+    }
 }
 
 /// Beats until it is known whether the cache works, for an isolate that has had too little traffic to tell.
@@ -53,8 +63,9 @@ pub async fn try_cache(on: Hosted<'_>) {
     if !on.host.has(Store::Cache) || on.rules().fleet.isolates != Isolates::Auto {
         return;
     }
+    let deadline = on.now() + LONGEST_TRIAL;
     for pause in TRIAL_PAUSES {
-        if on.limiter().fleet().cache.is_known(on.now()) {
+        if on.limiter().fleet().cache.is_known(on.now()) || on.now() > deadline {
             return;
         }
         on.host.sleep(Span::millis(pause)).await;

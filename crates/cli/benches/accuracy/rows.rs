@@ -91,10 +91,11 @@ fn hinted_floods() -> Vec<Row> {
             rows.push(row(&format!("{shape}, {name}"), &flags, Overshoot, targets));
         }
     }
-    let first = "--mode estimated --rate 100/day --load 864000 --duration 30s";
+    let first = |mode| format!("--mode {mode} --rate 100/day --load 864000 --duration 30s");
     let crowd = "--seeds 1 --crowd 10000 --load 0,10@20s --from 20s --duration 140s";
     rows.extend([
-        row("spray, the first 30 s under 100/day", first, Overshoot, [most(8.0); 2]),
+        row("spray, the first 30 s under 100/day", &first("estimated"), Overshoot, [most(8.0); 2]),
+        row("the same in synced mode", &first("synced"), Overshoot, [most(8.0); 2]),
         row("spray, beside 10,000 clients of another rule", crowd, Overshoot, near),
         row(
             "spray, the cache stores nothing",

@@ -58,10 +58,21 @@ impl Answer {
     }
 }
 
+/// A URL with no scheme is `https`, unless it names this machine.
+fn with_scheme(url: &str) -> String {
+    let plain = format!("http://{url}");
+    if url.contains("://") {
+        url.to_owned()
+    } else if is_safe_for_secrets(&plain, None) {
+        plain
+    } else {
+        format!("https://{url}")
+    }
+}
+
 impl Deployment {
     pub fn at(url: &str) -> anyhow::Result<Self> {
-        let url = url.trim();
-        let url = if url.contains("://") { url.to_owned() } else { format!("https://{url}") };
+        let url = with_scheme(url.trim());
         let Target { scheme, authority, path, .. } = Target::of(&url);
         let scheme = scheme.to_ascii_lowercase();
         let is_host = |c: char| c.is_alphanumeric() || "-._:[]".contains(c);
@@ -71,6 +82,8 @@ impl Deployment {
                 && authority.chars().all(is_host),
             "give a URL such as https://api.example.com, with no user name in it"
         );
+        let port = authority.rsplit_once(':').map(|(_, port)| port).filter(|it| !it.ends_with(']'));
+        ensure!(port.is_none_or(|port| port.parse::<u16>().is_ok()), "the URL's port is not valid");
         let base = format!("{scheme}://{authority}");
         let has_page = path != "/" && !format!("{path}/").starts_with(OWN_ROUTES);
 

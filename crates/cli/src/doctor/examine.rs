@@ -34,8 +34,16 @@ pub struct LocalRules {
     is_named: bool,
 }
 
-fn check(name: &str, state: State, message: impl Into<String>) -> Check {
-    Check { name: name.to_owned(), state, message: message.into() }
+/// What the route `checks` answers.
+#[derive(Deserialize)]
+struct Checked {
+    checks: Vec<Check>,
+}
+
+impl Check {
+    pub fn new(name: &str, state: State, message: impl Into<String>) -> Self {
+        Self { name: name.to_owned(), state, message: message.into() }
+    }
 }
 
 /// Whether a limiter answers there at all. The token is sent only if one does.
@@ -43,7 +51,20 @@ pub async fn limiter(deployment: &Deployment) -> anyhow::Result<Check> {
     let url = deployment.url_of("ready");
     let answer = deployment.send(Deployment::open_call("GET", url.clone())).await?;
     if SIGNS_OF_LIFE.contains(&answer.body.trim_end()) {
-        return Ok(check("limiter", State::Ok, format!("R-LTBE answers at {}.", deployment.base)));
+        return Ok(Check::new(
+            "limiter",
+            State::Ok,
+            format!("R-LTBE answers at {}.", deployment.base),
+        ));
+    }
+    // Where the Wasm has failed, the fallback says so to anyone.
+    if answer.status == 503 {
+        let open =
+            deployment.send(Deployment::open_call("GET", deployment.url_of("checks"))).await?;
+        let checked = serde_json::from_str::<Checked>(&open.body).ok();
+        if let Some(failed) = checked.and_then(|it| it.checks.into_iter().next()) {
+            return Ok(Check { state: State::Failed, ..failed });
+        }
     }
     let message = match answer.header("location") {
         Some(location) => format!(
@@ -55,14 +76,10 @@ pub async fn limiter(deployment: &Deployment) -> anyhow::Result<Check> {
             deployment.base, answer.status
         ),
     };
-    Ok(check("limiter", State::Failed, message))
+    Ok(Check::new("limiter", State::Failed, message))
 }
 
 pub async fn own_checks(deployment: &Deployment) -> anyhow::Result<Vec<Check>> {
-    #[derive(Deserialize)]
-    struct Checked {
-        checks: Vec<Check>,
-    }
     let answer = deployment.send(deployment.call("GET", "checks")).await?;
     if let Some(trouble) = deployment.token_trouble(&answer) {
         bail!("R-LTBE answers at {}, but will not show its checks. {trouble}", deployment.base);
@@ -78,17 +95,17 @@ pub async fn path(deployment: &Deployment) -> Option<Check> {
         |answer: &Answer| answer.headers.iter().any(|(name, _)| name.contains("ratelimit"));
     Some(match deployment.send(Deployment::open_call("HEAD", page)).await {
         Ok(answer) if is_limited(&answer) => {
-            check("path", State::Ok, "The answer for this path has rate-limit headers.")
+            Check::new("path", State::Ok, "The answer for this path has rate-limit headers.")
         }
         Ok(answer) => {
             let message = format!(
-                "The {} for a HEAD of this path has no rate-limit headers. Either no rule covers that request, or the Worker's route leaves the path out, or Workers Cache answered. `rltbe explain` shows which rules apply.",
+                "The {} for a HEAD of this path has no rate-limit headers. That is as it should be if no rule applies or only a shadow does, which `rltbe explain` shows, or if a cache may keep the response. Otherwise the request went around the limiter: see its route, and on Cloudflare that Workers Cache is off.",
                 answer.status
             );
-            check("path", State::Warning, message)
+            Check::new("path", State::Warning, message)
         }
         Err(error) => {
-            check("path", State::Warning, format!("A HEAD of this path failed: {error}."))
+            Check::new("path", State::Warning, format!("A HEAD of this path failed: {error}."))
         }
     })
 }
@@ -106,7 +123,7 @@ pub async fn rules_in_force(
     deployment: &Deployment,
     local: Option<LocalRules>,
 ) -> anyhow::Result<Check> {
-    let check = |state, message: String| check("local_rules", state, message);
+    let check = |state, message: String| Check::new("local_rules", state, message);
     let Some(LocalRules { file, json, is_named }) = local else {
         let message = "There is no rules file here to compare with. Name one with --rules.";
         return Ok(check(State::Warning, message.to_owned()));

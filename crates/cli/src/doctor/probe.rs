@@ -12,9 +12,8 @@ const OVERWRITES: usize = 20;
 const OVERWRITE_GAP: Span = Span::millis(50.0);
 /// A write and its watch start together, this long after they are sent, so that both have arrived.
 const HEAD_START: Span = Span::millis(700.0);
-/// The flood sends at least this many times the limit, for no longer than this.
-const LEAST_LOAD: f64 = 10.0;
-const LONGEST_TRIAL: Span = Span::secs(40.0);
+/// What the flood sends, in multiples of the limit.
+const LOAD: f64 = 11.0;
 /// The good client sends most of a burst at once, and moves to other connections while it rests.
 const GOOD_BURST: usize = 18;
 const GOOD_POOL: usize = 6;
@@ -25,6 +24,8 @@ const MOST_FAILURES: f64 = 0.05;
 pub struct Measured {
     /// What the first isolate said of itself.
     pub host: Finding,
+    /// The ledger stood in for the hints in most of the trial.
+    pub ledger_stood_in: bool,
     pub isolates: usize,
     /// The connections whose every request was answered by one isolate.
     pub sticky_connections: usize,
@@ -43,6 +44,7 @@ pub struct Served {
     pub allowed: usize,
     /// What one exact bucket would have allowed of the same requests.
     pub exact: usize,
+    under_ledger: usize,
 }
 
 /// A step, the connection that it takes, and when it is due.
@@ -56,6 +58,12 @@ struct Probe<'a> {
     clock: Time,
     sent: usize,
     unanswered: usize,
+}
+
+/// How long a trial of this many requests lasts.
+pub fn trial_length(requests: usize) -> Span {
+    let per_second = LOAD * RATE + GOOD_BURST as f64 / GOOD_REST.as_secs();
+    Span::secs((requests as f64 / per_second).floor())
 }
 
 pub async fn run(deployment: &Deployment, requests: u32) -> anyhow::Result<Measured> {
@@ -74,6 +82,7 @@ pub async fn run(deployment: &Deployment, requests: u32) -> anyhow::Result<Measu
         |isolates: &&Vec<String>| isolates.iter().all(|it| Some(it) == isolates.first());
     Ok(Measured {
         host,
+        ledger_stood_in: 2 * flood.under_ledger > flood.sent,
         isolates: isolates.len(),
         sticky_connections: probe.answered_by.values().filter(is_sticky).count(),
         overwrites,
@@ -111,7 +120,7 @@ impl Probe<'_> {
         self.unanswered += failures;
         if failures as f64 > MOST_FAILURES * calls.len() as f64 {
             bail!(
-                "the probe stopped, since {failures} of {} requests failed. {last_failure}",
+                "The probe stopped, since {failures} of {} requests failed. {last_failure}",
                 calls.len()
             );
         }
@@ -133,7 +142,7 @@ impl Probe<'_> {
     async fn greet(&mut self, connections: std::ops::Range<usize>) -> anyhow::Result<Finding> {
         let plan = connections.map(|at| Planned(Step::Greet {}, at, Span::millis(5.0 * at as f64)));
         let first = self.take(plan.collect()).await?.into_iter().next();
-        first.map(|(_, finding)| finding).context("the probe had no answer")
+        first.map(|(_, finding)| finding).context("The probe had no answer.")
     }
 
     /// Each entry is written on one connection, and watched on another, at another isolate if there is one.
@@ -159,8 +168,7 @@ impl Probe<'_> {
         name: u64,
         requests: usize,
     ) -> anyhow::Result<(Span, Served, Served)> {
-        let per_second = LEAST_LOAD * RATE + GOOD_BURST as f64 / GOOD_REST.as_secs();
-        let duration = Span::secs((requests as f64 / per_second).floor()).min(LONGEST_TRIAL);
+        let duration = trial_length(requests);
         let [flooder, good_client] = [name, name + 1];
         let request = |client, connection: usize, after| {
             Planned(Step::Try { client, connection: connection as u64 }, connection, after)
@@ -200,6 +208,7 @@ impl Served {
             }
         }
         let allowed = findings.iter().filter(|it| it.is_allowed == Some(true)).count();
-        Self { sent: findings.len(), allowed, exact }
+        let under_ledger = findings.iter().filter(|it| it.ledger_stands_in).count();
+        Self { sent: findings.len(), allowed, exact, under_ledger }
     }
 }

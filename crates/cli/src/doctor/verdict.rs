@@ -4,8 +4,10 @@ use super::probe::{CONNECTIONS, Measured};
 use rltbe_service::probe::{BURST, RATE, Seen};
 use serde::Serialize;
 
-/// A limit holds up to this overshoot. The trial is short, so a flood's first second weighs more than in a long one.
-const MOST_OVERSHOOT: f64 = 1.3;
+/// A limit holds if the flood gets no more than this many times what one exact bucket allows, and
+/// this many requests on top. Those are its first second, which gets through whatever the trial's length.
+const MOST_OVERSHOOT: f64 = 1.1;
+const FIRST_SECOND: f64 = 90.0;
 /// A cache is late if the median overwrite takes longer than this many milliseconds to show.
 const LATE: f64 = 100.0;
 /// It is lossy if more than this part of them never shows.
@@ -21,7 +23,7 @@ pub struct Report {
     unanswered: usize,
     has_hints: bool,
     has_ledger: bool,
-    /// Estimated rules act as synced ones, since the cache stores nothing.
+    /// Estimated rules act as synced ones, since the cache carries no hints.
     ledger_stands_in: bool,
     fleet: Fleet,
     cache: Cache,
@@ -41,6 +43,8 @@ struct Fleet {
     isolates_reached: usize,
     /// How large a fleet must be for that many connections to reach that many isolates.
     estimated_isolates: usize,
+    /// The number that `fleet.isolates` gives, if any.
+    declared_isolates: Option<u32>,
 }
 
 #[derive(Serialize)]
@@ -85,7 +89,7 @@ enum Verdict {
 }
 
 impl Fleet {
-    fn of(&Measured { isolates, sticky_connections, .. }: &Measured) -> Self {
+    fn of(&Measured { isolates, sticky_connections, ref host, .. }: &Measured) -> Self {
         let connections_stick = sticky_connections as f64 >= STICKY * CONNECTIONS as f64;
         let reached_in = |size: f64| size * (1.0 - (1.0 - 1.0 / size).powi(CONNECTIONS as i32));
         let explains =
@@ -95,6 +99,7 @@ impl Fleet {
             sticky_connections,
             connections_stick,
             isolates_reached: isolates,
+            declared_isolates: host.declared_isolates,
             estimated_isolates: (isolates..LARGEST_FLEET).find(explains).unwrap_or(LARGEST_FLEET),
         }
     }
@@ -168,12 +173,10 @@ impl Report {
             good_sent: good.sent,
             good_refused: good.exact.saturating_sub(good.allowed),
         };
-        let cache = Cache::of(&measured.overwrites);
-        let ledger_stands_in =
-            host.has_hints && host.has_ledger && cache.state == CacheState::StoresNothing;
+        let ledger_stands_in = measured.ledger_stood_in;
         let (verdict, mode) = if trial.good_refused > 0 {
             (Verdict::RefusesGoodClients, Some("exact"))
-        } else if trial.overshoot > MOST_OVERSHOOT {
+        } else if flood.allowed as f64 > MOST_OVERSHOOT * flood.exact as f64 + FIRST_SECOND {
             (Verdict::Loose, Some(if ledger_stands_in { "exact" } else { "synced" }))
         } else {
             (Verdict::Holds, None)
@@ -185,7 +188,7 @@ impl Report {
             has_ledger: host.has_ledger,
             ledger_stands_in,
             fleet: Fleet::of(&measured),
-            cache,
+            cache: Cache::of(&measured.overwrites),
             trial,
             verdict,
             mode,
@@ -209,6 +212,7 @@ impl Report {
             format!("--shape {}", if self.fleet.connections_stick { &pool } else { "spray" }),
         ];
         flags.extend(self.cache.flags());
+        flags.extend(self.fleet.declared_isolates.map(|count| format!("--declared {count}")));
         flags.extend((!self.has_hints).then(|| "--no-hints".to_owned()));
         flags.extend((!self.has_ledger).then(|| "--no-ledger".to_owned()));
         flags
@@ -226,7 +230,8 @@ impl Report {
             }
             .to_owned(),
         ];
-        if self.holds() && self.fleet.isolates_reached == 1 {
+        let may_grow = self.cache.state != CacheState::Absent;
+        if self.holds() && self.fleet.isolates_reached == 1 && may_grow {
             sentences.push(
                 "But one isolate answered everything. Probe again under real traffic.".to_owned(),
             );

@@ -7,7 +7,7 @@ mod cache;
 mod head_count;
 pub mod hints;
 
-pub use cache::{CacheFault, CacheWatch, STALE};
+pub use cache::{CacheFault, CacheWatch};
 pub use head_count::{HeadCount, Peer};
 pub(crate) use hints::{Use, Verdict};
 
@@ -120,14 +120,14 @@ impl Fleet {
         &mut self,
         reservation: &Reservation,
         check: &RateCheck,
-        used: Use,
+        Use { asked, spent, opened }: Use,
         now: Time,
     ) {
         if !self.takes_hints(reservation) {
             return;
         }
         let worth = worth_of_token(check);
-        let used = Use { asked: used.asked * worth, spent: used.spent * worth, ..used };
+        let used = Use { asked: asked * worth, spent: spent * worth, opened: opened * worth };
         let isolates = self.isolates(now);
         if let Some(pause) = self.hints.note(reservation.key, check, used, isolates, now) {
             self.head_count.hurry(pause);

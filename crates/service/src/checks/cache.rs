@@ -3,31 +3,27 @@
 use super::{Totals, Verdict, failed, ok, sentence, warning};
 use crate::{Hosted, Store, remedies};
 use rltbe_ledger::totals::Board;
-use rltbe_limiter::fleet::{CacheFault, STALE};
-use rltbe_limiter::rules::file::{Isolates, Mode};
+use rltbe_limiter::fleet::CacheFault;
+use rltbe_limiter::rules::file::{Isolates, Mode, Rule};
 
 const CAUSES: &str =
     "Look for Cloudflare Access in front of the Worker, or a Cache Rule that bypasses the cache.";
 
+/// In seconds, as a mean over the isolates. Beats are at most four apart.
+const STALE: f64 = 15.0;
+
 pub fn hints(on: Hosted, totals: &Totals) -> Verdict {
     let board = &totals.overview.board;
-    let is_stale = age_of_hints(on, board).is_some_and(|age| age > STALE.as_secs());
-    let Some(fault) = own_fault(on).or(is_stale.then_some(CacheFault::Stale)) else {
-        return ok(sentence(&hints_in_words(on, board)));
-    };
-    let rules = on.rules();
-    let estimated =
-        || rules.list.iter().filter(|it| it.rate.is_some() && it.mode() == Mode::Estimated);
-    if estimated().all(|rule| ledger_stands_in(on) && rule.could_be_synced()) {
-        warning(fault_in_words(on, fault))
-    } else {
-        failed(fault_in_words(on, fault))
+    let is_stale = age_of_hints(on, board).is_some_and(|age| age > STALE);
+    match own_fault(on).or(is_stale.then_some(CacheFault::Late)) {
+        Some(fault) => judge(on, fault),
+        None => ok(sentence(&hints_in_words(on, board))),
     }
 }
 
 /// What is wrong with the cache and what follows from it, if this isolate has found a fault.
 pub fn cache_trouble(on: Hosted) -> Option<String> {
-    own_fault(on).map(|fault| fault_in_words(on, fault))
+    own_fault(on).map(|fault| judge(on, fault).1)
 }
 
 fn own_fault(on: Hosted) -> Option<CacheFault> {
@@ -35,30 +31,36 @@ fn own_fault(on: Hosted) -> Option<CacheFault> {
     fault.filter(|_| on.rules().fleet.isolates == Isolates::Auto)
 }
 
-fn ledger_stands_in(on: Hosted) -> bool {
-    let limiter = on.limiter();
-    limiter.fleet().has_hints() && limiter.has_ledger()
-}
-
-fn fault_in_words(on: Hosted, fault: CacheFault) -> String {
+fn judge(on: Hosted, fault: CacheFault) -> Verdict {
     let fault = match fault {
         CacheFault::StoresNothing => "The cache stores nothing here",
-        CacheFault::Stale => "Hints are not arriving",
+        CacheFault::Late => "Hints come over a second late, or never",
+        CacheFault::Hangs => "The cache does not answer",
     };
-    if ledger_stands_in(on) {
-        format!(
-            "{fault}, so estimated rules act as synced ones, unless they have `adaptive` or `concurrency`. {CAUSES}"
-        )
-    } else if on.rules().fleet.wants_hints() {
+    let rules = on.rules();
+    let wants_hints = rules.fleet.wants_hints();
+    let ledger_stands_in = wants_hints && on.limiter().has_ledger();
+    let is_estimated = |rule: &&Rule| rule.rate.is_some() && rule.mode() == Mode::Estimated;
+    let estimated = || rules.list.iter().filter(is_estimated);
+    let Some(unheld) = estimated().find(|rule| !(ledger_stands_in && rule.could_be_synced()))
+    else {
+        return match estimated().next() {
+            Some(_) => warning(format!("{fault}, so estimated rules act as synced ones. {CAUSES}")),
+            None => ok(format!("{fault}, but no rule is estimated, so none depends on it.")),
+        };
+    };
+    let otherwise = if !wants_hints {
+        "Or give fleet.isolates a number.".to_owned()
+    } else if unheld.could_be_synced() {
         let add_ledger = remedies::add_ledger(on.host.platform());
-        format!(
-            "{fault}, so each isolate allows the whole limit. {CAUSES} Or {add_ledger}, and set RLTBE_SECRET: the ledger then holds the limits."
-        )
+        format!("Or {add_ledger}, and set RLTBE_SECRET: the ledger then holds the limit.")
     } else {
-        format!(
-            "{fault}, so each isolate allows the whole limit. {CAUSES} Or declare fleet.isolates."
-        )
-    }
+        "The ledger cannot stand in for a rule with `adaptive` or `concurrency`.".to_owned()
+    };
+    failed(format!(
+        "{fault}, so each isolate allows the whole limit of a rule such as \"{}\". {CAUSES} {otherwise}",
+        unheld.name
+    ))
 }
 
 fn age_of_hints(on: Hosted, board: &Board) -> Option<f64> {
@@ -74,7 +76,7 @@ pub fn hints_in_words(on: Hosted, board: &Board) -> String {
         _ if own_fault(on) == Some(CacheFault::StoresNothing) => {
             "No hints: the cache stores nothing".to_owned()
         }
-        Some((age, keys)) if age <= STALE.as_secs() => {
+        Some((age, keys)) if age <= STALE => {
             format!("Hints are {age:.1} s old; heavy keys: {keys}")
         }
         Some((age, _)) => format!("No hints for {age:.0} s"),

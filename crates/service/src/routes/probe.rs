@@ -6,6 +6,7 @@ use super::{RouteRequest, Routed};
 use crate::reply::{JSON, Reply};
 use crate::{Hosted, Io, Store, beats};
 use rltbe_limiter::answer::Problem;
+use rltbe_limiter::rules::file::Isolates;
 use rltbe_limiter::rules::{OWN_ROUTES, Rules};
 use rltbe_limiter::{Connection, Decision, Span, Time};
 use serde::{Deserialize, Serialize};
@@ -48,6 +49,10 @@ pub struct Finding {
     pub has_cache: bool,
     pub has_hints: bool,
     pub has_ledger: bool,
+    /// Estimated rules act as synced ones there, since the cache carries no hints.
+    pub ledger_stands_in: bool,
+    /// The number that `fleet.isolates` gives, if any.
+    pub declared_isolates: Option<u32>,
     pub seen: Option<Seen>,
     pub is_allowed: Option<bool>,
 }
@@ -75,6 +80,11 @@ impl Finding {
             has_cache: on.host.has(Store::Cache),
             has_hints: limiter.fleet().has_hints(),
             has_ledger: limiter.has_ledger(),
+            ledger_stands_in: limiter.has_ledger() && limiter.fleet().misses_hints(),
+            declared_isolates: match limiter.rules().fleet.isolates {
+                Isolates::Declared(count) => Some(count),
+                Isolates::Auto => None,
+            },
             seen: None,
             is_allowed: None,
         }

@@ -122,7 +122,7 @@ fn a_flood_of_new_keys_neither_grows_the_entry_nor_pushes_out_the_heaviest() {
     };
     assert_near(settled(&fleet, "", strangers), 10.0);
     assert_eq!(fleet.metric(0, "rltbe_hinted_keys"), 512.0);
-    assert!(Value::from(entry(&fleet)).to_string().len() < 48_000);
+    assert!(Value::from(entry(&fleet)).to_string().len() < 52_000);
 }
 
 #[test]
@@ -311,4 +311,77 @@ fn neither_a_late_cache_nor_a_quiet_isolate_is_taken_for_a_fault() {
         assert_eq!(fleet.metric(0, "rltbe_hints_age_seconds"), 0.0);
     }
     assert!(fleet.logged("head_count_unavailable").is_empty());
+}
+
+#[test]
+fn the_ledger_stands_in_for_a_cache_that_is_seconds_late() {
+    let fleet = Fleet::new(8, file(true, json!({})));
+    let late = Conditions { write_lag: Span::secs(2.0), ..Fleet::conditions(None) };
+    fleet.world.provide(Store::Cache, late);
+    flood(&fleet, 10, "", drop);
+    let (state, message) = check_of_hints(&fleet);
+    assert!(state == "warning" && message.contains("act as synced"), "{message}");
+}
+
+#[test]
+fn a_cache_that_no_rule_depends_on_may_store_nothing() {
+    let fleet = Fleet::new(1, file(true, json!({ "mode": "exact" })));
+    fleet.world.provide(Store::Cache, forgetting());
+    assert_eq!(check_of_hints(&fleet).0, "ok");
+}
+
+/// Sends `per_second` requests to each isolate in turn, for a minute. The origin answers each after `latency`
+/// seconds, and says that it cost `used`. Returns how many were allowed.
+fn through_slow_origin(fleet: &Fleet, per_second: usize, latency: f64, used: &str) -> usize {
+    let mut in_flight = std::collections::VecDeque::new();
+    let mut allowed = 0;
+    for turn in 0..60 * per_second {
+        let on = turn % fleet.isolates.len();
+        if let Step::Forward(forward) = fleet.send(on, get("/")) {
+            allowed += 1;
+            in_flight.push_back((fleet.secs() + latency, on, forward.ticket.unwrap()));
+        }
+        fleet.wait(1.0 / per_second as f64);
+        while let Some((_, on, mut ticket)) = in_flight.pop_front_if(|it| it.0 <= fleet.secs()) {
+            let isolate = &fleet.isolates[on];
+            let head = ResponseHead { status: 200, header: &|_| Some(used.to_owned()) };
+            isolate.on().tickets().responded(&mut ticket, &head);
+            isolate.on().tickets().ended(ticket, 0.0);
+            isolate.start_jobs();
+        }
+    }
+    allowed
+}
+
+#[test]
+fn a_flood_is_held_however_long_its_costs_take_to_settle() {
+    for latency in [0.1, 2.0, 6.0, 40.0] {
+        let fleet = Fleet::new(8, file(true, json!({ "count": { "not_status": "5xx" } })));
+        let allowed = through_slow_origin(&fleet, 48, latency, "");
+        assert!((550..=750).contains(&allowed), "{allowed} of 620, after {latency} s");
+    }
+}
+
+#[test]
+fn a_client_that_reserves_most_of_its_burst_and_is_refunded_may_move_with_each_request() {
+    let cost = json!({ "reserve": 800, "settle": "header:x-used" });
+    let rule = json!({ "name": "api", "rate": "1000/h", "mode": "estimated", "cost": cost });
+    for (per_second, latency) in [(1, 0.9), (2, 0.4), (3, 0.3), (10, 0.05)] {
+        let fleet = Fleet::without_live_rules(16, rule.clone());
+        assert_eq!(through_slow_origin(&fleet, per_second, latency, "0.3"), 60 * per_second);
+    }
+}
+
+#[test]
+fn rules_that_share_a_bucket_are_held_though_only_one_has_a_delay() {
+    let rule = |path: &str| json!({ "name": path, "match": { "path": format!("/{path}") }, "bucket": "both", "rate": "10/s", "burst": 20 });
+    let mut patient = rule("b");
+    patient["delay"] = json!({ "max": "2s" });
+    let fleet = Fleet::new(7, json!([rule("a"), patient]));
+    let allowed = (0..60 * 48).filter(|turn| {
+        fleet.wait(1.0 / 48.0);
+        fleet.status(turn % 7, get(["/a", "/b"][turn % 2])) == 200
+    });
+    let allowed = allowed.count();
+    assert!((550..=750).contains(&allowed), "{allowed} of 620");
 }

@@ -37,8 +37,8 @@ pub(crate) struct RateCheck {
     pub cut: f64,
     /// The isolate's own bucket or its estimate says that the key is over its limit.
     pub is_suspected: bool,
-    /// The hints are told what it asked for only once its cost is settled.
-    pub is_untold: bool,
+    /// Its cost was charged as a reservation, to be settled later.
+    pub is_open: bool,
 }
 
 impl RateCheck {

@@ -229,11 +229,10 @@ impl Rates {
         }
         let cost = reservation.cost;
         let fleet = &mut peers.fleet;
-        // A cost that is still to be settled is evidence only once it is.
-        check.is_untold = is_charged && rule.settles();
+        check.is_open = is_charged && rule.settles();
         check.is_suspected |= !is_charged;
-        let asked = if check.is_untold { 0.0 } else { cost };
-        let used = Use { asked, spent: reservation.charged(), at: now };
+        let opened = if check.is_open { cost } else { 0.0 };
+        let used = Use { asked: cost, spent: reservation.charged(), opened };
         fleet.note_use(reservation, check, used, now);
         let slot = if is_charged {
             self.keys.revisit(reservation.key, check.place, now, || Key::new(check, now))
@@ -244,8 +243,9 @@ impl Rates {
         if is_charged {
             slot.value.charge(check, cost, now);
         }
+        // The estimator is shown a cost that is still to be settled only once it is.
         let isolates = fleet.isolates(now);
-        slot.value.estimator.observe(check.whole, isolates, caller.connection, asked, now);
+        slot.value.estimator.observe(check.whole, isolates, caller.connection, cost - opened, now);
         reservation.is_new = slot.priority.is_unset();
         slot.priority = check.priority(reservation);
     }
@@ -413,9 +413,9 @@ impl Rates {
         if difference != 0.0 && payment == Payment::InLedger {
             link.adjust(reservation, check.exact_limit(), difference, now);
         }
-        let asked = if check.is_untold { real } else { difference };
-        if asked != 0.0 || difference != 0.0 {
-            let used = Use { asked, spent: difference, at: check.bucket.at };
+        if difference != 0.0 || check.is_open {
+            let opened = if check.is_open { -reservation.cost } else { 0.0 };
+            let used = Use { asked: difference, spent: difference, opened };
             fleet.note_use(reservation, check, used, now);
         }
         // A key that was evicted meanwhile had nothing to lose, but may have a debt to gain.

@@ -16,8 +16,11 @@ pub struct Terms {
     /// Tells one rule from another.
     pub rule: u16,
     pub per_second: f32,
+    pub burst: f32,
     /// An excess above this would have emptied an exact bucket.
     pub threshold: f32,
+    /// Open reservations may have been refunded since, so up to this much of them convicts nobody.
+    pub most_in_doubt: f32,
     /// Demand fades by a factor of e in this many seconds.
     pub memory: f32,
 }
@@ -30,7 +33,9 @@ pub struct Heavy {
     pub used: Tokens,
     /// Tokens asked for lately, whether allowed or not.
     pub demand: f32,
-    pub evidence: Evidence,
+    evidence: Evidence,
+    /// Tokens reserved for requests that have yet to settle.
+    open: f32,
     /// The isolate that all its news has come from, if there is just one.
     pub only_isolate: Option<u32>,
     /// Some isolate has refused it, or estimates that it is over its limit.
@@ -44,6 +49,7 @@ pub struct Item {
     pub terms: Terms,
     pub spent: Tokens,
     pub asked: Tokens,
+    pub opened: Tokens,
     /// Debt beyond this is forgiven.
     pub most_used: Tokens,
     pub is_suspected: bool,
@@ -75,6 +81,7 @@ impl Heavy {
             used: 0.0,
             demand: 0.0,
             evidence: Evidence::none(now),
+            open: 0.0,
             only_isolate: Some(isolate),
             is_suspected: false,
         }
@@ -84,8 +91,28 @@ impl Heavy {
         self.terms.load(self.demand)
     }
 
-    fn is_convicted(&self) -> bool {
-        self.evidence.excess > self.terms.threshold.into()
+    #[inline]
+    fn in_doubt(&self) -> Tokens {
+        self.open.min(self.terms.most_in_doubt).into()
+    }
+
+    #[inline]
+    fn is_above(&self, threshold: Tokens) -> bool {
+        self.evidence.excess - self.in_doubt() > threshold
+    }
+
+    #[inline]
+    pub fn is_convicted(&self) -> bool {
+        self.is_above(self.terms.threshold.into())
+    }
+
+    /// The most that an exact bucket could have left, or `None` if the key is over its limit. The rule at hand
+    /// may have a higher `threshold` than the one that last had news.
+    #[inline]
+    pub fn most_left(&self, threshold: Tokens) -> Option<Tokens> {
+        let threshold = threshold.max(self.terms.threshold.into());
+        let left = threshold - self.evidence.excess + f64::from(self.open);
+        (!self.is_above(threshold)).then_some(left)
     }
 
     pub fn advance(&mut self, elapsed: Span, now: Time) {
@@ -98,7 +125,7 @@ impl Heavy {
 
     pub fn add(&mut self, news: &Item, isolate: u32, now: Time) {
         // A client that kept to a larger burst must not find itself in debt under a smaller one.
-        let lowered_by = f64::from(self.terms.threshold - news.terms.threshold);
+        let lowered_by = f64::from(self.terms.burst - news.terms.burst);
         if lowered_by > 0.0 && !self.is_convicted() {
             self.used = (self.used - lowered_by).max(0.0);
             self.evidence.excess -= lowered_by;
@@ -112,7 +139,8 @@ impl Heavy {
         self.used = (self.used + news.spent * weight).min(news.most_used).max(0.0);
         self.demand = (self.demand + news.asked as f32 * fading(late, memory)).max(0.0);
         self.evidence.add(news.asked, news.from, per_second.into(), now);
-        self.evidence.excess = self.evidence.excess.min(news.most_used);
+        self.open = (self.open + news.opened as f32).max(0.0);
+        self.evidence.excess = self.evidence.excess.min(news.most_used + self.in_doubt());
         self.only_isolate = self.only_isolate.filter(|only| *only == isolate);
         self.is_suspected |= news.is_suspected;
     }
@@ -134,9 +162,10 @@ impl Heavy {
     }
 
     pub fn is_sound(&self) -> bool {
-        let Terms { per_second, threshold, memory, .. } = self.terms;
-        let amounts = [self.used as f32, self.demand, per_second, threshold, memory, self.load()];
-        amounts.iter().all(|amount| (0.0..f32::INFINITY).contains(amount))
+        let Terms { per_second, burst, threshold, most_in_doubt, memory, .. } = self.terms;
+        let is_amount = |number: f32| (0.0..f32::INFINITY).contains(&number);
+        [per_second, burst, threshold, most_in_doubt, memory].into_iter().all(is_amount)
+            && [self.used as f32, self.demand, self.open, self.load()].into_iter().all(is_amount)
             && self.evidence.excess.is_finite()
     }
 }

@@ -15,6 +15,12 @@ const DEBT: Span = Span::secs(10.0);
 /// Demand is averaged over this long, or over as long as the limit takes to allow ten requests.
 const LEAST_MEMORY: Span = Span::secs(3.0);
 const REQUESTS_REMEMBERED: f64 = 10.0;
+/// Spending this part of a burst can bring the next beat forward.
+const STEP: f64 = 0.1;
+/// Such a beat waits this long for each isolate that sees the key, so that writes seldom collide.
+const PAUSE_EACH: Span = Span::millis(20.0);
+/// The others hear within this long that a reservation which they know of has settled.
+pub const SETTLED_WITHIN: Span = Span::secs(1.0);
 
 /// A key's limit, as the fleet applies it.
 #[derive(Clone, Copy, Default)]
@@ -36,6 +42,7 @@ pub struct Local {
     /// Since the last beat, starting at `news_from`.
     pub spent: Tokens,
     pub asked: Tokens,
+    opened: Tokens,
     is_suspected: bool,
     news_from: Time,
     /// This isolate's part of the summary's demand, and how that fades.
@@ -79,7 +86,7 @@ impl Local {
     }
 
     #[inline]
-    pub fn note(&mut self, check: &RateCheck, Use { asked, spent, at }: Use, now: Time) {
+    pub fn note(&mut self, check: &RateCheck, Use { asked, spent, opened }: Use, now: Time) {
         // What was within a larger burst says nothing about a smaller one.
         if check.whole.burst < self.limit.allowance.burst {
             self.asked = 0.0;
@@ -87,19 +94,19 @@ impl Local {
         }
         self.limit = Limit::of(check);
         self.last_seen = now;
-        if at < self.news_from || !self.has_news() {
-            self.news_from = at;
+        if !self.has_news() {
+            self.news_from = now;
         }
         self.asked += asked;
         self.spent += spent;
+        self.opened += opened;
         self.is_suspected |= check.is_suspected;
-        let cost = asked.max(spent) * (1.0 - check.cut);
-        self.grain = cost.max(0.9 * self.grain);
+        self.grain = (asked * (1.0 - check.cut)).max(0.9 * self.grain);
     }
 
     #[inline]
     pub fn has_news(&self) -> bool {
-        self.asked != 0.0 || self.spent != 0.0
+        self.asked != 0.0 || self.spent != 0.0 || self.opened != 0.0
     }
 
     #[inline]
@@ -115,13 +122,58 @@ impl Local {
         (f64::from(key.demand) / own).min(isolates.max(LEAST_ISOLATES)).max(1.0)
     }
 
+    #[inline]
+    fn step(&self) -> Tokens {
+        (STEP * self.limit.allowance.burst).max(1.0)
+    }
+
+    /// Most reservations are soon settled, so they are no reason to hurry.
+    #[inline]
+    fn less_open(&self, tokens: Tokens) -> Tokens {
+        tokens - self.opened.max(0.0)
+    }
+
+    /// Whether a reservation that the summary has as open has since been settled.
+    #[inline]
+    pub fn has_settled(&self) -> bool {
+        self.heavy.is_some() && self.opened < 0.0
+    }
+
+    /// For a key that no other isolate is known to see: whether they should hear of it now.
+    #[inline]
+    pub fn is_due(&self) -> bool {
+        let spent = self.less_open(self.spent);
+        match self.heavy {
+            None => spent >= self.step(),
+            Some(_) if self.is_alone => {
+                spent >= self.step() + self.limit.allowance.rate.over(ON_TIME)
+            }
+            // One more read will show whether it is here alone.
+            Some(_) => self.less_open(self.asked) >= self.step(),
+        }
+    }
+
+    /// For a key that others see too, in a summary of this `age`: the pause before the next beat, if its bucket is low.
+    #[inline]
+    pub fn pause_if_low(&self, key: &Heavy, age: Span, isolates: f64) -> Option<Span> {
+        let Allowance { rate, burst } = self.limit.allowance;
+        let multiple = Self::multiple(Some(self), key, isolates);
+        let spent =
+            multiple * if key.is_convicted() { self.spent } else { self.less_open(self.spent) };
+        let is_low = key.used + spent - rate.over(age) > burst / 2.0;
+        (is_low && spent >= self.step()).then_some(PAUSE_EACH * multiple)
+    }
+
     /// Ends the stretch since the last beat, and says what happened in it.
     pub fn take_news(&mut self, elapsed: Span, isolates: f64, now: Time) -> Item {
         let Limit { rule, allowance, longest_delay } = self.limit;
         let terms = Terms {
             rule,
             per_second: allowance.rate.over(Span::SECOND) as f32,
+            burst: allowance.burst as f32,
             threshold: self.limit.threshold() as f32,
+            // An isolate whose write of a refund is lost may have no later beat to mend that.
+            most_in_doubt: (allowance.burst + isolates * self.grain) as f32,
             memory: self.memory().as_secs() as f32,
         };
         let debt = allowance.rate.over(DEBT + longest_delay) + isolates * self.grain;
@@ -131,6 +183,7 @@ impl Local {
             terms,
             spent: std::mem::take(&mut self.spent),
             asked: std::mem::take(&mut self.asked),
+            opened: std::mem::take(&mut self.opened),
             most_used: 2.0 * self.limit.capacity() + debt,
             is_suspected: std::mem::take(&mut self.is_suspected),
             from: self.news_from,

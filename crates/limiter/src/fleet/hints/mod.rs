@@ -19,7 +19,7 @@ use crate::counts::RateCheck;
 use crate::ids::{HintKey, LocalKey};
 use crate::table::{Priority, Table};
 use heavy::{Item, fading};
-use local::{Limit, Local};
+use local::{Limit, Local, SETTLED_WITHIN};
 use news::News;
 use rltbe_engine::{Allowance, Bucket, Span, Time, Tokens};
 use room::keep_heaviest;
@@ -33,10 +33,6 @@ const ON_TIME: Span = Span::secs(4.0);
 const HEAVY: f32 = 0.5;
 /// The head count may not have found the fleet yet.
 const LEAST_ISOLATES: f64 = 16.0;
-/// Spending this part of a burst can bring the next beat forward.
-const STEP: f64 = 0.1;
-/// Such a beat waits this long for each isolate that sees the key, so that writes seldom collide.
-const PAUSE_EACH: Span = Span::millis(20.0);
 const LOCAL_KEYS: usize = 4096;
 
 pub struct Hints {
@@ -62,11 +58,11 @@ pub(crate) enum Verdict {
 /// What one request adds to a key's news. A refund is negative.
 #[derive(Clone, Copy)]
 pub(crate) struct Use {
-    /// Counts as evidence, so it has no cost that is yet to be settled.
+    /// Whether it was allowed or not.
     pub asked: Tokens,
     pub spent: Tokens,
-    /// When the request came.
-    pub at: Time,
+    /// The change in what is reserved and yet to be settled.
+    pub opened: Tokens,
 }
 
 impl Hints {
@@ -107,13 +103,16 @@ impl Hints {
             return Verdict::Undivided;
         }
 
-        // An exact bucket has no more left than this.
-        let proven = limit.threshold().max(key.terms.threshold.into()) - key.evidence.excess;
-        // Once the key is over, each token spent here since the last beat stands for several.
-        let multiple = if proven < 0.0 { Local::multiple(here, key, isolates) } else { 1.0 };
-        // Those isolates would all find the same token free at once. So each leaves some for those before it.
-        let for_others = (self.turn - 1.0 / load) * (multiple - 1.0) * cost;
-        let left = proven.max(limit.capacity() - key.used) - for_others;
+        let in_bucket = limit.capacity() - key.used;
+        let (left, multiple) = match key.most_left(limit.threshold()) {
+            Some(most) => (most.max(in_bucket), 1.0),
+            // The key is over, so each token spent here since the last beat stands for several. Those
+            // isolates would all find the same token free at once, so each leaves some for those before it.
+            None => {
+                let multiple = Local::multiple(here, key, isolates);
+                (in_bucket - (self.turn - 1.0 / load) * (multiple - 1.0) * cost, multiple)
+            }
+        };
         // Scaled like this, the request fits just when what is left holds its cost.
         let share = 1.0 / multiple;
         let scaled = |level: Tokens| cost + (level - cost) * share;
@@ -140,25 +139,15 @@ impl Hints {
             *here = Local::new(hash, self.summary.place_of(hash));
         }
         here.note(check, used, now);
-        let has_come_back = here.asked.max(here.spent) + f64::from(here.demand) > 1.5 * here.grain;
+        let has_come_back = here.asked + f64::from(here.demand) > 1.5 * here.grain;
         slot.priority = Priority::new(now + here.memory(), has_come_back);
 
-        let Allowance { rate, burst } = check.whole;
-        let step = (STEP * burst).max(1.0);
-        let Some(key) = self.summary.at_place(here.heavy) else {
-            return (here.spent >= step).then_some(Span::ZERO);
+        let key = self.summary.at_place(here.heavy);
+        let pause = match key.filter(|key| key.only_isolate != Some(self.isolate)) {
+            Some(key) => here.pause_if_low(key, now.since(self.summary.at), isolates),
+            None => here.is_due().then_some(Span::ZERO),
         };
-        if here.is_alone {
-            return (here.spent >= step + rate.over(ON_TIME)).then_some(Span::ZERO);
-        }
-        // A key that seems to be here alone needs one more read to show it.
-        if key.only_isolate == Some(self.isolate) {
-            return (here.asked >= step).then_some(Span::ZERO);
-        }
-        let multiple = Local::multiple(Some(here), key, isolates);
-        let refilled = rate.over(now.since(self.summary.at));
-        let is_low = key.used + here.spent * multiple - refilled > burst / 2.0;
-        (is_low && here.spent * multiple >= step).then_some(PAUSE_EACH * multiple)
+        pause.or(here.has_settled().then_some(SETTLED_WITHIN))
     }
 
     /// Takes the summary as it was read from the cache, if there was one, and returns the one to write.
@@ -206,7 +195,7 @@ impl Hints {
                 continue;
             }
             let news = here.take_news(elapsed, spenders, summary.at);
-            let load = news.terms.load(here.demand.max(news.spent as f32));
+            let load = news.terms.load(here.demand);
             let is_wanted = load * isolates as f32 >= HEAVY
                 || news.is_suspected
                 || summary.get(here.hash).is_some();
