@@ -64,7 +64,7 @@ test("format 2: the stored key and row are what a later release must go on readi
   const sql = await storage(fleet);
   assert.deepEqual(await sql.exec("SELECT * FROM format"), [{ version: 2 }]);
   assert.deepEqual(await sql.exec("SELECT * FROM levels"), [
-    { sweep_at: 1800028800000, key: "6b48324f59c6b4bb", level: 4, at: 1800000000000, burst: 5, reset: 0 },
+    { sweep_at: 1800028800000, key: "6b48324f59c6b4bb", level: 4, at: 1800000000000, burst: 5, reset: 0, doubt: null },
   ]);
   assert.equal((await fleet.ledgerCalls())[0].object, "keys-11");
 

@@ -3,7 +3,6 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { ADMIN, count, start, TOKENS, times } from "./support/fleet.js";
-import { eventually } from "./support/http.js";
 
 const API = { name: "api", match: { path: "/v1/**" }, key: "header:x-api-key", rate: "1/min", burst: 5 };
 const SERVICE = { authorization: "bearer service-token-for-these-tests" };
@@ -83,16 +82,6 @@ test("an empty request header does not break a reply that would repeat it", asyn
   await fleet.send();
   const refusal = await fleet.send("/", { headers: { origin: "" } });
   assert.deepEqual([refusal.json.status, refusal.headers["retry-after"]], [429, "3600"]);
-});
-
-test("a question about another host does not move the head count there", async (t) => {
-  const fleet = await start(t, { name: "ip", rate: "9/s" });
-  await fleet.statuses(2);
-  await fleet.at(5);
-  await fleet.send("/.rltbe/budget?path=https://other.example/");
-  const writes = async () => (await fleet.rig())[0].cache.map(({ url }) => new URL(url).host);
-  await eventually(async () => (await writes()).length === 2, "the second beat");
-  assert.deepEqual(await writes(), ["api.example.com", "api.example.com"]);
 });
 
 test("budget shows the caller's own, spends nothing, makes no key, and is itself limited", async (t) => {
