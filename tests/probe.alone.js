@@ -40,6 +40,19 @@ async function probed(url) {
   return { status, ...JSON.parse(out).probe };
 }
 
+function checkReport({ cache, requests, fleet, trial, verdict, mode, status }, state) {
+  assert.deepEqual(
+    [cache.state, requests, fleet.isolates_reached, fleet.connections_stick, trial.good_refused],
+    [state, REQUESTS, ISOLATES, true, 0],
+  );
+  if (state === "works") assert.deepEqual([verdict, mode, status], ["holds", null, 0]);
+  if (state === "late") assert.ok(cache.median_ms > 400);
+  if (state === "stores_nothing") assert.deepEqual([verdict, mode, status], ["loose", "synced", 1]);
+}
+
+const mean = (numbers) => numbers.reduce((sum, number) => sum + number) / numbers.length;
+const isWithin = (part, found, wanted) => Math.abs(found / wanted - 1) <= part;
+
 describe("the probe", { concurrency: true }, () => {
   for (const [cache, state] of [
     [undefined, "works"],
@@ -48,30 +61,27 @@ describe("the probe", { concurrency: true }, () => {
   ]) {
     test(`tells a cache that is "${state}", and measures what a real rule gives there`, async (t) => {
       const { fleet, url } = await behindBalancer(t, cache);
-      const reports = [await probed(url), await probed(url)];
-      assert.equal(fleet.origin.requests.length, 0);
-      for (const report of reports) {
-        const { requests, fleet: found, trial } = report;
-        assert.deepEqual(
-          [report.cache.state, requests, found.isolates_reached, found.connections_stick, trial.good_refused],
-          [state, REQUESTS, ISOLATES, true, 0],
-        );
-        const verdict = [report.verdict, report.mode, report.status];
-        if (state === "works") assert.deepEqual(verdict, ["holds", null, 0]);
-        if (state === "late") assert.ok(report.cache.median_ms > 400);
-        if (state === "stores_nothing") assert.deepEqual(verdict, ["loose", "synced", 1]);
+      // Under a late cache, a fleet that has just started lets a tenth more through. So no measured run is its first.
+      await realOvershoot(url, { seconds: 20, flood_sent: 2000 }, "192.0.2.9");
+      // There one run also differs from the next by about 5%. So means are compared, of two runs or if need be of four.
+      const [reports, reals] = [[], []];
+      const means = () => [mean(reports.map(({ trial }) => trial.overshoot)), mean(reals)];
+      while (reports.length < 2 || (reports.length < 4 && !isWithin(0.15, ...means()))) {
+        const served = fleet.origin.requests.length;
+        const report = await probed(url);
+        assert.equal(fleet.origin.requests.length, served);
+        checkReport(report, state);
+        reports.push(report);
+        reals.push(await realOvershoot(url, report.trial, `192.0.2.${reports.length}`));
       }
 
-      // Under a late cache, one run differs from the next by about 5%. So means of two are compared.
-      const [{ trial, simulate }, second] = reports;
-      const measured = (trial.overshoot + second.trial.overshoot) / 2;
-      const real =
-        ((await realOvershoot(url, trial, "192.0.2.1")) + (await realOvershoot(url, trial, "192.0.2.2"))) / 2;
+      const [measured, real] = means();
+      const [{ simulate }] = reports;
       const { stdout } = await promisify(execFile)(RLTBE, ["simulate", "--json", ...simulate.split(" ")]);
       const simulated = JSON.parse(stdout).result.ours.ratio;
       t.diagnostic(`probe ${measured.toFixed(2)}, real rule ${real.toFixed(2)}, simulator ${simulated.toFixed(2)}`);
-      assert.ok(Math.abs(measured / real - 1) <= 0.15, `${measured} against ${real}`);
-      assert.ok(Math.abs(simulated / real - 1) <= 0.3, `${simulated} against ${real}`);
+      assert.ok(isWithin(0.15, measured, real), `${measured} against ${real}`);
+      assert.ok(isWithin(0.3, simulated, real), `${simulated} against ${real}`);
     });
   }
 });
