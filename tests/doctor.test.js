@@ -119,3 +119,9 @@ test("a failed Wasm, a cache that hangs and a probe that is turned away each get
   await hanging.fleet.rig({ broken: { cache: "hang" } });
   assert.match((await doctor([hanging.url])).out, /^FAILED +hints +The cache does not answer/m);
 });
+
+test("rules in another order are not the same rules", async (t) => {
+  const { url } = await deployed(t);
+  const cwd = folderWith(t, { "rules.json": JSON.stringify({ rules: RULES.toReversed() }) });
+  assert.match((await doctor([url], { cwd })).out, /^warning +local_rules .* differ in the order of the rules\.$/m);
+});

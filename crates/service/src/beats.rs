@@ -15,8 +15,11 @@ const TRIAL_PAUSES: [f64; 5] = [0.0, 20.0, 200.0, 400.0, 500.0];
 /// It starts no beat after this long.
 const LONGEST_TRIAL: Span = Span::secs(2.0);
 
-/// The entry is in a cache of its own name, under a host that does not exist, so no client reaches it.
-///
+/// Entries are in a cache of their own name, under a host that does not exist, so no client reaches them.
+pub fn cache_url(name: &str) -> String {
+    format!("https://rltbe.invalid{OWN_ROUTES}{name}")
+}
+
 /// All the Workers of a zone share that cache, and no Worker is told its own name. So the entry is named
 /// by what tells one deployment from another.
 fn entry_url(deployed: &Edition, host: &dyn Host) -> String {
@@ -30,7 +33,7 @@ fn entry_url(deployed: &Edition, host: &dyn Host) -> String {
         }
     }
     let hash = hex(Secret::new(parts.join("\n").as_bytes()).hash(0, b"fleet"));
-    format!("https://rltbe.invalid{OWN_ROUTES}fleet/{FORMAT}/{hash}")
+    cache_url(&format!("fleet/{FORMAT}/{hash}"))
 }
 
 /// Reads the entry, and writes it back with this isolate's news. A cache that hangs is not written to.

@@ -63,6 +63,7 @@ pub mod telemetry;
 mod tickets;
 
 pub use admit::{Step, Unfinished};
+pub use checks::{Check, Checked, State};
 pub use config::{BuiltIn, examine, is_safe_for_secrets};
 pub use edits::{Editable, Edits, pairs_in};
 pub use forward::Forward;

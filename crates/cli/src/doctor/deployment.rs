@@ -63,7 +63,7 @@ fn with_scheme(url: &str) -> String {
     let plain = format!("http://{url}");
     if url.contains("://") {
         url.to_owned()
-    } else if is_safe_for_secrets(&plain, None) {
+    } else if is_safe_for_secrets(&plain, || None) {
         plain
     } else {
         format!("https://{url}")
@@ -96,7 +96,7 @@ impl Deployment {
                 "{TOKEN} has a space, or a character that no header can carry"
             );
             ensure!(
-                is_safe_for_secrets(&base, setting("RLTBE_ALLOW_HTTP")),
+                is_safe_for_secrets(&base, || setting("RLTBE_ALLOW_HTTP")),
                 "the token would travel in the clear. Use https://, or on a network that you trust set RLTBE_ALLOW_HTTP=1"
             );
         }

@@ -4,28 +4,13 @@ use super::deployment::{Answer, Deployment};
 use crate::output::open_rules;
 use crate::system;
 use anyhow::{Context, bail};
-use serde::{Deserialize, Serialize};
+use rltbe_service::{Check, Checked, State};
 use serde_json::Value;
 use std::path::Path;
 
 const USUAL_FILES: [&str; 3] = ["rules.json", "rules.yaml", "rules.yml"];
 /// All that the route `ready` ever says.
 const SIGNS_OF_LIFE: [&str; 4] = ["ready", "draining", "cannot write", "no valid rules"];
-
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum State {
-    Ok,
-    Warning,
-    Failed,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Check {
-    pub name: String,
-    pub state: State,
-    pub message: String,
-}
 
 pub struct LocalRules {
     file: String,
@@ -34,15 +19,20 @@ pub struct LocalRules {
     is_named: bool,
 }
 
-/// What the route `checks` answers.
-#[derive(Deserialize)]
-struct Checked {
-    checks: Vec<Check>,
+/// A part of a rules file that can differ.
+#[derive(PartialEq)]
+enum Part<'a> {
+    /// By its name.
+    Rule(&'a Value),
+    Setting(&'a str),
 }
 
-impl Check {
-    pub fn new(name: &str, state: State, message: impl Into<String>) -> Self {
-        Self { name: name.to_owned(), state, message: message.into() }
+impl Part<'_> {
+    fn in_words(&self) -> String {
+        match self {
+            Self::Rule(name) => format!("the rule {name}"),
+            Self::Setting(field) => format!("`{field}`"),
+        }
     }
 }
 
@@ -151,38 +141,34 @@ pub async fn rules_in_force(
 /// Names each rule and each setting that two rules files do not have alike.
 fn differences(one: &Value, other: &Value) -> Vec<String> {
     let [one, other] = [one, other].map(parts);
-    let is_in = |parts: &[(String, &Value)], (name, value): &(String, &Value)| {
-        parts.iter().any(|(known, same)| known == name && is_same(value, same))
+    let is_in_other = |part: &Part, value: &Value| {
+        other.iter().any(|(known, same)| known == part && is_same(value, same))
     };
-    let changed = one.iter().filter(|part| !is_in(&other, part));
-    let lacking = other.iter().filter(|(name, _)| one.iter().all(|(known, _)| known != name));
-    let names: Vec<String> = changed.chain(lacking).map(|(name, _)| name.clone()).collect();
-    let rule_names = |parts: &[(String, &Value)]| -> Vec<String> {
-        parts
-            .iter()
-            .map(|(name, _)| name.clone())
-            .filter(|name| name.starts_with("the rule"))
-            .collect()
-    };
-    if names.is_empty() && rule_names(&one) != rule_names(&other) {
+    let changed = one.iter().filter(|(part, value)| !is_in_other(part, value));
+    let lacking = other.iter().filter(|(part, _)| one.iter().all(|(known, _)| known != part));
+    let names: Vec<String> = changed.chain(lacking).map(|(part, _)| part.in_words()).collect();
+    if names.is_empty() && rules_in_order(&one) != rules_in_order(&other) {
         return vec!["the order of the rules".to_owned()];
     }
     names
 }
 
-/// Each rule and each setting of a file, with what a message calls it.
-fn parts(file: &Value) -> Vec<(String, &Value)> {
+fn rules_in_order<'a>(parts: &'a [(Part, &Value)]) -> Vec<&'a Part<'a>> {
+    parts.iter().map(|(part, _)| part).filter(|part| matches!(part, Part::Rule(_))).collect()
+}
+
+/// Each rule and each setting of a file.
+fn parts(file: &Value) -> Vec<(Part<'_>, &Value)> {
     let mut parts = Vec::new();
     for (field, value) in file.as_object().into_iter().flatten() {
         match field.as_str() {
             "$schema" => {}
             "rules" => {
-                let rules = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
-                let name =
-                    |rule: &Value| format!("the rule {}", rule.get("name").unwrap_or_default());
-                parts.extend(rules.iter().map(|rule| (name(rule), rule)));
+                for rule in value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice) {
+                    parts.push((Part::Rule(rule.get("name").unwrap_or_default()), rule));
+                }
             }
-            _ => parts.push((format!("`{field}`"), value)),
+            _ => parts.push((Part::Setting(field), value)),
         }
     }
     parts

@@ -13,8 +13,8 @@ pub use deployment::{Answer, Call, DEADLINE, MOST_BYTES};
 use crate::output::{Output, printable};
 use crate::system;
 use deployment::Deployment;
-use examine::{Check, State};
 use rltbe_limiter::Span;
+use rltbe_service::{Check, Checked, State};
 use serde_json::json;
 use std::path::PathBuf;
 use verdict::Report;
@@ -69,8 +69,8 @@ pub async fn run(args: &Args, as_json: bool) -> anyhow::Result<Output> {
         }
     }
 
-    let ok = checks.iter().all(|check| check.state != State::Failed)
-        && report.as_ref().is_none_or(Report::holds);
+    let Checked { ok, checks } = Checked::new(checks);
+    let ok = ok && report.as_ref().is_none_or(Report::holds);
     let output = if !as_json {
         Output::text(in_words(&checks) + &report.map(|it| it.in_words()).unwrap_or_default())
     } else if args.probe {
@@ -80,7 +80,7 @@ pub async fn run(args: &Args, as_json: bool) -> anyhow::Result<Output> {
         let failures = checks.iter().filter(|check| check.state == State::Failed);
         Output { remarks: failures.map(line).collect(), ..Output::json(&json)? }
     } else {
-        Output::json(&json!({ "ok": ok, "checks": checks }))?
+        Output::json(&Checked { ok, checks })?
     };
     Ok(Output { finding: !ok, ..output })
 }

@@ -15,10 +15,10 @@ use crate::Hosted;
 use crate::check_in::check_in;
 use crate::ledger_client::Failure;
 use rltbe_ledger::totals::{Overview, ReadTotals};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 /// The gauge gives each its place in this order.
-#[derive(Clone, Copy, PartialEq, Serialize)]
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum State {
     Ok,
@@ -26,11 +26,30 @@ pub enum State {
     Failed,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
 pub struct Check {
-    pub name: &'static str,
+    pub name: String,
     pub state: State,
     pub message: String,
+}
+
+/// What the route `checks` answers.
+#[derive(Serialize, Deserialize)]
+pub struct Checked {
+    pub ok: bool,
+    pub checks: Vec<Check>,
+}
+
+impl Check {
+    pub fn new(name: &str, state: State, message: impl Into<String>) -> Self {
+        Self { name: name.to_owned(), state, message: message.into() }
+    }
+}
+
+impl Checked {
+    pub fn new(checks: Vec<Check>) -> Self {
+        Self { ok: checks.iter().all(|check| check.state != State::Failed), checks }
+    }
 }
 
 /// A check's state, and what it says.
@@ -95,7 +114,7 @@ impl Totals {
 pub fn run(on: Hosted, totals: &Totals) -> Vec<Check> {
     let check = |(name, examine): &(&'static str, Examiner)| {
         let (state, message) = examine(on, totals);
-        Check { name, state, message }
+        Check::new(name, state, message)
     };
     CHECKS.iter().map(check).collect()
 }

@@ -15,6 +15,8 @@ pub struct Edition {
     pub source: &'static str,
     pub text: Rc<str>,
     pub rules: Rc<Rules>,
+    /// Of the text. Every beat needs it.
+    pub hash: u64,
 }
 
 /// The rules to use when no setting or store has others. Reading them needs no host, so it can be
@@ -25,7 +27,11 @@ pub struct BuiltIn(Result<Edition, String>);
 impl Edition {
     pub fn new(source: &'static str, text: &str) -> Result<Self, String> {
         let rules = Rules::from_json(text).map_err(|error| format!("{source}: {error}"))?;
-        Ok(Self { source, text: text.trim_start_matches('\u{feff}').into(), rules: rules.into() })
+        Ok(Self::of(source, text.trim_start_matches('\u{feff}'), rules.into()))
+    }
+
+    fn of(source: &'static str, text: &str, rules: Rc<Rules>) -> Self {
+        Self { source, text: text.into(), rules, hash: Secret::new(&[]).hash(0, text.as_bytes()) }
     }
 
     pub fn is_built_in(&self) -> bool {
@@ -33,7 +39,7 @@ impl Edition {
     }
 
     pub fn fingerprint(&self) -> String {
-        hex(Secret::new(&[]).hash(0, self.text.as_bytes()))
+        hex(self.hash)
     }
 
     /// As [`Self::fingerprint`], but the same however the JSON is laid out.
@@ -59,7 +65,7 @@ impl BuiltIn {
 
     /// For a caller that has made `rules` from `json` itself.
     pub fn already_read(json: &str, rules: Rc<Rules>) -> Self {
-        Self(Ok(Edition { source: BUILT_IN, text: json.into(), rules }))
+        Self(Ok(Edition::of(BUILT_IN, json, rules)))
     }
 
     /// Rules that could not be read at all.

@@ -9,16 +9,18 @@ use rltbe_limiter::rules::{Error, LedgerUse, Rules, Target, parse_address, steps
 /// RFC 7518 asks for a secret that is as long as the hash.
 const SHORTEST_JWT_SECRET: usize = 32;
 
-/// False if what is sent to this URL, or comes back, could be read or changed on the way. `allow_http` is the
+/// False if what is sent to this URL, or comes back, could be read or changed on the way. `allow_http` gives the
 /// value of `RLTBE_ALLOW_HTTP`.
-pub fn is_safe_for_secrets(url: &str, allow_http: Option<String>) -> bool {
+pub fn is_safe_for_secrets(url: &str, allow_http: impl FnOnce() -> Option<String>) -> bool {
     let Target { scheme, authority, .. } = Target::of(url);
     let is_yes = |it: String| !["0", "false", "no", "off"].contains(&&*it.to_ascii_lowercase());
-    scheme.eq_ignore_ascii_case("https") || is_loopback(authority) || allow_http.is_some_and(is_yes)
+    scheme.eq_ignore_ascii_case("https")
+        || is_loopback(authority)
+        || allow_http().is_some_and(is_yes)
 }
 
 pub fn trust_url(setting: &str, url: &str, host: &dyn Host) -> Result<(), String> {
-    if is_safe_for_secrets(url, host.text("RLTBE_ALLOW_HTTP")) {
+    if is_safe_for_secrets(url, || host.text("RLTBE_ALLOW_HTTP")) {
         return Ok(());
     }
     Err(format!(

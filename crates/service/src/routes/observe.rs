@@ -1,7 +1,7 @@
 //! What the limiter is doing: `ready`, `checks`, `metrics`, and the dashboard's `status`.
 
 use super::Routed;
-use crate::checks::{self, Check, Source, State, Totals, hints_in_words};
+use crate::checks::{self, Checked, Source, State, Totals, hints_in_words};
 use crate::config::unbound_for_ledger;
 use crate::reply::{JSON, Reply};
 use crate::telemetry::{prometheus, prometheus_checks};
@@ -9,12 +9,6 @@ use crate::{Hosted, Store, beats};
 use rltbe_ledger::totals::{BINS, Bin, GuardedChange, Overview, Tally};
 use rltbe_limiter::rules::file::Rule;
 use serde::Serialize;
-
-#[derive(Serialize)]
-struct Checked {
-    ok: bool,
-    checks: Vec<Check>,
-}
 
 #[derive(Serialize)]
 struct Status<'a> {
@@ -80,10 +74,9 @@ pub fn ready(on: Hosted) -> Routed {
 
 pub async fn checks(on: Hosted<'_>) -> Routed {
     beats::try_cache(on).await;
-    let checks = checks::run(on, &Totals::read(on, false).await);
-    let ok = checks.iter().all(|check| check.state != State::Failed);
-    let body = serde_json::to_string(&Checked { ok, checks }).unwrap_or_default();
-    Ok(Reply::new(if ok { 200 } else { 503 }, JSON, body + "\n"))
+    let checked = Checked::new(checks::run(on, &Totals::read(on, false).await));
+    let body = serde_json::to_string(&checked).unwrap_or_default();
+    Ok(Reply::new(if checked.ok { 200 } else { 503 }, JSON, body + "\n"))
 }
 
 pub async fn metrics(on: Hosted<'_>) -> Routed {

@@ -6,8 +6,8 @@ use super::{RouteRequest, Routed};
 use crate::reply::{JSON, Reply};
 use crate::{Hosted, Io, Store, beats};
 use rltbe_limiter::answer::Problem;
+use rltbe_limiter::rules::Rules;
 use rltbe_limiter::rules::file::Isolates;
-use rltbe_limiter::rules::{OWN_ROUTES, Rules};
 use rltbe_limiter::{Connection, Decision, Span, Time};
 use serde::{Deserialize, Serialize};
 use std::cell::OnceCell;
@@ -121,7 +121,7 @@ pub async fn step(on: Hosted<'_>, request: &RouteRequest<'_>) -> Routed {
 }
 
 fn url_of(entry: u64) -> String {
-    format!("https://rltbe.invalid{OWN_ROUTES}probe/{entry}")
+    beats::cache_url(&format!("probe/{entry}"))
 }
 
 async fn wait_until(on: Hosted<'_>, time: Time) {

@@ -18,13 +18,12 @@ pub fn prometheus(board: &Board, isolate: Option<&str>) -> String {
 }
 
 pub(crate) fn prometheus_checks(checks: &[Check]) -> String {
-    let point = |check: &Check| Point {
-        label: Some(("check", check.name)),
+    let points = checks.iter().map(|check| Point {
+        label: Some(("check", &*check.name)),
         value: (check.state as u8).into(),
-    };
+    });
     let help = "0 if the check is ok, 1 for a warning, and 2 if it has failed.";
-    let points = checks.iter().map(point).collect();
-    written(Metric { name: "check_state", help, is_counter: false, points }, None)
+    written(Metric { name: "check_state", help, is_counter: false, points: points.collect() }, None)
 }
 
 fn written(metric: Metric, isolate: Option<&str>) -> String {

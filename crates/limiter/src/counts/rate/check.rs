@@ -1,6 +1,6 @@
 //! A rate, as it applies to one request.
 
-use super::synced::LEDGER_BURSTS;
+use super::synced::{LEDGER_BURSTS, headroom};
 use crate::counts::Reservation;
 use crate::ids::HintKey;
 use crate::table::{Place, Priority};
@@ -105,7 +105,7 @@ impl RateCheck {
             if viewer == Viewer::Client {
                 found += level.doubt;
             } else {
-                found -= self.whole.burst * (LEDGER_BURSTS - 1.0);
+                found -= headroom(self.whole);
             }
             found = found.min(self.bucket.level(self.allowance, now));
         }

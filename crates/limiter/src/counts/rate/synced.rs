@@ -43,6 +43,11 @@ fn step(allowance: Allowance) -> Tokens {
     (allowance.burst * STEP).max(1.0).min(allowance.burst)
 }
 
+/// What the ledger's bucket holds on top of the burst.
+pub(super) fn headroom(allowance: Allowance) -> Tokens {
+    allowance.burst * (LEDGER_BURSTS - 1.0)
+}
+
 impl SyncedKeys {
     pub fn new() -> Self {
         Self { keys: Table::default(), introductions: Bucket::full(INTRODUCTIONS, Time::ZERO) }
@@ -94,7 +99,7 @@ impl SyncedKeys {
         if synced.to_next <= 0.0 {
             let completed = step * (1.0 + (-synced.to_next / step).floor());
             synced.to_next += completed;
-            let allowed_for = check.whole.burst * (LEDGER_BURSTS - 1.0);
+            let allowed_for = headroom(check.whole);
             let is_sample = completed != cost;
             let sampling = is_sample.then_some(Sampling { step, allowed_for });
             synced.unreported = 0.0;

@@ -4,11 +4,12 @@
 //! keeps one stretch for each key, from some moment until now, and adds only news that is known to
 //! lie within it. News that is late or lost can make the excess too small, but never too large.
 
+use super::ON_TIME;
 use rltbe_engine::{Span, Time, Tokens};
 use serde::{Deserialize, Serialize};
 
 /// The stretch of a quiet key starts this long ago, so that news which is on time falls within it.
-const REACH: Span = Span::secs(4.0);
+const REACH: Span = ON_TIME;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Evidence {
