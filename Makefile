@@ -67,6 +67,7 @@ bench: build package envoy
 	node bench/workerd.js
 	node bench/llm.js
 	node bench/hosts.js
+	node bench/calls.js
 
 prices: worker command
 	node bench/prices.js

@@ -1,27 +1,20 @@
 // The command's own Wasm, which no Worker's bundle holds.
 
-import { readFileSync } from "node:fs";
+import { gunzipSync } from "node:zlib";
 import * as wasm from "rltbe:command";
+import packed from "rltbe:packed/command";
 
 let isStarted = false;
 
-function start() {
-  if (!isStarted) wasm.initSync({ module: readFileSync(`${import.meta.dirname}/../command.wasm`) });
+/** Starts it, unless it is running. */
+export function command() {
+  if (!isStarted) wasm.initSync({ module: gunzipSync(Buffer.from(packed, "base64")) });
   isStarted = true;
-}
-
-/** @param {string[]} args */
-export async function command(args) {
-  start();
-  const [status, out, err] = await wasm.run(args);
-  return { status: Number(status), out, err };
+  return wasm;
 }
 
 /**
  * Rules in YAML as JSON. Throws if they are not valid.
  * @param {string} text
  */
-export function fromYaml(text) {
-  start();
-  return wasm.from_yaml(text);
-}
+export const fromYaml = (text) => command().from_yaml(text);

@@ -1,18 +1,19 @@
 // Middleware for Hono.
 
-import { addLimits } from "../src/js/headers.js";
-import { ALWAYS, Limiter } from "../src/js/limiter.js";
+import { runtime } from "rltbe:platform";
+import { addLimits, edit } from "../src/js/headers.js";
+import { Mount, setTrail, trailOn } from "../src/js/mount.js";
 import { guard, isPlain, withLimits } from "../src/js/relay.js";
-import { reply } from "../src/js/steps.js";
+import { viewOfRead } from "./hono-request.js";
 
 /** @import { Context } from "hono" */
 
 /** Hono throws where there is no execution context. @param {Context} context */
 function background(context) {
   try {
-    return context.env?.incoming ? ALWAYS : context.executionCtx;
+    return context.env?.incoming ? runtime.ctx : context.executionCtx;
   } catch {
-    return ALWAYS;
+    return runtime.ctx;
   }
 }
 
@@ -26,19 +27,39 @@ function replace(context, response) {
   context.res = response;
 }
 
-/** @type {typeof import("./hono.d.ts").rateLimit} */
-export function rateLimit(rules, options) {
-  const limits = new Limiter(rules, /** @type {never} */ (options));
-  return async function rltbe(context, next) {
-    const { req } = context;
-    // Hono keeps a body that earlier middleware has read.
-    if (req.raw.bodyUsed) req.raw = new Request(req.raw, { body: await req.arrayBuffer() });
-    const request = req.raw;
-    const ctx = background(context);
-    const pending = limits.admit(request, context.env, ctx, 0, [request, context.env, context]);
-    const step = pending instanceof Promise ? await pending : pending;
-    if ("status" in step) return reply(step);
+/**
+ * The limiter's own answer, with the headers that earlier middleware has set.
+ * @param {Context} context
+ * @param {import("../src/js/steps.js").Draft} draft
+ */
+function answer(context, { status, edits, body }) {
+  const response = context.newResponse(body, /** @type {200} */ (status));
+  edit(response.headers, edits);
+  return response;
+}
 
+/** @type {typeof import("./hono.d.ts").rateLimit} */
+export function rateLimit(source, options = {}) {
+  const mount = new Mount(source, options).examine();
+  return async function rltbe(context, next) {
+    const { req, env } = context;
+    const request = req.raw;
+    /** @type {import("../src/js/mount.js").Visit} */
+    const visit = {
+      request: request.bodyUsed ? viewOfRead(req) : request,
+      original: request,
+      env,
+      ctx: background(context),
+      about: [request, env, context],
+      earlier: trailOn(context) ?? trailOn(request),
+    };
+    const pending = mount.admit(visit);
+    const step = pending instanceof Promise ? await pending : pending;
+    if ("status" in step) return replace(context, answer(context, step));
+
+    const trail = mount.trailOf(step, visit);
+    setTrail(context, trail);
+    context.set("rltbe", trail.decision);
     if (isPlain(step, request)) {
       await next();
       try {
@@ -54,6 +75,6 @@ export function rateLimit(rules, options) {
       await next();
       return context.res;
     };
-    replace(context, await guard(step, request, ctx, handler));
+    replace(context, await guard(step, request, visit.ctx, handler));
   };
 }

@@ -1,4 +1,5 @@
 // The package's main entry.
 
 export { Ledger, LimiterService } from "../src/js/classes.js";
-export { limiter, proxy } from "../src/js/limiter.js";
+export { limiter } from "../src/js/library.js";
+export { proxy } from "../src/js/proxy.js";

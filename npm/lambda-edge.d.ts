@@ -1,4 +1,4 @@
-import type { Found, Options, RulesFile } from "./index.js";
+import type { Found, MiddlewareOptions, RulesFile } from "./index.js";
 
 export type EdgeHeaders = Record<string, { key?: string; value: string }[]>;
 
@@ -12,7 +12,7 @@ export interface EdgeRequest {
   body?: { data: string; encoding: string; inputTruncated: boolean };
 }
 
-export interface EdgeOptions extends Pick<Options, "env"> {
+export interface EdgeOptions extends Omit<MiddlewareOptions<string, EdgeRequest>, "rules"> {
   /** Finds a request's customer, in place of the rules' `customers`. */
   customer?: (request: EdgeRequest) => Found;
 }

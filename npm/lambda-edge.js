@@ -1,8 +1,10 @@
 // A viewer-request function for Lambda@Edge.
 
 import { setTimeout as sleep } from "node:timers/promises";
+import { LAMBDA_EDGE, NO_BODY } from "../src/js/flags.js";
 import { edit } from "../src/js/headers.js";
-import { LAMBDA_EDGE, Limiter, NO_BODY } from "../src/js/limiter.js";
+import { Mount } from "../src/js/mount.js";
+import { checkOptions } from "../src/js/options.js";
 
 /** @import { EdgeHeaders, EdgeRequest } from "./lambda-edge.d.ts" */
 
@@ -66,15 +68,17 @@ async function finish(work, millis) {
 }
 
 /** @type {typeof import("./lambda-edge.d.ts").viewerRequest} */
-export function viewerRequest(rules, options) {
-  const limits = new Limiter(rules, /** @type {never} */ (options), LAMBDA_EDGE);
+export function viewerRequest(rules, options = {}) {
+  checkOptions(options, ["user", "customer", "env", "log"]);
+  const mount = new Mount(rules, options, LAMBDA_EDGE).examine();
   return async (event) => {
     const { request } = event.Records[0].cf;
     const deadline = performance.now() + BACKGROUND_MILLIS;
     /** @type {Promise<unknown>[]} */
     const work = [];
     const ctx = { freezes: true, waitUntil: (/** @type {Promise<unknown>} */ job) => void work.push(job) };
-    const step = await limits.admit(view(request), undefined, ctx, request.body ? 0 : NO_BODY, [request]);
+    const flags = request.body ? 0 : NO_BODY;
+    const step = await mount.admit({ request: view(request), ctx, flags, about: [request], earlier: undefined });
     const left = Math.max(0, deadline - performance.now());
     await Promise.all([finish(work, left), "delay" in step && step.delay && sleep(step.delay)]);
     if ("status" in step) {

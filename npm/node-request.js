@@ -1,43 +1,48 @@
 // A request of node:http, as the Wasm reads it.
 
 import { repeatedNames } from "../src/js/facts.js";
+import { logError } from "../src/js/log.js";
+import { peerOf } from "./peer.js";
 
 /** @import { IncomingMessage } from "node:http" */
 
 const NOTHING = new Uint8Array();
 let hasWarned = false;
 
-function warnOfTrustingAll() {
-  const message =
-    "Under `trust proxy: true` clients can choose their `req.ip`, so it is not used. Give Express the number of your proxies, or their addresses.";
-  console.error(JSON.stringify({ event: "trust_proxy_ignored", time: new Date().toISOString(), message }));
-  hasWarned = true;
-}
-
 /**
- * The address that Express has found, if the app has told it which proxies to trust. One that trusts every
- * hop lets clients choose their own.
- * @param {IncomingMessage & { ip?: string, app?: { get?(setting: string): any } }} request
+ * A framework that trusts every hop lets clients choose their own address.
+ * @param {string} framework
+ * @param {string} setting
  */
-function addressInExpress(request) {
-  const trusts = request.app?.get?.("trust proxy fn");
-  const trustsAll = trusts?.("198.51.100.1", Number.MAX_SAFE_INTEGER);
-  if (trustsAll && !hasWarned) warnOfTrustingAll();
-  return trusts && !trustsAll ? request.ip : undefined;
+export function warnOfTrustingAll(framework, setting) {
+  if (hasWarned) return;
+  hasWarned = true;
+  const message = `Under \`${setting}: true\` clients can choose their \`req.ip\`, so it is not used. Give ${framework} the addresses of your proxies.`;
+  logError("trust_proxy_ignored", { message });
 }
 
 /** @implements {View} */
 export class NodeRequest {
   #request;
-  /** Set if earlier middleware has parsed the body, which is then shown as JSON. */
+  #body;
+  /** Earlier middleware has read the body. What a limiter has read and put back does not count. */
+  #isTaken;
+  /** It has parsed it too, so the body is shown as JSON. */
   #isParsed;
   bytes = NOTHING;
 
-  /** @param {IncomingMessage & { originalUrl?: string, body?: unknown }} request */
-  constructor(request) {
+  /**
+   * @param {IncomingMessage & { originalUrl?: string }} request
+   * @param {unknown} body What the framework has made of it, if it has been read.
+   * @param {string | undefined} address The one that the framework has found.
+   */
+  constructor(request, body, address) {
+    const { headers } = request;
     this.#request = request;
-    const { body, headers } = request;
-    this.#isParsed = request.readableDidRead && typeof body === "object" && !Buffer.isBuffer(body);
+    this.#body = body;
+    this.#isTaken = request.readableDidRead && Boolean(request.readableEnded || request.readableFlowing);
+    this.#isParsed = this.#isTaken && typeof body === "object" && !Buffer.isBuffer(body);
+    this.rltbeAddress = address ?? peerOf(request);
     this.method = request.method ?? "GET";
     // Under a mount, Express cuts the start off `url`. A request may also name its target as a whole URL.
     const target = (request.originalUrl ?? request.url ?? "").replace(/^[a-z][\w+.-]*:\/\/[^/?#]*/i, "");
@@ -49,8 +54,9 @@ export class NodeRequest {
     return this;
   }
 
-  get rltbeAddress() {
-    return addressInExpress(this.#request) ?? this.#request.socket.remoteAddress;
+  toRequest() {
+    const given = Object.entries(this.#request.headers).filter(([name]) => !name.startsWith(":"));
+    return new Request(this.url, { method: this.method, headers: given.map(([name, value]) => [name, `${value}`]) });
   }
 
   get rltbeRawHeaders() {
@@ -73,7 +79,7 @@ export class NodeRequest {
     const value = this.#request.headers[name];
     // Node joins most repeated headers, but of this one it keeps the first.
     if (name === "authorization" && value && repeatedNames(this).has(name)) return `${value},`;
-    if (this.#request.readableDidRead && name.startsWith("content-")) {
+    if (this.#isTaken && name.startsWith("content-")) {
       if (name === "content-encoding") return null;
       if (name === "content-type" && this.#isParsed) return "application/json";
     }
@@ -83,15 +89,22 @@ export class NodeRequest {
   /** @type {View["peek"]} */
   async peek(most, signal) {
     const request = this.#request;
-    if (this.bytes === NOTHING && request.readableDidRead) {
-      if (request.body === undefined) throw new Error("earlier middleware has read it, and left no `req.body`");
-      this.bytes = Buffer.from(this.#isParsed ? JSON.stringify(request.body) : /** @type {string} */ (request.body));
+    const body = this.#body;
+    if (this.#isTaken && this.bytes === NOTHING) {
+      if (body === undefined) throw new Error("earlier middleware has read it, and left no `req.body`");
+      this.bytes = Buffer.from(this.#isParsed ? JSON.stringify(body) : /** @type {string} */ (body));
     } else if (!request.readableEnded) {
       this.bytes = await readAndPutBack(request, most, signal);
     }
     return this.bytes.length;
   }
 }
+
+/**
+ * Whether the end of the body has come, though it has not been read. `complete` says so only over HTTP/1.
+ * @param {IncomingMessage} request
+ */
+const hasArrived = (request) => Reflect.get(request, "_readableState").ended;
 
 /**
  * Whatever this reads is back in the stream before the stream can end, so the handler gets it all.
@@ -119,7 +132,7 @@ function readAndPutBack(request, most, signal) {
         if (length + chunk.length > room.length) room = Buffer.concat([room], 2 * length + chunk.length);
         length += chunk.copy(room, length);
       }
-      if (length <= most && !request.complete) return false;
+      if (length <= most && !hasArrived(request)) return false;
       stop();
       resolve(room.subarray(0, length));
       return true;

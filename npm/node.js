@@ -1,150 +1,63 @@
 // Middleware for Express, Connect and node:http.
 
-import { Driver, encodingOf, waitTurn } from "../src/js/driver.js";
-import { addLimits, edit } from "../src/js/headers.js";
-import { ALWAYS, Limiter } from "../src/js/limiter.js";
-import { NodeRequest } from "./node-request.js";
+import { runtime } from "rltbe:platform";
+import { edit } from "../src/js/headers.js";
+import { logError } from "../src/js/log.js";
+import { Mount, setTrail, trailOn } from "../src/js/mount.js";
+import { NodeRequest, warnOfTrustingAll } from "./node-request.js";
+import { discardBody, forward, headersOf } from "./node-response.js";
 
 /** @import { IncomingMessage, ServerResponse } from "node:http" */
-/** @import { Pass, Step } from "../src/js/steps.js" */
-
-/** @param {ServerResponse} response */
-const headersOf = (response) => ({
-  get: (/** @type {string} */ name) => response.getHeader(name)?.toString() ?? null,
-  set: (/** @type {string} */ name, /** @type {string} */ value) => void response.setHeader(name, value),
-  append: (/** @type {string} */ name, /** @type {string} */ value) => void response.appendHeader(name, value),
-  delete: (/** @type {string} */ name) => response.removeHeader(name),
-});
+/** @import { Step } from "../src/js/steps.js" */
 
 /**
- * @param {IncomingMessage} request
- * @param {string} edits
+ * The address that Express has found, if the app has told it which proxies to trust.
+ * @param {IncomingMessage & { ip?: string, app?: { get?(setting: string): any } }} request
  */
-function editRequest({ headers }, edits) {
-  const set = (/** @type {string} */ name, /** @type {string} */ value) => {
-    headers[name.toLowerCase()] = value;
-  };
-  edit({ set, delete: (/** @type {string} */ name) => void delete headers[name] }, edits);
+function addressInExpress(request) {
+  const trusts = request.app?.get?.("trust proxy fn");
+  const trustsAll = trusts?.("198.51.100.1", Number.MAX_SAFE_INTEGER);
+  if (trustsAll) warnOfTrustingAll("Express", "trust proxy");
+  return trusts && !trustsAll ? request.ip : undefined;
 }
 
 /**
- * Calls `listener` when the handler has set its headers, and just before they are sent.
+ * Hands on what `user` has thrown. A `next` that takes no error would serve the request with no limit.
+ * @param {unknown} error
  * @param {ServerResponse} response
- * @param {(status: number, headers: ReturnType<typeof headersOf>) => void} listener
+ * @param {(error?: unknown) => void} next
  */
-function onHead(response, listener) {
-  const { writeHead } = response;
-  /** @param {any[]} args */
-  response.writeHead = (status, ...args) => {
-    const given = typeof args.at(-1) === "object" ? args.pop() : {};
-    const listed = Array.isArray(given) ? given : Object.entries(given ?? {});
-    const pairs = Array.isArray(listed[0]) ? listed.flat() : listed;
-    for (let at = 0; at < pairs.length; at += 2) response.removeHeader(pairs[at]);
-    for (let at = 0; at < pairs.length; at += 2) response.appendHeader(pairs[at], pairs[at + 1]);
-    listener(status, headersOf(response));
-    return writeHead.call(response, status, ...args);
-  };
-}
-
-/** Sends the head of whatever the handler answers, and none of its body. @param {ServerResponse} response */
-function dropBody(response) {
-  onHead(response, (_, headers) => {
-    headers.set("content-length", "0");
-    for (const name of ["content-encoding", "transfer-encoding"]) headers.delete(name);
-  });
-  /** @type {(send: Function) => (...args: any[]) => any} */
-  const emptied =
-    (send) =>
-    (...args) =>
-      send.call(response, "", ...args.filter((arg) => typeof arg === "function"));
-  response.write = emptied(response.write);
-  response.end = emptied(response.end);
-}
-
-/**
- * Shows the driver what the handler sends, and adds the limit headers as they are by then.
- * @param {ServerResponse} response
- * @param {Pass} pass
- * @param {Driver} driver
- */
-function follow(response, pass, driver) {
-  const { write, end } = response;
-  onHead(response, (status, headers) => {
-    driver.responded(status, headers);
-    driver.beginBody(encodingOf(headers), false);
-    addLimits(headers, pass);
-  });
-
-  let isSending = false;
-  /** @type {(send: Function, isLast: boolean) => (chunk?: any, ...args: any[]) => any} */
-  const watched =
-    (send, isLast) =>
-    (chunk, ...args) => {
-      // In node:http2, `end` calls `write` with the same chunk.
-      if (isSending) return send.call(response, chunk, ...args);
-      let result;
-      try {
-        isSending = true;
-        // The head goes out in here, if it has not yet.
-        result = send.call(response, chunk, ...args);
-      } finally {
-        isSending = false;
-      }
-      const bytes =
-        typeof chunk === "string"
-          ? Buffer.from(chunk, typeof args[0] === "string" ? /** @type {"utf8"} */ (args[0]) : "utf8")
-          : chunk;
-      if (bytes instanceof Uint8Array) driver.read(bytes);
-      if (isLast) driver.finish();
-      return result;
-    };
-  response.write = watched(write, false);
-  response.end = watched(end, true);
-}
-
-/**
- * @param {Pass} pass
- * @param {ServerResponse} response
- * @param {() => void} next
- */
-function forward(pass, response, next) {
-  const { delay, ticket, dropsBody, limits } = pass;
-  if (dropsBody) dropBody(response);
-  if (limits.length && !ticket) onHead(response, (_, headers) => addLimits(headers, pass));
-  if (!ticket && !delay) return next();
-  const left = new AbortController();
-  response.once("close", () => response.writableEnded || left.abort());
-  if (response.destroyed) left.abort();
-  const driver = ticket && new Driver(pass, ticket, left.signal, ALWAYS);
-  if (driver) follow(response, pass, driver);
-  const proceed = () => {
-    if (left.signal.aborted) return;
-    driver?.forwarding();
-    next();
-  };
-  if (!delay) return proceed();
-  waitTurn(delay, left.signal).then(proceed, () => {});
+function failWith(error, response, next) {
+  if (next.length > 0) return next(error || new Error("`user` failed"));
+  logError("user_failed", { message: String(error) });
+  if (!response.headersSent) response.writeHead(500).end();
 }
 
 /** @type {typeof import("./node.d.ts").rateLimit} */
-export function rateLimit(rules, options) {
-  const limits = new Limiter(rules, /** @type {never} */ (options));
-  return function rltbe(request, response, next) {
+export function rateLimit(source, options = {}) {
+  const mount = new Mount(source, options).examine();
+  /** @type {(request: IncomingMessage, response: ServerResponse, next: (error?: unknown) => void) => void} */
+  const rltbe = (request, response, next) => {
+    const view = new NodeRequest(request, Reflect.get(request, "body"), addressInExpress(request));
+    const visit = { request: view, ctx: runtime.ctx, about: [request], earlier: trailOn(request) };
     /** @param {Step} step */
     const act = (step) => {
-      if (response.headersSent) return "ticket" in step ? step.ticket?.withdrawn() : undefined;
-      if ("status" in step) {
+      if (!("status" in step)) {
+        const trail = mount.trailOf(step, visit);
+        setTrail(request, trail);
+        request.rltbe = trail.decision;
+        forward(step, request, response, next);
+      } else if (!response.headersSent) {
         edit(headersOf(response), step.edits);
         response.statusCode = step.status;
-        // What was read of a refused body and put back would otherwise hold up the connection.
-        if (request.readableDidRead) request.resume();
-        return void response.end(step.body);
+        discardBody(request);
+        response.end(step.body);
       }
-      if (step.request) editRequest(request, step.request);
-      forward(step, response, next);
     };
-    const step = limits.admit(new NodeRequest(request), undefined, ALWAYS, 0, [request]);
-    if (step instanceof Promise) step.then(act);
+    const step = mount.admit(visit);
+    if (step instanceof Promise) step.then(act, (error) => failWith(error, response, next));
     else act(step);
   };
+  // Those of node:http2 have all that is used here.
+  return /** @type {never} */ (rltbe);
 }

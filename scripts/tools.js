@@ -83,20 +83,19 @@ export function bind(wasm, folder, name, flags = "") {
 /**
  * Bundles code that uses src/js.
  * @param {esbuild.BuildOptions} options
- * @param {{ build: string, platform: string, wasm: string, rules?: string, prepared?: unknown }} parts The folder that
- *   `bind` wrote, the platform's module, the path by which the bundle imports the Wasm, the built-in rules, and what the
- *   fallback must know.
+ * @param {{ build: string, platform: string, wasm: string, values: Record<string, unknown> }} parts The folder that
+ *   `bind` wrote, the platform's module, the path by which the bundle imports the Wasm, and the value that each of
+ *   some other modules exports. src/js/modules.d.ts lists those.
  */
-export function bundle(options, { build, platform, wasm, rules, prepared }) {
+export function bundle(options, { build, platform, wasm, values }) {
   /** @param {esbuild.PluginBuild} plugin */
   const setup = (plugin) => {
     // wasm-bindgen's copies of these would have state of their own.
     plugin.onResolve({ filter: /\/snippets\/rltbe-/ }, ({ path }) => ({ path: resolve("src/js", basename(path)) }));
     plugin.onResolve({ filter: /^rltbe:module$/ }, () => ({ path: wasm, external: true }));
-    plugin.onResolve({ filter: /^rltbe:(rules|prepared)$/ }, ({ path }) => ({ path, namespace: "rltbe" }));
-    plugin.onLoad({ filter: /rules/, namespace: "rltbe" }, () => ({ contents: rules, loader: "text" }));
-    plugin.onLoad({ filter: /prepared/, namespace: "rltbe" }, () => ({
-      contents: JSON.stringify(prepared),
+    plugin.onResolve({ filter: /^rltbe:/ }, ({ path }) => (path in values ? { path, namespace: "value" } : undefined));
+    plugin.onLoad({ filter: /^/, namespace: "value" }, ({ path }) => ({
+      contents: JSON.stringify(values[path]),
       loader: "json",
     }));
   };
@@ -109,7 +108,7 @@ export function bundle(options, { build, platform, wasm, rules, prepared }) {
       "rltbe:wasm": `./${build}/rltbe.js`,
       "rltbe:platform": platform,
       "rltbe:command": "./build/command/command.js",
-      "rltbe:system": "./npm/system.js",
+      "rltbe:system": "./npm/system-slot.js",
     },
     plugins: [{ name: "rltbe", setup }],
     ...options,

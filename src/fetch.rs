@@ -1,12 +1,13 @@
 //! The fetch handler: hands a request to its service, and the service's step to JavaScript.
 
+use crate::decision::new_decision;
 use crate::incoming::{Fetched, Handed};
 use crate::platform::{self, Context};
 use crate::services::{Scope, respond};
 use crate::ticket::Ticket;
 use rltbe_service::limiter::Span;
 use rltbe_service::meter::llm::Splice;
-use rltbe_service::{Forward, Reader, Step, Unfinished};
+use rltbe_service::{Forward, Mounted, Reader, Step, Unfinished};
 use std::pin::Pin;
 use std::task::{self, Poll, Waker};
 use wasm_bindgen::JsValue;
@@ -64,9 +65,14 @@ fn hand_over(step: Step, scope: &Scope, make_pass: MakePass) -> JsValue {
 
 /// A pass for `relay`, as an object.
 pub fn new_pass(forward: &mut Forward, scope: &Scope) -> JsValue {
-    let Forward { delay, request, response, unreached, drops_body, splice, ticket } = forward;
+    let Forward { delay, request, response, unreached, drops_body, splice, ticket, mounted } =
+        forward;
     let Reader { is_authorized, may_be_anyone, .. } = response.reader;
-    let pass = platform::new_pass(response.to_edits().as_lines(), is_authorized, may_be_anyone);
+    let limits = scope.host.limiter.memo.list_of(response);
+    let pass = platform::new_pass(&limits, is_authorized, may_be_anyone);
+    if let Some(Mounted { view, applied }) = mounted.take() {
+        platform::add_mounted(&pass, &new_decision(view, &limits), &applied);
+    }
     if *delay > Span::ZERO {
         pass.set_delay(delay.as_millis().floor());
     }

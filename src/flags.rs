@@ -1,4 +1,4 @@
-//! How a host or a request differs from one on Cloudflare, as `js/limiter.js` says it.
+//! How a host or a request differs from one on Cloudflare, as `js/flags.js` says it.
 
 use rltbe_service::{Platform, Sight};
 
@@ -9,6 +9,8 @@ pub const ELSEWHERE: u8 = 1;
 const NO_BODY: u8 = 2;
 const LAMBDA_EDGE: u8 = 4;
 pub const OWN_LOOKUP: u8 = 8;
+/// The request has come through middleware.
+pub const MOUNTED: u8 = 16;
 
 impl Flags {
     pub fn has(self, flag: u8) -> bool {

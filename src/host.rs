@@ -9,8 +9,7 @@ use rltbe_service::{
 };
 use std::future::ready;
 use wasm_bindgen::JsCast;
-use worker::js_sys::{Date, JSON, Promise, Reflect, global};
-use worker::web_sys::console;
+use worker::js_sys::{Date, JSON, Promise, Reflect};
 
 /// What belongs to one request, and must not be kept for another.
 #[derive(Clone)]
@@ -55,15 +54,13 @@ impl Host for Cloudflare {
     }
 
     fn log(&self, level: Level, line: &str) {
-        match level {
-            Level::Info => console::log_1(&line.into()),
-            Level::Error => console::error_1(&line.into()),
-        }
+        platform::log(&self.limiter.memo.object, level == Level::Error, line);
     }
 
     fn has(&self, store: Store) -> bool {
         match store {
-            Store::Cache => Reflect::has(&global(), &"caches".into()) == Ok(true),
+            // Deno has `caches` too, but those are files on a disk.
+            Store::Cache => self.platform() == Platform::Worker,
             Store::Config => !self.env.config().is_null_or_undefined(),
             Store::Ledger => !self.env.ledger().is_null_or_undefined(),
         }
@@ -76,6 +73,10 @@ impl Host for Cloudflare {
     #[cfg(feature = "proxy")]
     fn has_restarted(&self) -> bool {
         platform::has_failed()
+    }
+
+    fn sees_every_request(&self) -> bool {
+        self.env.is_alone().is_truthy()
     }
 
     fn nfkc(&self, text: &str) -> String {

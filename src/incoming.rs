@@ -1,10 +1,10 @@
 //! A request that JavaScript holds, as the service reads it. `js/facts.js` writes its facts as one text.
 
-use crate::flags::{ELSEWHERE, Flags, OWN_LOOKUP};
+use crate::flags::{ELSEWHERE, Flags, MOUNTED, OWN_LOOKUP};
 use crate::memo::Memo;
 use crate::platform::{self, NativeRequest};
 use rltbe_service::limiter::Span;
-use rltbe_service::rules::{Geo, PeerHeaders, Plan, Request, Target, cut, parse_address};
+use rltbe_service::rules::{Geo, Mount, PeerHeaders, Plan, Request, Target, cut, parse_address};
 use rltbe_service::{Incoming, Pending, pairs_in};
 use std::cell::OnceCell;
 use wasm_bindgen::JsValue;
@@ -25,6 +25,8 @@ pub struct Handed {
 
 pub struct Fetched<'a> {
     handed: &'a Handed,
+    /// What middleware says of it: a line each for the user, the rules, and what earlier mounts have applied.
+    mount: Option<[&'a str; 3]>,
     method: &'a str,
     target: Target<'a>,
     /// The rest of the facts.
@@ -32,11 +34,24 @@ pub struct Fetched<'a> {
     id: OnceCell<Option<String>>,
 }
 
+pub fn peer_headers(flags: Flags) -> Option<PeerHeaders> {
+    (!flags.has(ELSEWHERE)).then_some(PEER)
+}
+
 /// Takes the first line off a text.
 fn next_line<'a>(text: &mut &'a str) -> &'a str {
     let (line, rest) = cut(text, b'\n');
     *text = rest.unwrap_or_default();
     line
+}
+
+/// Each is a list with spaces between its items. `applied` is empty only if no limiter has gone before.
+fn read_mount(rules: &str, applied: &str) -> Mount {
+    Mount {
+        rules: rules.split_ascii_whitespace().map(str::to_owned).collect(),
+        applied: applied.split_ascii_whitespace().filter_map(|mark| mark.parse().ok()).collect(),
+        follows_limiter: !applied.is_empty(),
+    }
 }
 
 impl Handed {
@@ -49,24 +64,25 @@ impl Handed {
 
     fn ask_for_facts(&self, memo: Option<&Memo>) -> String {
         let none = JsValue::UNDEFINED;
-        platform::facts_of(
-            &self.native,
-            self.flags.has(ELSEWHERE),
-            memo.map_or(&none, |it| &it.object),
-        )
+        platform::facts_of(&self.native, self.flags.0, memo.map_or(&none, |it| &it.object))
     }
 }
 
 impl<'a> Fetched<'a> {
     pub fn new(handed: &'a Handed, mut facts: &'a str) -> Self {
+        let mount = handed.flags.has(MOUNTED).then(|| [(); 3].map(|()| next_line(&mut facts)));
         let method = next_line(&mut facts);
         let target = Target::of(next_line(&mut facts));
-        Self { handed, method, target, head: facts, id: OnceCell::new() }
+        Self { handed, mount, method, target, head: facts, id: OnceCell::new() }
     }
 
     fn fill(&self, request: &mut Request) {
         let mut head = self.head;
         request.sight = self.handed.flags.sight();
+        if let Some([user, rules, applied]) = self.mount {
+            request.user = Some(user).filter(|user| !user.is_empty()).map(str::to_owned);
+            request.mount = Some(read_mount(rules, applied));
+        }
         let mut address = next_line(&mut head);
         request.connection.push_str(next_line(&mut head));
         for part in Geo::ALL {
@@ -127,7 +143,11 @@ impl Incoming for Fetched<'_> {
     }
 
     fn peer_headers(&self) -> Option<PeerHeaders> {
-        (!self.handed.flags.has(ELSEWHERE)).then_some(PEER)
+        peer_headers(self.handed.flags)
+    }
+
+    fn is_mounted(&self) -> bool {
+        self.mount.is_some()
     }
 
     fn has_own_lookup(&self) -> bool {

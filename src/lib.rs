@@ -6,6 +6,7 @@
 //! The limiter itself is the crate `rltbe-service`. This crate is its host on Cloudflare: `fetch`
 //! hands it a request, `host` does its I/O, and `js/relay.js` carries what it allows.
 
+mod decision;
 mod fetch;
 mod flags;
 mod host;
@@ -17,6 +18,8 @@ mod memo;
 mod platform;
 #[cfg(feature = "proxy")]
 mod proxy;
+#[cfg(feature = "proxy")]
+mod questions;
 #[cfg(feature = "proxy")]
 mod rehearsal;
 mod services;

@@ -1,13 +1,15 @@
 //! What JavaScript has been told of one limiter, so that it need not ask at each request. `js/memo.js` keeps it.
 
 use crate::platform::{self, Bindings};
+use rltbe_service::LimitHeaders;
+use rltbe_service::limiter::answer::Wording;
 use rltbe_service::rules::{Geo, Plan, Rules};
 use serde_json::json;
 use std::cell::RefCell;
 use wasm_bindgen::JsValue;
+use worker::js_sys::Array;
 
 /// As many as a service has in use at one time.
-#[cfg(feature = "proxy")]
 const WORDINGS: u32 = 128;
 
 pub struct Memo {
@@ -15,7 +17,6 @@ pub struct Memo {
     /// By which JavaScript writes the facts of a request.
     plan: RefCell<Plan>,
     /// The serial number of the wording that JavaScript has in each place.
-    #[cfg(feature = "proxy")]
     wordings: RefCell<[Option<u32>; WORDINGS as usize]>,
 }
 
@@ -24,7 +25,6 @@ impl Memo {
         Self {
             object: platform::new_memo(limiter),
             plan: Plan::EVERYTHING.into(),
-            #[cfg(feature = "proxy")]
             wordings: [None; _].into(),
         }
     }
@@ -50,9 +50,15 @@ impl Memo {
         self.plan.replace(plan.clone());
     }
 
+    /// A list of the name and value of each header.
+    pub fn list_of(&self, headers: &LimitHeaders) -> JsValue {
+        let Some((serial, wording)) = headers.wording() else { return Array::new().into() };
+        let numbers: Vec<f64> = headers.numbers().iter().map(|number| *number as f64).collect();
+        platform::fill_wording(&self.object, self.place_of(serial, wording), &numbers, 0)
+    }
+
     /// Where JavaScript has a wording. It is told first, if it has it nowhere.
-    #[cfg(feature = "proxy")]
-    pub fn place_of(&self, serial: u32, wording: &rltbe_service::limiter::answer::Wording) -> u32 {
+    pub fn place_of(&self, serial: u32, wording: &Wording) -> u32 {
         let place = serial % WORDINGS;
         if let Some(known) = self.wordings.borrow_mut().get_mut(place as usize)
             && known.replace(serial) != Some(serial)

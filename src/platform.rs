@@ -30,6 +30,9 @@ extern "C" {
     pub fn ledger(this: &Bindings) -> JsValue;
     #[wasm_bindgen(method, getter, js_name = RLTBE_CONFIG)]
     pub fn config(this: &Bindings) -> JsValue;
+    /// Set by `rltbe/testing` where it has no SQLite for a ledger.
+    #[wasm_bindgen(method, getter, js_name = rltbeIsAlone)]
+    pub fn is_alone(this: &Bindings) -> JsValue;
 
     #[derive(Clone)]
     pub type Context;
@@ -95,7 +98,7 @@ extern "C" {
 #[wasm_bindgen(module = "/src/js/facts.js")]
 extern "C" {
     #[wasm_bindgen(js_name = factsOf)]
-    pub fn facts_of(request: &NativeRequest, is_elsewhere: bool, memo: &JsValue) -> String;
+    pub fn facts_of(request: &NativeRequest, flags: u8, memo: &JsValue) -> String;
 }
 
 #[wasm_bindgen(module = "/src/js/memo.js")]
@@ -108,6 +111,43 @@ extern "C" {
     pub fn keep_plan(memo: &JsValue, json: &str, env: &Bindings);
     #[wasm_bindgen(js_name = keepWording)]
     pub fn keep_wording(memo: &JsValue, place: u32, json: &str);
+    /// The name and value of each limit header.
+    #[wasm_bindgen(js_name = fillWording)]
+    pub fn fill_wording(memo: &JsValue, place: u32, numbers: &[f64], first: usize) -> JsValue;
+}
+
+#[wasm_bindgen(module = "/src/js/log.js")]
+extern "C" {
+    pub fn log(memo: &JsValue, is_error: bool, line: &str);
+}
+
+#[wasm_bindgen(module = "/src/js/decision.js")]
+extern "C" {
+    /// `reset` is in seconds since 1970.
+    #[wasm_bindgen(js_name = newDecision)]
+    pub fn new_decision(
+        allowed: bool,
+        limit: Option<f64>,
+        remaining: Option<f64>,
+        used: Option<f64>,
+        reset: f64,
+        limits: &JsValue,
+    ) -> Decision;
+
+    /// Most decisions need none of these.
+    pub type Decision;
+    #[wasm_bindgen(method, setter)]
+    pub fn set_violated(this: &Decision, names: Vec<String>);
+    #[wasm_bindgen(method, setter = retry_after)]
+    pub fn set_retry_after(this: &Decision, secs: f64);
+    #[wasm_bindgen(method, setter)]
+    pub fn set_reason(this: &Decision, reason: &str);
+    #[wasm_bindgen(method, setter)]
+    pub fn set_detail(this: &Decision, detail: &str);
+    #[wasm_bindgen(method, setter)]
+    pub fn set_delay(this: &Decision, secs: f64);
+    #[wasm_bindgen(method, setter)]
+    pub fn set_degraded(this: &Decision, names: &str);
 }
 
 #[wasm_bindgen(module = "/src/js/headers.js")]
@@ -120,7 +160,7 @@ extern "C" {
 extern "C" {
     pub fn draft(status: u16, edits: &str, body: &str) -> JsValue;
     #[wasm_bindgen(js_name = newPass)]
-    pub fn new_pass(limits: &str, is_authorized: bool, may_be_anyone: bool) -> Pass;
+    pub fn new_pass(limits: &JsValue, is_authorized: bool, may_be_anyone: bool) -> Pass;
 
     /// Most requests need none of these.
     pub type Pass;
@@ -134,6 +174,8 @@ extern "C" {
     pub fn set_drops_body(this: &Pass, drops_body: bool);
     #[wasm_bindgen(method, setter)]
     pub fn set_ticket(this: &Pass, ticket: JsValue);
+    #[wasm_bindgen(js_name = addMounted)]
+    pub fn add_mounted(pass: &Pass, decision: &Decision, applied: &[u32]);
     #[wasm_bindgen(js_name = addSplice)]
     pub fn add_splice(pass: &Pass, start: usize, end: usize, text: &str);
 }
@@ -143,7 +185,13 @@ extern "C" {
     pub fn guard(step: &JsValue, request: &JsValue, ctx: &Context, send: &JsValue) -> Promise;
 }
 
-// relay.js imports these files, and wasm-bindgen copies only those that Rust names.
+// Those above import these files, and wasm-bindgen copies only the ones that Rust names.
+#[wasm_bindgen(module = "/src/js/flags.js")]
+extern "C" {
+    #[wasm_bindgen(thread_local_v2)]
+    static MOUNTED: u8;
+}
+
 #[wasm_bindgen(module = "/src/js/driver.js")]
 extern "C" {
     type Driver;

@@ -7,9 +7,10 @@ use crate::platform::{Bindings, Context, NativeRequest};
 use crate::services::Instance;
 use crate::{fetch, mailbox};
 use rltbe_service::limiter::Time;
-use rltbe_service::{BuiltIn, Neighbours};
+use rltbe_service::rules::from_json;
+use rltbe_service::{BuiltIn, MountOptions, Neighbours};
 use wasm_bindgen::prelude::*;
-use worker::js_sys::{Array, Error};
+use worker::js_sys::Error;
 
 /// Returns the memo of the limiter that has these rules, or an `Error`. There may be `most` in all.
 #[wasm_bindgen]
@@ -39,6 +40,21 @@ pub fn examine(limiter: usize, env: Bindings) -> Option<String> {
     let neighbours = Neighbours { names: limiter.names_of_others(), is_open_ended: true };
     let why = rltbe_service::examine(&limiter.built_in, &host, neighbours).err()?;
     Some(why.replacen("built-in rules", "The rules do not suit this host", 1))
+}
+
+/// Says why middleware with these options, as JSON, could not apply a limiter's rules, if it could not.
+#[wasm_bindgen(js_name = examineMount)]
+pub fn examine_mount(limiter: usize, options: &str) -> Option<String> {
+    let rules = Instance::numbered(limiter)?.built_in.rules().ok()?;
+    match from_json::<MountOptions>(options) {
+        Ok(options) => options.examine(rules).err(),
+        Err(error) => Some(format!("The options are not valid: {error}")),
+    }
+}
+
+#[wasm_bindgen(js_name = forgetAll)]
+pub fn forget_all() {
+    Instance::forget_all();
 }
 
 /// What the fallback must know of a limiter's own rules, as JSON.
@@ -89,38 +105,4 @@ pub fn admit(
             fetch::admit(handed, &facts, scope, mailbox::post_pass)
         }
     })
-}
-
-/// Answers a question as `[json, receipt]`, or with a receipt settles it at `cost`. May return an
-/// `Error` instead, or a promise. `asker` stands for the request that a program does not have.
-#[wasm_bindgen]
-#[expect(clippy::too_many_arguments, reason = "each is one value from JavaScript")]
-pub fn check(
-    limiter: usize,
-    flags: u8,
-    asker: NativeRequest,
-    question: String,
-    receipt: Option<String>,
-    cost: f64,
-    env: Bindings,
-    ctx: Context,
-) -> JsValue {
-    let Some(instance) = Instance::numbered(limiter) else { return JsValue::UNDEFINED };
-    let scope = instance.enter(env, ctx.clone());
-    let (handed, facts) = Handed::with_facts(asker, Flags(flags), None);
-    let work = async move {
-        let asker = Fetched::new(&handed, &facts);
-        let outcome = match receipt {
-            Some(receipt) => {
-                scope.on().settle(&asker, &question, &receipt, cost).await.map(|()| Array::new())
-            }
-            None => {
-                let answered = scope.on().check(&asker, &question).await;
-                answered.map(|(reply, receipt)| Array::of2(&reply.body.into(), &receipt.into()))
-            }
-        };
-        scope.start_jobs();
-        outcome.map_or_else(|problem| Error::new(&problem.detail).into(), JsValue::from)
-    };
-    fetch::start(&ctx, Box::pin(work))
 }

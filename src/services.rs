@@ -7,7 +7,7 @@ use crate::platform::{self, Bindings, Context};
 use rltbe_service::limiter::{Span, Time};
 use rltbe_service::{BuiltIn, Hosted, Reply, Service};
 use std::borrow::Cow;
-use std::cell::{Cell, OnceCell, RefCell};
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use wasm_bindgen::JsValue;
 use wasm_bindgen_futures::future_to_promise;
@@ -19,7 +19,7 @@ pub struct Instance {
     pub flags: Flags,
     pub built_in: BuiltIn,
     /// Random numbers are not to be had at global scope, so the first request makes it.
-    service: OnceCell<Service>,
+    service: RefCell<Option<Rc<Service>>>,
     pub memo: Memo,
     /// Another limiter has been made since, so `RLTBE_RULES` may now be for that one.
     has_new_neighbour: Cell<bool>,
@@ -32,7 +32,7 @@ thread_local! {
 
 /// A service, for as long as one request lasts.
 pub struct Scope {
-    service: &'static Service,
+    service: Rc<Service>,
     pub host: Cloudflare,
 }
 
@@ -66,7 +66,7 @@ impl Instance {
                 text,
                 flags,
                 built_in: built_in(),
-                service: OnceCell::new(),
+                service: RefCell::default(),
                 memo: Memo::new(number),
                 has_new_neighbour: Cell::new(false),
             })));
@@ -95,15 +95,24 @@ impl Instance {
     ) -> Scope {
         let host = Cloudflare { env, ctx, limiter: self, called_at };
         let has_new_neighbour = self.has_new_neighbour.take();
-        if let Some(service) = self.service.get()
+        let known = self.service.borrow().clone();
+        if let Some(service) = &known
             && (has_new_settings || has_new_neighbour)
         {
             service.on(&host).configure();
         }
-        Scope {
-            service: self.service.get_or_init(|| Service::new(self.built_in.clone(), &host)),
-            host,
-        }
+        let service = known.unwrap_or_else(|| {
+            let new = Rc::new(Service::new(self.built_in.clone(), &host));
+            self.service.replace(Some(new.clone()));
+            new
+        });
+        Scope { service, host }
+    }
+
+    /// Has every limiter start afresh at its next request. Work that is under way ends in the old services.
+    #[cfg(feature = "proxy")]
+    pub fn forget_all() {
+        INSTANCES.with_borrow(|all| all.iter().for_each(|instance| drop(instance.service.take())));
     }
 }
 
@@ -114,7 +123,10 @@ impl Scope {
 
     /// A copy for work that outlasts the present call.
     pub fn for_later(&self) -> Self {
-        Self { service: self.service, host: Cloudflare { called_at: None, ..self.host.clone() } }
+        Self {
+            service: self.service.clone(),
+            host: Cloudflare { called_at: None, ..self.host.clone() },
+        }
     }
 
     /// Starts the jobs that are due. They go on after the response.

@@ -4,6 +4,7 @@ import * as wasm from "rltbe:wasm";
 import { toEdits } from "./headers.js";
 import { BEGUN } from "./io.js";
 import { passage, relay } from "./relay.js";
+import { isReady } from "./wasm.js";
 
 /** How providers reject a field that they do not know. */
 const REJECTIONS = [400, 422];
@@ -56,7 +57,7 @@ function endOfReady(bytes) {
 /** A stream must outlive a trap of the Wasm. @param {Uint8Array} events */
 function keptOf(events) {
   try {
-    return wasm.withoutUsageEvent(events);
+    return isReady() ? wasm.withoutUsageEvent(events) : events;
   } catch (error) {
     reportError(error);
     return events;

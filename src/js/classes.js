@@ -3,19 +3,41 @@
 import { WorkerEntrypoint } from "rltbe:platform";
 import * as wasm from "rltbe:wasm";
 import { named } from "./limiter.js";
+import { questionsTo } from "./questions.js";
 import { instance, start } from "./wasm.js";
+
+/** @import { CallOptions, Key, Question } from "../../npm/index.d.ts" */
+
+/** @param {string} [name] Of the limiter, if this Worker has several. The default is the first. */
+function find(name) {
+  const limiter = name === undefined ? named.values().next().value : named.get(name);
+  if (limiter) return questionsTo(limiter);
+  throw new Error(`This Worker has no limiter${name ? ` named ${name}` : ""}. Make it at the top of a module.`);
+}
 
 /** Lets other Workers ask over a service binding. */
 export class LimiterService extends WorkerEntrypoint {
   /**
-   * @param {import("../../npm/index.d.ts").Question} question
-   * @param {string} [name] Of the limiter, if this Worker has several. The default is the first.
+   * @param {Question} question
+   * @param {string} [name]
    */
   async check(question, name) {
-    const limits = name === undefined ? named.values().next().value : named.get(name);
-    if (!limits)
-      throw new Error(`This Worker has no limiter${name ? ` named ${name}` : ""}. Make it at the top of a module.`);
-    return limits.check(question, this.env, this.ctx);
+    return find(name).check(question, this.env, this.ctx);
+  }
+
+  /**
+   * @param {string | string[]} rule
+   * @param {Key} key
+   * @param {CallOptions<string, unknown>} [options]
+   * @param {string} [name]
+   */
+  async limit(rule, key, options, name) {
+    return find(name).limit(rule, key, { ...options, env: this.env, ctx: this.ctx });
+  }
+
+  /** @type {LimiterService["limit"]} */
+  async peek(rule, key, options, name) {
+    return find(name).peek(rule, key, { ...options, env: this.env, ctx: this.ctx });
   }
 }
 

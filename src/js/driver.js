@@ -30,6 +30,24 @@ export function waitTurn(millis, signal) {
 /** @param {Pick<Headers, "get">} headers */
 export const encodingOf = (headers) => headers.get("content-encoding")?.toLowerCase() ?? "identity";
 
+/** @typedef {(format: string, show: (chunk: Uint8Array) => void) => Decoder} Decompress */
+
+/** @type {Decompress} */
+let decompress = (format, show) => {
+  const stream = new DecompressionStream(/** @type {"gzip"} */ (format));
+  const writer = stream.writable.getWriter();
+  const shown = stream.readable.pipeTo(new WritableStream({ write: show })).catch(() => {});
+  return {
+    write: (chunk) => writer.write(chunk).catch(() => {}),
+    close: () => Promise.allSettled([writer.close(), shown]),
+  };
+};
+
+/** For a platform whose `DecompressionStream` may lack a format. @param {Decompress} own */
+export function decompressWith(own) {
+  decompress = own;
+}
+
 /**
  * Shows a decoded copy of a body. Of one that cannot be decoded it shows nothing, so the reservation stands.
  * @param {string} encoding
@@ -39,17 +57,15 @@ export const encodingOf = (headers) => headers.get("content-encoding")?.toLowerC
  */
 function newDecoder(encoding, isRaw, show) {
   if (!Object.hasOwn(FORMATS, encoding)) return { write: show, close: () => undefined };
-  const stream = new DecompressionStream(/** @type {"gzip"} */ (FORMATS[encoding]));
-  const writer = stream.writable.getWriter();
-  const shown = stream.readable.pipeTo(new WritableStream({ write: show })).catch(() => {});
+  const decoder = decompress(FORMATS[encoding], show);
   let isText = isRaw ? false : undefined;
   return {
     write(chunk) {
       // A handler may leave the encoding to its server, and nothing but the bytes tells whether it has.
       if (chunk.length) isText ??= STARTS_AS_TEXT.test(String.fromCharCode(...chunk.subarray(0, 8)));
-      return isText ? show(chunk) : writer.write(chunk).catch(() => {});
+      return isText ? show(chunk) : decoder.write(chunk);
     },
-    close: () => Promise.allSettled([writer.close(), shown]),
+    close: decoder.close,
   };
 }
 
@@ -159,7 +175,12 @@ export class Driver {
    */
   beginBody(encoding, isRaw) {
     if (!this.readsContent) return;
-    this.#decoder = newDecoder(encoding, isRaw, (chunk) => this.#tell((ticket) => ticket.read(chunk)));
+    try {
+      this.#decoder = newDecoder(encoding, isRaw, (chunk) => this.#tell((ticket) => ticket.read(chunk)));
+    } catch (error) {
+      // This platform cannot decode it.
+      reportError(error);
+    }
   }
 
   /** If this gives a promise, the chunk is needed until that is settled. @param {Uint8Array} chunk */

@@ -2,9 +2,10 @@
 // each address so many other requests in each second.
 
 import { clientAddress, clientKey } from "./address.js";
-import { toEdits } from "./headers.js";
+import { newDecision } from "./decision.js";
+import { listOf, toEdits } from "./headers.js";
 import { problem } from "./origin.js";
-import { isRefused, preparedFor, readRules } from "./prepared.js";
+import { isRefused, preparedFor, readRules, strictAreas } from "./prepared.js";
 import { draft, newPass } from "./steps.js";
 
 /** @import { Prepared } from "./prepared.js" */
@@ -51,7 +52,7 @@ const restarting = () =>
   problem(503, "Service Unavailable", "The rate limiter is restarting. Retry in 1 second.", RETRY);
 
 /** @param {string} url A whole URL, or one that starts at its path. */
-const pathOf = (url) => url.replace(/^\w+:\/\/[^/?#]*/, "").replace(/[?#].*/s, "") || "/";
+export const pathOf = (url) => url.replace(/^\w+:\/\/[^/?#]*/, "").replace(/[?#].*/s, "") || "/";
 
 /**
  * In upper case. Nothing for a POST that may ask to be taken for another method.
@@ -64,21 +65,29 @@ function methodOf({ method, url, headers }) {
   return isInQuery || METHOD_OVERRIDES.some((name) => headers?.get(name)) ? undefined : sent;
 }
 
+/** The fallback knows no figures. @param {boolean} allowed */
+function guess(allowed) {
+  const nextSecond = Math.floor(Date.now() / 1000) + 1;
+  const decision = newDecision(allowed, undefined, undefined, undefined, nextSecond, listOf(MARK));
+  return { ...decision, retry_after: allowed ? null : 1 };
+}
+
 /**
  * Adds X-RateLimit-Strategy to the response. The origin trusts RLTBE-* headers, so a client's own are removed.
  * @param {Request | View} request
  * @param {string} address
  * @param {boolean} isProxied Whether a trusted proxy has sent it.
  * @param {Env} env
+ * @param {Mounting} [mounting]
  * @returns {import("./steps.js").Pass}
  */
-function pass({ url, headers }, address, isProxied, env) {
+function pass({ url, headers }, address, isProxied, env, mounting) {
   /** @type {[string, string][]} */
   const edits = [];
   /** @type {(name: string, value: string | undefined) => unknown} */
   const add = (name, value) => value && edits.push([name, value]);
   headers.forEach((_, name) => {
-    if (/^rltbe[-_]/.test(name)) edits.push([name, ""]);
+    if (/^rltbe[-_]/.test(name) && !mounting?.applied) edits.push([name, ""]);
   });
   add("RLTBE-Origin-Secret", String(env.RLTBE_ORIGIN_SECRET ?? "").trim());
   if (env.RLTBE_ORIGIN) {
@@ -89,7 +98,7 @@ function pass({ url, headers }, address, isProxied, env) {
     add("X-Forwarded-Proto", fromProxy("x-forwarded-proto") ?? scheme);
     if (!isProxied) edits.push(["forwarded", ""]);
   }
-  return { ...newPass(MARK, false, true), request: toEdits(edits) };
+  return { ...newPass(listOf(MARK), false, true), request: toEdits(edits), decision: guess(true) };
 }
 
 export class Fallback {
@@ -144,16 +153,15 @@ export class Fallback {
   /**
    * Why a request is refused, if it is.
    * @param {Prepared[]} known
-   * @param {Head} request
-   * @param {string} client
+   * @param {(rules: Prepared) => boolean} meetsStrictRule
+   * @param {string | undefined} client Nothing if it is not to be counted.
    */
-  #refusal(known, request, client) {
+  #refusal(known, meetsStrictRule, client) {
     // It cannot tell which of the rules are in force, so the strictest setting holds.
     const settings = known.map(({ setting }) => setting).filter((setting) => setting !== "open");
-    const isStrict = (/** @type {Prepared} */ rules) =>
-      rules.setting !== "open" && isRefused(rules, methodOf(request), pathOf(request.url));
+    const isStrict = (/** @type {Prepared} */ rules) => rules.setting !== "open" && meetsStrictRule(rules);
     if (settings.includes("closed") || known.some(isStrict)) return restarting();
-    if (!settings.length) return undefined;
+    if (!settings.length || client === undefined) return undefined;
 
     const now = Math.floor(Date.now() / 1000);
     const counts = this.#counts;
@@ -171,11 +179,14 @@ export class Fallback {
    * @param {Request | View} request
    * @param {string} peer
    * @param {Env} env
+   * @param {Mounting} [mounting]
    */
-  step(request, peer, env) {
-    if (pathOf(request.url) === "/.rltbe/checks") return failedCheck();
+  step(request, peer, env, mounting) {
+    const path = pathOf(request.url);
+    const ownPath = mounting ? path.replace(/^.*?(?=\/\.rltbe\/)/, "") : path;
+    if (ownPath === "/.rltbe/checks") return failedCheck();
     // The limiter's own routes carry tokens that the origin must not see.
-    if (pathOf(request.url).startsWith("/.rltbe/")) return restarting();
+    if (ownPath.startsWith("/.rltbe/")) return restarting();
     return this.#withLiveRules(env, () => {
       const known = this.#known(env);
       const address = clientAddress(
@@ -183,19 +194,24 @@ export class Fallback {
         request.headers,
         known.flatMap(({ proxies }) => proxies),
       );
-      const client = clientKey(address, request.headers.get("cf-worker"));
-      return this.#refusal(known, request, client) ?? pass(request, address, address !== peer, env);
+      // An earlier mount has counted it already.
+      const client = mounting?.applied ? undefined : clientKey(address, request.headers.get("cf-worker"));
+      const refusal = this.#refusal(known, (it) => isRefused(it, methodOf(request), path, mounting?.rules), client);
+      return refusal ?? pass(request, address, address !== peer, env, mounting);
     });
   }
 
   /**
-   * Whether it allows what a program asks about.
-   * @param {import("../../npm/index.d.ts").Question} question
+   * Its decision on what a program asks about.
+   * @param {any} question As `check` takes it, or with `rule` and `key`. Nothing has validated it.
+   * @param {boolean} isCharged
    * @param {Env} env
    */
-  allows({ endpoint, method = "GET", ip, user_id }, env) {
-    const request = { method, url: String(endpoint) };
-    const client = clientKey(String(ip ?? user_id ?? ""), null);
-    return this.#withLiveRules(env, () => !this.#refusal(this.#known(env), request, client));
+  decide({ endpoint, method = "GET", ip, user_id, rule, key }, isCharged, env) {
+    const url = String(endpoint);
+    const meetsStrictRule = (/** @type {Prepared} */ rules) =>
+      rule ? strictAreas(rules, [rule].flat()).length > 0 : isRefused(rules, methodOf({ method, url }), pathOf(url));
+    const client = isCharged ? clientKey(String(key ?? ip ?? user_id ?? ""), null) : undefined;
+    return this.#withLiveRules(env, () => guess(!this.#refusal(this.#known(env), meetsStrictRule, client)));
   }
 }

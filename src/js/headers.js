@@ -5,6 +5,14 @@
 const EXPOSE = "Access-Control-Expose-Headers";
 const REMAINING = "X-RateLimit-Remaining";
 
+let lastTime = { secs: Number.NaN, text: "" };
+
+/** Such as 2026-10-05T12:30:00Z. @param {number} secs Since 1970. */
+export function timeText(secs) {
+  if (secs !== lastTime.secs) lastTime = { secs, text: new Date(secs * 1000).toISOString().replace(".000", "") };
+  return lastTime.text;
+}
+
 /**
  * Writes edits as `Edits` in the crate rltbe-service does. An empty value removes its header.
  * @param {[name: string, value: string][]} headers

@@ -165,7 +165,7 @@ async function textOf(stream, most) {
  */
 function binding(env, name) {
   const bound = Reflect.get(env, name);
-  if (typeof bound !== "object") throw new Error(`the Worker has no binding ${name}`);
+  if (typeof bound !== "object") throw new Error(`there is no binding ${name}`);
   return bound;
 }
 

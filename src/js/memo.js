@@ -1,5 +1,7 @@
 // What the Wasm has said of one limiter, so that JavaScript need not ask at each request. memo.rs is the other side.
 
+import { timeText } from "./headers.js";
+
 /**
  * @typedef {object} Memo
  * @property {number} limiter Its number in the Wasm.
@@ -7,6 +9,7 @@
  *   Which facts its rules read, and the name of the secret for their tokens.
  * @property {Record<string, unknown>} settings Those that the service keeps, as they were last seen.
  * @property {Wording[]} wordings
+ * @property {import("./log.js").Log} log
  */
 
 /**
@@ -23,7 +26,7 @@ const TIME = "@";
  * @returns {Memo}
  */
 export function newMemo(limiter) {
-  return { limiter, plan: undefined, settings: {}, wordings: [] };
+  return { limiter, plan: undefined, settings: {}, wordings: [], log: undefined };
 }
 
 /**
@@ -70,4 +73,23 @@ export function keepWording(memo, place, json) {
   /** @type {[string, string][]} */
   const headers = JSON.parse(json);
   memo.wordings[place] = headers.map(([name, value]) => ({ name, isTime: value === TIME, texts: value.split(NUMBER) }));
+}
+
+/**
+ * The name and value of each limit header. There are none if no wording is in that place.
+ * @param {Memo} memo
+ * @param {number} place
+ * @param {Float64Array} numbers
+ * @param {number} first Where those that fill the blanks start.
+ */
+export function fillWording(memo, place, numbers, first) {
+  /** @type {string[]} */
+  const limits = [];
+  let blank = first;
+  for (const { name, isTime, texts } of memo.wordings[place] ?? []) {
+    let value = isTime ? timeText(numbers[blank++]) : texts[0];
+    for (let at = 1; at < texts.length; at++) value += numbers[blank++] + texts[at];
+    limits.push(name, value);
+  }
+  return limits;
 }

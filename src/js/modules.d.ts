@@ -5,6 +5,18 @@ declare module "rltbe:module" {
   export default module;
 }
 
+/** The same Wasm, and the command's: gzipped, in base64. */
+declare module "rltbe:packed/*" {
+  const packed: string;
+  export default packed;
+}
+
+/** Tells this build from any other. */
+declare module "rltbe:build" {
+  const id: string;
+  export default id;
+}
+
 declare module "rltbe:rules" {
   const json: string;
   export default json;
@@ -33,6 +45,16 @@ interface Background {
   freezes?: boolean;
 }
 
+/** What middleware says of a request. */
+interface Mounting {
+  /** Empty if there is none. */
+  user: string;
+  /** The names of the rules that it is for, unless it is for all. */
+  rules?: readonly string[];
+  /** The rules that earlier mounts of this limiter have applied. It is empty only if no limiter has gone before. */
+  applied: string;
+}
+
 /** A request of a host that has no `Request`: as much of one as the Wasm reads. */
 interface View {
   method: string;
@@ -46,4 +68,6 @@ interface View {
   /** Reads on until `bytes` is the whole body or is longer than `most`, and gives its length. */
   peek(most: number, signal: AbortSignal): Promise<number>;
   bytes: Uint8Array;
+  /** The same request with no body, for a function that takes the standard kind. */
+  toRequest?(): Request;
 }

@@ -117,6 +117,6 @@ export async function forward(setting, request, edits, raw) {
   } catch (error) {
     if (request.signal.aborted) throw error;
   }
-  const hint = setting ? "" : " On a custom domain, the Worker needs RLTBE_ORIGIN.";
+  const hint = setting ? "" : " If it is at another address, as behind a custom domain, set RLTBE_ORIGIN.";
   return badGateway(`The origin could not be reached.${hint}`);
 }

@@ -5,7 +5,7 @@
  * @typedef {{ methods: string[] | null, path: string[] }} Area In a path, `*` is any segment and `**` the rest.
  * @typedef {object} Prepared
  * @property {unknown} setting "limit", "open", "closed" or a number.
- * @property {Area[]} refused
+ * @property {(Area & { names?: string[] })[]} refused Each has the names of its rule, if those are known.
  * @property {Area[]} exempt
  * @property {[string, string][]} proxies
  */
@@ -68,13 +68,24 @@ function hasPath({ path }, segments, takesEnding) {
 }
 
 /**
+ * The areas of the strict rules among those that a program has named. With no names, that is all of them.
+ * @param {Prepared} prepared
+ * @param {readonly string[]} [named]
+ */
+export function strictAreas({ refused }, named) {
+  return named ? refused.filter(({ names }) => names?.some((name) => named.includes(name)) ?? true) : refused;
+}
+
+/**
  * Whether a strict rule could match the request.
  * @param {Prepared} prepared
  * @param {string | undefined} method In upper case, or nothing if it could be any.
  * @param {string} path As it was sent.
+ * @param {readonly string[]} [named] The only rules that are to be tried.
  */
-export function isRefused({ refused, exempt }, method, path) {
-  const candidates = refused.filter((area) => !method || hasMethod(area, method));
+export function isRefused(prepared, method, path, named) {
+  const { exempt } = prepared;
+  const candidates = strictAreas(prepared, named).filter((area) => !method || hasMethod(area, method));
   if (AMBIGUOUS.test(path)) return candidates.length > 0;
   const sent = path.split("/").slice(1);
   const isForMethod = (/** @type {Area} */ area) => (method ? hasMethod(area, method) : !area.methods);

@@ -23,13 +23,20 @@ const SMALL_BODY = 64 * 1024;
 /** The types of server-sent events, and of Amazon's. */
 const EVENTS = /event-?stream/i;
 
+/** A request whose body has been read cannot be copied as it is. Its copy's body is used up too. @param {Request} request */
+function copyOfRead(request) {
+  const copy = new Request(request, { body: new Uint8Array() });
+  copy.arrayBuffer();
+  return copy;
+}
+
 /**
  * @param {Request} request
  * @param {string | undefined} edits
  */
 export function withEdits(request, edits) {
   if (!edits) return request;
-  const copy = new Request(request);
+  const copy = request.bodyUsed ? copyOfRead(request) : new Request(request);
   edit(copy.headers, edits);
   return copy;
 }

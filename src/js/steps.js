@@ -1,6 +1,6 @@
 // What the service says to do with a request: answer it from a draft, or let it pass.
 
-import { listOf, newHeaders } from "./headers.js";
+import { newHeaders } from "./headers.js";
 
 /**
  * @typedef {Draft | Pass} Step
@@ -19,6 +19,8 @@ import { listOf, newHeaders } from "./headers.js";
  * @property {boolean} dropsBody
  * @property {Splice} [splice]
  * @property {import("rltbe:wasm").Ticket} [ticket]
+ * @property {import("../../npm/index.d.ts").RequestDecision} [decision] For the handler behind middleware.
+ * @property {string} applied Which rules that middleware has applied, for the next mount.
  */
 
 /**
@@ -41,7 +43,7 @@ export function reply(draft) {
 }
 
 /**
- * @param {string} limits As edits.
+ * @param {string[]} limits
  * @param {boolean} isAuthorized
  * @param {boolean} mayBeAnyone
  * @returns {Pass}
@@ -49,7 +51,7 @@ export function reply(draft) {
 export function newPass(limits, isAuthorized, mayBeAnyone) {
   // Every pass has every field, so that V8 gives them all one shape.
   return {
-    limits: listOf(limits),
+    limits,
     isAuthorized,
     mayBeAnyone,
     delay: 0,
@@ -58,6 +60,8 @@ export function newPass(limits, isAuthorized, mayBeAnyone) {
     dropsBody: false,
     splice: undefined,
     ticket: undefined,
+    decision: undefined,
+    applied: "",
   };
 }
 
@@ -69,4 +73,14 @@ export function newPass(limits, isAuthorized, mayBeAnyone) {
  */
 export function addSplice(pass, start, end, text) {
   pass.splice = { start, end, text };
+}
+
+/**
+ * @param {Pass} pass
+ * @param {Pass["decision"]} decision
+ * @param {Uint32Array} applied
+ */
+export function addMounted(pass, decision, applied) {
+  pass.decision = decision;
+  for (const mark of applied) pass.applied += ` ${mark}`;
 }

@@ -4,6 +4,7 @@ import { compiled } from "rltbe:platform";
 import * as wasm from "rltbe:wasm";
 import { noteFailure } from "./fallback.js";
 import { abandon } from "./io.js";
+import { logError } from "./log.js";
 import { onTrap } from "./traps.js";
 
 /** A restart refills every bucket, so after each trap in a row the Wasm stays out for longer. */
@@ -13,6 +14,8 @@ const LONGEST_PAUSE = 60_000;
 let running = false;
 /** How many times it has started. What one instance gave means nothing to the next. */
 export let instance = 0;
+/** @type {unknown} */
+export let lastFailure;
 let failedAt = 0;
 let pause = 0;
 /** Wakes the requests that wait for the Wasm. @type {Set<(result: undefined) => void>} */
@@ -25,7 +28,8 @@ export function fail(error) {
   pause = isInARow ? Math.min(2 * pause, LONGEST_PAUSE) : FIRST_PAUSE;
   running = false;
   failedAt = now;
-  console.error(JSON.stringify({ event: "wasm_failed", message: String(error), retry_in_ms: pause }));
+  lastFailure = error;
+  logError("wasm_failed", { message: String(error), retry_in_ms: pause });
   noteFailure();
   abandon();
   for (const wake of waiting) wake(undefined);

@@ -2,8 +2,8 @@
 
 import prepared from "rltbe:prepared";
 import rules from "rltbe:rules";
-import { proxy } from "./limiter.js";
 import { keepPrepared } from "./prepared.js";
+import { proxy } from "./proxy.js";
 
 export { Ledger, LimiterService } from "./classes.js";
 

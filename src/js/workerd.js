@@ -1,5 +1,6 @@
-// What limiter.js needs from its platform, on Cloudflare. npm/platform.js has the same for Node.
+// What limiter.js needs from its platform, on Cloudflare. npm/platform/ has the same for other hosts.
 
+import { env, waitUntil } from "cloudflare:workers";
 import module from "rltbe:module";
 
 export { WorkerEntrypoint } from "cloudflare:workers";
@@ -12,6 +13,12 @@ export const MOST_LIMITERS = 8;
 
 export const compiled = () => module;
 
+/** What stands in for the `env` and the `ctx` that a call leaves out. @type {{ env: unknown, ctx: Background }} */
+export const runtime = { env, ctx: { waitUntil } };
+
+/** A Worker is one bundle. @type {<T>(name: string, own: T) => T} */
+export const oneInProcess = (_, own) => own;
+
 /** The platform has put all that is known of the client on the request. @type {(...about: unknown[]) => void} */
 export function adopt() {}
 
@@ -21,9 +28,11 @@ export function adopt() {}
  * @returns {(bindings: unknown) => Env}
  */
 export function settings(own) {
-  const none = {};
-  return (bindings) => /** @type {Env} */ (own ? { ...Object(bindings), ...own } : (bindings ?? none));
+  return (bindings) => /** @type {Env} */ (own ? { ...Object(bindings ?? env), ...own } : (bindings ?? env));
 }
+
+/** @param {object} [own] */
+export const settingsAtStart = (own) => settings(own)(undefined);
 
 /** @type {(text: string) => string} */
 export function fromYaml() {

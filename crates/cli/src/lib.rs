@@ -4,7 +4,7 @@
 //! Each subcommand is a module with its `Args` and a `run` that gives an [`Output`]. `check` reads only
 //! the rules. `explain` and [`cases`], which is `test`, send described requests through the Worker's own
 //! service in a `sandbox`. `doctor` asks a deployment. Those four are built as Wasm too. The rest are `native`: `replay`, `simulate`,
-//! `import`, `serve` and `backup`.
+//! `import`, `serve` and `backup`. Only the Wasm has `ledger`, `predeploy` and `init`.
 #![doc(hidden)]
 
 mod assume;
@@ -13,6 +13,8 @@ mod check;
 mod doctor;
 mod explain;
 mod host;
+#[cfg(target_family = "wasm")]
+mod ledger;
 mod output;
 mod sandbox;
 #[cfg_attr(target_family = "wasm", path = "system/wasm.rs")]
@@ -64,6 +66,12 @@ enum Command {
     /// Write a small project that puts the limiter in front of your API
     #[cfg(target_family = "wasm")]
     Init,
+    /// Fail if the rules are not valid, or need a ledger that wrangler's configuration lacks
+    #[cfg(target_family = "wasm")]
+    Predeploy { file: std::path::PathBuf },
+    /// Hold a ledger, so that several processes share one limit
+    #[cfg(target_family = "wasm")]
+    Ledger(ledger::Args),
     /// Validate a rules file, say each rule in plain words, and warn of likely mistakes
     Check(check::Args),
     /// Show which rules apply to one request, and why
@@ -105,6 +113,13 @@ impl Cli {
             Command::Native(command) => command.run(self.json),
             #[cfg(target_family = "wasm")]
             Command::Init => anyhow::bail!("`init` comes first, and takes no --json"),
+            #[cfg(target_family = "wasm")]
+            Command::Predeploy { file } => {
+                system::check_environments(&output::open_rules(&file)?.0.json()?).await?;
+                Ok(Output::default())
+            }
+            #[cfg(target_family = "wasm")]
+            Command::Ledger(args) => ledger::run(args).await,
             #[cfg(target_family = "wasm")]
             Command::Other(words) => anyhow::bail!(
                 "the npm package has no `{}`. For replay, simulate, import, serve and backup, install the whole command with cargo",

@@ -27,6 +27,10 @@ pub struct Check {
 pub struct Budget {
     pub burst: Tokens,
     pub remaining: Tokens,
+    /// Whether it is a quota's, so that no tokens arrive between one request and the next.
+    pub is_quota: bool,
+    /// What has been used beyond the limit, as a settled cost or a rule that does not refuse can cause.
+    pub debt: Tokens,
     pub until_full: Span,
     /// Zero while there is a whole token.
     pub until_next: Span,

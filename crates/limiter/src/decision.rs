@@ -164,11 +164,13 @@ impl Decision {
         }
     }
 
-    /// Replaces the cost under every limit selected, for a caller who knows it better.
-    pub fn set_cost(&mut self, cost: Tokens) {
-        for check in &mut self.checks {
-            check.reservation.cost = cost;
-            check.counted.take_cost_as_known();
+    /// Replaces the cost under each limit selected, for a caller who knows it better.
+    pub fn set_costs(&mut self, cost_under: &dyn Fn(&Rule) -> Option<Tokens>) {
+        for (rule, check) in self.checks_mut() {
+            if let Some(cost) = cost_under(rule) {
+                check.reservation.cost = cost;
+                check.counted.take_cost_as_known();
+            }
         }
     }
 
@@ -214,9 +216,9 @@ impl Decision {
         CostSource::usage(self.sources(), content_type)
     }
 
-    /// What the rules that are `wanted` have been charged, for [`Limiter::amend`](crate::Limiter::amend).
-    pub fn receipt(&self, wanted: impl Fn(&Rule) -> bool) -> Receipt {
-        Receipt::new(self.checks().map(|(rule, _, check)| (rule, check)).filter(|it| wanted(it.0)))
+    /// What has been charged, for [`Limiter::amend`](crate::Limiter::amend).
+    pub fn receipt(&self) -> Receipt {
+        Receipt::new(self)
     }
 
     pub fn heap_bytes(&self) -> usize {

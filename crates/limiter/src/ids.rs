@@ -44,9 +44,8 @@ impl Secrets {
         self.shared.unwrap_or(self.own)
     }
 
-    /// Tells one shared secret from another, and says nothing else about it.
     pub fn fingerprint(&self) -> Option<u64> {
-        self.shared.map(|secret| secret.hash(0, b"fingerprint"))
+        self.shared.map(Secret::fingerprint)
     }
 
     /// Whoever knows the shared secret still cannot aim at one chain of this isolate's table. A chain is

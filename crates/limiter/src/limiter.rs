@@ -7,8 +7,8 @@ use crate::ledger::{Delivery, Link};
 use crate::overrides::Overrides;
 use crate::select::Selector;
 use crate::{
-    Asked, Decision, Hold, NamedClient, Reading, Receipt, ResponseHead, Selection, Usage, Viewer,
-    decide, guessing, preview, questions, settle,
+    Asked, Check, Decision, Hold, NamedClient, Reading, Receipt, ResponseHead, Selection, Usage,
+    Viewer, decide, guessing, preview, questions, settle,
 };
 use rltbe_engine::{Connection, Time, Tokens};
 use rltbe_ledger::calls::{Answer, Call};
@@ -189,6 +189,11 @@ impl Limiter {
         Selector { rules, ..self.selector(Time::ZERO) }.for_key(0, key, 1.0, connection, decision);
     }
 
+    /// Every limit under which the keys of a question by name may have been counted.
+    pub fn select_every_tier(&self, request: &Request, now: Time, decision: &mut Decision) {
+        self.selector(now).for_every_tier(request, decision);
+    }
+
     /// The limits of clients whom an operator names.
     pub fn select_clients(&self, clients: &[NamedClient], now: Time, decision: &mut Decision) {
         self.selector(now).for_clients(clients, decision);
@@ -339,10 +344,26 @@ impl Limiter {
         decision.answered = true;
     }
 
-    /// Replaces what a receipt's request was charged with `real`. `selected` is the same request,
-    /// selected again under the receipt's rates.
-    pub fn amend(&mut self, receipt: Receipt, selected: &mut Decision, real: Tokens, now: Time) {
-        receipt.amend(&mut self.counts, &self.secrets, selected, real, now);
+    /// Replaces what a receipt's request was charged, under each rule for whose name there is a `real_cost`.
+    /// `selected` is the same request, selected again under the receipt's rates.
+    pub fn amend(
+        &mut self,
+        receipt: Receipt,
+        selected: &mut Decision,
+        real_cost: &dyn Fn(&str) -> Option<Tokens>,
+        now: Time,
+    ) {
+        receipt.amend(&mut self.counts, &self.secrets, selected, real_cost, now);
+    }
+
+    /// Fills the buckets of a selection that has been previewed, and ends their keys' bans.
+    pub fn refill(&mut self, previewed: &mut Decision, now: Time) {
+        let Counts { rates, peers, .. } = &mut self.counts;
+        for Check { reservation, counted, .. } in &mut previewed.checks {
+            if let Some(rate) = counted.rate_mut() {
+                rates.start_afresh(reservation, rate, peers, now);
+            }
+        }
     }
 }
 

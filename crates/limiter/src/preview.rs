@@ -7,7 +7,7 @@ use crate::questions::level_of;
 use crate::{Asked, Budget, Check, Decision, Reason, decide};
 use rltbe_engine::Time;
 use rltbe_ledger::calls::{Action, Call, Level};
-use rltbe_rules::file::Mode;
+use rltbe_rules::file::{self, Mode};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Viewer {
@@ -74,12 +74,22 @@ pub fn finish(
     viewer: Viewer,
 ) -> Vec<Reading> {
     let now = decision.at;
-    for check in &mut decision.checks {
-        let is_barred = matches!(check.over(), Some(Reason::Backoff | Reason::SecretChanged));
-        if !is_barred && let Some(level) = level_of(check.bucket(), asked) {
-            counts.take_reading(check, level, viewer, now);
+    let mut refused = false;
+    for (rule, check) in decision.checks_mut() {
+        let is_barred =
+            matches!(check.over(), Some(Reason::Backoff | Reason::SecretChanged | Reason::Blocked));
+        match level_of(check.bucket(), asked) {
+            _ if is_barred => {}
+            Some(level) => counts.take_reading(check, level, viewer, now),
+            // A request would have had no answer either.
+            None if check.reservation.asks_ledger() => {
+                counts.peers.link.go_without(rule, &mut check.reservation, now);
+            }
+            None => {}
         }
+        refused |= check.over().is_some() && check.action(rule) == file::Action::Refuse;
     }
+    decision.refused = refused;
     let reading = |check: &Check| {
         let level = level_of(check.bucket(), asked);
         let mut budget = check.budget(now);

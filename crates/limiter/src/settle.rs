@@ -1,14 +1,11 @@
 //! Settle: replace what was reserved with what the response shows the request to have cost.
 
-use crate::counts::{Billed, Counts};
-use crate::ids::Secrets;
+use crate::counts::Counts;
 use crate::{Check, Decision, Usage};
 use rltbe_engine::{Time, Tokens};
 use rltbe_meter::is_stream;
 use rltbe_meter::llm::{Call, Reply};
-use rltbe_rules::file::Rule;
 use rltbe_rules::value::{CostSource, number};
-use serde::{Deserialize, Serialize};
 
 /// A rate is charged at most this many bursts for one response, so that a mistake of the origin's does
 /// not shut a client out for ever.
@@ -162,54 +159,5 @@ fn believed(figure: Option<Tokens>, check: &mut Check) -> Tokens {
         figure.min(MOST_BILLED)
     } else {
         figure.min(MOST_BURSTS * check.counted.largest_cost())
-    }
-}
-
-/// What a decision was charged, for a caller that keeps this in place of the decision.
-#[derive(Default, Serialize, Deserialize)]
-pub struct Receipt {
-    /// Each rule's name and cost.
-    rates: Vec<(String, Tokens)>,
-    quotas: Vec<Billed>,
-}
-
-impl Receipt {
-    pub(crate) fn new<'a>(checks: impl Iterator<Item = (&'a Rule, &'a Check)>) -> Self {
-        let mut receipt = Self::default();
-        for (rule, check) in checks.filter(|(_, check)| check.reservation.is_charged()) {
-            match check.counted.quota() {
-                Some(quota) => receipt.quotas.push(Billed::new(&check.reservation, quota)),
-                None => receipt.rates.push((rule.name.to_string(), check.cost())),
-            }
-        }
-        receipt
-    }
-
-    /// What the rate of this rule was charged.
-    pub fn rate(&self, rule: &Rule) -> Option<Tokens> {
-        self.rates.iter().find(|(name, _)| *name == *rule.name).map(|(_, cost)| *cost)
-    }
-
-    pub(crate) fn amend(
-        self,
-        counts: &mut Counts,
-        secrets: &Secrets,
-        selected: &mut Decision,
-        real: Tokens,
-        now: Time,
-    ) {
-        let Counts { rates, quotas, peers, .. } = counts;
-        for (rule, Check { reservation, counted, .. }) in selected.checks_mut() {
-            if reservation.over.is_none()
-                && let Some(cost) = self.rate(rule)
-                && let Some(rate) = counted.rate_mut()
-            {
-                reservation.cost = cost;
-                rates.amend(reservation, rate, real, peers, now);
-            }
-        }
-        for billed in self.quotas {
-            quotas.amend(billed, real, secrets, &mut peers.link, now);
-        }
     }
 }

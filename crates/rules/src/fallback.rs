@@ -10,11 +10,19 @@ use std::net::IpAddr;
 struct Prepared<'a> {
     setting: Fallback,
     /// Every request that a strict rule could match is in one of these.
-    refused: Vec<Area<'a>>,
+    refused: Vec<Refused<'a>>,
     /// Every request in one of these is exempt.
     exempt: Vec<Area<'a>>,
     /// The first and the last address of each block of trusted proxies, as IPv6 in decimal.
     proxies: Vec<[String; 2]>,
+}
+
+#[derive(Serialize)]
+struct Refused<'a> {
+    /// The rule's name and its id.
+    names: [&'a str; 2],
+    #[serde(flatten)]
+    area: Area<'a>,
 }
 
 #[derive(Serialize)]
@@ -34,12 +42,17 @@ impl Rules {
         let blocks = self.trusted_proxies.iter().map(|block| block.0);
         let prepared = Prepared {
             setting: self.fallback,
-            refused: closed.flat_map(|rule| areas_around(&rule.when)).collect(),
+            refused: closed.flat_map(refused_by).collect(),
             exempt: self.exempt.iter().flat_map(areas_within).collect(),
             proxies: blocks.map(|it| [it.network(), it.broadcast()].map(as_number)).collect(),
         };
         serde_json::to_string(&prepared).unwrap_or_default()
     }
+}
+
+fn refused_by(rule: &Rule) -> impl Iterator<Item = Refused<'_>> {
+    let names = [&rule.name, rule.id()];
+    areas_around(&rule.when).into_iter().map(move |area| Refused { names, area })
 }
 
 fn as_number(address: IpAddr) -> String {

@@ -57,7 +57,7 @@ pub enum Keyed {
 }
 
 /// The value of one part. The kinds hash differently, so text never collides with an address.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) enum Value<'a> {
     Text(Cow<'a, str>),
     /// `None` is the one bucket for requests with no readable address.
@@ -132,6 +132,12 @@ impl KeyPart {
 
     fn read<'a>(&self, rule: &Rule, facts: &'a Facts) -> Result<Option<Value<'a>>, Fault> {
         let request = facts.request;
+        if facts.is_by_name() {
+            let given = request.key_for(rule).and_then(|key| key.value_of(self, rule));
+            if given.is_some() || !matches!(self, Self::Customer(_)) {
+                return Ok(given);
+            }
+        }
         let text = match self {
             Self::Ip { v4, v6 } => return Ok(Some(Value::address(facts, *v4, *v6))),
             Self::Header(name) => facts.single_header(name)?.map(|it| usual_spelling(name, it)),
@@ -212,9 +218,12 @@ fn only<'a>(
 }
 
 impl Rule {
-    /// Whether its `match` holds.
+    /// Whether its `match` holds. That of a rule which is asked about by name is not asked.
     #[inline]
     pub fn applies(&self, facts: &Facts) -> Result<bool, Fault> {
+        if facts.is_by_name() {
+            return Ok(true);
+        }
         if !facts.lacks_address() {
             return self.when.holds(facts, Readings::Any);
         }
@@ -285,6 +294,13 @@ impl Rule {
             _ => return self.read_key(facts, &mut |_, part| bytes.push(&part)),
         }
         Ok(Keyed::Whole)
+    }
+
+    /// A field that its key reads, and that the request's customer lacks.
+    pub fn lacking_customer_field(&self, facts: &Facts) -> Option<&KeyPart> {
+        facts.request.customer().ok()?.ok()?;
+        let mut parts = self.key.iter().filter(|part| matches!(part, KeyPart::Customer(_)));
+        parts.find(|part| matches!(part.read(self, facts), Ok(None)))
     }
 
     /// Who the request's client is under this rule, or `None` if the rule is to be skipped.

@@ -53,6 +53,7 @@ impl KeyPart {
     /// Fails if the caller has yet to find the fact that this part reads.
     pub fn is_ready(&self, facts: &Facts) -> Result<(), Fault> {
         let fault = match self {
+            _ if facts.is_by_name() => None,
             Self::Customer(_) => facts.request.customer().err(),
             Self::Claim(_) => facts.request.claims().err(),
             Self::Body(_) => facts.body().err(),

@@ -7,7 +7,7 @@ use crate::request::BodyUse;
 use crate::size::burst;
 use crate::value::{Frequency, Name};
 use crate::{
-    Fact, Facts, Fault, Figures, LimitId, Match, Plan, Readings, RuleId, Secret, Size,
+    Fact, Facts, Fault, Figures, LimitId, Match, Plan, Readings, Request, RuleId, Secret, Size,
     USUAL_BODY_BYTES,
 };
 use std::ops::{Deref, Range};
@@ -129,7 +129,7 @@ impl Rules {
 
     /// The rule of this name, or else of this id.
     pub fn find(&self, name: &str) -> Option<&Rule> {
-        self.all().find(|rule| &*rule.name == name || rule.id() == name)
+        self.all().find(|rule| rule.is_named(name))
     }
 
     pub fn has_quota(&self) -> bool {
@@ -144,6 +144,11 @@ impl Rules {
     /// meets only [some of them](Rule::applies_to_preflights).
     #[inline]
     pub fn candidates(&self, facts: &Facts, into: &mut Vec<usize>) {
+        if facts.is_by_name() {
+            into.clear();
+            let is_named = |at: &usize| facts.request.key_for(self.rule(*at)).is_some();
+            return into.extend((0..self.list.len()).filter(is_named));
+        }
         self.index.candidates(facts, into);
         if facts.is_preflight() {
             into.push(self.list.len());
@@ -170,6 +175,15 @@ impl Rules {
     #[inline]
     pub fn first_limit(&self, at: usize) -> usize {
         self.limits_of.get(at).map_or(0, |limits| limits.start)
+    }
+
+    /// Whether the mount that a request is at, if any, is to try rule `at`.
+    #[inline]
+    pub fn is_mounted(&self, at: usize, request: &Request) -> bool {
+        request.mount.as_ref().is_none_or(|mount| {
+            let limit = self.limits.get(self.first_limit(at));
+            limit.is_some_and(|limit| mount.wants(self.rule(at), limit.rule_id))
+        })
     }
 
     /// The place in [`Self::limits`] of the limit that rule `at` sets for a request that it matches.

@@ -92,17 +92,44 @@ fn has_fields<'a, Values: Iterator<Item = Cow<'a, str>>>(
 impl Match {
     #[inline]
     pub fn holds(&self, facts: &Facts, readings: Readings) -> Result<bool, Fault> {
+        if facts.is_by_name() {
+            return Ok(self.holds_by_customer(facts, false));
+        }
         if self.is_only_about_path() {
             return Ok(self.is_on_path(facts, readings));
         }
         Ok(self.first_miss(facts, readings)?.is_none())
     }
 
+    /// For when nothing is known but the customer. `rest_holds` is assumed of every other field, and is
+    /// reversed under `not`. So with false, this is true only if no request could make it false.
+    fn holds_by_customer(&self, facts: &Facts, rest_holds: bool) -> bool {
+        let any_holds = |list: &[Self], rest_holds| {
+            list.iter().any(|nested| nested.holds_by_customer(facts, rest_holds))
+        };
+        (rest_holds || self.path.is_none() && !self.has_other_fields())
+            && has_fields(&self.customer, |name| facts.customer_field(name)) == Ok(true)
+            && !any_holds(&self.not, !rest_holds)
+            && self.any.as_ref().is_none_or(|any| any_holds(any, rest_holds))
+    }
+
     /// Most conditions are, or are empty.
     #[inline]
     fn is_only_about_path(&self) -> bool {
+        self.customer.0.is_empty()
+            && self.not.is_empty()
+            && self.any.is_none()
+            && !self.has_other_fields()
+    }
+
+    /// Whether it has any field besides the path, the customer and the nested conditions.
+    #[inline]
+    fn has_other_fields(&self) -> bool {
         let Self {
             path: _,
+            customer: _,
+            not: _,
+            any: _,
             method,
             host,
             ip,
@@ -114,18 +141,10 @@ impl Match {
             query,
             body,
             claim,
-            customer,
-            not,
-            any,
         } = self;
-        let named = header.0.len()
-            | cookie.0.len()
-            | query.0.len()
-            | body.0.len()
-            | claim.0.len()
-            | customer.0.len();
+        let named = header.0.len() | cookie.0.len() | query.0.len() | body.0.len() | claim.0.len();
         let places = ip.is_some() | country.is_some() | continent.is_some() | asn.is_some();
-        named | not.len() == 0 && !(method.is_some() | host.is_some() | places | any.is_some())
+        named != 0 || method.is_some() | host.is_some() | places
     }
 
     #[inline]

@@ -1,4 +1,4 @@
-//! Keys that an operator names, in place of a request that carries them.
+//! Keys that an operator or a program names, in place of a request that carries them.
 
 use crate::authorization::usual_spelling;
 use crate::file::{Paths, Rule};
@@ -11,6 +11,7 @@ use crate::{
 use std::net::IpAddr;
 
 /// A value for each part of a rule's key.
+#[derive(Clone, Debug)]
 pub struct Key(Vec<Value<'static>>);
 
 impl Key {
@@ -54,8 +55,16 @@ impl Key {
     /// As [`Rule::label_of`], if the label is a part of the key.
     pub fn label(&self, rule: &Rule) -> Option<String> {
         let label = rule.label.as_ref()?;
-        let (_, value) = rule.key.iter().zip(&self.0).find(|(part, _)| *part == label)?;
-        label.shown(&value.to_string(), false)
+        label.shown(&self.value_of(label, rule)?.to_string(), false)
+    }
+
+    /// `None` if the rule's key has no such part.
+    pub(crate) fn value_of(&self, part: &KeyPart, rule: &Rule) -> Option<Value<'_>> {
+        let (_, value) = rule.key.iter().zip(&self.0).find(|(known, _)| *known == part)?;
+        Some(match value {
+            Value::Text(text) => Value::Text(text.as_ref().into()),
+            other => other.clone(),
+        })
     }
 }
 

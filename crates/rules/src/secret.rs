@@ -31,6 +31,11 @@ impl Secret {
         self.hasher(purpose).hash(bytes)
     }
 
+    /// Tells one secret from another, and says nothing else about it.
+    pub fn fingerprint(self) -> u64 {
+        self.hash(0, b"fingerprint")
+    }
+
     /// The hash of the client's address, as the key `ip` sees it.
     #[inline]
     pub fn address(self, facts: &Facts) -> u64 {

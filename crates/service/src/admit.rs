@@ -5,6 +5,7 @@
 
 use crate::arrival::Arrival;
 use crate::decide::{self, Purpose, Wait};
+use crate::questions::by_name;
 use crate::room::{Allocation, NO_ROOM};
 use crate::tickets::Opening;
 use crate::{Awaits, Forward, Hosted, Incoming, Reply, Sight, routes};
@@ -45,13 +46,23 @@ struct Paused {
 #[derive(Default)]
 pub struct Spares {
     request: Cell<Option<Box<Request>>>,
-    decision: Cell<Option<Box<Decision>>>,
+    pub decision: Cell<Option<Box<Decision>>>,
     pub forward: Cell<Option<Box<Forward>>>,
 }
 
+/// The request's path from [`OWN_FOLDER`] on, if it may be for a route.
+#[inline]
+fn own_path(incoming: &dyn Incoming) -> Option<&str> {
+    let path = incoming.target().path;
+    if incoming.is_mounted() && path.contains('.') {
+        path.get(path.find(OWN_ROUTES).or_else(|| path.rfind(OWN_FOLDER))?..)
+    } else {
+        path.starts_with(OWN_FOLDER).then_some(path)
+    }
+}
+
 pub fn begin(on: Hosted, incoming: &dyn Incoming) -> Result<Step, Unfinished> {
-    let may_be_route = incoming.target().path.starts_with(OWN_FOLDER);
-    if may_be_route || on.live_rules().awaits_first_read() {
+    if own_path(incoming).is_some() || on.live_rules().awaits_first_read() {
         return Err(Unfinished(None));
     }
     let mut arrival = read(on, incoming);
@@ -80,7 +91,7 @@ pub async fn finish(
 async fn admit_slowly(on: Hosted<'_>, incoming: &dyn Incoming) -> Step {
     let start = on.now();
     on.live_rules().await_first_read().await;
-    let path = incoming.target().path;
+    let path = own_path(incoming).unwrap_or_default();
     // The routes can mend live rules, but only deployed ones say where those are.
     if let Some(route) = path.strip_prefix(OWN_ROUTES)
         && (on.config().deployed().is_some() || routes::NEED_NO_RULES.contains(&route))
@@ -88,7 +99,9 @@ async fn admit_slowly(on: Hosted<'_>, incoming: &dyn Incoming) -> Step {
         return routes::serve(on, route, incoming).await.into();
     }
     if path == OWN_FOLDER {
-        return Reply::new(308, "text/plain", "").with("Location", OWN_ROUTES).into();
+        // Under a mount, only a relative address is sure to stay on this host.
+        let location = if incoming.target().path == path { OWN_ROUTES } else { ".rltbe/" };
+        return Reply::new(308, "text/plain", "").with("Location", location).into();
     }
     judge(on, &mut read(on, incoming), start).await
 }
@@ -131,6 +144,11 @@ fn act(on: Hosted, arrival: &mut Arrival, mut decision: Box<Decision>, start: Ti
     let sight = arrival.request.sight;
     if sight != Sight::ALL {
         on.telemetry().note_sight(sight, &decision, on.host);
+    }
+    if let Some(mount) = &arrival.request.mount {
+        for name in mount.rules.iter().filter(|name| rules.find(name).is_none()) {
+            by_name::note_removed(on, name);
+        }
     }
     on.host.decided(&decision);
     let step = match on.service.refusals.reply(&decision, &arrival.request, &rules) {

@@ -21,8 +21,8 @@ const TRIES: usize = 3;
 #[derive(Clone, Copy)]
 pub enum Purpose<'a> {
     Admit,
-    /// A question to `check`. A cost replaces the rules' own.
-    Check(Option<Tokens>),
+    /// A question to `check`, with the cost that it gives in place of a rule's own.
+    Check(&'a dyn Fn(&Rule) -> Option<Tokens>),
     /// A question about these rules, which needs an answer from each.
     Ask(&'a dyn Fn(&Rule) -> bool),
 }
@@ -102,11 +102,14 @@ pub async fn finish(
     }
 }
 
-pub async fn decide(on: Hosted<'_>, arrival: &mut Arrival<'_>, purpose: Purpose<'_>) -> Decision {
-    let mut decision = Decision::default();
-    let wait = advance(on, arrival, purpose, &mut decision);
-    finish(on, arrival, purpose, &mut decision, wait).await;
-    decision
+pub async fn decide(
+    on: Hosted<'_>,
+    arrival: &mut Arrival<'_>,
+    purpose: Purpose<'_>,
+    decision: &mut Decision,
+) {
+    let wait = advance(on, arrival, purpose, decision);
+    finish(on, arrival, purpose, decision, wait).await;
 }
 
 /// Finds the limits that apply, and fetches each fact that a rule asks for. The decision that it gives is
@@ -158,8 +161,8 @@ fn select_by_what_is_known(
         Purpose::Ask(wanted) => limiter.select_among(request, wanted, on.now(), decision),
         Purpose::Admit | Purpose::Check(_) => limiter.select(request, on.now(), decision),
     };
-    if let Purpose::Check(Some(cost)) = purpose {
-        decision.set_cost(cost);
+    if let Purpose::Check(cost_under) = purpose {
+        decision.set_costs(cost_under);
     }
     selection
 }

@@ -2,7 +2,7 @@
 
 use crate::limit_headers::Wordings;
 use crate::reply::cors_grant;
-use crate::{Awaits, Edits, Host, LimitHeaders, Reader, Ticket};
+use crate::{Awaits, DecisionView, Edits, Host, LimitHeaders, Reader, Ticket};
 use rltbe_limiter::rules::file::Action;
 use rltbe_limiter::rules::value::CostSource;
 use rltbe_limiter::rules::{Facts, OWN_HEADERS, Request, Rules, Via};
@@ -27,6 +27,15 @@ pub struct Forward {
     /// rejects it. That host must also keep [the count](rltbe_meter::llm::without_usage_event) from the client.
     pub splice: Option<Splice>,
     pub ticket: Option<Ticket>,
+    pub mounted: Option<Mounted>,
+}
+
+/// What middleware is told besides.
+pub struct Mounted {
+    /// For its handler.
+    pub view: DecisionView,
+    /// For [the next mount](rltbe_limiter::rules::Mount::applied) that the request passes.
+    pub applied: Vec<u32>,
 }
 
 /// What the settings say of the origin.
@@ -59,7 +68,9 @@ impl Forward {
         self.splice = usage_splice(request, decision);
         let edits = &mut self.request;
         edits.clear();
-        remove_forgeries(request, edits);
+        if !follows_limiter(request) {
+            remove_forgeries(request, edits);
+        }
         if origin.is_named && request.via == Via::Client {
             name_public_host(request, rules, edits);
         }
@@ -72,7 +83,7 @@ impl Forward {
             edits.set_address("RLTBE-Client-IP", address);
         }
         if !decision.is_within_all() {
-            name_rules_over(decision, edits);
+            name_rules_over(decision, request, edits);
         }
         if let Some(traceparent) = traceparent {
             edits.set("traceparent", &traceparent);
@@ -94,6 +105,10 @@ impl Forward {
         self.unreached = cors_grant(request, rules);
         self.drops_body = decision.is_preflight();
         self.ticket = None;
+        self.mounted = request.mount.as_ref().map(|_| Mounted {
+            view: DecisionView::of(decision, true),
+            applied: decision.checks().map(|(_, limit, _)| limit.rule_id.mark()).collect(),
+        });
         self.response.reader = Reader {
             is_page: !self.unreached.is_empty(),
             is_authorized: request.header("authorization").is_some(),
@@ -104,22 +119,34 @@ impl Forward {
 
     /// Whether there is nothing to do but to edit the request's headers and to add the limit headers.
     pub fn is_plain(&self) -> bool {
-        let Self { request: _, response: _, delay, unreached, drops_body, splice, ticket } = self;
+        let Self { request: _, response: _, delay, unreached, drops_body, splice, ticket, mounted } =
+            self;
         *delay == Span::ZERO
             && unreached.is_empty()
             && !drops_body
             && splice.is_none()
             && ticket.is_none()
+            && mounted.is_none()
     }
 }
 
+fn follows_limiter(request: &Request) -> bool {
+    request.mount.as_ref().is_some_and(|mount| mount.follows_limiter)
+}
+
 /// Tells the origin of the limits that the request is over, and that let it pass.
-fn name_rules_over(decision: &Decision, edits: &mut Edits) {
+fn name_rules_over(decision: &Decision, request: &Request, edits: &mut Edits) {
     for (header, action) in [("RLTBE-Shadow", Action::Shadow), ("RLTBE-Degraded", Action::Degrade)]
     {
         let names = decision.names_over(action);
-        if !names.is_empty() {
-            edits.set(header, &names);
+        if names.is_empty() {
+            continue;
+        }
+        let earlier =
+            follows_limiter(request).then(|| request.header(&header.to_ascii_lowercase()));
+        match earlier.flatten() {
+            Some(earlier) => edits.set(header, &format!("{earlier}, {names}")),
+            None => edits.set(header, &names),
         }
     }
 }

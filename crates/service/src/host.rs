@@ -136,6 +136,11 @@ pub trait Incoming {
     /// Called once its sender has been let into a route that takes a token.
     fn sender_is_trusted(&self) {}
 
+    /// Whether it has come through middleware. That may be mounted under any path, and the routes are then under it too.
+    fn is_mounted(&self) -> bool {
+        false
+    }
+
     /// Whether the program finds this request's customer itself, in place of the rules' lookup.
     fn has_own_lookup(&self) -> bool {
         false

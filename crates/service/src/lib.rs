@@ -29,9 +29,10 @@
 //! | `routes` | How often each address has called them, or given a wrong token |
 //! | [`telemetry`] | Counters, spans and the audit trail |
 //!
-//! Four kinds of work go across the parts. `admit` is the way of a request, with its stages `arrival`,
-//! `decide`, and then `forward` or `refusals`. `routes` answers under `/.rltbe/`. `jobs` is what goes on
-//! in the background. `checks` says what is wrong with a deployment. Each reaches the parts through a [`Hosted`].
+//! Five kinds of work go across the parts. `admit` is the way of a request, with its stages `arrival`,
+//! `decide`, and then `forward` or `refusals`. `questions` answers a program that has no request. `routes` answers
+//! under `/.rltbe/`. `jobs` is what goes on in the background. `checks` says what is wrong with a deployment.
+//! Each reaches the parts through a [`Hosted`].
 
 mod admit;
 mod arrival;
@@ -53,6 +54,7 @@ mod jwt;
 mod ledger_client;
 mod limit_headers;
 pub mod memory;
+mod questions;
 mod refusals;
 mod remedies;
 mod reply;
@@ -66,16 +68,18 @@ pub use admit::{Step, Unfinished};
 pub use checks::{Check, Checked, State};
 pub use config::{BuiltIn, examine, is_safe_for_secrets};
 pub use edits::{Editable, Edits, pairs_in};
-pub use forward::Forward;
+pub use forward::{Forward, Mounted};
 pub use host::{Host, Incoming, Level, Neighbours, Store};
 pub use io::{CONFIG, Fetch, Io, IoError, Pending, Response};
 pub use jobs::Job;
 pub use limit_headers::{LimitHeaders, Reader};
+pub use questions::{Answer, DecisionView, Figures, MountOptions, Question, Questions};
 pub use reply::Reply;
 pub use rltbe_ledger as ledger;
 pub use rltbe_limiter::rules::{Platform, Sight};
 pub use rltbe_limiter::{self as limiter, rules};
 pub use rltbe_meter as meter;
+pub use routes::ledger::Lender;
 pub use routes::{TOKENS, probe};
 pub use service::{Hosted, Service};
 pub use tickets::{Awaits, Ticket, Tickets};

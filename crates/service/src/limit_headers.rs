@@ -26,7 +26,6 @@ pub struct LimitHeaders {
 }
 
 /// The wordings that have been used lately, in the order of their layouts.
-#[derive(Default)]
 pub(crate) struct Wordings {
     known: RefCell<Vec<Rc<KnownWording>>>,
     made: Cell<u32>,
@@ -51,6 +50,11 @@ pub struct Reader {
 }
 
 impl Wordings {
+    /// A host may still have the wordings of an earlier service, so `first_serial` is random.
+    pub fn new(first_serial: u32) -> Self {
+        Self { known: RefCell::default(), made: first_serial.into() }
+    }
+
     fn of(&self, layout: &Layout) -> Option<Rc<KnownWording>> {
         let mut known = self.known.borrow_mut();
         let at = match known.binary_search_by(|known| known.layout.cmp(layout)) {

@@ -16,6 +16,7 @@ pub fn set_secret(platform: Platform, name: &str) -> String {
 pub fn add_ledger(platform: Platform) -> &'static str {
     match platform {
         Worker => "bind RLTBE_LEDGER, or set RLTBE_LEDGER_URL",
+        Node => "run `npx rltbe ledger`, and set RLTBE_LEDGER_URL to its address",
         _ => "set RLTBE_LEDGER_URL to a Worker or an `rltbe serve` that has one",
     }
 }
@@ -23,7 +24,7 @@ pub fn add_ledger(platform: Platform) -> &'static str {
 pub fn add_binding(platform: Platform) -> &'static str {
     match platform {
         Worker => "Add it to wrangler's configuration, in this environment.",
-        _ => "Only a Worker has bindings, so give a URL alone.",
+        _ => "This host has no bindings, so give a URL alone.",
     }
 }
 
@@ -53,7 +54,9 @@ pub fn give_address(platform: Platform) -> &'static str {
         Worker => {
             "On Cloudflare, turn off the managed transform \"Remove visitor IP headers\". If a gateway asks from behind a load balancer, list that in `trusted_proxies`, and have the gateway keep its X-Forwarded-For."
         }
-        Node | LambdaEdge => "Give the option `address`, which says where a request is from.",
+        Node | LambdaEdge => {
+            "Give the option `address`, which says where a request is from. On a Unix socket, have the proxy send X-Forwarded-For."
+        }
         Envoy => "Have the listener take TCP connections, with `use_remote_address: true`.",
         ForwardAuth => {
             "Have the gateway add its client to X-Forwarded-For. If that is a load balancer, list it in `trusted_proxies`, and have the gateway keep what it says."

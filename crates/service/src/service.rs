@@ -16,12 +16,11 @@ use crate::routes::{self, Routes};
 use crate::telemetry::{self, Telemetry};
 use crate::tickets::Leases;
 use crate::{
-    BuiltIn, Forward, Host, Incoming, Job, Reply, Step, Store, Tickets, Unfinished, admit, decide,
-    jobs,
+    BuiltIn, Forward, Host, Incoming, Job, Questions, Step, Store, Tickets, Unfinished, admit,
+    decide, jobs,
 };
-use rltbe_limiter::answer::Problem;
 use rltbe_limiter::rules::{Facts, Request, Rules, Secret};
-use rltbe_limiter::{Decision, Limiter, Time, Tokens};
+use rltbe_limiter::{Decision, Limiter, Time};
 use std::cell::{RefCell, RefMut};
 use std::rc::Rc;
 
@@ -76,7 +75,7 @@ impl Service {
             verifier: Verifier::new(&no_rules, &seed_for("tokens")),
             bodies: Bodies::default(),
             refusals: Refusals::default(),
-            wordings: Wordings::default(),
+            wordings: Wordings::new(isolate as u32),
             routes: Routes::new(&seed_for("gate")),
             check_ins: RefCell::default(),
             secret: Secret::new(&seed_for("addresses")),
@@ -187,22 +186,9 @@ impl<'a> Hosted<'a> {
         jobs::run(self, job)
     }
 
-    /// Answers a question as the route `check` does. With the answer comes a receipt for
-    /// [`Self::settle`], so that nothing is kept for a caller who never settles.
-    pub async fn check(self, asker: &dyn Incoming, json: &str) -> Result<(Reply, String), Problem> {
-        routes::check::answer(self, asker, json).await
-    }
-
-    /// Replaces what the question was charged, under the rules that its receipt names. The caller may be
-    /// about to exit, so this ends only once the ledger has answered.
-    pub async fn settle(
-        self,
-        asker: &dyn Incoming,
-        json: &str,
-        receipt: &str,
-        real: Tokens,
-    ) -> Result<(), Problem> {
-        routes::check::settle(self, asker, json, receipt, real).await
+    /// Where a program asks about work that is not a request at hand. `asker` is its own request, if it has one.
+    pub fn questions(self, asker: &'a dyn Incoming) -> Questions<'a> {
+        Questions::new(self, asker)
     }
 
     /// Judges and charges limits that the caller has selected. Only the ledger makes this wait.

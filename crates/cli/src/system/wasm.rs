@@ -10,7 +10,7 @@ use std::path::Path;
 use wasm_bindgen::prelude::*;
 
 // npm/system.js has these.
-#[wasm_bindgen(raw_module = "rltbe:system")]
+#[wasm_bindgen(raw_module = "rltbe:system", js_namespace = system)]
 extern "C" {
     #[wasm_bindgen(js_name = now)]
     fn now_in_millis() -> f64;
@@ -22,6 +22,8 @@ extern "C" {
     fn read(path: &str, most: usize) -> Result<Vec<u8>, JsValue>;
     #[wasm_bindgen(js_name = sendAll)]
     async fn send_all(calls: &str, deadline: f64, most: usize) -> JsValue;
+    #[wasm_bindgen(catch)]
+    async fn predeploy(rules: &str) -> Result<(), JsValue>;
 }
 
 #[wasm_bindgen]
@@ -29,6 +31,15 @@ extern "C" {
     type Failure;
     #[wasm_bindgen(method, getter)]
     fn message(this: &Failure) -> String;
+}
+
+pub fn message_of(thrown: JsValue) -> String {
+    thrown.unchecked_into::<Failure>().message()
+}
+
+/// Fails if some environment of wrangler's configuration could not run these rules, which are JSON.
+pub async fn check_environments(rules: &str) -> anyhow::Result<()> {
+    predeploy(rules).await.map_err(|thrown| anyhow!(message_of(thrown)))
 }
 
 pub fn now() -> Time {
@@ -41,8 +52,8 @@ pub fn exists(path: &Path) -> bool {
 
 pub fn open(path: &Path) -> anyhow::Result<Document> {
     let name = path.display().to_string();
-    let bytes = read(&name, MAX_FILE_BYTES + 1)
-        .map_err(|it| anyhow!("{name}: {}", it.unchecked_into::<Failure>().message()))?;
+    let bytes =
+        read(&name, MAX_FILE_BYTES + 1).map_err(|it| anyhow!("{name}: {}", message_of(it)))?;
     Document::from_bytes(&name, bytes).map_err(anyhow::Error::msg)
 }
 

@@ -26,6 +26,8 @@ impl SlotCheck {
         Budget {
             burst: self.most.into(),
             remaining: self.free.into(),
+            is_quota: false,
+            debt: 0.0,
             until_full: reservation.wait,
             until_next: reservation.wait,
         }

@@ -53,6 +53,19 @@ pub struct Timer {
     is_flush: bool,
 }
 
+/// How far a flush of one shard has come. It is for what had been counted when it began, so it ends under any traffic.
+pub struct Flush {
+    shard: usize,
+    /// The number of the last of those calls, once they have numbers.
+    last: Option<u64>,
+}
+
+impl Flush {
+    pub fn of(shard: usize) -> Self {
+        Self { shard, last: None }
+    }
+}
+
 /// A change to what a client has used of a quota, and to what its open reservations hold.
 pub(crate) struct Bill<'a> {
     pub client: ClientId,
@@ -300,7 +313,7 @@ impl Link {
     }
 
     /// Makes all that is gathered for a bucket's shard due now.
-    pub(crate) fn flush(&mut self, bucket: BucketId, now: Time) {
+    pub(crate) fn make_due(&mut self, bucket: BucketId, now: Time) {
         if let Some(Outbox { flush_at: Some(at), .. }) = self.outbox(shard(bucket)) {
             *at = now;
         }
@@ -333,6 +346,21 @@ impl Link {
         }
         outbox.breaker.calling(now);
         Some(Delivery { shard, message: self.message(shard, calls) })
+    }
+
+    /// The next message of a flush, due or not. `None` once the ledger has confirmed it all.
+    pub fn next_of_flush(&mut self, flush: &mut Flush, now: Time) -> Option<Delivery> {
+        let shard = flush.shard;
+        let ledger_time = self.ledger_time(now);
+        let is_ready = self.known_offset().is_some() && !self.is_shard_down(shard);
+        let outbox = self.outboxes.get_mut(shard)?;
+        if flush.last.is_none() && outbox.has_gathered() && !is_ready {
+            // An empty message shows that the ledger is up, and what time it is there.
+            return Some(Delivery { shard, message: self.message(shard, Vec::new()) });
+        }
+        let last = *flush.last.get_or_insert_with(|| outbox.number_all(ledger_time, now));
+        let calls = outbox.take_up_to(last, now);
+        (!calls.is_empty()).then(|| Delivery { shard, message: self.message(shard, calls) })
     }
 
     /// A timer for what is not due yet, unless one is set that will do or it would ring after `latest`.

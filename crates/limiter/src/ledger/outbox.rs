@@ -211,6 +211,34 @@ impl Outbox {
         calls
     }
 
+    /// Whether anything is gathered that has no number yet.
+    pub fn has_gathered(&self) -> bool {
+        !self.quotas.is_empty() || !self.rates.is_empty()
+    }
+
+    /// Numbers all that is gathered, and gives the last number.
+    pub fn number_all(&mut self, ledger_time: Time, now: Time) -> u64 {
+        self.flush_at = Some(now);
+        self.number_rates(ledger_time);
+        self.number_quotas(ledger_time, now);
+        self.last_number
+    }
+
+    /// The next calls up to a number that still change a count, even those that another has under way.
+    /// The ledger counts each only once, so this need not wait to see what becomes of them.
+    pub fn take_up_to(&mut self, last: u64, now: Time) -> Vec<Call> {
+        let counts = |entry: &Entry| matches!(entry.call.action, Action::Report(_) | Action::Undo);
+        let under_way = self.under_way.range(..=last).map(|(_, (entry, _))| entry);
+        let under_way = under_way.filter(|entry| counts(entry)).take(CALLS_AT_ONCE);
+        let mut calls: Vec<Call> = under_way.map(|entry| entry.call.clone()).collect();
+        let waiting = self.waiting.extract_if(..=last, |_, entry| counts(entry));
+        for (number, entry) in waiting.take(CALLS_AT_ONCE - calls.len()) {
+            calls.push(entry.call.clone());
+            self.under_way.insert(number, (entry, now + LEASE));
+        }
+        calls
+    }
+
     pub fn delivery_failed(&mut self, calls: &[Call]) {
         for call in calls {
             self.failed(call);

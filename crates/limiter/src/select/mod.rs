@@ -15,6 +15,7 @@ use rltbe_rules::{
     Request, Rules, Secret, Size,
 };
 use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::rc::Rc;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -70,7 +71,9 @@ impl Selector<'_> {
         self.rules.candidates(&facts, &mut candidates);
         decision.is_preflight = facts.is_preflight();
         for &at in &candidates {
-            if wanted.is_some_and(|wanted| !wanted(self.rules.rule(at))) {
+            if wanted.is_some_and(|wanted| !wanted(self.rules.rule(at)))
+                || !self.rules.is_mounted(at, request)
+            {
                 continue;
             }
             // A body is read last, since what is fetched before it may refuse the request.
@@ -105,6 +108,28 @@ impl Selector<'_> {
                 self.name_for_hints(check, |secret, limit| BucketId(secret.hash(limit.0, key)));
             }
         }
+    }
+
+    /// Every limit under which the keys of a question by name may have been counted: one for each tier,
+    /// and the customer's own.
+    pub fn for_every_tier(&self, request: &Request, decision: &mut Decision) {
+        decision.begin(self.rules);
+        let facts = Facts::new(request, self.rules);
+        let secret = self.secrets.for_ids();
+        for (place, limit) in self.rules.limits().iter().enumerate() {
+            let Some(key) = request.key_for(self.rules.rule(limit.rule)) else { continue };
+            let id = key.client(secret, limit.rule_id);
+            let bucket = key.bucket(secret, limit.id);
+            let customers_size = self.rules.customers_size(limit, &facts).ok().flatten();
+            for own_size in [None].into_iter().chain(customers_size.map(Some)) {
+                let client = NamedClient { limit: place, own_size, id, bucket };
+                if let Some(check) = self.list(client, decision) {
+                    self.name_for_hints(check, |secret, limit| key.bucket(secret, limit));
+                }
+            }
+        }
+        let mut seen = BTreeSet::new();
+        decision.checks.retain(|check| seen.insert(check.bucket()));
     }
 
     pub fn for_clients(&self, clients: &[NamedClient], decision: &mut Decision) {

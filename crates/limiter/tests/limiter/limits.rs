@@ -51,7 +51,7 @@ fn a_shadow_rule_that_is_over_runs_up_no_debt() {
 fn rules_with_buckets_of_their_own_both_pay_what_the_caller_says() {
     let mut isolate = isolate("{name: a, rate: 9/9s, bucket: a}, {name: b, rate: 5/5s, bucket: b}");
     let mut decision = isolate.select(&get("/"), 0.0);
-    decision.set_cost(3.0);
+    decision.set_costs(&|_| Some(3.0));
     isolate.0.reserve(&mut decision, at(0.0));
     assert_eq!(limits(&decision), "a;r=6;t=3, b;r=2;t=3");
 }

@@ -58,6 +58,9 @@ impl Cost {
     /// What is charged before the request is forwarded, under a limit of this burst.
     #[inline]
     pub fn upfront(&self, facts: &Facts, burst: Tokens) -> Result<Prompt, Fault> {
+        if facts.is_by_name() {
+            return Ok(Prompt::of(self.least()));
+        }
         if self.is_llm()
             && let Some(call) = self.special_call(facts)?
         {

@@ -197,6 +197,11 @@ impl Rule {
         self.id.as_ref().unwrap_or(&self.name)
     }
 
+    /// Whether this is its name, or else its id.
+    pub fn is_named(&self, name: &str) -> bool {
+        &*self.name == name || self.id() == name
+    }
+
     pub(crate) fn has_id(&self) -> bool {
         self.id.is_some()
     }

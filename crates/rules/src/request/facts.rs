@@ -52,6 +52,11 @@ impl<'a> Facts<'a> {
         self.request.via == Via::Question && self.address().is_none()
     }
 
+    #[inline]
+    pub fn is_by_name(&self) -> bool {
+        self.request.via == Via::Name
+    }
+
     /// Says whether what is read from here on must be known. If so, a customer or a token that cannot be
     /// checked is a fault, where it would otherwise count as absent.
     #[inline]

@@ -10,6 +10,7 @@ mod described;
 mod facts;
 mod fields;
 mod headers;
+mod mount;
 mod sight;
 mod target;
 
@@ -22,11 +23,13 @@ pub use facts::Facts;
 pub(crate) use facts::METHOD_OVERRIDES;
 pub(crate) use fields::one_spelling;
 pub use fields::{Nfkc, nfkc};
+pub use mount::Mount;
 pub use sight::Sight;
 pub(crate) use target::segments_of;
 pub use target::{Target, cut};
 
-use crate::{Customer, Plan};
+use crate::file::Rule;
+use crate::{Customer, Key, Plan};
 use headers::Headers;
 use serde_json::{Map, Value};
 use sight::Need;
@@ -48,8 +51,11 @@ pub struct Request {
     pub geo: Vec<(Geo, Option<String>)>,
     /// Any text that, with the address, tells one connection from another.
     pub connection: String,
-    /// Whom a service is asking about.
+    /// Who the program says that its client is.
     pub user: Option<String>,
+    pub mount: Option<Mount>,
+    /// In a question [by name](Via::Name): the name of each rule that it is about, and the key under that rule.
+    pub keys: Vec<(String, Key)>,
     pub via: Via,
     pub sight: Sight,
 
@@ -74,6 +80,8 @@ pub enum Via {
     Gateway,
     /// A program asks about it, and need not give any address.
     Question,
+    /// A program names some rules and a key. There is no request to match, and at most a customer.
+    Name,
 }
 
 impl Request {
@@ -82,6 +90,8 @@ impl Request {
     pub fn begin(&mut self, plan: &Plan) {
         self.begin_head(plan);
         self.user = None;
+        self.mount = None;
+        self.keys.clear();
         self.via = Via::Client;
         self.sight = Sight::ALL;
         self.claims = None;
@@ -167,6 +177,11 @@ impl Request {
             Some((_, None)) => Err(Fault::Unreadable(part)),
             None => Ok(None),
         }
+    }
+
+    /// The key that a question by name gives for a rule. `None` if it is not about that rule.
+    pub fn key_for(&self, rule: &Rule) -> Option<&Key> {
+        self.keys.iter().find(|(name, _)| *name == *rule.name).map(|(_, key)| key)
     }
 
     /// The claims of its token.

@@ -52,9 +52,7 @@ impl Need {
             Self::Body => {
                 "Use a header, the path or the address, or put the Worker or the Node middleware in front of the API"
             }
-            Self::Place => {
-                "Use `ip`, or a header that your CDN sets, or put the Worker in front of the API"
-            }
+            Self::Place => "Use `ip`, or a header that your CDN sets",
             Self::Response => {
                 "Leave out `count`, `settle`, `concurrency` and `adaptive`, and write `cost: llm` as `{ reserve: llm }`. Or use the Worker, the Node middleware or the Envoy filter"
             }

@@ -128,7 +128,7 @@ fn customers(customers: &Customers) -> Result<(), Error> {
     refuse_if!(
         !headers.as_deref().is_none_or(is_binding),
         ["headers"],
-        "give the name of a secret binding, such as LOOKUP_HEADERS, and never the secret"
+        "give the name of a secret, such as LOOKUP_HEADERS, and never the secret"
     );
     if_given("url", customers.url.as_deref(), url)
 }
@@ -185,7 +185,7 @@ fn jwt(jwt: &Jwt) -> Result<(), Error> {
     refuse_if!(
         !jwt.secret.as_deref().is_none_or(is_binding),
         ["secret"],
-        "give the name of a secret binding, such as JWT_SECRET, and never the secret"
+        "give the name of a secret, such as JWT_SECRET, and never the secret"
     );
     for (at, key) in jwt.keys.iter().enumerate() {
         refuse_if!(

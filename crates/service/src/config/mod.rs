@@ -127,6 +127,12 @@ impl Config {
         self.deployed.as_ref()
     }
 
+    /// The rules that the program was made or deployed with, whichever are in force.
+    pub fn own_rules(&self) -> impl Iterator<Item = &Rules> {
+        let deployed = self.deployed.iter().map(|edition| &*edition.rules);
+        self.built_in.rules().into_iter().chain(deployed)
+    }
+
     /// The limiter's `name`. It says where the live rules are kept, so they cannot change it.
     fn name(&self) -> Option<&str> {
         self.deployed.as_ref()?.rules.name.as_deref()

@@ -37,11 +37,13 @@ pub enum Unbound {
 }
 
 impl Unbound {
-    pub fn names(self) -> &'static str {
-        match self {
-            Self::Ledger => "RLTBE_LEDGER",
-            Self::Secret => "RLTBE_SECRET",
-            Self::Both => "RLTBE_LEDGER and RLTBE_SECRET",
+    pub fn names(self, platform: Platform) -> &'static str {
+        match (self, platform) {
+            (Self::Secret, _) => "RLTBE_SECRET",
+            (Self::Ledger, Platform::Worker) => "RLTBE_LEDGER",
+            (Self::Both, Platform::Worker) => "RLTBE_LEDGER and RLTBE_SECRET",
+            (Self::Ledger, _) => "RLTBE_LEDGER_URL",
+            (Self::Both, _) => "RLTBE_LEDGER_URL and RLTBE_SECRET",
         }
     }
 

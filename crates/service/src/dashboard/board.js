@@ -115,7 +115,7 @@ export function drawBoard(status) {
   const elapsed = 60 - secs + (status.now % status.bin_length) / 1000;
   const allowed = sum(minute.map((tally) => tally?.allowed ?? 0));
   const refused = sum(minute.map((tally) => tally?.refused ?? 0));
-  const alone = status.has_ledger ? "isolates, as this one sees it" : "isolates; bind RLTBE_LEDGER to see them all";
+  const alone = status.has_ledger ? "isolates, as this one sees it" : "isolates; only a ledger sees them all";
   const texts = {
     scope: status.isolate ? `One isolate, ${status.isolate.slice(0, 8)}` : "The whole fleet",
     allowed: short(allowed / elapsed),

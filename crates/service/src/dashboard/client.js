@@ -119,7 +119,7 @@ function panel({ clients, budgets, needs, refusal }, status, isRequest) {
       ...sections.sort((a, b) => Number(b.isFound) - Number(a.isFound)).map(({ node }) => node),
     ),
     ...wanted,
-    status.overrides_lack && muted(`To raise, block or reset a client, the Worker needs ${status.overrides_lack}.`),
+    status.overrides_lack && muted(`To raise, block or reset a client, the limiter needs ${status.overrides_lack}.`),
     muted(`Read at ${new Date().toLocaleTimeString("en")}.`),
   ];
 }

@@ -19,7 +19,7 @@ let order = { route: "", fields: {} };
 function drawState() {
   const age = last ? Date.now() - last.at : 0;
   const isStale = Boolean(trouble) || age > FRESH;
-  const why = trouble || "The Worker has not answered.";
+  const why = trouble || "The limiter has not answered.";
   const state = isStale ? why : last ? "Live" : "";
   document.body.classList.toggle("stale", isStale);
   // A screen reader announces every change, so an unchanged state is left alone.

@@ -89,7 +89,7 @@ async function revisions() {
 
 /**
  * @param {string} id
- * @param {string | false | null} lack The bindings that the list needs and the Worker lacks.
+ * @param {string | false | null} lack What the list needs and the host lacks.
  * @param {() => Promise<Element[]>} items
  */
 async function drawList(id, lack, items) {

@@ -101,7 +101,7 @@ export async function ask(route, question) {
   // An answer that comes after signing out must not be drawn.
   if (sessionStorage.getItem("token") !== token) throw new Error("");
   if (response?.status === 401) document.dispatchEvent(new Event("unauthorized"));
-  if (!response) throw new Error("The Worker does not answer.");
+  if (!response) throw new Error("The limiter does not answer.");
   if (!response.ok || !answer) throw new Error(answer?.detail ?? `The Worker answered ${response.status}.`);
   return answer;
 }

@@ -2,7 +2,7 @@
 
 use super::LedgerClient;
 use rltbe_limiter::Span;
-use rltbe_limiter::ledger::Delivery;
+use rltbe_limiter::ledger::{Delivery, Flush};
 
 /// A Worker's jobs are ended 30 seconds after their request, and it may make only so many calls.
 pub const LONGEST_JOB: Span = Span::secs(25.0);
@@ -13,12 +13,15 @@ fn next_due(ledger: LedgerClient, shard: usize) -> Option<Delivery> {
     ledger.limiter().link_mut().next_delivery(shard, ledger.context.now())
 }
 
-/// True if it was answered.
-async fn send(ledger: LedgerClient<'_>, delivery: Delivery) -> bool {
-    let answers = ledger.send_calls(delivery.shard, delivery.message.clone()).await;
-    let is_answered = answers.is_some();
-    ledger.limiter().delivered(delivery, answers, ledger.context.now());
-    is_answered
+/// Starts at once. True if it was answered.
+fn send(ledger: LedgerClient<'_>, delivery: Delivery) -> impl Future<Output = bool> {
+    let pending = ledger.send_calls(delivery.shard, delivery.message.clone());
+    async move {
+        let answers = pending.await;
+        let is_answered = answers.is_some();
+        ledger.limiter().delivered(delivery, answers, ledger.context.now());
+        is_answered
+    }
 }
 
 /// Sends a shard what is due, starting with `first`. No further request may come to this isolate, so
@@ -55,6 +58,28 @@ pub async fn send_all(ledger: LedgerClient<'_>) {
             && let Some(next) = next_due(ledger, shard)
         {
             delivery = next;
+        }
+    }
+}
+
+/// Sends all that has been counted so far, whether it is due or not. False if the ledger has failed to take some.
+pub async fn flush(ledger: LedgerClient<'_>) -> bool {
+    let shards = ledger.limiter().link().busy_shards();
+    let mut flushes: Vec<Flush> = shards.map(Flush::of).collect();
+    let next =
+        |flush: &mut Flush| ledger.limiter().link_mut().next_of_flush(flush, ledger.context.now());
+    loop {
+        let sending: Vec<_> =
+            flushes.iter_mut().filter_map(next).map(|it| send(ledger, it)).collect();
+        if sending.is_empty() {
+            return true;
+        }
+        let mut is_answered = true;
+        for sent in sending {
+            is_answered &= sent.await;
+        }
+        if !is_answered {
+            return false;
         }
     }
 }

@@ -28,7 +28,7 @@ const PAUSES_BEFORE_REPEATS: [Span; 2] = [Span::millis(25.0), Span::millis(250.0
 
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
-    #[error("The ledger needs the bindings RLTBE_LEDGER and RLTBE_SECRET.")]
+    #[error("There is no ledger, or no RLTBE_SECRET.")]
     NotBound,
     #[error("{0}.")]
     Untrusted(String),

@@ -1,9 +1,9 @@
 //! `GET budget`: a client asks what it has left, and is charged nothing.
 
-use super::question::whole_url;
 use super::{Field, RouteRequest, Routed, bad_request, not_found, object, requests};
 use crate::decide::{Purpose, preview, select};
 use crate::ledger_client::overrides;
+use crate::questions::whole_url;
 use crate::{Hosted, Reply};
 use rltbe_ledger::requests::ListRequests;
 use rltbe_limiter::answer::Timestamp;

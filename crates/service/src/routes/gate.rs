@@ -24,7 +24,7 @@ type Token = [&'static str; 2];
 const ADMIN: Token = ["RLTBE_ADMIN_TOKEN", "RLTBE_ADMIN_TOKEN_PREVIOUS"];
 const SERVICE: Token = ["RLTBE_SERVICE_TOKEN", "RLTBE_SERVICE_TOKEN_PREVIOUS"];
 const USAGE: Token = ["RLTBE_USAGE_TOKEN", "RLTBE_USAGE_TOKEN_PREVIOUS"];
-const LEDGER: Token = ["RLTBE_LEDGER_TOKEN", "RLTBE_LEDGER_TOKEN_PREVIOUS"];
+pub const LEDGER: Token = ["RLTBE_LEDGER_TOKEN", "RLTBE_LEDGER_TOKEN_PREVIOUS"];
 /// The names of the settings that open routes.
 pub const TOKENS: &[&str] = [ADMIN, SERVICE, USAGE, LEDGER].as_flattened();
 
@@ -75,13 +75,6 @@ impl Gate {
         }
     }
 
-    /// Compares keyed hashes, so the time taken says nothing about where two tokens differ.
-    fn is_among(&self, offered: &str, tokens: &[String]) -> bool {
-        let hash = |text: &str| [2, 3].map(|purpose| self.secret.hash(purpose, text.as_bytes()));
-        let usable = tokens.iter().filter(|token| token.len() >= SHORTEST);
-        usable.filter(|token| hash(offered) == hash(token)).count() > 0
-    }
-
     fn charge(&mut self, limit: usize, address: u64, now: Time) -> Result<Decision, Reply> {
         let mut decision = Decision::default();
         self.limiter.select_key(limit, &address.to_le_bytes(), 1.0, Connection(0), &mut decision);
@@ -101,16 +94,23 @@ impl Gate {
     }
 }
 
-fn too_short(name: &str, host: &dyn Host) -> Option<String> {
-    host.text(name).filter(|token| token.len() < SHORTEST)?;
-    Some(format!(
+/// Compares keyed hashes, so the time taken says nothing about where two tokens differ.
+pub fn is_among(offered: &str, tokens: &[String], secret: Secret) -> bool {
+    let hash = |text: &str| [2, 3].map(|purpose| secret.hash(purpose, text.as_bytes()));
+    let usable = tokens.iter().filter(|token| token.len() >= SHORTEST);
+    usable.filter(|token| hash(offered) == hash(token)).count() > 0
+}
+
+/// What to say of the token of this name, if it is too short.
+pub fn too_short(name: &str, token: &str) -> Option<String> {
+    (token.len() < SHORTEST).then(|| format!(
         "{name} has fewer than {SHORTEST} characters, so it opens nothing. Make one with: openssl rand -hex 32"
     ))
 }
 
 /// A sentence for each token that is too short.
 pub fn short_tokens(host: &dyn Host) -> impl Iterator<Item = String> {
-    TOKENS.iter().filter_map(move |name| too_short(name, host))
+    TOKENS.iter().filter_map(move |name| too_short(name, &host.text(name)?))
 }
 
 pub fn wrong_gateway_token(host: &dyn Host) -> String {
@@ -127,7 +127,7 @@ pub fn wrong_gateway_token(host: &dyn Host) -> String {
 fn unauthorized(access: Access, host: &dyn Host) -> Reply {
     let header = if access == Access::Gateway { "RLTBE-Token:" } else { "Authorization: Bearer" };
     let mut sentences = vec![format!("This route needs a valid token, as {header} TOKEN.")];
-    sentences.extend(access.token_names().filter_map(|name| too_short(name, host)));
+    sentences.extend(access.token_names().filter_map(|name| too_short(name, &host.text(name)?)));
     Problem::new(401, sentences.join(" ")).into()
 }
 
@@ -193,7 +193,7 @@ async fn check_token(
     }
     let offered = offered.ok_or_else(|| unauthorized(access, on.host))?;
 
-    let is_right = gate.borrow().is_among(offered, &tokens);
+    let is_right = is_among(offered, &tokens, gate.borrow().secret);
     if is_right && offered.len() >= UNGUESSABLE {
         return Ok(());
     }

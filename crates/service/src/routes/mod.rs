@@ -2,16 +2,15 @@
 
 mod admission;
 mod budget;
-pub mod check;
+mod check;
 mod dashboard;
 mod gate;
 mod gateway;
-mod ledger;
+pub mod ledger;
 mod lookup;
 mod observe;
 mod overrides;
 pub mod probe;
-mod question;
 mod request;
 mod requests;
 mod revisions;
@@ -187,7 +186,7 @@ fn not_found() -> Problem {
     Problem::new(404, "There is no such route.")
 }
 
-fn bad_request(why: impl Into<String>) -> Problem {
+pub fn bad_request(why: impl Into<String>) -> Problem {
     Problem::new(400, why)
 }
 
@@ -202,6 +201,6 @@ fn object(fields: impl IntoIterator<Item = Field>) -> Value {
 }
 
 /// Ids and times come as text from some services and as numbers from others.
-fn as_text(value: &Value) -> String {
+pub fn as_text(value: &Value) -> String {
     value.as_str().map_or_else(|| value.to_string(), str::to_owned)
 }

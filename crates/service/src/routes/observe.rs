@@ -121,7 +121,8 @@ pub async fn status(on: Hosted<'_>) -> Routed {
         guard,
         has_ledger: on.host.reaches_ledger(),
         has_live_rules: on.host.has(Store::Config),
-        overrides_lack: unbound_for_ledger(on.host).map(|unbound| unbound.names()),
+        overrides_lack: unbound_for_ledger(on.host)
+            .map(|unbound| unbound.names(on.host.platform())),
         rules: rules.all().map(RuleInWords::new).collect(),
         warnings: troubled.map(|check| check.message).collect(),
     };

@@ -31,7 +31,7 @@ use rltbe_ledger::hex;
 use rltbe_ledger::totals::{
     Bin, Board, Counters, Counts, Gauges, History, RECENT, Tally, WHOLE_HISTORY,
 };
-use rltbe_limiter::rules::file::Rule;
+use rltbe_limiter::rules::file::{Missing, Rule};
 use rltbe_limiter::rules::{ClientId, Facts, KeyPart, Rules, Secret, Via, parse_address};
 use rltbe_limiter::{Decision, Limiter, Reason, Schedule, Span, Time};
 use std::collections::BTreeMap;
@@ -156,7 +156,7 @@ impl Telemetry {
         if asked.is_none() && lacks_address(&facts) && counts_by_address(decision) {
             self.count_missing_address(decision.at(), host);
         }
-        self.complain_of_rules(decision, host);
+        self.complain_of_rules(decision, &facts, host);
 
         let subject = |rule: &Rule| {
             let own = || Subject { request_id: arrival.incoming.id(), ..Subject::default() };
@@ -185,7 +185,16 @@ impl Telemetry {
     }
 
     /// Logs what the rules could not read of a request.
-    fn complain_of_rules(&mut self, decision: &Decision, host: &dyn Host) {
+    fn complain_of_rules(&mut self, decision: &Decision, facts: &Facts, host: &dyn Host) {
+        for rule in decision.keyless().filter(|rule| rule.missing == Missing::Ip) {
+            if let Some(part) = rule.lacking_customer_field(facts) {
+                let message = format!(
+                    "The rule \"{}\" counts by {part}. A customer has no such field, so it was counted by its address.",
+                    rule.name
+                );
+                self.complain("customer_invalid", &message, host);
+            }
+        }
         for (rule, part) in decision.skipped() {
             let message = format!(
                 "The rule \"{}\" was skipped: the request's cf.{} is of the wrong type.",

@@ -33,8 +33,9 @@ fn invalid_rules_in_the_variable_have_no_stand_in() {
     assert!(reply.status == 503 && reply.body.contains("`mni`"), "{reply:?}");
 
     let isolate = fleet.isolates[new].clone();
-    let asked = async move { isolate.on().check(&get("/"), r#"{ "endpoint": "/" }"#).await };
-    assert_eq!(fleet.world.finish(asked).unwrap().unwrap_err().status, 503);
+    let question = rltbe_service::Question::read(r#"{ "endpoint": "/" }"#).unwrap();
+    let asked = async move { isolate.on().questions(&get("/")).check(&question).await };
+    assert_eq!(fleet.world.finish(asked).unwrap().err().unwrap().status, 503);
 }
 
 #[test]

@@ -287,7 +287,7 @@ impl Quotas {
         self.balances.add(key, &terms, cost, link.ledger_time(now), now);
         if is_in_ledger {
             link.bill(Bill { client, terms: &terms, cost, held: 0.0, is_urgent: true }, now);
-            link.flush(client.own_bucket(), now);
+            link.make_due(client.own_bucket(), now);
         }
     }
 

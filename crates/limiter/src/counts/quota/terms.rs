@@ -140,6 +140,8 @@ impl QuotaCheck {
         Budget {
             burst: self.terms.quota(),
             remaining: self.left_at(now).max(0.0),
+            is_quota: true,
+            debt: (-self.left_at(now)).max(0.0),
             until_full: self.terms.local_end().since(now),
             until_next: self.wait_for(1.0, now),
         }

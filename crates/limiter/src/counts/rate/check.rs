@@ -141,9 +141,12 @@ impl RateCheck {
         let until =
             |level: Tokens| self.bucket.wait(self.allowance, level.min(self.allowance.burst), now);
         let barred_for = reservation.barred_for().unwrap_or_default();
+        let left = self.bucket.level(self.allowance, now) - self.floor;
         Budget {
             burst: self.burst,
-            remaining: (self.bucket.level(self.allowance, now) - self.floor).max(0.0),
+            remaining: left.max(0.0),
+            is_quota: false,
+            debt: (-left).max(0.0),
             until_full: until(self.allowance.burst).max(barred_for),
             until_next: until(self.floor + 1.0),
         }

@@ -340,12 +340,29 @@ impl Rates {
         peers: &mut Peers,
         now: Time,
     ) {
+        let debt = -check.bucket.level.min(0.0);
         if reservation.mode == Mode::Synced && reservation.is_charged() {
-            let refund = check.whole.burst * LEDGER_BURSTS;
+            let refund = check.whole.burst * LEDGER_BURSTS + debt;
             synced::report_at_once(reservation, check, -refund, &mut peers.link, now);
         }
-        let debt = -check.bucket.level.min(0.0);
         self.correct(reservation, check, -check.whole.burst - debt, peers, now);
+    }
+
+    /// Refills a key that has been read and not charged, wherever it is counted.
+    pub fn start_afresh(
+        &mut self,
+        reservation: &mut Reservation,
+        check: &mut RateCheck,
+        peers: &mut Peers,
+        now: Time,
+    ) {
+        // An exact bucket that is full costs the ledger no write.
+        let is_used = check.bucket.level(check.allowance, now) < check.whole.burst;
+        let is_in_ledger = reservation.mode == Mode::Exact && is_used;
+        reservation.payment = if is_in_ledger { Payment::InLedger } else { Payment::Here };
+        reservation.cost = 0.0;
+        self.refill(reservation, check, peers, now);
+        self.reset(reservation, check, now);
     }
 
     /// Replaces a charge that was made for an earlier decision, of `reservation.cost`, with `real`.

@@ -6,13 +6,12 @@
 mod search;
 
 use super::overrides::{read_hash, shown};
-use super::question::Question;
 use super::request::from_fields;
 use super::{RouteRequest, Routed, bad_request, budget, object};
 use crate::check_in::check_in;
 use crate::decide::{Purpose, preview, select};
 use crate::ledger_client::overrides;
-use crate::{Hosted, Reply, config};
+use crate::{Hosted, Question, Reply, config};
 use rltbe_ledger::overrides::ListOverrides;
 use rltbe_limiter::answer::Problem;
 use rltbe_limiter::rules::file::{Action, Rule};
@@ -136,17 +135,21 @@ async fn describe(
     question: &Question,
     rules: &Rules,
 ) -> Result<Findings, Problem> {
-    let mut about = question.about(&request.arrival)?;
+    let mut about = question.about(on, &request.arrival)?;
+    let costs = question.costs(on)?;
     let mut decision = select(on, &mut about, Purpose::Ask(&|_| true)).await;
-    if let Some(cost) = question.cost() {
-        decision.set_cost(cost);
-    }
+    decision.set_costs(&|rule| costs.under(rule));
 
     let facts = Facts::new(&about.request, rules);
     let is_exempt = rules.exempts(&facts) == Ok(true);
     let mut clients = Vec::new();
     for (at, rule) in rules.list.iter().enumerate() {
-        if is_exempt || rule.when.holds(&facts, Readings::Any) != Ok(true) {
+        let is_asked_about = if facts.is_by_name() {
+            about.request.key_for(rule).is_some()
+        } else {
+            rule.when.holds(&facts, Readings::Any) == Ok(true)
+        };
+        if is_exempt || !is_asked_about {
             continue;
         }
         let Some(hash) = on.limiter().client(rule, &facts) else { continue };
