@@ -1,9 +1,9 @@
 #!/usr/bin/env bash
-# Installs the real gateways and the Django that `make test-hosts` runs into .tools/hosts. Linux only.
+# Installs the real gateways, the versions of Node and the Django that `make test-hosts` runs into .tools/hosts. Linux only.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 prefix=$PWD/.tools/hosts
-[ -x "$prefix/bin/envoy" ] && [ -d "$prefix/django" ] && exit
+[ -x "$prefix/bin/envoy" ] && [ -d "$prefix/django" ] && [ -x "$prefix/node/24/bin/node" ] && exit
 
 if ! command -v micromamba >/dev/null; then
   echo "make test-hosts needs micromamba, with which it installs Caddy, Traefik, Kubernetes and others." >&2
@@ -20,3 +20,7 @@ binary=$(find "$prefix/envoy" -type f -name envoy -size +1M)
 chmod +x "$binary"
 ln -s "$binary" "$prefix/bin/envoy"
 python3 -m pip install --quiet --target "$prefix/django" "django==5.2.*"
+
+for version in 20 22 24; do
+  micromamba create --yes --quiet --prefix "$prefix/node/$version" --channel conda-forge "nodejs=$version"
+done

@@ -15,14 +15,10 @@ pub fn new_decision(view: DecisionView, limits: &JsValue) -> Decision {
         view.reset_time.0 as f64,
         limits,
     );
-    if !view.violated.is_empty() {
-        decision.set_violated(view.violated);
-    }
-    if let Some(secs) = view.retry_after {
-        decision.set_retry_after(secs as f64);
-    }
     if let Some(reason) = view.reason {
-        decision.set_reason(reason);
+        // Each text that crosses is decoded apart, and a flood is all refusals.
+        let words = view.violated.iter().fold(reason.to_owned(), |words, name| words + " " + name);
+        platform::add_refusal(&decision, &words, view.retry_after.map(|secs| secs as f64));
     }
     if let Some(detail) = &view.detail {
         decision.set_detail(detail);

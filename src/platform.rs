@@ -136,12 +136,9 @@ extern "C" {
 
     /// Most decisions need none of these.
     pub type Decision;
-    #[wasm_bindgen(method, setter)]
-    pub fn set_violated(this: &Decision, names: Vec<String>);
-    #[wasm_bindgen(method, setter = retry_after)]
-    pub fn set_retry_after(this: &Decision, secs: f64);
-    #[wasm_bindgen(method, setter)]
-    pub fn set_reason(this: &Decision, reason: &str);
+    /// `words` is the reason and then the name of each rule that refuses, with spaces between.
+    #[wasm_bindgen(js_name = addRefusal)]
+    pub fn add_refusal(decision: &Decision, words: &str, retry_after: Option<f64>);
     #[wasm_bindgen(method, setter)]
     pub fn set_detail(this: &Decision, detail: &str);
     #[wasm_bindgen(method, setter)]

@@ -42,8 +42,10 @@ impl Incoming for Program {
     }
 }
 
-/// Does what `verb` says with a question, which is JSON. `settle` also takes a receipt, and a cost as JSON.
-/// Returns `[decision, receipt]` or an empty list, or an `Error`, or a promise of one of those.
+/// Does what `verb` says with a question. That is JSON, or else a rule's name and a key on a line each. `settle`
+/// also takes a receipt, and a cost as JSON.
+///
+/// Returns a decision, `[decision, receipt]`, `null` if there is nothing to say, or an `Error`. Or a promise of one.
 #[wasm_bindgen]
 #[expect(clippy::too_many_arguments, reason = "each is one value from JavaScript")]
 pub fn ask(
@@ -59,15 +61,17 @@ pub fn ask(
     let Some(instance) = Instance::numbered(limiter) else { return JsValue::UNDEFINED };
     let scope = instance.enter_knowing(env, ctx.clone(), has_new_settings, None);
     let work = async move {
-        let settlement = receipt.as_deref().zip(cost.as_deref());
-        let outcome = answer(&scope, verb, &question, settlement).await;
+        let outcome = answer(&scope, verb, &question, receipt.as_deref(), cost.as_deref()).await;
         scope.start_jobs();
         match outcome {
             Ok(Some(Answer { view, headers, receipt })) => {
                 let decision = new_decision(view, &instance.memo.list_of(&headers));
-                Array::of2(&decision, &receipt.into()).into()
+                match receipt {
+                    Some(receipt) => Array::of2(&decision, &receipt.into()).into(),
+                    None => decision.into(),
+                }
             }
-            Ok(None) => Array::new().into(),
+            Ok(None) => JsValue::NULL,
             Err(problem) => Error::new(&problem.detail).into(),
         }
     };
@@ -84,17 +88,23 @@ async fn answer(
     scope: &Scope,
     verb: u8,
     question: &str,
-    settlement: Option<(&str, &str)>,
+    receipt: Option<&str>,
+    cost: Option<&str>,
 ) -> Result<Option<Answer>, Problem> {
     let program = Program(scope.host.limiter.flags);
     let questions = scope.on().questions(&program);
-    let question = &Question::read(question)?;
-    let (receipt, cost) = settlement.unwrap_or_default();
+    let question = &match question.split_once('\n') {
+        Some((rule, key)) => Question::by_name(rule, key),
+        None => Question::read(question)?,
+    };
+    // Unboxed, the rarer futures would make that of each check larger, and so slower to start.
     match verb {
         CHECK => questions.check(question).await.map(Some),
-        PEEK => questions.peek(question).await.map(Some),
-        RESET => questions.reset(question).await.map(|()| None),
-        SETTLE => questions.settle(question, receipt, cost).await.map(|()| None),
-        _ => questions.flush().await.map(|()| None),
+        PEEK => Box::pin(questions.peek(question)).await.map(Some),
+        RESET => Box::pin(questions.reset(question)).await.map(|()| None),
+        SETTLE => Box::pin(questions.settle(question, receipt, cost.unwrap_or_default()))
+            .await
+            .map(|()| None),
+        _ => Box::pin(questions.flush()).await.map(|()| None),
     }
 }

@@ -4,7 +4,8 @@ import module from "rltbe:module";
 
 export * from "./common.js";
 
-export const compiled = () => module;
+/** Next compiles it outside the sandbox, so wasm-bindgen would not know it for a module. */
+export const compiled = () => Object.setPrototypeOf(module, WebAssembly.Module.prototype);
 
 /** @type {(text: string) => string} */
 export function fromYaml() {

@@ -30,6 +30,17 @@ export function newDecision(allowed, limit, remaining, used, reset, limits) {
 }
 
 /**
+ * @param {RequestDecision} decision
+ * @param {string} words The reason and then the name of each rule that refuses, with spaces between.
+ * @param {number | undefined} retryAfter
+ */
+export function addRefusal(decision, words, retryAfter) {
+  decision.violated = words.split(" ");
+  decision.reason = decision.violated.shift();
+  decision.retry_after = retryAfter ?? null;
+}
+
+/**
  * One decision for a request that has passed two mounts. It has the figures of the tighter.
  * @param {RequestDecision} earlier
  * @param {RequestDecision} later

@@ -13,7 +13,7 @@ import { fail, instance, isReady, lastFailure, unlessTrapped } from "./wasm.js";
 
 /** @import { RequestDecision, RulesFile, Settings } from "../../npm/index.d.ts" */
 /** @import { Step } from "./steps.js" */
-/** @typedef {[decision?: RequestDecision, receipt?: string]} Answer */
+/** @typedef {RequestDecision | [RequestDecision, receipt: string] | null} Answer */
 /** @typedef {OwnLimiter} Limiter */
 
 /** The first limiter of each name, for `LimiterService`. @type {Map<string | undefined, Limiter>} */
@@ -165,7 +165,7 @@ class OwnLimiter {
   /**
    * Gives nothing if the Wasm has failed, and an error if the question is wrong or cannot be answered.
    * @param {number} verb
-   * @param {string} question As JSON.
+   * @param {string} question
    * @param {Env} env Its settings.
    * @param {Background} ctx
    * @param {string} [receipt]

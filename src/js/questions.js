@@ -3,7 +3,7 @@
 import { runtime } from "rltbe:platform";
 import { checkOptions, keyText } from "./options.js";
 
-/** @import { CallOptions, Cost, Decision, Key } from "../../npm/index.d.ts" */
+/** @import { CallOptions, Decision, Key } from "../../npm/index.d.ts" */
 /** @import { Limiter } from "./limiter.js" */
 
 const CHECK = 0;
@@ -25,26 +25,23 @@ function keyPart(value) {
 const keepingNaN = (cost) => (typeof cost === "number" && !Number.isFinite(cost) ? `${cost}` : cost);
 
 /**
+ * A question by name, as `ask` in questions.rs takes it.
  * @param {string | readonly string[]} rule
- * @param {Key} key
+ * @param {Key} given
  * @param {CallOptions<string, unknown>} options
  */
-function byName(rule, key, options) {
+function byName(rule, given, options) {
   checkOptions(options, CALL_OPTIONS);
   const { cost, customer } = options;
-  return {
-    rule: rule ?? [],
-    key: Array.isArray(key) ? key.map(keyPart) : keyPart(key),
-    cost: keepingNaN(cost),
-    customer,
-  };
+  const key = Array.isArray(given) ? given.map(keyPart) : keyPart(given);
+  const isPlain = typeof rule === "string" && typeof key === "string" && cost === undefined && !customer;
+  return isPlain ? `${rule}\n${key}` : JSON.stringify({ rule: rule ?? [], key, cost: keepingNaN(cost), customer });
 }
 
-/** @param {unknown} question */
-function toJson(question) {
-  const json = JSON.stringify(question);
-  if (json.length > LARGEST_QUESTION) throw new RangeError("A question may be at most 32 KiB.");
-  return json;
+/** The same question as an object, for the fallback. @param {string} question */
+function parse(question) {
+  const [rule, ...key] = question.split("\n");
+  return key.length ? { rule, key } : JSON.parse(question);
 }
 
 /**
@@ -57,29 +54,33 @@ function orThrow(answer) {
 }
 
 /**
+ * Gives the decision, if there is one to give.
  * @param {Limiter} limiter
  * @param {number} verb
- * @param {() => object} makeQuestion What it throws becomes a rejection.
+ * @param {() => string} write Gives the question. What it throws becomes a rejection.
  * @param {{ env?: unknown, ctx?: Background }} call
- * @returns {Promise<Decision>}
+ * @returns {Promise<any>}
  */
-async function decide(limiter, verb, makeQuestion, call) {
-  const question = makeQuestion();
-  const json = toJson(question);
+async function ask(limiter, verb, write, call) {
+  const question = write();
+  if (question.length > LARGEST_QUESTION) throw new RangeError("A question may be at most 32 KiB.");
   const env = limiter.settings(call.env);
   const ctx = call.ctx ?? runtime.ctx;
-  const pending = limiter.ask(verb, json, env, ctx);
+  const pending = limiter.ask(verb, question, env, ctx);
   const answer = orThrow(pending instanceof Promise ? await pending : pending);
+  if (verb === RESET || verb === FLUSH) return undefined;
+
+  const receipt = Array.isArray(answer) ? answer[1] : undefined;
+  const decided = Array.isArray(answer) ? answer[0] : answer;
   const decision = /** @type {Decision} */ (
-    answer?.[0] ?? (await limiter.fallback.decide(question, verb === CHECK, env))
+    decided ?? (await limiter.fallback.decide(parse(question), verb === CHECK, env))
   );
-  let receipt = answer?.[1];
-  decision.settle = async (/** @type {Cost} */ cost) => {
-    const unsettled = receipt;
-    if (!unsettled) return;
-    receipt = undefined;
-    const settled = await limiter.ask(SETTLE, json, env, ctx, unsettled, JSON.stringify(cost ?? null));
-    if (settled instanceof Error) receipt = unsettled;
+  let isOpen = verb === CHECK && decided?.allowed;
+  decision.settle = async (cost) => {
+    if (!isOpen) return;
+    isOpen = false;
+    const settled = await limiter.ask(SETTLE, question, env, ctx, receipt, JSON.stringify(cost ?? null));
+    isOpen = settled instanceof Error;
     orThrow(settled);
   };
   return decision;
@@ -91,16 +92,12 @@ async function decide(limiter, verb, makeQuestion, call) {
  * @returns {Omit<import("../../npm/index.d.ts").Limiter<unknown>, "fetch">}
  */
 export function questionsTo(limiter) {
-  /** @type {(verb: number, question: object, call: { env?: unknown, ctx?: Background }) => Promise<void>} */
-  const tell = async (verb, question, { env, ctx = runtime.ctx }) => {
-    orThrow(await limiter.ask(verb, toJson(question), limiter.settings(env), ctx));
-  };
   return {
     check: (question, env, ctx) =>
-      decide(limiter, CHECK, () => ({ ...question, cost: keepingNaN(question?.cost) }), { env, ctx }),
-    limit: (rule, key, options = {}) => decide(limiter, CHECK, () => byName(rule, key, options), options),
-    peek: (rule, key, options = {}) => decide(limiter, PEEK, () => byName(rule, key, options), options),
-    reset: async (rule, key, options = {}) => tell(RESET, byName(rule, key, options), options),
-    flush: (options = {}) => tell(FLUSH, {}, options),
+      ask(limiter, CHECK, () => JSON.stringify({ ...question, cost: keepingNaN(question?.cost) }), { env, ctx }),
+    limit: (rule, key, options = {}) => ask(limiter, CHECK, () => byName(rule, key, options), options),
+    peek: (rule, key, options = {}) => ask(limiter, PEEK, () => byName(rule, key, options), options),
+    reset: (rule, key, options = {}) => ask(limiter, RESET, () => byName(rule, key, options), options),
+    flush: (options = {}) => ask(limiter, FLUSH, () => "{}", options),
   };
 }

@@ -196,6 +196,39 @@ test("over a service binding, limiters keep apart by name, and a charge is settl
   assert.match(await ask("exact", [-1], { endpoint: "/", user_id: "bob" }), /A cost is a number/);
 });
 
+test("a call with no `env` uses the Worker's ledger, as do `limit` and `peek` over a service binding", async (t) => {
+  const rules = { rules: [{ name: "monthly", key: "user", quota: "100000/month", mode: "synced" }] };
+  const limits = here.worker(`import { limiter } from "rltbe";
+    export { Ledger, LimiterService } from "rltbe";
+    const limits = limiter(${JSON.stringify(rules)});
+    export default { async fetch() {
+      await limits.limit("monthly", "ada");
+      await limits.check({ endpoint: "/", user_id: "ada", cost: 2 });
+      return new Response();
+    } };`);
+  const script = `export default { async fetch(request, env) {
+    await env.APP.fetch("http://app/");
+    await (await env.LIMITS.limit("monthly", "ada", { cost: 9 })).settle(4);
+    const empty = await env.LIMITS.limit("monthly", "").catch((error) => error.message);
+    await env.APP.fetch("http://app/");
+    return Response.json([(await env.LIMITS.peek("monthly", "ada")).used, empty]);
+  } }`;
+  const serviceBindings = { LIMITS: { name: "limits", entrypoint: "LimiterService" }, APP: "limits" };
+  const ready = { ...modules("worker", false), bindings: { ...LEDGER.bindings, RLTBE_RULES: rules } };
+  const durableObjects = { RLTBE_LEDGER: { ...LEDGER.durableObjects.RLTBE_LEDGER, scriptName: "limits" } };
+  const { ports } = await workerd(t, [
+    { name: "caller", modules: true, script, serviceBindings },
+    { name: "limits", ...limits, ...LEDGER },
+    { name: "reader", ...ready, durableObjects },
+  ]);
+  const [used, empty] = (await sender(ports[0])("/")).json;
+  assert.equal(used, 10);
+  assert.match(empty, /missing or empty/);
+  // The last charges are reported after the response, which takes the runtime's own `waitUntil`.
+  const usage = () => sender(ports[2])("/.rltbe/usage?rule=monthly", { headers: ADMIN });
+  await eventually(async () => (await usage()).json.usage[0].used === 10);
+});
+
 test("the package's ledger opens what the ready-made Worker stored", async (t) => {
   const rules = { rules: { name: "monthly", quota: "5/month", on_ledger_error: "refuse" } };
   const [origin, resourcePersistencePath] = [await serve(t), scratch()];

@@ -52,6 +52,19 @@ test("with no Rust: init writes a project that wrangler runs to a 429, and would
   assert.ok(uploaded.length === 2 && size <= 900 * 1024, `${uploaded}: ${size}`);
   assert.match(here.run("npx", "rltbe", "test", "rules.json", "cases.yaml"), /1 passed, 0 failed/);
 
+  for (const [rule, words] of [
+    [{ name: "api", rate: "5/s", brust: 5 }, /did you mean `burst`/],
+    [{ name: "api", quota: "5/month" }, /wrangler.toml, the top level: .*"api" uses the ledger/],
+  ]) {
+    here.write({ "rules.json": { rules: [rule] } });
+    assert.throws(() => here.run("npx", "wrangler", "deploy", "--dry-run"), { status: 1, message: words });
+  }
+  const config = readFileSync(`${here.folder}/wrangler.toml`, "utf8");
+  here.write({
+    "wrangler.toml": config.replace(/^# (?=\[\[(durable|migr)|name = "RLTBE_L|class_name|tag|new_sqlite)/gm, ""),
+  });
+  here.run("npx", "wrangler", "deploy", "--dry-run");
+
   here.write({ "rules.json": "mine" });
   assert.throws(() => here.run("npx", "rltbe", "init"), { status: 2, message: /has .*rules.json.* already/ });
   assert.equal(readFileSync(`${here.folder}/rules.json`, "utf8"), "mine");

@@ -10,6 +10,8 @@ import { ROOT } from "../support/fleet.js";
 const { version, devDependencies } = JSON.parse(readFileSync(`${ROOT}/package.json`));
 export const TARBALL = `${ROOT}/rltbe-${version}.tgz`;
 
+export const nodeOf = (version) => `${ROOT}/.tools/hosts/node/${version}/bin/node`;
+
 /** The environment of someone who has Node and no Rust. */
 export function withoutRust() {
   const own = scratch();

@@ -218,7 +218,19 @@ impl Decision {
 
     /// What has been charged, for [`Limiter::amend`](crate::Limiter::amend).
     pub fn receipt(&self) -> Receipt {
-        Receipt::new(self)
+        Receipt::new(self, |check| check.reservation.is_charged())
+    }
+
+    /// Whether so many rates have each been charged, and nothing else. No receipt need then be kept, since the
+    /// same selection gives [it](Self::receipt_of_rates) again.
+    pub fn has_charged_rates(&self, count: usize) -> bool {
+        let is_paid_rate = |it: &Check| it.reservation.is_charged() && it.counted.rate().is_some();
+        self.checks.len() == count && self.checks.iter().all(is_paid_rate)
+    }
+
+    /// The receipt that this selection would have, were each of its rates charged.
+    pub fn receipt_of_rates(&self) -> Receipt {
+        Receipt::new(self, |check| check.counted.rate().is_some())
     }
 
     pub fn heap_bytes(&self) -> usize {

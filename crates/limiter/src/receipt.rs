@@ -15,9 +15,10 @@ pub struct Receipt {
 }
 
 impl Receipt {
-    pub(crate) fn new(decision: &Decision) -> Self {
+    /// That of a decision, for the checks that `is_charged` accepts.
+    pub(crate) fn new(decision: &Decision, is_charged: fn(&Check) -> bool) -> Self {
         let mut receipt = Self::default();
-        for (rule, _, check) in decision.checks().filter(|(.., it)| it.reservation.is_charged()) {
+        for (rule, _, check) in decision.checks().filter(|(.., check)| is_charged(check)) {
             let name = rule.name.to_string();
             match check.counted.quota() {
                 Some(quota) => receipt.quotas.push((name, Billed::new(&check.reservation, quota))),

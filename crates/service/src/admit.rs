@@ -45,7 +45,7 @@ struct Paused {
 /// What the last request has left, for the sake of its buffers.
 #[derive(Default)]
 pub struct Spares {
-    request: Cell<Option<Box<Request>>>,
+    pub request: Cell<Option<Box<Request>>>,
     pub decision: Cell<Option<Box<Decision>>>,
     pub forward: Cell<Option<Box<Forward>>>,
 }
@@ -100,7 +100,8 @@ async fn admit_slowly(on: Hosted<'_>, incoming: &dyn Incoming) -> Step {
     }
     if path == OWN_FOLDER {
         // Under a mount, only a relative address is sure to stay on this host.
-        let location = if incoming.target().path == path { OWN_ROUTES } else { ".rltbe/" };
+        let location =
+            if incoming.target().path == path { OWN_ROUTES } else { ".rltbe/index.html" };
         return Reply::new(308, "text/plain", "").with("Location", location).into();
     }
     judge(on, &mut read(on, incoming), start).await

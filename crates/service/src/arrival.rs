@@ -33,6 +33,14 @@ impl<'a> Arrival<'a> {
         Self { incoming, request, described_body: None, body_room: None, wasted_lookup: false }
     }
 
+    /// For a question by name. Of the asker's own request, only the connection is kept.
+    pub fn blank(asker: &'a dyn Incoming, mut request: Box<Request>) -> Self {
+        request.begin(&Plan::EVERYTHING);
+        asker.read_head(&mut request);
+        request.keep_only_connection();
+        Self::new(asker, request)
+    }
+
     /// Reads the head again, if it may lack something that `plan` asks for. The rules may have changed
     /// while the request waited.
     #[inline]

@@ -109,6 +109,16 @@ impl Request {
         self.connection.clear();
     }
 
+    /// Makes it a question [by name](Via::Name), which has yet to be given its keys and its customer.
+    pub fn keep_only_connection(&mut self) {
+        let connection = std::mem::take(&mut self.connection);
+        self.begin(&Plan::EVERYTHING);
+        self.set_line("", Target::default());
+        self.connection = connection;
+        self.via = Via::Name;
+        self.claims = Some(Err(Absent::NotGiven));
+    }
+
     #[inline]
     pub fn plan(&self) -> &Plan {
         &self.plan

@@ -32,8 +32,13 @@ pub fn note_removed(on: Hosted, name: &str) {
     on.context().complain("rule_removed", &message);
 }
 
-/// The key under each of the named rules that is in force.
-pub fn keys(on: Hosted, names: &[String], given: &[Value]) -> Result<Vec<(String, Key)>, Problem> {
+/// Adds the key under each of the named rules that is in force.
+pub fn add_keys(
+    on: Hosted,
+    names: &[String],
+    given: &[Value],
+    keys: &mut Vec<(String, Key)>,
+) -> Result<(), Problem> {
     let text = |value: &Value| match value {
         Value::String(text) if !text.trim().is_empty() => Ok(text.clone()),
         Value::Number(number) => Ok(number.to_string()),
@@ -44,7 +49,6 @@ pub fn keys(on: Hosted, names: &[String], given: &[Value]) -> Result<Vec<(String
         return Err(bad_request("Name at least one rule."));
     }
     let rules = on.rules();
-    let mut keys = Vec::new();
     for name in names {
         if let Some(rule) = find(&rules, name) {
             let key = Key::new(rule, &values, &rules, &|text| on.host.nfkc(text))
@@ -56,7 +60,7 @@ pub fn keys(on: Hosted, names: &[String], given: &[Value]) -> Result<Vec<(String
             return Err(bad_request(no_such_rule(name, &rules)));
         }
     }
-    Ok(keys)
+    Ok(())
 }
 
 /// Fails with the first objection to any rule that a question names.

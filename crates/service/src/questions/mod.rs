@@ -26,12 +26,12 @@ use rltbe_limiter::{Decision, Reason, Receipt, Source, Viewer};
 /// A service, as one caller asks it.
 pub struct Questions<'a> {
     on: Hosted<'a>,
-    asker: Arrival<'a>,
+    asker: &'a dyn Incoming,
 }
 
 impl<'a> Questions<'a> {
     pub(crate) fn new(on: Hosted<'a>, asker: &'a dyn Incoming) -> Self {
-        Self { on, asker: Arrival::read_all(asker) }
+        Self { on, asker }
     }
 
     /// The request that a question is about, once there are rules to judge it by.
@@ -39,11 +39,11 @@ impl<'a> Questions<'a> {
         let on = self.on;
         on.live_rules().await_first_read().await;
         let problem = on.config().problem();
-        problem.map_or_else(|| question.about(on, &self.asker), Err)
+        problem.map_or_else(|| question.about(on, self.asker), Err)
     }
 
-    /// Decides, and charges what is allowed. With the answer comes a receipt for [`Self::settle`], so that
-    /// nothing is kept for a caller who never settles.
+    /// Decides, and charges what is allowed. The answer has all that [`Self::settle`] needs, so nothing is
+    /// kept for a caller who never settles.
     pub async fn check(&self, question: &Question) -> Result<Answer, Problem> {
         let on = self.on;
         let start = on.now();
@@ -56,7 +56,8 @@ impl<'a> Questions<'a> {
 
         let view = DecisionView::of(&decision, about.request.via == Via::Name);
         let mut answer = Answer::new(view, &decision, &on.service.wordings);
-        if decision.allowed() {
+        let named = about.request.keys.len();
+        if decision.allowed() && !(named > 0 && decision.has_charged_rates(named)) {
             answer.receipt = serde_json::to_string(&decision.receipt()).ok();
         }
         let request_id = question.request_id.as_ref().map(as_text);
@@ -69,6 +70,7 @@ impl<'a> Questions<'a> {
         on.telemetry().record(&on.limiter(), &decision, &about, Some(asked), start, on.host);
         on.limiter().unobserved(&mut decision);
         on.service.spares.decision.set(Some(decision));
+        on.service.spares.request.set(Some(about.request));
         Ok(answer)
     }
 
@@ -113,15 +115,21 @@ impl<'a> Questions<'a> {
     pub async fn settle(
         &self,
         question: &Question,
-        receipt: &str,
+        receipt: Option<&str>,
         real: &str,
     ) -> Result<(), Problem> {
         let on = self.on;
-        let mut about = question.about(on, &self.asker)?;
+        let mut about = question.about(on, self.asker)?;
         let real = from_json(real).map_err(|error| bad_request(error.to_string()))?;
         let real = question.read_costs(Some(&real), on)?;
         let reserved = question.costs(on).unwrap_or_default();
-        let receipt: Receipt = serde_json::from_str(receipt).unwrap_or_default();
+        let receipt: Receipt = match receipt {
+            Some(json) => serde_json::from_str(json).unwrap_or_default(),
+            None => {
+                let as_asked = Purpose::Check(&|rule| reserved.under(rule));
+                select(on, &mut about, as_asked).await.receipt_of_rates()
+            }
+        };
 
         // One number is for the rules whose cost varies, if there are any. The others count calls.
         let rules = on.rules();

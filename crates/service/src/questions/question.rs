@@ -1,12 +1,12 @@
 //! A question as it is written. It describes a request, or else names some rules and a key.
 
 use super::{Costs, by_name};
-use crate::Hosted;
 use crate::arrival::Arrival;
 use crate::routes::{as_text, bad_request};
+use crate::{Hosted, Incoming};
 use rltbe_limiter::answer::Problem;
 use rltbe_limiter::rules::value::{Country, HeaderName, List, Method, Named};
-use rltbe_limiter::rules::{Absent, Customer, Described, Request, Via, from_json, parse_address};
+use rltbe_limiter::rules::{Absent, Customer, Described, Request, from_json, parse_address};
 use serde::Deserialize;
 use serde_json::Value;
 use std::rc::Rc;
@@ -40,6 +40,12 @@ impl Question {
         from_json(json).map_err(|error| bad_request(format!("The question is not valid: {error}")))
     }
 
+    /// The commonest question, which needs no JSON.
+    pub fn by_name(rule: &str, key: &str) -> Self {
+        let rule = Some(List(vec![rule.to_owned()]));
+        Self { rule, key: Some(List(vec![key.into()])), ..Self::default() }
+    }
+
     /// What it gives in place of the rules' own costs.
     pub(crate) fn costs(&self, on: Hosted) -> Result<Costs, Problem> {
         self.read_costs(self.cost.as_ref(), on)
@@ -58,18 +64,17 @@ impl Question {
     pub(crate) fn about<'a>(
         &self,
         on: Hosted,
-        asker: &Arrival<'a>,
+        asker: &'a dyn Incoming,
     ) -> Result<Arrival<'a>, Problem> {
         match (&self.endpoint, &self.rule, &self.key) {
-            (Some(endpoint), None, None) => self.described(endpoint, asker),
+            (Some(endpoint), None, None) => self.described(endpoint, &Arrival::read_all(asker)),
             (_, Some(names), Some(values)) if !self.describes_request() => {
-                let mut request = Request::default();
-                request.via = Via::Name;
-                request.keys = by_name::keys(on, names, values)?;
+                let buffers = on.service.spares.request.take().unwrap_or_default();
+                let mut about = Arrival::blank(asker, buffers);
+                let request = &mut about.request;
+                by_name::add_keys(on, names, values, &mut request.keys)?;
                 request.customer = Some(Ok(self.customer()?.ok_or(Absent::NotGiven)));
-                request.claims = Some(Err(Absent::NotGiven));
-                request.connection.clone_from(&asker.request.connection);
-                Ok(Arrival::new(asker.incoming, request.into()))
+                Ok(about)
             }
             (_, Some(_), None) => Err(bad_request(by_name::NO_KEY)),
             _ => Err(bad_request(

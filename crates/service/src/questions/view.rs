@@ -38,7 +38,7 @@ pub struct Figures {
 pub struct Answer {
     pub view: DecisionView,
     pub headers: LimitHeaders,
-    /// For settling what was charged, if anything was.
+    /// For settling an allowed question, unless the question alone tells what was charged.
     pub receipt: Option<String>,
 }
 

@@ -6,8 +6,11 @@ use crate::Reply;
 /// The page loads nothing but its own files, and runs no script written into it.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
 
-const FILES: [(&str, &str); 7] = [
-    ("", include_str!("../dashboard/index.html")),
+const PAGE: &str = include_str!("../dashboard/index.html");
+const FILES: [(&str, &str); 8] = [
+    ("", PAGE),
+    // For a framework that takes the last slash off a path, as Next does.
+    ("index.html", PAGE),
     ("dashboard.css", include_str!("../dashboard/dashboard.css")),
     ("dashboard.js", include_str!("../dashboard/dashboard.js")),
     ("board.js", include_str!("../dashboard/board.js")),

@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used, clippy::indexing_slicing, clippy::panic)]
 
 mod bill;
+mod by_name;
 mod bystanders;
 mod checks;
 mod clients;

@@ -135,7 +135,7 @@ async fn describe(
     question: &Question,
     rules: &Rules,
 ) -> Result<Findings, Problem> {
-    let mut about = question.about(on, &request.arrival)?;
+    let mut about = question.about(on, request.arrival.incoming)?;
     let costs = question.costs(on)?;
     let mut decision = select(on, &mut about, Purpose::Ask(&|_| true)).await;
     decision.set_costs(&|rule| costs.under(rule));
