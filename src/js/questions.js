@@ -33,6 +33,7 @@ const keepingNaN = (cost) => (typeof cost === "number" && !Number.isFinite(cost)
 function byName(rule, given, options) {
   checkOptions(options, CALL_OPTIONS);
   const { cost, customer } = options;
+  if (customer instanceof Promise) throw new TypeError("The customer is a promise. Await it first.");
   const key = Array.isArray(given) ? given.map(keyPart) : keyPart(given);
   const isPlain = typeof rule === "string" && typeof key === "string" && cost === undefined && !customer;
   return isPlain ? `${rule}\n${key}` : JSON.stringify({ rule: rule ?? [], key, cost: keepingNaN(cost), customer });

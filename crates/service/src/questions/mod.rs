@@ -102,6 +102,8 @@ impl<'a> Questions<'a> {
         let on = self.on;
         let about = self.about(question).await?;
         by_name::examine_reset(&about.request, &on.rules())?;
+        // The answer to an earlier report would lower the bucket again.
+        deliveries::send_all(on.ledger()).await;
         let mut decision = Decision::default();
         on.limiter().select_every_tier(&about.request, on.now(), &mut decision);
         preview(on, &mut decision, Viewer::Operator { is_tier_unknown: false }).await;

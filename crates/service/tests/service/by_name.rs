@@ -270,7 +270,5 @@ fn a_customer_that_lacks_the_keys_field_is_logged() {
     limit(&fleet, 0, &anonymous);
     assert_eq!(fleet.logged("customer_invalid").len(), 0);
     limit(&fleet, 0, &with(anonymous, "customer", json!({ "userId": 7 })));
-    assert!(
-        fleet.logged("customer_invalid")[0]["message"].as_str().unwrap().contains("customer:id")
-    );
+    assert!(fleet.logged("customer_invalid")[0]["message"].as_str().unwrap().contains("\"plan\""));
 }

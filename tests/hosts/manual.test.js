@@ -1,0 +1,103 @@
+// The manual, as the tarball ships it.
+
+import assert from "node:assert/strict";
+import { spawnSync } from "node:child_process";
+import { existsSync, readdirSync, readFileSync } from "node:fs";
+import { dirname, resolve } from "node:path";
+import { test } from "node:test";
+import { project } from "./project.js";
+
+const TYPES = ["typescript", "@types/node", "@cloudflare/workers-types", "@types/express@5.0.6"];
+const here = project([...TYPES, "hono", "fastify", "vitest@5.1.2", "@upstash/ratelimit@2.2.3"]);
+const PACKAGE = `${here.folder}/node_modules/rltbe`;
+const pages = readdirSync(PACKAGE, { recursive: true })
+  .filter((name) => name.endsWith(".md"))
+  .map((name) => ({ name, text: readFileSync(`${PACKAGE}/${name}`, "utf8") }));
+
+const anchorsIn = (text) =>
+  text.match(/^#+ .*/gm).map((heading) =>
+    heading
+      .replace(/^#+ |[^\w -]/g, "")
+      .replaceAll(" ", "-")
+      .toLowerCase(),
+  );
+
+test("no link is dead", () => {
+  const links = pages.flatMap(({ name, text }) =>
+    [...text.matchAll(/\]\((?!https?:)([^)#]*)#?([^)]*)\)/g)].map(([, path, anchor]) => ({ name, path, anchor })),
+  );
+  const isDead = ({ name, path, anchor }) => {
+    const file = resolve(PACKAGE, path ? dirname(name) : name, path);
+    return !existsSync(file) || (anchor && !anchorsIn(readFileSync(file, "utf8")).includes(anchor));
+  };
+  assert.ok(links.length > 200);
+  assert.deepEqual(links.filter(isDead), []);
+});
+
+/** What an example that imports this takes for granted. */
+const AROUND = {
+  "rltbe/hono": 'declare const app: import("hono").Hono<{ Variables: { user: { id: string } } }>;',
+  "rltbe/node": `import type { Express, Request, RequestHandler } from "express";
+    declare const app: Express, signIn: RequestHandler, sendExport: RequestHandler;
+    declare global { namespace Express { interface Request { user: { id: string } } } }`,
+  "rltbe/fastify": `declare const app: import("fastify").FastifyInstance, signIn: () => Promise<void>;
+    declare module "fastify" { interface FastifyRequest { user: { id: string } } }`,
+};
+const GLOBALS = `declare const limits: typeof import("./limits.js").limits;
+  declare const rules: import("rltbe").Rules, userId: string, token: string, secret: string;
+  declare function runExport(): Promise<{ pages: number }>;
+  declare const Bun: { serve(options: { fetch(request: Request, server: object): Promise<Response> }): void };`;
+
+const examples = pages.flatMap(({ text }) => [...text.matchAll(/^```[jt]s\n(.*?)^```/gms)].map(([, code]) => code));
+
+/** What `tsc --strict` says of these modules, beside the manual's own limiter. */
+function compile(modules) {
+  const around = (code) => Object.entries(AROUND).find(([name]) => code.includes(`"${name}"`))?.[1] ?? "";
+  const files = Object.fromEntries(
+    modules.map((code, at) => [`example-${at}.ts`, `${code}\n${around(code)}\nexport {};`]),
+  );
+  const types = ["node", "@cloudflare/workers-types"];
+  const compilerOptions = {
+    strict: true,
+    noEmit: true,
+    module: "preserve",
+    lib: ["esnext"],
+    types,
+    skipLibCheck: true,
+  };
+  here.write({
+    ...files,
+    "globals.d.ts": GLOBALS,
+    "limits.ts": examples.find((code) => code.includes("export const limits")),
+    "rules.json": readFileSync(`${PACKAGE}/npm/template/rules.json`, "utf8"),
+    "tsconfig.json": { compilerOptions, files: ["globals.d.ts", ...Object.keys(files)] },
+  });
+  return `${spawnSync("npx", ["tsc"], { cwd: here.folder, env: here.env }).stdout}`;
+}
+
+test("every example compiles, and so do rules `as const`", () => {
+  const frozen = `import { limiter } from "rltbe";
+    import { rateLimit } from "rltbe/hono";
+    const file = { rules: [{ name: "api", key: ["ip", "path"], rate: "5/s", mode: "exact", count: { status: [401] } }] } as const;
+    await limiter(file).limit("api", ["192.0.2.1", "/"]);
+    app.use(rateLimit(file, { rules: ["api"] }));`;
+  assert.ok(examples.length > 12);
+  assert.equal(compile([...examples, frozen]), "");
+});
+
+test("a slip in a rule's name does not compile, in any call", () => {
+  const slips = [
+    'await limits.limit("exprot", userId);',
+    'await limits.peek(["export", "montly"], userId);',
+    'await limits.reset("exprot", userId);',
+    'await limits.limit("export", userId, { cost: { monthly: 5 } });',
+    'await limits.limit("export", undefined);',
+    ...["hono", "node"].map(
+      (name) => `import { rateLimit } from "rltbe/${name}"; rateLimit(limits, { rules: ["exprot"] });`,
+    ),
+    'import { rateLimitHook } from "rltbe/fastify"; rateLimitHook(limits, { rules: ["exprot"] });',
+  ];
+  const said = compile(slips);
+  const caught = new Set([...said.matchAll(/^example-(\d+)\.ts\(1,/gm)].map(([, at]) => Number(at)));
+  assert.deepEqual([...caught], [...slips.keys()], said);
+});
