@@ -76,7 +76,7 @@ pub fn values(data: &[u8]) {
         let (start, end) = quota.period.around(NOW, data.len() as u8 % 31 + 1);
         assert!(start <= NOW && NOW < end);
     }
-    drop(Customer::from_json(&text).map(|customer| customer.mistake(&Rules::none())));
+    drop(Customer::from_json(&text).map(|customer| customer.mistake(&Rules::none(), false)));
     drop((text.parse::<Duration>(), text.parse::<Network>(), text.parse::<KeyPart>()));
     drop(text.parse::<Pattern>().map(|pattern| pattern.matches_lowered(&text)));
 }

@@ -11,6 +11,8 @@ declare module "fastify" {
 export interface FastifyOptions<Name extends string = string> extends MiddlewareOptions<Name, FastifyRequest> {
   /** Finds a request's customer, in place of the rules' `customers`. */
   customer?: (request: FastifyRequest) => Found;
+  /** Gives the client's address, in place of `request.ip`. */
+  address?: (request: FastifyRequest) => string | null | undefined;
 }
 
 export interface PluginOptions<Name extends string = string> extends FastifyOptions<Name> {

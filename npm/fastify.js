@@ -1,13 +1,13 @@
 // A plugin and a hook for Fastify.
 
-import { runtime } from "rltbe:platform";
+import { BEFORE_AUTH } from "../src/js/flags.js";
 import { edit } from "../src/js/headers.js";
-import { Mount, setTrail, trailOn } from "../src/js/mount.js";
+import { Mount } from "../src/js/mount.js";
+import { admit } from "./node-mount.js";
 import { NodeRequest, warnOfTrustingAll } from "./node-request.js";
-import { discardBody, forward } from "./node-response.js";
 
 /** @import { FastifyInstance, FastifyReply, FastifyRequest } from "fastify" */
-/** @import { Draft, Step } from "../src/js/steps.js" */
+/** @import { Draft } from "../src/js/steps.js" */
 
 const OWN_ROUTES = "/.rltbe/*";
 const STRANGER = "198.51.100.1";
@@ -32,50 +32,52 @@ function answer(reply, { status, edits, body }) {
   /** @type {Pick<Headers, "set" | "delete">} */
   const headers = { set: (name, value) => reply.header(name, value), delete: (name) => reply.removeHeader(name) };
   edit(headers, edits);
-  discardBody(reply.request.raw);
   // Fastify leaves the type of bytes as it is.
   reply.code(status).send(Buffer.from(body));
 }
 
-/** @type {typeof import("./fastify.d.ts").rateLimitHook} */
-export function rateLimitHook(source, options = {}) {
-  const mount = new Mount(source, options).examine();
+/**
+ * @param {Mount} mount
+ * @param {number} [flags]
+ * @returns {ReturnType<typeof rateLimitHook>}
+ */
+function hookOf(mount, flags) {
   /** @type {boolean | undefined} */
   let ignoresIp;
   return function rltbe(request, reply, done) {
     ignoresIp ??= trustsAll(request);
-    const { raw } = request;
-    const view = new NodeRequest(raw, request.body, ignoresIp ? undefined : request.ip);
-    const visit = { request: view, ctx: runtime.ctx, about: [request], earlier: trailOn(raw) };
-    /** @param {Step} step */
-    const act = (step) => {
-      if ("status" in step) return answer(reply, step);
-      const trail = mount.trailOf(step, visit);
-      setTrail(raw, trail);
-      request.rltbe = trail.decision;
-      forward(step, raw, reply.raw, done);
-    };
-    const step = mount.admit(visit);
-    if (step instanceof Promise) step.then(act, (error) => done(error || new Error("`user` failed")));
-    else act(step);
+    const view = new NodeRequest(request.raw, request.body, ignoresIp ? undefined : request.ip);
+    admit(mount, { request: view, flags }, request, request.raw, reply.raw, {
+      next: done,
+      fail: done,
+      answer: (draft) => answer(reply, draft),
+    });
   };
 }
 
+/** @type {typeof import("./fastify.d.ts").rateLimitHook} */
+export const rateLimitHook = (source, options = {}) => hookOf(new Mount(source, options).examine());
+
 /**
+ * `logLevel` and the two after it are Fastify's own options.
  * @param {FastifyInstance} app
- * @param {import("./fastify.d.ts").PluginOptions<string>} given
+ * @param {import("./fastify.d.ts").PluginOptions & { logLevel?: unknown, logSerializers?: unknown, prefix?: string }} given
  */
-async function plugin(app, { limiter, ...options }) {
+async function plugin(app, { limiter, logLevel: _level, logSerializers: _serializers, prefix, ...options }) {
   if (!app?.addHook) throw new TypeError("`rateLimit` is a plugin: app.register(rateLimit, { limiter }).");
   if (!limiter) throw new TypeError("Give the plugin `limiter`: a limiter, or rules.");
-  const hook = rateLimitHook(limiter, options);
-  // The app's own auth runs in the hooks before this one.
-  app.addHook(options.user || options.customer ? "preHandler" : "onRequest", hook);
+  if (prefix)
+    throw new TypeError("To limit only what is under a prefix, register this in the plugin that has the prefix.");
+  const mount = new Mount(limiter, options).examine();
+  // Rules that need no user also hold requests that fail to parse or to sign in. An exemption may need the customer.
+  if (!options.customer) app.addHook("onRequest", hookOf(mount, options.user ? BEFORE_AUTH : 0));
+  if (options.user || options.customer) app.addHook("preHandler", hookOf(mount));
+
   // Under a prefix, Fastify runs no hook for a path that has no route.
-  if (!app.hasRoute({ method: "GET", url: app.prefix + OWN_ROUTES })) {
+  if (!app.hasRoute({ method: "GET", url: app.prefix.replace(/\/$/, "") + OWN_ROUTES })) {
     // `hide` keeps it out of generated API docs.
     const schema = /** @type {object} */ ({ hide: true });
-    app.all(OWN_ROUTES, { onRequest: hook, schema }, (_, reply) => reply.callNotFound());
+    app.all(OWN_ROUTES, { onRequest: hookOf(mount), schema }, (_, reply) => reply.callNotFound());
   }
 }
 

@@ -26,12 +26,11 @@ export function viewOfRead(req) {
     cf,
     headers: /** @type {never} */ (headers),
     bytes: new Uint8Array(),
-    async peek() {
+    async readBody() {
       if (!Object.keys(req.bodyCache).length) throw new Error(LOST);
       view.bytes = new Uint8Array(isForm ? encoded(await req.formData()) : await req.arrayBuffer());
       return view.bytes.length;
     },
-    toRequest: () => req.raw,
   };
   return view;
 }

@@ -15,7 +15,7 @@ export type Rules<Name extends string = string> = Frozen<Omit<RulesAsRead, "rule
  */
 export type RulesFile<Name extends string = string> = Rules<Name> | string | { $schema: string };
 
-/** What an `env` is until you say otherwise, as in `limiter<Env>(…)`. */
+/** What an `env` is until you give its type in a callback. `limiter<Env>(…)` does too, but leaves rule names untyped. */
 // biome-ignore lint/suspicious/noExplicitAny: the bindings differ in every project
 export type AnyEnv = any;
 
@@ -56,7 +56,7 @@ export interface Options<Env = AnyEnv> extends Settings {
    * customer and no cheaper rule has refused. What it gives is not cached.
    */
   customer?: (request: Request, env: Env) => Found;
-  /** Outside Cloudflare: the address that connected. Bun, Deno and Hono's Node server need none. */
+  /** Outside Cloudflare: the client's address. Node's servers, Bun and Deno need none. */
   address?: (request: Request, env: Env) => string | null | undefined;
 }
 

@@ -47,7 +47,7 @@ function view({ method, uri, querystring, headers, clientIp, body }) {
       return Object.entries(headers).flatMap(([name, values]) => values.flatMap(({ value }) => [name, value]));
     },
     bytes: new Uint8Array(),
-    async peek() {
+    async readBody() {
       if (body?.inputTruncated) throw new Error("CloudFront shows the limiter only its first 40 KB");
       this.bytes = Buffer.from(body?.data ?? "", body?.encoding === "text" ? "utf8" : "base64");
       return this.bytes.length;

@@ -41,7 +41,7 @@ export class NodeRequest {
     this.#request = request;
     this.#body = body;
     this.#isTaken = request.readableDidRead && Boolean(request.readableEnded || request.readableFlowing);
-    this.#isParsed = this.#isTaken && typeof body === "object" && !Buffer.isBuffer(body);
+    this.#isParsed = this.#isTaken && body !== undefined && typeof body !== "string" && !Buffer.isBuffer(body);
     this.rltbeAddress = address ?? peerOf(request);
     this.method = request.method ?? "GET";
     // Under a mount, Express cuts the start off `url`. A request may also name its target as a whole URL.
@@ -86,8 +86,8 @@ export class NodeRequest {
     return typeof value === "string" ? value : Array.isArray(value) ? value.join(", ") : null;
   }
 
-  /** @type {View["peek"]} */
-  async peek(most, signal) {
+  /** @type {View["readBody"]} */
+  async readBody(most, signal) {
     const request = this.#request;
     const body = this.#body;
     if (this.#isTaken && this.bytes === NOTHING) {

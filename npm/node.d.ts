@@ -19,6 +19,8 @@ declare module "node:http2" {
 export interface NodeOptions<Request, Name extends string = string> extends MiddlewareOptions<Name, Request> {
   /** Finds a request's customer, in place of the rules' `customers`. */
   customer?: (request: Request) => Found;
+  /** Gives the client's address, in place of the framework's or the socket's. */
+  address?: (request: Request) => string | null | undefined;
 }
 
 /**

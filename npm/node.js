@@ -1,14 +1,12 @@
 // Middleware for Express, Connect and node:http.
 
-import { runtime } from "rltbe:platform";
 import { edit } from "../src/js/headers.js";
 import { logError } from "../src/js/log.js";
-import { Mount, setTrail, trailOn } from "../src/js/mount.js";
+import { Mount } from "../src/js/mount.js";
+import { admit, headersOf } from "./node-mount.js";
 import { NodeRequest, warnOfTrustingAll } from "./node-request.js";
-import { discardBody, forward, headersOf } from "./node-response.js";
 
 /** @import { IncomingMessage, ServerResponse } from "node:http" */
-/** @import { Step } from "../src/js/steps.js" */
 
 /**
  * The address that Express has found, if the app has told it which proxies to trust.
@@ -28,7 +26,7 @@ function addressInExpress(request) {
  * @param {(error?: unknown) => void} next
  */
 function failWith(error, response, next) {
-  if (next.length > 0) return next(error || new Error("`user` failed"));
+  if (next.length > 0) return next(error);
   logError("user_failed", { message: String(error) });
   if (!response.headersSent) response.writeHead(500).end();
 }
@@ -39,24 +37,15 @@ export function rateLimit(source, options = {}) {
   /** @type {(request: IncomingMessage, response: ServerResponse, next: (error?: unknown) => void) => void} */
   const rltbe = (request, response, next) => {
     const view = new NodeRequest(request, Reflect.get(request, "body"), addressInExpress(request));
-    const visit = { request: view, ctx: runtime.ctx, about: [request], earlier: trailOn(request) };
-    /** @param {Step} step */
-    const act = (step) => {
-      if (!("status" in step)) {
-        const trail = mount.trailOf(step, visit);
-        setTrail(request, trail);
-        request.rltbe = trail.decision;
-        forward(step, request, response, next);
-      } else if (!response.headersSent) {
-        edit(headersOf(response), step.edits);
-        response.statusCode = step.status;
-        discardBody(request);
-        response.end(step.body);
-      }
-    };
-    const step = mount.admit(visit);
-    if (step instanceof Promise) step.then(act, (error) => failWith(error, response, next));
-    else act(step);
+    admit(mount, { request: view }, request, request, response, {
+      next,
+      fail: (error) => failWith(error, response, next),
+      answer({ status, edits, body }) {
+        edit(headersOf(response), edits);
+        response.statusCode = status;
+        response.end(body);
+      },
+    });
   };
   // Those of node:http2 have all that is used here.
   return /** @type {never} */ (rltbe);

@@ -71,7 +71,8 @@ pub fn new_pass(forward: &mut Forward, scope: &Scope) -> JsValue {
     let limits = scope.host.limiter.memo.list_of(response);
     let pass = platform::new_pass(&limits, is_authorized, may_be_anyone);
     if let Some(Mounted { view, applied }) = mounted.take() {
-        platform::add_mounted(&pass, &new_decision(view, &limits), &applied);
+        pass.set_decision(&new_decision(view, &limits));
+        pass.set_applied(&applied.0);
     }
     if *delay > Span::ZERO {
         pass.set_delay(delay.as_millis().floor());

@@ -11,6 +11,10 @@ const LAMBDA_EDGE: u8 = 4;
 pub const OWN_LOOKUP: u8 = 8;
 /// The request has come through middleware.
 pub const MOUNTED: u8 = 16;
+// `Mount` says what these mean.
+pub const FOLLOWS_LIMITER: u8 = 32;
+pub const BEFORE_AUTH: u8 = 64;
+pub const USER_FAILED: u8 = 128;
 
 impl Flags {
     pub fn has(self, flag: u8) -> bool {

@@ -1,10 +1,12 @@
 //! A request that JavaScript holds, as the service reads it. `js/facts.js` writes its facts as one text.
 
-use crate::flags::{ELSEWHERE, Flags, MOUNTED, OWN_LOOKUP};
+use crate::flags::{self, ELSEWHERE, Flags, MOUNTED, OWN_LOOKUP};
 use crate::memo::Memo;
 use crate::platform::{self, NativeRequest};
 use rltbe_service::limiter::Span;
-use rltbe_service::rules::{Geo, Mount, PeerHeaders, Plan, Request, Target, cut, parse_address};
+use rltbe_service::rules::{
+    Applied, Geo, Mount, PeerHeaders, Plan, Request, Target, cut, parse_address,
+};
 use rltbe_service::{Incoming, Pending, pairs_in};
 use std::cell::OnceCell;
 use wasm_bindgen::JsValue;
@@ -45,12 +47,13 @@ fn next_line<'a>(text: &mut &'a str) -> &'a str {
     line
 }
 
-/// Each is a list with spaces between its items. `applied` is empty only if no limiter has gone before.
-fn read_mount(rules: &str, applied: &str) -> Mount {
+fn read_mount(rules: &str, applied: &str, flags: Flags) -> Mount {
     Mount {
         rules: rules.split_ascii_whitespace().map(str::to_owned).collect(),
-        applied: applied.split_ascii_whitespace().filter_map(|mark| mark.parse().ok()).collect(),
-        follows_limiter: !applied.is_empty(),
+        earlier: Applied(applied.to_owned()),
+        follows_limiter: flags.has(flags::FOLLOWS_LIMITER),
+        is_before_auth: flags.has(flags::BEFORE_AUTH),
+        has_user_failed: flags.has(flags::USER_FAILED),
     }
 }
 
@@ -81,7 +84,7 @@ impl<'a> Fetched<'a> {
         request.sight = self.handed.flags.sight();
         if let Some([user, rules, applied]) = self.mount {
             request.user = Some(user).filter(|user| !user.is_empty()).map(str::to_owned);
-            request.mount = Some(read_mount(rules, applied));
+            request.mount = Some(read_mount(rules, applied, self.handed.flags));
         }
         let mut address = next_line(&mut head);
         request.connection.push_str(next_line(&mut head));

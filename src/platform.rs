@@ -171,8 +171,10 @@ extern "C" {
     pub fn set_drops_body(this: &Pass, drops_body: bool);
     #[wasm_bindgen(method, setter)]
     pub fn set_ticket(this: &Pass, ticket: JsValue);
-    #[wasm_bindgen(js_name = addMounted)]
-    pub fn add_mounted(pass: &Pass, decision: &Decision, applied: &[u32]);
+    #[wasm_bindgen(method, setter)]
+    pub fn set_decision(this: &Pass, decision: &Decision);
+    #[wasm_bindgen(method, setter)]
+    pub fn set_applied(this: &Pass, applied: &str);
     #[wasm_bindgen(js_name = addSplice)]
     pub fn add_splice(pass: &Pass, start: usize, end: usize, text: &str);
 }

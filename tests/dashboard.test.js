@@ -196,7 +196,7 @@ test("on a phone: 60 long rules, whole numbers, absent bindings named, and a los
     isMobile: true,
   });
   await signIn();
-  for (const text of [/^One isolate/, markup, "bind RLTBE_LEDGER to see", /^(No hints yet|Hints are \d)/])
+  for (const text of [/^One isolate/, markup, "only a ledger sees", /^(No hints yet|Hints are \d)/])
     await page.getByText(text).waitFor();
   await page.locator("#overrides").getByText("This needs RLTBE_LEDGER and RLTBE_SECRET.").waitFor();
   assert.match(await page.textContent("#revisions"), /This needs RLTBE_CONFIG/);

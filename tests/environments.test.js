@@ -15,9 +15,14 @@ const durable_objects = { bindings: [{ name: "RLTBE_LEDGER", class_name: "Ledger
 function check(builtIn, name, config) {
   const cwd = scratch();
   writeFileSync(`${cwd}/${name}`, typeof config === "string" ? config : JSON.stringify(config));
-  const program = `import { checkEnvironments } from "${ROOT}/scripts/environments.js";
+  const program = `import { readFileSync } from "node:fs";
+    import { createRequire } from "node:module";
+    import * as wasm from "${ROOT}/build/worker/rltbe.js";
+    import { checkEnvironments } from "${ROOT}/npm/environments.js";
+    wasm.initSync({ module: readFileSync("${ROOT}/build/worker/rltbe.wasm") });
+    const reading = Promise.resolve(createRequire("${ROOT}/")("wrangler").experimental_readRawConfig({}));
     const paths = (all) => all.map(([, { refused }]) => refused.map(({ path }) => path.join("/")).join());
-    console.log(JSON.stringify(await checkEnvironments("${ROOT}/build/worker", process.argv[1]).then(paths, String)));`;
+    console.log(JSON.stringify(await reading.then((config) => checkEnvironments(wasm, config, process.argv[1])).then(paths, String)));`;
   return JSON.parse(spawnSync("node", ["--input-type=module", "-e", program, JSON.stringify(builtIn)], { cwd }).stdout);
 }
 

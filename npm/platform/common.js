@@ -51,22 +51,19 @@ function connectionOf(request, given) {
 }
 
 /**
- * Says who sent a request, unless it is a view that knows.
+ * Gives a request the fields in which a view says who has sent it.
  * @param {Request | View} request
- * @param {Request | undefined} original The one that the server made, if `request` only stands for it.
- * @param {any} given
- * @param {import("../index.d.ts").Options<never>["address"]} address
- * @param {string} [known] The address that an earlier mount has found.
+ * @param {Sender} sender
  */
-export function adopt(request, original, given, address, known) {
-  if ("peek" in request && !original) return;
-  const sent = original ?? /** @type {Request} */ (request);
-  const connection = connectionOf(sent, given);
-  Object.assign(request, {
-    rltbeAddress: address?.(sent, /** @type {never} */ (given)) ?? connection?.address ?? known,
-    rltbeConnection: `${connection?.port}`,
-    rltbeRawHeaders: given?.incoming?.rawHeaders,
-  });
+export function noteSender(request, { given, original, env, earlier }) {
+  const view = /** @type {View} */ (request);
+  if (original) {
+    const connection = connectionOf(original, env);
+    view.rltbeAddress = connection?.address;
+    view.rltbeConnection = `${connection?.port}`;
+    view.rltbeRawHeaders = Object(env).incoming?.rawHeaders;
+  }
+  view.rltbeAddress = /** @type {string | undefined} */ (given()) ?? view.rltbeAddress ?? earlier;
 }
 
 /**

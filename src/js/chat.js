@@ -3,7 +3,7 @@
 import * as wasm from "rltbe:wasm";
 import { toEdits } from "./headers.js";
 import { BEGUN } from "./io.js";
-import { passage, relay } from "./relay.js";
+import { copyOf, passage, relay } from "./relay.js";
 import { isReady } from "./wasm.js";
 
 /** How providers reject a field that they do not know. */
@@ -31,7 +31,7 @@ function withBody(request, parts) {
   const { readable, writable } = passage(length);
   const writer = writable.getWriter();
   Promise.allSettled([...parts.map((part) => writer.write(part)), writer.close()]);
-  const copy = new Request(request, /** @type {RequestInit} */ ({ body: readable, duplex: "half" }));
+  const copy = copyOf(request, readable);
   copy.headers.set("content-length", length);
   return copy;
 }

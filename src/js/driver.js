@@ -98,6 +98,7 @@ export class Driver {
    * @param {Background} ctx
    */
   constructor(pass, ticket, signal, ctx) {
+    pass.driver = this;
     this.#pass = pass;
     this.#ticket = ticket;
     this.#signal = signal;
@@ -193,6 +194,13 @@ export class Driver {
   finish() {
     const closing = this.#decoder?.close();
     return closing ? closing.then(() => this.end()) : this.end();
+  }
+
+  /** A later limiter has refused the request, so it was not served after all. */
+  withdraw() {
+    this.#isForwarded = false;
+    this.#pass.limits = [];
+    this.end();
   }
 
   /** No response will come. */

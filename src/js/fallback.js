@@ -52,7 +52,7 @@ const restarting = () =>
   problem(503, "Service Unavailable", "The rate limiter is restarting. Retry in 1 second.", RETRY);
 
 /** @param {string} url A whole URL, or one that starts at its path. */
-export const pathOf = (url) => url.replace(/^\w+:\/\/[^/?#]*/, "").replace(/[?#].*/s, "") || "/";
+const pathOf = (url) => url.replace(/^\w+:\/\/[^/?#]*/, "").replace(/[?#].*/s, "") || "/";
 
 /**
  * In upper case. Nothing for a POST that may ask to be taken for another method.
@@ -87,7 +87,7 @@ function pass({ url, headers }, address, isProxied, env, mounting) {
   /** @type {(name: string, value: string | undefined) => unknown} */
   const add = (name, value) => value && edits.push([name, value]);
   headers.forEach((_, name) => {
-    if (/^rltbe[-_]/.test(name) && !mounting?.applied) edits.push([name, ""]);
+    if (/^rltbe[-_]/.test(name) && !mounting?.followsLimiter) edits.push([name, ""]);
   });
   add("RLTBE-Origin-Secret", String(env.RLTBE_ORIGIN_SECRET ?? "").trim());
   if (env.RLTBE_ORIGIN) {
@@ -195,7 +195,7 @@ export class Fallback {
         known.flatMap(({ proxies }) => proxies),
       );
       // An earlier mount has counted it already.
-      const client = mounting?.applied ? undefined : clientKey(address, request.headers.get("cf-worker"));
+      const client = mounting?.followsLimiter ? undefined : clientKey(address, request.headers.get("cf-worker"));
       const refusal = this.#refusal(known, (it) => isRefused(it, methodOf(request), path, mounting?.rules), client);
       return refusal ?? pass(request, address, address !== peer, env, mounting);
     });

@@ -88,7 +88,7 @@ export function lookUp(millis, find) {
  */
 export function readBody(millis, request, most) {
   return within(millis, async (signal) => {
-    if ("peek" in request) return request.peek(most, signal);
+    if ("readBody" in request) return request.readBody(most, signal);
     if (!request.body) return 0;
     /** @type {Begun} */
     const begun = Reflect.get(request, BEGUN) ?? {
@@ -183,7 +183,10 @@ export function call(millis, env, service, url, headers, body, most) {
     /** @type {Pick<Fetcher, "fetch">} */
     const source = service ? binding(env, service) : globalThis;
     const method = body === undefined ? "GET" : "POST";
-    const response = await source.fetch(url, { method, headers, body, signal, redirect: "manual" });
+    const response = await source.fetch(url, { method, headers, body, signal, redirect: "manual" }).catch((error) => {
+      // Node says only "fetch failed".
+      throw error?.cause?.code ? new Error(`${error.message}: ${error.cause.code}`) : error;
+    });
     const { status, body: stream } = response;
     const retryAfter = response.headers.get("retry-after");
     return { status, retryAfter, text: await textOf(stream, status === 404 ? START_OF_404 : most) };

@@ -21,7 +21,7 @@ export function limiter(rules, options = {}) {
     ...questionsTo(limiter),
     async fetch(request, env, ctx, handler) {
       /** @type {Visit} */
-      const visit = { request, env, ctx: ctx ?? runtime.ctx, about: [], earlier: trailOn(request) };
+      const visit = { request, original: request, env, ctx: ctx ?? runtime.ctx, about: [], earlier: trailOn(request) };
       const step = await mount.admit(visit);
       if ("status" in step) return reply(step);
       const trail = mount.trailOf(step, visit);

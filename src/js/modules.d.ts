@@ -45,14 +45,26 @@ interface Background {
   freezes?: boolean;
 }
 
+/** The ways to learn who has sent a request, outside Cloudflare. */
+interface Sender {
+  /** The program's own word. */
+  given(): unknown;
+  /** The standard request that a server made, and what else it gave its handler. */
+  original?: Request;
+  env: unknown;
+  /** The address that an earlier mount has found. */
+  earlier?: string;
+}
+
 /** What middleware says of a request. */
 interface Mounting {
   /** Empty if there is none. */
   user: string;
   /** The names of the rules that it is for, unless it is for all. */
   rules?: readonly string[];
-  /** The rules that earlier mounts of this limiter have applied. It is empty only if no limiter has gone before. */
+  /** What earlier mounts of this limiter have applied. */
   applied: string;
+  followsLimiter: boolean;
 }
 
 /** A request of a host that has no `Request`: as much of one as the Wasm reads. */
@@ -66,7 +78,7 @@ interface View {
   /** Each header as it came: a name, then its value. */
   rltbeRawHeaders?: string[];
   /** Reads on until `bytes` is the whole body or is longer than `most`, and gives its length. */
-  peek(most: number, signal: AbortSignal): Promise<number>;
+  readBody(most: number, signal: AbortSignal): Promise<number>;
   bytes: Uint8Array;
   /** The same request with no body, for a function that takes the standard kind. */
   toRequest?(): Request;

@@ -1,9 +1,8 @@
 // One place in a program at which a limiter is mounted. All middleware is built on this.
 
-import { adopt, runtime } from "rltbe:platform";
+import { noteSender, runtime } from "rltbe:platform";
 import { joinDecisions } from "./decision.js";
-import { pathOf } from "./fallback.js";
-import { MOUNTED, OWN_LOOKUP } from "./flags.js";
+import { BEFORE_AUTH, FOLLOWS_LIMITER, MOUNTED, OWN_LOOKUP, USER_FAILED } from "./flags.js";
 import { lookUp } from "./io.js";
 import { Limiter } from "./limiter.js";
 import { checkOptions, keyText } from "./options.js";
@@ -14,7 +13,7 @@ import { checkOptions, keyText } from "./options.js";
 /**
  * @typedef {object} Trail The last mount that a request has passed.
  * @property {number} limiter
- * @property {string} applied
+ * @property {Pass} pass
  * @property {RequestDecision} decision Of all the mounts so far.
  * @property {string | undefined} address
  * @property {Trail | undefined} earlier
@@ -23,19 +22,20 @@ import { checkOptions, keyText } from "./options.js";
 /**
  * @typedef {object} Visit One request, as an adapter has it.
  * @property {Request | View} request
- * @property {Request} [original] The one that the server made, if `request` only stands for it.
+ * @property {Request} [original] The standard request that the server made, unless `request` is a view that knows who sent it.
  * @property {unknown} [env] The host's bindings.
  * @property {Background} ctx
  * @property {number} [flags]
- * @property {unknown[]} about What `customer` is called with. `user` is called with the last of them.
+ * @property {unknown[]} about What `customer` and `address` are called with. `user` is called with the last of them.
  * @property {Trail | undefined} earlier
  */
 
 /**
- * @typedef {Settings & Pick<Options<never>, "address"> & {
+ * @typedef {Settings & {
  *   rules?: string | readonly string[],
  *   user?: (subject: never) => unknown,
  *   customer?: (...about: never[]) => unknown,
+ *   address?: (...about: never[]) => unknown,
  * }} MountOptions
  */
 
@@ -60,14 +60,33 @@ export function offerLookup(request, find) {
   return OWN_LOOKUP;
 }
 
+/**
+ * One of a mount's callbacks: its own, or else its limiter's, which takes a standard request.
+ * @param {((...about: never[]) => unknown) | undefined} own
+ * @param {((request: Request, env: never) => unknown) | undefined} limiters
+ * @returns {((visit: Visit) => unknown) | undefined}
+ */
+function callback(own, limiters) {
+  if (own) return ({ about }) => own(.../** @type {never[]} */ (about));
+  if (!limiters) return undefined;
+  return ({ request, original, env = runtime.env }) =>
+    limiters(
+      /** @type {Request} */ (original ?? /** @type {View} */ (request).toRequest?.()),
+      /** @type {never} */ (env),
+    );
+}
+
+/** A request that a later mount turns away was not served, so it gets back what can be refunded. @param {Trail} [trail] */
+function withdraw(trail) {
+  for (let mount = trail; mount; mount = mount.earlier) mount.pass.driver?.withdraw();
+}
+
 export class Mount {
   #limiter;
   #rules;
   #user;
   #customer;
   #address;
-  /** The `customer` of a limiter that it was given, which takes a standard request. */
-  #limitersCustomer;
 
   /**
    * @param {unknown} source Rules, or a limiter.
@@ -81,45 +100,48 @@ export class Mount {
     this.#limiter = parts?.limiter ?? new Limiter(/** @type {string} */ (source), options, flags);
     this.#rules = options.rules === undefined ? undefined : [options.rules].flat();
     this.#user = options.user;
-    this.#customer = options.customer;
-    this.#address = options.address ?? parts?.options.address;
-    this.#limitersCustomer = parts?.options.customer;
+    this.#customer = callback(options.customer, parts?.options.customer);
+    this.#address = callback(options.address, parts?.options.address);
   }
 
   /** Throws if it picks a rule that there is not, or could never find the key of one. */
   examine() {
-    const has_customer = Boolean(this.#customer ?? this.#limitersCustomer);
-    this.#limiter.examineMount({ rules: this.#rules, has_user: Boolean(this.#user), has_customer });
+    const [has_user, has_customer] = [this.#user, this.#customer].map(Boolean);
+    this.#limiter.examineMount({ rules: this.#rules, has_user, has_customer });
     return this;
   }
 
   /**
-   * Rejects with whatever `user` throws.
+   * Rejects with what `user` has thrown, if a rule needs the user.
    * @param {Visit} visit
    * @returns {Step | Promise<Step>}
    */
   admit(visit) {
-    if (!this.#user) return this.#admitAs("", visit);
+    let user;
     try {
-      const user = this.#user(/** @type {never} */ (visit.about.at(-1)));
-      if (typeof Object(user).then !== "function") return this.#admitAs(keyText(user), visit);
-      return Promise.resolve(user).then(
-        (found) => this.#admitAs(keyText(found), visit),
+      user = (visit.flags ?? 0) & BEFORE_AUTH ? undefined : this.#user?.(/** @type {never} */ (visit.about.at(-1)));
+      if (typeof Object(user).then !== "function") user = keyText(user);
+    } catch (error) {
+      user = Promise.reject(error);
+    }
+    if (typeof user === "string") return this.#admitAs(user, visit);
+    return Promise.resolve(user)
+      .then(keyText)
+      .then(
+        (found) => this.#admitAs(found, visit),
         (error) => this.#admitDespite(error, visit),
       );
-    } catch (error) {
-      return this.#admitDespite(error, visit);
-    }
   }
 
   /**
-   * An operator who calls the limiter's own routes is none of the app's users.
+   * Auth may not have run for a preflight, a health check or an operator, and no rule needs it there.
    * @param {unknown} error
    * @param {Visit} visit
    */
   async #admitDespite(error, visit) {
-    if (!pathOf(visit.request.url).includes("/.rltbe/")) throw error;
-    return this.#admitAs("", visit);
+    const step = await this.#admitAs("", { ...visit, flags: (visit.flags ?? 0) | USER_FAILED });
+    if ("status" in step && step.status === 500) throw error || new Error("`user` has failed");
+    return step;
   }
 
   /**
@@ -129,27 +151,26 @@ export class Mount {
   #admitAs(user, visit) {
     const { request, original, env = runtime.env, ctx, earlier } = visit;
     const limiter = this.#limiter;
-    let applied = earlier ? " " : "";
+    let applied = "";
     for (let mount = earlier; mount; mount = mount.earlier) {
-      if (mount.limiter === limiter.number) applied += mount.applied;
+      if (mount.limiter === limiter.number) applied += mount.pass.applied;
     }
     /** @type {Mounting} */
-    const mounting = { user, rules: this.#rules, applied };
+    const mounting = { user, rules: this.#rules, applied, followsLimiter: Boolean(earlier) };
     Reflect.set(request, "rltbeMounting", mounting);
-    adopt(request, original, env, this.#address, earlier?.address);
-    const hasLookup = this.#customer ?? this.#limitersCustomer;
-    const lookup = hasLookup ? offerLookup(request, () => this.#findCustomer(visit, env)) : 0;
-    return limiter.admit(request, limiter.settings(env), ctx, MOUNTED | lookup | (visit.flags ?? 0));
-  }
+    noteSender(request, { original, env, given: () => this.#address?.(visit), earlier: earlier?.address });
 
-  /**
-   * @param {Visit} visit
-   * @param {unknown} env
-   */
-  #findCustomer({ request, about }, env) {
-    if (this.#customer) return this.#customer(.../** @type {never[]} */ (about));
-    const standard = /** @type {View} */ (request).toRequest?.() ?? /** @type {Request} */ (request);
-    return this.#limitersCustomer?.(standard, /** @type {never} */ (env));
+    const customer = this.#customer;
+    const lookup = customer ? offerLookup(request, () => customer(visit)) : 0;
+    const flags = MOUNTED | lookup | (earlier ? FOLLOWS_LIMITER : 0) | (visit.flags ?? 0);
+    const step = limiter.admit(request, limiter.settings(env), ctx, flags);
+    if (!earlier) return step;
+    /** @param {Step} step */
+    const withdrawnIfRefused = (step) => {
+      if ("status" in step) withdraw(earlier);
+      return step;
+    };
+    return step instanceof Promise ? step.then(withdrawnIfRefused) : withdrawnIfRefused(step);
   }
 
   /**
@@ -162,6 +183,6 @@ export class Mount {
     const own = /** @type {RequestDecision} */ (pass.decision);
     const decision = earlier ? joinDecisions(earlier.decision, own) : own;
     const address = Reflect.get(request, "rltbeAddress");
-    return { limiter: this.#limiter.number, applied: pass.applied, decision, address, earlier };
+    return { limiter: this.#limiter.number, pass, decision, address, earlier };
   }
 }

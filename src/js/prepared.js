@@ -5,7 +5,7 @@
  * @typedef {{ methods: string[] | null, path: string[] }} Area In a path, `*` is any segment and `**` the rest.
  * @typedef {object} Prepared
  * @property {unknown} setting "limit", "open", "closed" or a number.
- * @property {(Area & { names?: string[] })[]} refused Each has the names of its rule, if those are known.
+ * @property {(Area & { names?: string[] | null })[]} refused Each has the names of its rule, if those are known.
  * @property {Area[]} exempt
  * @property {[string, string][]} proxies
  */

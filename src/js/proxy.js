@@ -1,6 +1,6 @@
 // `proxy()`: the ready-made Worker, which forwards what it allows to the origin.
 
-import { adopt, FLAGS, runtime } from "rltbe:platform";
+import { FLAGS, noteSender, runtime } from "rltbe:platform";
 import { relayAskingForUsage } from "./chat.js";
 import { Limiter } from "./limiter.js";
 import { offerLookup } from "./mount.js";
@@ -30,7 +30,7 @@ export function proxy(rules, options = {}) {
   return {
     fetch(request, given, ctx = runtime.ctx) {
       const env = limiter.settings(given);
-      adopt(request, undefined, given, address);
+      noteSender(request, { original: request, env: given, given: () => address?.(request, given) });
       const step = limiter.admit(
         request,
         env,

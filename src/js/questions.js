@@ -5,6 +5,7 @@ import { checkOptions, keyText } from "./options.js";
 
 /** @import { CallOptions, Decision, Key } from "../../npm/index.d.ts" */
 /** @import { Limiter } from "./limiter.js" */
+/** @typedef {{ env?: unknown, ctx?: Background }} Call */
 
 const CHECK = 0;
 const PEEK = 1;
@@ -54,29 +55,42 @@ function orThrow(answer) {
   return answer;
 }
 
+/** Throws if it is too long. @param {string} question */
+function withinLimit(question) {
+  if (question.length > LARGEST_QUESTION) throw new RangeError("A question may be at most 32 KiB.");
+  return question;
+}
+
 /**
- * Gives the decision, if there is one to give.
+ * For `RESET` and `FLUSH`, which give no decision.
+ * @param {Limiter} limiter
+ * @param {number} verb
+ * @param {string} question
+ * @param {Call} call
+ */
+async function tell(limiter, verb, question, { env, ctx = runtime.ctx }) {
+  orThrow(await limiter.ask(verb, withinLimit(question), limiter.settings(env), ctx));
+}
+
+/**
+ * For `CHECK` and `PEEK`.
  * @param {Limiter} limiter
  * @param {number} verb
  * @param {() => string} write Gives the question. What it throws becomes a rejection.
- * @param {{ env?: unknown, ctx?: Background }} call
+ * @param {Call} call
  * @returns {Promise<any>}
  */
-async function ask(limiter, verb, write, call) {
-  const question = write();
-  if (question.length > LARGEST_QUESTION) throw new RangeError("A question may be at most 32 KiB.");
+async function decide(limiter, verb, write, call) {
+  const question = withinLimit(write());
   const env = limiter.settings(call.env);
   const ctx = call.ctx ?? runtime.ctx;
   const pending = limiter.ask(verb, question, env, ctx);
   const answer = orThrow(pending instanceof Promise ? await pending : pending);
-  if (verb === RESET || verb === FLUSH) return undefined;
+  if (!answer) return { ...(await limiter.fallback.decide(parse(question), verb === CHECK, env)), async settle() {} };
 
+  const decision = /** @type {Decision} */ (Array.isArray(answer) ? answer[0] : answer);
   const receipt = Array.isArray(answer) ? answer[1] : undefined;
-  const decided = Array.isArray(answer) ? answer[0] : answer;
-  const decision = /** @type {Decision} */ (
-    decided ?? (await limiter.fallback.decide(parse(question), verb === CHECK, env))
-  );
-  let isOpen = verb === CHECK && decided?.allowed;
+  let isOpen = verb === CHECK && decision.allowed;
   decision.settle = async (cost) => {
     if (!isOpen) return;
     isOpen = false;
@@ -95,10 +109,10 @@ async function ask(limiter, verb, write, call) {
 export function questionsTo(limiter) {
   return {
     check: (question, env, ctx) =>
-      ask(limiter, CHECK, () => JSON.stringify({ ...question, cost: keepingNaN(question?.cost) }), { env, ctx }),
-    limit: (rule, key, options = {}) => ask(limiter, CHECK, () => byName(rule, key, options), options),
-    peek: (rule, key, options = {}) => ask(limiter, PEEK, () => byName(rule, key, options), options),
-    reset: (rule, key, options = {}) => ask(limiter, RESET, () => byName(rule, key, options), options),
-    flush: (options = {}) => ask(limiter, FLUSH, () => "{}", options),
+      decide(limiter, CHECK, () => JSON.stringify({ ...question, cost: keepingNaN(question?.cost) }), { env, ctx }),
+    limit: (rule, key, options = {}) => decide(limiter, CHECK, () => byName(rule, key, options), options),
+    peek: (rule, key, options = {}) => decide(limiter, PEEK, () => byName(rule, key, options), options),
+    reset: async (rule, key, options = {}) => tell(limiter, RESET, byName(rule, key, options), options),
+    flush: (options = {}) => tell(limiter, FLUSH, "{}", options),
   };
 }

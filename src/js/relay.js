@@ -19,13 +19,38 @@ import { reply } from "./steps.js";
 
 /** Marks a response that stands in for an origin which could not be reached. */
 export const UNREACHED = Symbol.for("rltbe.unreached");
+const IS_WORKERD = typeof FixedLengthStream !== "undefined";
 const SMALL_BODY = 64 * 1024;
 /** The types of server-sent events, and of Amazon's. */
 const EVENTS = /event-?stream/i;
 
-/** A request whose body has been read cannot be copied as it is. Its copy's body is used up too. @param {Request} request */
+/**
+ * `NextRequest` for one of Next's requests, and otherwise `Request`.
+ * @param {object | null} object
+ * @returns {typeof Request}
+ */
+function classOf(object) {
+  if (!object) return Request;
+  return Object.hasOwn(object, "nextUrl") ? Object(object.constructor) : classOf(Object.getPrototypeOf(object));
+}
+
+/**
+ * A copy of a request, whose headers can be changed.
+ * @param {Request} request
+ * @param {BodyInit | null} [body] In place of its own.
+ * @returns {Request}
+ */
+export function copyOf(request, body) {
+  if (IS_WORKERD) return body ? new Request(request, { body }) : new Request(request);
+  // Next gives a handler a proxy of a request, and no constructor takes that whole.
+  const { url, method, headers, signal, redirect } = request;
+  const init = { method, headers, signal, redirect, body: body ?? request.body, duplex: "half" };
+  return new (classOf(request))(url, init);
+}
+
+/** A body that has been read cannot be copied, so the copy gets one that is used up too. @param {Request} request */
 function copyOfRead(request) {
-  const copy = new Request(request, { body: new Uint8Array() });
+  const copy = copyOf(request, new Uint8Array());
   copy.arrayBuffer();
   return copy;
 }
@@ -36,7 +61,7 @@ function copyOfRead(request) {
  */
 export function withEdits(request, edits) {
   if (!edits) return request;
-  const copy = request.bodyUsed ? copyOfRead(request) : new Request(request);
+  const copy = request.bodyUsed ? copyOfRead(request) : copyOf(request);
   edit(copy.headers, edits);
   return copy;
 }
@@ -102,7 +127,7 @@ function restored(request, driver) {
   if (!begun) return undefined;
   Reflect.deleteProperty(request, BEGUN);
   // A request keeps a body of bytes until it is answered, and a stream only until it is sent.
-  if (begun.done && begun.bytes.length <= SMALL_BODY) return new Request(request, { body: begun.bytes });
+  if (begun.done && begun.bytes.length <= SMALL_BODY) return copyOf(request, begun.bytes);
   const { readable, writable } = passage(request.headers.get("content-length"));
   const writer = writable.getWriter();
   const pump = async () => {
@@ -115,12 +140,12 @@ function restored(request, driver) {
     await writer.close();
   };
   pump().catch((error) => writer.abort(error).catch(() => {}));
-  return new Request(request, /** @type {RequestInit} */ ({ body: readable, duplex: "half" }));
+  return copyOf(request, readable);
 }
 
 /** A stream that keeps a Content-Length, which only workerd needs. @param {string | null} length */
 export function passage(length) {
-  if (typeof FixedLengthStream === "undefined") return new TransformStream();
+  if (!IS_WORKERD) return new TransformStream();
   return length && /^\d{1,15}$/.test(length) ? new FixedLengthStream(Number(length)) : new IdentityTransformStream();
 }
 

@@ -20,7 +20,8 @@ import { newHeaders } from "./headers.js";
  * @property {Splice} [splice]
  * @property {import("rltbe:wasm").Ticket} [ticket]
  * @property {import("../../npm/index.d.ts").RequestDecision} [decision] For the handler behind middleware.
- * @property {string} applied Which rules that middleware has applied, for the next mount.
+ * @property {string} applied What that middleware has applied, for the next mount.
+ * @property {import("./driver.js").Driver} [driver] It has taken the ticket.
  */
 
 /**
@@ -62,6 +63,7 @@ export function newPass(limits, isAuthorized, mayBeAnyone) {
     ticket: undefined,
     decision: undefined,
     applied: "",
+    driver: undefined,
   };
 }
 
@@ -73,14 +75,4 @@ export function newPass(limits, isAuthorized, mayBeAnyone) {
  */
 export function addSplice(pass, start, end, text) {
   pass.splice = { start, end, text };
-}
-
-/**
- * @param {Pass} pass
- * @param {Pass["decision"]} decision
- * @param {Uint32Array} applied
- */
-export function addMounted(pass, decision, applied) {
-  pass.decision = decision;
-  for (const mark of applied) pass.applied += ` ${mark}`;
 }

@@ -19,8 +19,8 @@ export const runtime = { env, ctx: { waitUntil } };
 /** A Worker is one bundle. @type {<T>(name: string, own: T) => T} */
 export const oneInProcess = (_, own) => own;
 
-/** The platform has put all that is known of the client on the request. @type {(...about: unknown[]) => void} */
-export function adopt() {}
+/** The platform has put all that is known of the client on the request. @type {(request: Request | View, sender: Sender) => void} */
+export function noteSender() {}
 
 /**
  * Returns what makes the settings from a request's bindings.

@@ -37,10 +37,14 @@ test("middleware that could never find a rule's key throws at start", () => {
   const rule = (fields) => limiting([{ name: "api", rate: "9/s", ...fields }]);
   const find = () => null;
   for (const mount of [forNode, forHono, rateLimitHook]) {
-    assert.throws(() => mount(rule({ key: "user" })), /"api" counts by the user.*option `user`/);
+    assert.throws(() => mount(rule({ key: "user" })), /"api" reads the user.*option `user`/);
     assert.throws(() => mount({ rules: { name: "api", key: "user", rate: "9/s" } }), /option `user`/);
     assert.throws(() => mount(rule({ key: "customer:id" }), { user: find }), /option `customer`/);
     assert.throws(() => mount(rule({ key: "user", missing: "skip" }), { rules: ["api"] }), /option `user`/);
+    assert.throws(
+      () => mount(rule({ match: { customer: { plan: "free" } } }), { rules: ["api"] }),
+      /option `customer`/,
+    );
     assert.throws(() => mount(rule(), { rules: ["apo"] }), /no rule named "apo". The rules are: api/);
     assert.throws(() => mount(rule(), { rules: [] }), /at least one/);
     assert.throws(() => mount(rule(), { keyGenerator: find }), /no option `keyGenerator`/);
@@ -92,6 +96,97 @@ test("an anonymous request follows `missing`, and a `user` that fails lets nobod
   const paths = [...Object.keys(users), "/?/.rltbe/", "/.rltbe/ready"];
   assert.deepEqual(await statuses(5, (at) => plain(paths[at])), [401, 500, 500, 500, 200]);
   assert.deepEqual(await statuses(5, (at) => withExpress(paths[at])), [401, 418, 418, 418, 200]);
+});
+
+test("a `user` that fails stops only the requests whose rules need it", async () => {
+  const rules = [{ name: "api", match: { path: "/api/**" }, key: "user", rate: "9/s" }];
+  const app = new Hono()
+    .use(forHono(limiting(rules), { user: (c) => c.get("user").id }))
+    .all("*", (c) => c.text(""))
+    .onError((error, c) => c.text(error.name, 418));
+  const preflight = {
+    method: "OPTIONS",
+    headers: { origin: "https://a.example", "access-control-request-method": "GET" },
+  };
+  const asks = [["/about"], ["/api/a", preflight], ["/api/a"], ["/.rltbe/budget?path=/api/a"]];
+  assert.deepEqual(await statuses(4, (at) => app.request(...asks[at])), [200, 200, 418, 418]);
+});
+
+test("a request that a later mount refuses is not billed, and is no failed attempt", async (t) => {
+  const { useMemoryLedger, ...own } = await project(PACKAGES).load(`${EXPORTS} export * from "rltbe/testing";`);
+  useMemoryLedger();
+  for (const [mount, app] of [
+    [own.forHono, (...mounts) => new Hono().use(...mounts).get("/", (c) => c.text("")).request],
+    [
+      own.forNode,
+      (...mounts) =>
+        listen(
+          t,
+          express().use(...mounts, (_, response) => response.end()),
+        ),
+    ],
+  ]) {
+    const limits = limiting([
+      { name: "monthly", key: [], quota: "1000/month" },
+      { name: "failures", key: [], rate: "3/day", count: { status: "4xx" } },
+      { name: "export", key: [], rate: "2/min" },
+    ]);
+    const send = await app(mount(limits, { rules: ["monthly", "failures"] }), mount(limits, { rules: ["export"] }));
+    assert.equal(count(await statuses(10, () => send("/"))), 2);
+    await limits.flush();
+    assert.deepEqual([(await limits.peek("monthly", [])).used, (await limits.peek("failures", [])).used], [2, 0]);
+  }
+});
+
+test("rules on two mounts pay a shared bucket once, at the highest cost", async () => {
+  for (const order of [
+    ["reads", "exports"],
+    ["exports", "reads"],
+  ]) {
+    const limits = limiting(
+      Object.entries({ reads: 1, exports: 10 }).map(([name, cost]) => ({
+        name,
+        cost,
+        key: [],
+        bucket: "api",
+        rate: "100/day",
+      })),
+    );
+    const app = new Hono()
+      .use(...order.map((name) => forHono(limits, { rules: [name] })))
+      .get("/", (c) => c.json(c.get("rltbe").remaining));
+    assert.deepEqual(await times(2, async () => (await app.request("/")).json()), [90, 80]);
+  }
+});
+
+test("a rule that an operator adds applies once at mounts that pick their rules, and waits for the user", async () => {
+  const own = ["a", "b"].map((name) => ({ name, key: [], rate: "99/day" }));
+  const added = [
+    { name: "hurried", key: [], rate: "5/day" },
+    { name: "each", key: "user", rate: "2/day" },
+  ];
+  const limits = limiting(own, { env: { RLTBE_RULES: { name: `limiter-${made}`, rules: [...own, ...added] } } });
+  const app = new Hono()
+    .use(forHono(limits, { rules: ["a"] }), forHono(limits, { rules: ["b"], user: (c) => c.req.query("user") }))
+    .get("/", (c) => c.text(""));
+  assert.deepEqual(await statuses(6, (at) => app.request(`/?user=${"aaabbc"[at]}`)), [200, 200, 429, 200, 200, 429]);
+});
+
+test("`address` is used in Node, from the middleware or from its limiter", async (t) => {
+  const rules = [{ name: "api", rate: "1/day" }];
+  for (const limit of [
+    forNode(limiting(rules), { address: (request) => request.headers["x-real-ip"] }),
+    forNode(limiting(rules, { address: (request) => request.headers.get("x-real-ip") })),
+  ]) {
+    const send = await listen(
+      t,
+      express().use(limit, (_, response) => response.end()),
+    );
+    assert.deepEqual(
+      await statuses(3, (at) => send("/", { headers: { "x-real-ip": `192.0.2.${at % 2}` } })),
+      [200, 200, 429],
+    );
+  }
 });
 
 test("a limiter's own `customer` gets a standard request from Express too", async (t) => {
@@ -218,6 +313,26 @@ test("Fastify: the plugin limits routes made before and after it, after the app'
   ];
   assert.deepEqual(seen, [200, 429, 200, 200]);
   await assert.rejects(async () => await Fastify().register(plugin, {}), /Give the plugin `limiter`/);
+});
+
+test("Fastify: beside a rule for the user, one for the address holds requests that never parse", async () => {
+  const limiter = limiting([
+    { name: "ip", rate: "2/day" },
+    { name: "user", key: "user", rate: "9/day" },
+  ]);
+  const options = { limiter, user: () => "ada", logLevel: "warn" };
+  const routes = async (app) =>
+    app
+      .register(plugin, options)
+      .register(plugin, options)
+      .post("/a", async () => "");
+  const app = Fastify().register(routes, { prefix: "/v1/" });
+  const post = () =>
+    app.inject({ method: "POST", url: "/v1/a", headers: { "content-type": "application/json" }, payload: "{" });
+  assert.deepEqual(
+    (await times(3, post)).map(({ statusCode }) => statusCode),
+    [400, 400, 429],
+  );
 });
 
 test("Fastify: the address is the framework's, unless it trusts everyone", async () => {

@@ -17,11 +17,8 @@ const ledger = await ledgerOf({ after }, here);
 
 /** The app's routes under a prefix. Next names the peer in X-Forwarded-For. */
 const handler = (prefix, lib) => `import { makeApp } from "${lib}/hono.js";
-  const app = makeApp((request) => request.headers.get("x-forwarded-for"));
-  const handle = (request) => {
-    const { method, headers, body } = request;
-    return app.fetch(new Request(request.url.replace("/${prefix}/", "/"), { method, headers, body, duplex: "half" }));
-  };`;
+  const app = makeApp((request) => request.headers.get("x-forwarded-for"), "/${prefix}");
+  const handle = (request) => app.fetch(request);`;
 const route = (prefix, runtime) => `${handler(prefix, "../../../lib")}
   export const runtime = "${runtime}";
   export const GET = handle;
@@ -34,6 +31,10 @@ for (const name of ["limits.js", "hono.js"]) cpSync(`${ROOT}/tests/hosts/apps/${
 here.write({
   "app/node/[...path]/route.js": route("node", "nodejs"),
   "app/edge/[...path]/route.js": route("edge", "edge"),
+  "app/plain/route.js": `import { limiter } from "rltbe";
+    const limits = limiter({ rules: [{ name: "soft", key: "body:account", rate: "1/day", mode: "estimated", action: "degrade" }] });
+    const echo = async (whole) => Response.json([await whole.text(), whole.nextUrl.pathname, whole.headers.get("rltbe-degraded")]);
+    export const POST = (request) => limits.fetch(request, undefined, undefined, echo);`,
   "app/layout.js": "export default ({ children }) => <html><body>{children}</body></html>;",
   "app/actions.js": `"use server";
     import { redirect } from "next/navigation";
@@ -80,6 +81,14 @@ test("route handlers, server actions and the proxy, under `next start`", async (
   await t.test("a route handler in the edge runtime", async (t) =>
     askSharedRequests((await serve(t)).under("edge"), { decodesBrotli: false }),
   );
+  await t.test("`fetch` hands on a request of Next's own kind, with its body and the limiter's word", async (t) => {
+    const { send } = await serve(t);
+    const post = async () => (await send("/plain", { method: "POST", body: "account=a" })).json;
+    assert.deepEqual(
+      [await post(), await post()],
+      [null, "soft"].map((degraded) => ["account=a", "/plain", degraded]),
+    );
+  });
   await t.test("an action, a route handler and the proxy have one bucket, in bundles of their own", async (t) => {
     const next = await serve(t);
     const call = async (prefix) => (await next.under(prefix)("/v1/call?method=limit&rules=export&user=ada")).status;

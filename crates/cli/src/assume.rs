@@ -33,7 +33,8 @@ pub fn complete(mut request: Described, rules: &Rules, now: Time) -> (Described,
             request.claims = Some(claims);
         }
     }
-    if let Some(why) = request.customer.as_ref().and_then(|customer| customer.mistake(rules)) {
+    if let Some(why) = request.customer.as_ref().and_then(|customer| customer.mistake(rules, false))
+    {
         notes.push(format!("The customer's {why}."));
     }
     (request, notes)

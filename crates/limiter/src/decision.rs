@@ -6,7 +6,7 @@ use crate::{Budget, Check, Outcome, Receipt, Usage, outcome};
 use rltbe_engine::{Span, Time, Tokens};
 use rltbe_rules::file::{Action, Rule};
 use rltbe_rules::value::CostSource;
-use rltbe_rules::{Geo, Limit, Rules};
+use rltbe_rules::{Applied, Geo, Limit, Rules};
 use std::rc::Rc;
 
 /// About what a quota's terms take on the heap, and what reading one figure from a body does.
@@ -214,6 +214,18 @@ impl Decision {
     /// A reader for the response's body, which looks for the figures that are still needed.
     pub fn usage(&self, content_type: &str) -> Usage {
         CostSource::usage(self.sources(), content_type)
+    }
+
+    /// What it has done, for the next mount that its request passes.
+    pub fn applied(&self) -> Applied {
+        let mut applied = Applied::default();
+        for (rule, limit, check) in self.checks() {
+            applied.add_rule(limit.rule_id);
+            if rule.bucket.is_some() {
+                applied.add_payment(check.bucket(), check.reservation.charged());
+            }
+        }
+        applied
     }
 
     /// What has been charged, for [`Limiter::amend`](crate::Limiter::amend).

@@ -38,7 +38,7 @@ impl Reason {
     }
 
     /// Whether the limiter is at fault, and not the client.
-    pub(crate) fn is_outage(self) -> bool {
+    pub fn is_outage(self) -> bool {
         matches!(self, Self::LedgerDown | Self::CannotBill | Self::SecretChanged)
     }
 

@@ -38,13 +38,15 @@ impl Customer {
         size.as_ref().ok().filter(|size| size.fits(rule))
     }
 
-    /// Why some of its `limits` have no effect under these rules.
-    pub fn mistake(&self, rules: &Rules) -> Option<String> {
+    /// Why some of its `limits` have no effect under these rules. One that `is_given` in a call by name is read by any rule.
+    pub fn mistake(&self, rules: &Rules, is_given: bool) -> Option<String> {
         self.limits.iter().find_map(|(name, size)| {
             let why = match rules.find(name) {
                 _ if size.is_err() => size.as_ref().err()?.as_str(),
                 None => "there is no such rule",
-                Some(rule) if !rule.reads_customer() => "that rule does not read the customer",
+                Some(rule) if !is_given && !rule.reads_customer() => {
+                    "that rule does not read the customer"
+                }
                 Some(rule) if self.size_for(rule).is_some() => return None,
                 Some(_) => Size::MISFIT,
             };

@@ -19,8 +19,8 @@ struct Prepared<'a> {
 
 #[derive(Serialize)]
 struct Refused<'a> {
-    /// The rule's name and its id.
-    names: [&'a str; 2],
+    /// The rule's name and its id, unless it holds whichever rules a program names.
+    names: Option<[&'a str; 2]>,
     #[serde(flatten)]
     area: Area<'a>,
 }
@@ -51,7 +51,7 @@ impl Rules {
 }
 
 fn refused_by(rule: &Rule) -> impl Iterator<Item = Refused<'_>> {
-    let names = [&rule.name, rule.id()];
+    let names = (!rule.is_added()).then(|| [&rule.name, rule.id()]);
     areas_around(&rule.when).into_iter().map(move |area| Refused { names, area })
 }
 

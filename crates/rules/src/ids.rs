@@ -53,10 +53,3 @@ impl ClientId {
         BucketId(self.0)
     }
 }
-
-impl RuleId {
-    /// Enough of it to tell the rules of one file apart, in a number that JavaScript can hold.
-    pub fn mark(self) -> u32 {
-        self.0 as u32
-    }
-}

@@ -152,6 +152,9 @@ impl KeyPart {
             Self::Method => Some(request.method().into()),
             Self::Host => Some(facts.host().into()),
             Self::Geo(part) => request.geo(*part)?.map(Cow::from),
+            Self::User if request.mount.as_ref().is_some_and(|mount| mount.has_user_failed) => {
+                return Err(Fault::Rejected(500, "The user could not be found.".to_owned()));
+            }
             Self::User => request.user.as_deref().map(Cow::from),
         };
         Ok(text.filter(|text| !text.is_empty()).map(Value::Text))

@@ -59,8 +59,8 @@ pub use plan::{OWN_HEADERS, Plan};
 pub use platform::Platform;
 pub use read::MAX_FILE_BYTES;
 pub use request::{
-    Absent, Body, Claims, Described, Fact, Facts, Fault, Found, Geo, Mount, Nfkc, PeerHeaders,
-    Request, Sight, Target, USUAL_BODY_BYTES, Via, cut, nfkc, parse_address,
+    Absent, Applied, Body, Claims, Described, Fact, Facts, Fault, Found, Geo, Mount, Nfkc,
+    PeerHeaders, Request, Sight, Target, USUAL_BODY_BYTES, Via, cut, nfkc, parse_address,
 };
 pub use secret::{KeyBytes, Secret};
 pub use size::{Figures, RateSize, Size};

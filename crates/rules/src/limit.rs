@@ -10,6 +10,7 @@ use crate::{
     Fact, Facts, Fault, Figures, LimitId, Match, Plan, Readings, Request, RuleId, Secret, Size,
     USUAL_BODY_BYTES,
 };
+use std::collections::BTreeSet;
 use std::ops::{Deref, Range};
 
 /// The name of the built-in rule behind `cors.preflight_rate`.
@@ -177,12 +178,23 @@ impl Rules {
         self.limits_of.get(at).map_or(0, |limits| limits.start)
     }
 
+    /// Notes which of these rules the program was made without.
+    pub fn compare_with(&self, built_in: &Self) {
+        let known: BTreeSet<&str> =
+            built_in.list.iter().flat_map(|it| [&it.name, it.id()]).collect();
+        for rule in self.list.iter() {
+            rule.is_added.set(!known.contains(&*rule.name) && !known.contains(rule.id()));
+        }
+    }
+
     /// Whether the mount that a request is at, if any, is to try rule `at`.
     #[inline]
     pub fn is_mounted(&self, at: usize, request: &Request) -> bool {
         request.mount.as_ref().is_none_or(|mount| {
             let limit = self.limits.get(self.first_limit(at));
-            limit.is_some_and(|limit| mount.wants(self.rule(at), limit.rule_id))
+            limit.is_some_and(|limit| {
+                mount.wants(self.rule(at), limit.rule_id, request.user.is_some())
+            })
         })
     }
 
@@ -219,7 +231,9 @@ impl Rules {
         limit: &Limit,
         facts: &Facts<'a>,
     ) -> Result<Option<&'a Size>, Fault> {
-        let customer = if limit.reads_customer { facts.customer()? } else { None };
+        // A call by name gives its customer outright, so the rule need not be one that looks for it.
+        let has_customer = limit.reads_customer || facts.is_by_name();
+        let customer = if has_customer { facts.customer()? } else { None };
         Ok(customer.and_then(|customer| customer.size_for(self.rule(limit.rule))))
     }
 }

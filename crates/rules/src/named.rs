@@ -74,7 +74,10 @@ fn address(text: &str, v4: u8, v6: u8) -> Result<Value<'static>, String> {
         return Ok(Value::Zone(zone.to_owned().into()));
     }
     let range = || text.parse().ok().map(|Network(block)| block);
-    let block = parse_address(text).map(Into::into).or_else(range).ok_or("give an address")?;
+    let block = parse_address(text)
+        .map(Into::into)
+        .or_else(range)
+        .ok_or("give an address, such as 192.0.2.1")?;
     let width = if block.addr().is_ipv4() { v4 } else { v6 };
     if block.prefix_len() < width {
         return Err(format!(

@@ -5,7 +5,7 @@ use crate::reply::cors_grant;
 use crate::{Awaits, DecisionView, Edits, Host, LimitHeaders, Reader, Ticket};
 use rltbe_limiter::rules::file::Action;
 use rltbe_limiter::rules::value::CostSource;
-use rltbe_limiter::rules::{Facts, OWN_HEADERS, Request, Rules, Via};
+use rltbe_limiter::rules::{Applied, Facts, OWN_HEADERS, Request, Rules, Via};
 use rltbe_limiter::{Decision, Span};
 use rltbe_meter::llm::Splice;
 
@@ -34,8 +34,8 @@ pub struct Forward {
 pub struct Mounted {
     /// For its handler.
     pub view: DecisionView,
-    /// For [the next mount](rltbe_limiter::rules::Mount::applied) that the request passes.
-    pub applied: Vec<u32>,
+    /// For the next mount that the request passes.
+    pub applied: Applied,
 }
 
 /// What the settings say of the origin.
@@ -107,7 +107,7 @@ impl Forward {
         self.ticket = None;
         self.mounted = request.mount.as_ref().map(|_| Mounted {
             view: DecisionView::of(decision, true),
-            applied: decision.checks().map(|(_, limit, _)| limit.rule_id.mark()).collect(),
+            applied: decision.applied(),
         });
         self.response.reader = Reader {
             is_page: !self.unreached.is_empty(),

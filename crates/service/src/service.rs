@@ -104,6 +104,9 @@ impl Service {
             [("source", edition.source), ("fingerprint", &fingerprint), ("isolate", &telemetry.id)];
         host.info("rules_loaded", &about);
         rules.use_ledger(config::ledger_use(host));
+        if let Some(built_in) = self.config.borrow().own_rules().next() {
+            rules.compare_with(built_in);
+        }
         if let Some(lack) = config::missing_bindings(rules, host) {
             host.error("binding_missing", &lack);
         }

@@ -6,9 +6,9 @@ const user = (c) => c.req.header("x-user");
 const decision = (c) => c.json(c.get("rltbe"));
 
 /** `address` is for a host that does not say who has connected. */
-export const makeApp = (address) =>
+export const makeApp = (address, prefix = "") =>
   new Hono()
-    .basePath("/v1")
+    .basePath(`${prefix}/v1`)
     .use(async (c, next) => {
       c.header("x-request-id", "abc");
       await next();

@@ -199,6 +199,13 @@ impl Selector<'_> {
             decision.checks.pop();
             return Err(fault);
         }
+        // Rules that share a bucket pay it once, at the highest cost, even from different mounts.
+        if rule.bucket.is_some()
+            && let Some(mount) = &facts.request.mount
+        {
+            let paid = mount.earlier.paid_into(check.bucket());
+            check.reservation.cost = (check.cost() - paid).max(0.0);
+        }
         // The rule stays listed, so that it can refuse before anything is fetched for its label.
         rule.label.as_ref().map_or(Ok(()), |label| label.is_ready(facts))
     }

@@ -63,6 +63,9 @@ section! {
         /// when they are read.
         #[serde(skip)]
         pub(crate) default_mode: Cell<Mode>,
+        /// The program was made without it, and an operator has added it since.
+        #[serde(skip)]
+        pub(crate) is_added: Cell<bool>,
     }
 
     #[serde(expecting = "a tier, with a name, a match and a rate")]
@@ -189,6 +192,7 @@ impl Rule {
             written_mode: None,
             written_on_ledger_error: None,
             default_mode: Cell::default(),
+            is_added: Cell::default(),
         }
     }
 
@@ -200,6 +204,10 @@ impl Rule {
     /// Whether this is its name, or else its id.
     pub fn is_named(&self, name: &str) -> bool {
         &*self.name == name || self.id() == name
+    }
+
+    pub(crate) fn is_added(&self) -> bool {
+        self.is_added.get()
     }
 
     pub(crate) fn has_id(&self) -> bool {

@@ -23,7 +23,7 @@ pub use facts::Facts;
 pub(crate) use facts::METHOD_OVERRIDES;
 pub(crate) use fields::one_spelling;
 pub use fields::{Nfkc, nfkc};
-pub use mount::Mount;
+pub use mount::{Applied, Mount};
 pub use sight::Sight;
 pub(crate) use target::segments_of;
 pub use target::{Target, cut};

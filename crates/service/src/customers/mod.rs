@@ -67,7 +67,8 @@ impl Customers {
         let mut pauses = Pauses::default();
         let outcome = loop {
             if arrival.asks_program() {
-                break ask_program(arrival.incoming, context).await;
+                let rules = self.rules.borrow().clone();
+                break ask_program(arrival.incoming, &rules, context).await;
             }
             let Some(digest) = self.recall(&mut arrival.request, context) else { return };
             let turn = self.directory.borrow_mut().book(&digest, context.now());
@@ -99,7 +100,7 @@ impl Customers {
             Ok(Some(customer)) => {
                 let room = Use::Customers.ceiling(&rules);
                 directory.found(digest, customer.clone(), since, source.ttl(), room);
-                if let Some(mistake) = customer.mistake(&rules) {
+                if let Some(mistake) = customer.mistake(&rules, false) {
                     context.complain("customer_invalid", &about(&mistake));
                 }
                 Ok(customer)
@@ -114,9 +115,14 @@ impl Customers {
 }
 
 /// What the program's own lookup finds is not remembered.
-async fn ask_program(incoming: &dyn Incoming, context: Context<'_>) -> Outcome {
+async fn ask_program(incoming: &dyn Incoming, rules: &Rules, context: Context<'_>) -> Outcome {
     match read(incoming.own_lookup().await) {
-        Ok(found) => found.ok_or(Absent::Unknown),
+        Ok(found) => {
+            if let Some(mistake) = found.as_ref().and_then(|it| it.mistake(rules, false)) {
+                context.complain("customer_invalid", &format!("A customer: {mistake}."));
+            }
+            found.ok_or(Absent::Unknown)
+        }
         Err(why) => {
             note_failure(&why, context);
             Err(Absent::Unavailable)

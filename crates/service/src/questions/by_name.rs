@@ -27,7 +27,7 @@ fn no_such_rule(name: &str, rules: &Rules) -> String {
 /// The code that names a rule cannot change as quickly as the rules can, so it goes on working.
 pub fn note_removed(on: Hosted, name: &str) {
     let message = format!(
-        "The program names the rule \"{name}\", which the rules in force no longer have. So it limits nobody."
+        "The program names the rule \"{name}\", which the rules in force no longer have, or have with another kind of key. So it limits nobody."
     );
     on.context().complain("rule_removed", &message);
 }
@@ -50,15 +50,22 @@ pub fn add_keys(
     }
     let rules = on.rules();
     for name in names {
-        if let Some(rule) = find(&rules, name) {
-            let key = Key::new(rule, &values, &rules, &|text| on.host.nfkc(text))
-                .map_err(|why| bad_request(format!("For the rule \"{name}\", {why}.")))?;
-            keys.push((rule.name.to_string(), key));
-        } else if on.config().own_rules().any(|own| find(own, name).is_some()) {
+        let in_force = find(&rules, name);
+        let fits = |rule: &Rule| rule.key.len() == values.len();
+        // The call suits the rule that the program was made with, and an operator has changed that since.
+        let is_outdated = || {
+            let config = on.config();
+            let mut own = config.own_rules().filter_map(|own| find(own, name));
+            own.any(|rule| in_force.is_none() || fits(rule))
+        };
+        if !in_force.is_some_and(fits) && is_outdated() {
             note_removed(on, name);
-        } else {
-            return Err(bad_request(no_such_rule(name, &rules)));
+            continue;
         }
+        let rule = in_force.ok_or_else(|| bad_request(no_such_rule(name, &rules)))?;
+        let key = Key::new(rule, &values, &rules, &|text| on.host.nfkc(text))
+            .map_err(|why| bad_request(format!("For the rule \"{name}\", {why}.")))?;
+        keys.push((rule.name.to_string(), key));
     }
     Ok(())
 }
@@ -89,7 +96,7 @@ pub fn examine(request: &Request, rules: &Rules, costs: Option<&Costs>) -> Resul
             Some(_) if !has_customer => {
                 Some("takes its billing day from the customer, so give `customer`")
             }
-            _ if rule.concurrency.is_some() && rule.rate.is_none() => {
+            _ if rule.concurrency.is_some() && costs.is_some() => {
                 Some("counts requests in flight, so it needs middleware")
             }
             _ if !has_own_cost && costs.is_some_and(|costs| costs.under(rule).is_none()) => {
@@ -144,9 +151,11 @@ impl MountOptions {
                 KeyPart::Customer(_) if !has_customer => Some("customer"),
                 _ => None,
             });
-            if let Some(option) = lacking {
+            // Among all the rules, one with a customer's tiers may be meant for other callers too.
+            let is_picked_in_vain = self.rules.is_some() && rule.reads_customer() && !has_customer;
+            if let Some(option) = lacking.or(is_picked_in_vain.then_some("customer")) {
                 return Err(format!(
-                    "The rule \"{}\" counts by the {option}, and this middleware has no way to find one. Give it the option `{option}`, or pick other rules with the option `rules`.",
+                    "The rule \"{}\" reads the {option}, and this middleware has no way to find one. Give it the option `{option}`, or pick other rules with the option `rules`.",
                     rule.name
                 ));
             }

@@ -16,7 +16,7 @@ use crate::decide::{Purpose, decide, preview, select};
 use crate::ledger_client::deliveries;
 use crate::routes::{as_text, bad_request};
 use crate::telemetry::Subject;
-use crate::{Hosted, Incoming, Store, remedies};
+use crate::{Hosted, Incoming, Store, config, remedies};
 use costs::Costs;
 use rltbe_limiter::answer::Problem;
 use rltbe_limiter::rules::file::Rule;
@@ -157,9 +157,10 @@ impl<'a> Questions<'a> {
         let on = self.on;
         if !deliveries::flush(on.ledger()).await {
             let remedy = remedies::reach_ledger(on.host.platform(), on.host.has(Store::Ledger));
-            let why = format!(
-                "The ledger does not answer, so some counts have yet to reach it. {remedy}"
-            );
+            let silence = || {
+                format!("The ledger does not answer, so some counts have yet to reach it. {remedy}")
+            };
+            let why = config::ledger_lack(on.host).unwrap_or_else(silence);
             return Err(Problem::new(503, why));
         }
         let has_news = on.telemetry().has_news();

@@ -73,7 +73,13 @@ impl Question {
                 let mut about = Arrival::blank(asker, buffers);
                 let request = &mut about.request;
                 by_name::add_keys(on, names, values, &mut request.keys)?;
-                request.customer = Some(Ok(self.customer()?.ok_or(Absent::NotGiven)));
+                let customer = self.customer()?;
+                if let Some(mistake) =
+                    customer.as_ref().and_then(|it| it.mistake(&on.rules(), true))
+                {
+                    on.context().complain("customer_invalid", &format!("A customer: {mistake}."));
+                }
+                request.customer = Some(Ok(customer.ok_or(Absent::NotGiven)));
                 Ok(about)
             }
             (_, Some(_), None) => Err(bad_request(by_name::NO_KEY)),

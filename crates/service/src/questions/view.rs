@@ -50,8 +50,13 @@ impl Figures {
         } else {
             (budget.remaining, budget.debt)
         };
-        Self { limit: budget.burst, remaining, used: budget.burst - remaining + debt }
+        Self { limit: budget.burst, remaining, used: rounded(budget.burst - remaining + debt) }
     }
+}
+
+/// To a millionth, so that 0.4 and 0.4 make 0.8.
+fn rounded(tokens: Tokens) -> Tokens {
+    tokens.trunc() + (tokens.fract() * 1e6).round() / 1e6
 }
 
 impl DecisionView {
@@ -93,6 +98,8 @@ impl DecisionView {
             _ => worst.and_then(Check::over).map(Reason::name),
         };
         self.detail = decision.rejection().map(|problem| problem.detail.clone());
+        // They would read as a limit that is used up.
+        self.figures.take_if(|_| worst.and_then(Check::over).is_some_and(Reason::is_outage));
         self.retry_after = worst.and_then(Check::retry_after);
         self.degraded =
             Some(decision.names_over(Action::Degrade)).filter(|names| !names.is_empty());

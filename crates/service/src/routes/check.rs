@@ -11,12 +11,9 @@ pub async fn route(on: Hosted<'_>, request: &RouteRequest<'_>) -> Routed {
     let Answer { view, headers, .. } =
         on.questions(request.arrival.incoming).check(&question).await?;
     let limits = headers.to_edits();
-    let figures = view.figures;
     let always = [
         ("allowed", json!(view.allowed)),
-        ("remaining", json!(figures.map(|it| it.remaining))),
-        ("limit", json!(figures.map(|it| it.limit))),
-        ("used", json!(figures.map(|it| it.used))),
+        ("remaining", json!(view.figures.map(|it| it.remaining))),
         ("reset_time", json!(view.reset_time.to_string())),
         ("violated", json!(view.violated)),
         ("headers", limits.iter().collect()),

@@ -179,6 +179,19 @@ fn a_peek_agrees_with_the_next_call_on_any_isolate_and_in_an_outage() {
     let unknown = peek(&fleet, 0, &json!({ "rule": "monthly", "key": "bob" }));
     assert_eq!((unknown.allowed, unknown.reason), (false, Some("ledger_down")));
     assert!(unknown.figures.is_none());
+    assert!(limit(&fleet, 0, &json!({ "rule": "monthly", "key": "bob" })).figures.is_none());
+}
+
+#[test]
+fn a_customers_own_limits_hold_under_a_rule_that_does_not_read_the_customer() {
+    let fleet = Fleet::new(1, json!({ "name": "plan", "key": "user", "quota": "10/month" }));
+    let customer =
+        json!({ "limits": { "plan": { "quota": "5000/month" }, "plam": { "quota": "1/month" } } });
+    let question = with(with(ada("plan"), "customer", customer), "cost", json!(0.4));
+    limit(&fleet, 0, &question);
+    let figures = limit(&fleet, 0, &question).figures.unwrap();
+    assert_eq!((figures.limit, figures.used), (5000.0, 0.8));
+    assert!(fleet.logged("customer_invalid")[0]["message"].as_str().unwrap().contains("plam"));
 }
 
 #[test]
@@ -261,6 +274,10 @@ fn a_rule_that_live_rules_have_removed_allows_and_is_logged() {
     assert!(fleet.logged("rule_removed")[0]["message"].as_str().unwrap().contains("\"old\""));
     let both = json!({ "rule": ["old", "kept"], "key": "ada", "cost": { "old": 5 } });
     assert_eq!([(); 2].map(|()| limit(&fleet, 0, &both).allowed), [true, false]);
+
+    let longer = json!({ "rules": [with(rule("kept"), "key", json!(["user", "ip"]))] });
+    assert_eq!(fleet.admin(0, "PUT rules", &longer.to_string()).status, 200);
+    assert!(limit(&fleet, 0, &ada("kept")).figures.is_none());
 }
 
 #[test]

@@ -1,8 +1,9 @@
-// What becomes of a request of node:http that the limiter lets pass, and of its response.
+// The way of a request of node:http through a mount, and of its response. Express and Fastify share it.
 
 import { runtime } from "rltbe:platform";
 import { Driver, encodingOf, waitTurn } from "../src/js/driver.js";
 import { addLimits, edit } from "../src/js/headers.js";
+import { setTrail, trailOn } from "../src/js/mount.js";
 
 /** @import { IncomingMessage, ServerResponse } from "node:http" */
 /** @import { Pass } from "../src/js/steps.js" */
@@ -108,7 +109,7 @@ function follow(response, pass, driver) {
  * @param {ServerResponse} response
  * @param {() => void} next
  */
-export function forward(pass, request, response, next) {
+function forward(pass, request, response, next) {
   const { delay, ticket, dropsBody, limits } = pass;
   if (response.headersSent) return ticket?.withdrawn();
   if (pass.request) editRequest(request, pass.request);
@@ -129,7 +130,36 @@ export function forward(pass, request, response, next) {
   waitTurn(delay, left.signal).then(proceed, () => {});
 }
 
-/** What was read of a refused body and put back would otherwise hold up the connection. @param {IncomingMessage} request */
-export function discardBody(request) {
-  if (request.readableDidRead) request.resume();
+/**
+ * Takes a request through a mount, and calls one of the framework's three `ways`.
+ * @param {import("../src/js/mount.js").Mount} mount
+ * @param {Pick<import("../src/js/mount.js").Visit, "request" | "flags">} seen
+ * @param {{ rltbe?: unknown }} subject The framework's own request, which gets the decision.
+ * @param {IncomingMessage} request
+ * @param {ServerResponse} response
+ * @param {{ next(): void, answer(draft: import("../src/js/steps.js").Draft): void, fail(error: unknown): void }} ways
+ */
+export function admit(mount, seen, subject, request, response, ways) {
+  const visit = {
+    request: seen.request,
+    flags: seen.flags,
+    ctx: runtime.ctx,
+    about: [subject],
+    earlier: trailOn(request),
+  };
+  /** @param {import("../src/js/steps.js").Step} step */
+  const act = (step) => {
+    if ("status" in step) {
+      // What was read of a refused body and put back would otherwise hold up the connection.
+      if (request.readableDidRead) request.resume();
+      return response.headersSent ? undefined : ways.answer(step);
+    }
+    const trail = mount.trailOf(step, visit);
+    setTrail(request, trail);
+    subject.rltbe = trail.decision;
+    forward(step, request, response, ways.next);
+  };
+  const step = mount.admit(visit);
+  if (step instanceof Promise) step.then(act, ways.fail);
+  else act(step);
 }
