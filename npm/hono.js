@@ -1,9 +1,10 @@
 // Middleware for Hono.
 
 import { runtime } from "rltbe:platform";
-import { addLimits, edit } from "../src/js/headers.js";
+import { addLimits } from "../src/js/headers.js";
 import { Mount, setTrail, trailOn } from "../src/js/mount.js";
 import { guard, isPlain, withLimits } from "../src/js/relay.js";
+import { reply } from "../src/js/steps.js";
 import { viewOfRead } from "./hono-request.js";
 
 /** @import { Context } from "hono" */
@@ -32,10 +33,13 @@ function replace(context, response) {
  * @param {Context} context
  * @param {import("../src/js/steps.js").Draft} draft
  */
-function answer(context, { status, edits, body }) {
-  const response = context.newResponse(body, /** @type {200} */ (status));
-  edit(response.headers, edits);
-  return response;
+function answer(context, draft) {
+  const response = reply(draft);
+  const earlier = [...context.newResponse(null).headers];
+  if (!earlier.length) return response;
+  for (const [name, value] of earlier.filter(([name]) => !response.headers.has(name)))
+    response.headers.append(name, value);
+  replace(context, response);
 }
 
 /** @type {typeof import("./hono.d.ts").rateLimit} */
@@ -55,7 +59,7 @@ export function rateLimit(source, options = {}) {
     };
     const pending = mount.admit(visit);
     const step = pending instanceof Promise ? await pending : pending;
-    if ("status" in step) return replace(context, answer(context, step));
+    if ("status" in step) return answer(context, step);
 
     const trail = mount.trailOf(step, visit);
     setTrail(context, trail);

@@ -17,7 +17,10 @@ pub fn new_decision(view: DecisionView, limits: &JsValue) -> Decision {
     );
     if let Some(reason) = view.reason {
         // Each text that crosses is decoded apart, and a flood is all refusals.
-        let words = view.violated.iter().fold(reason.to_owned(), |words, name| words + " " + name);
+        let words = view
+            .violated
+            .iter()
+            .fold(String::with_capacity(64) + reason, |words, name| words + " " + name);
         platform::add_refusal(&decision, &words, view.retry_after.map(|secs| secs as f64));
     }
     if let Some(detail) = &view.detail {

@@ -23,12 +23,12 @@ pub struct Handed {
     pub flags: Flags,
     /// By which the facts were written.
     pub plan: Plan,
+    /// What middleware says of it: a line each for the user, the rules, and what earlier mounts have applied.
+    pub mount: String,
 }
 
 pub struct Fetched<'a> {
     handed: &'a Handed,
-    /// What middleware says of it: a line each for the user, the rules, and what earlier mounts have applied.
-    mount: Option<[&'a str; 3]>,
     method: &'a str,
     target: Target<'a>,
     /// The rest of the facts.
@@ -47,44 +47,54 @@ fn next_line<'a>(text: &mut &'a str) -> &'a str {
     line
 }
 
-fn read_mount(rules: &str, applied: &str, flags: Flags) -> Mount {
-    Mount {
-        rules: rules.split_ascii_whitespace().map(str::to_owned).collect(),
-        earlier: Applied(applied.to_owned()),
-        follows_limiter: flags.has(flags::FOLLOWS_LIMITER),
-        is_before_auth: flags.has(flags::BEFORE_AUTH),
-        has_user_failed: flags.has(flags::USER_FAILED),
-    }
-}
-
 impl Handed {
     /// For a request whose facts JavaScript has not written yet. Gives them too: those that `memo` asks for, or else all.
     pub fn with_facts(native: NativeRequest, flags: Flags, memo: Option<&Memo>) -> (Self, String) {
-        let handed = Self { native, flags, plan: memo.map(Memo::plan).unwrap_or_default() };
+        let handed = Self {
+            native,
+            flags,
+            plan: memo.map(Memo::plan).unwrap_or_default(),
+            mount: String::new(),
+        };
         let facts = handed.ask_for_facts(memo);
         (handed, facts)
     }
 
+    fn fill_mount(&self, request: &mut Request) {
+        let mut lines = self.mount.as_str();
+        request.user =
+            Some(next_line(&mut lines)).filter(|user| !user.is_empty()).map(str::to_owned);
+        request.mount = Some(Mount {
+            rules: next_line(&mut lines).split_ascii_whitespace().map(str::to_owned).collect(),
+            earlier: Applied(lines.to_owned()),
+            follows_limiter: self.flags.has(flags::FOLLOWS_LIMITER),
+            is_before_auth: self.flags.has(flags::BEFORE_AUTH),
+            has_user_failed: self.flags.has(flags::USER_FAILED),
+        });
+    }
+
     fn ask_for_facts(&self, memo: Option<&Memo>) -> String {
         let none = JsValue::UNDEFINED;
-        platform::facts_of(&self.native, self.flags.0, memo.map_or(&none, |it| &it.object))
+        platform::facts_of(
+            &self.native,
+            self.flags.has(ELSEWHERE),
+            memo.map_or(&none, |it| &it.object),
+        )
     }
 }
 
 impl<'a> Fetched<'a> {
     pub fn new(handed: &'a Handed, mut facts: &'a str) -> Self {
-        let mount = handed.flags.has(MOUNTED).then(|| [(); 3].map(|()| next_line(&mut facts)));
         let method = next_line(&mut facts);
         let target = Target::of(next_line(&mut facts));
-        Self { handed, mount, method, target, head: facts, id: OnceCell::new() }
+        Self { handed, method, target, head: facts, id: OnceCell::new() }
     }
 
     fn fill(&self, request: &mut Request) {
         let mut head = self.head;
         request.sight = self.handed.flags.sight();
-        if let Some([user, rules, applied]) = self.mount {
-            request.user = Some(user).filter(|user| !user.is_empty()).map(str::to_owned);
-            request.mount = Some(read_mount(rules, applied, self.handed.flags));
+        if self.is_mounted() {
+            self.handed.fill_mount(request);
         }
         let mut address = next_line(&mut head);
         request.connection.push_str(next_line(&mut head));
@@ -150,7 +160,7 @@ impl Incoming for Fetched<'_> {
     }
 
     fn is_mounted(&self) -> bool {
-        self.mount.is_some()
+        self.handed.flags.has(MOUNTED)
     }
 
     fn has_own_lookup(&self) -> bool {

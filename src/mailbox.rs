@@ -3,7 +3,7 @@
 
 use crate::fetch;
 use crate::services::Scope;
-use rltbe_service::{Forward, Reader};
+use rltbe_service::{Forward, Mounted, Reader};
 use std::cell::RefCell;
 use wasm_bindgen::prelude::*;
 use worker::js_sys::{Array, Float64Array, Uint8Array, WebAssembly};
@@ -14,14 +14,17 @@ const EDITS_BYTES: usize = 1024;
 const MOST_BLANKS: usize = 19;
 /// In place of a wording's place, when there are no limit headers.
 const NO_WORDING: f64 = -1.0;
+/// In place of each figure, when no limit applies.
+const NO_FIGURE: f64 = -1.0;
 
 thread_local! {
     /// In: the facts of a request.
     static FACTS: RefCell<[u8; FACTS_BYTES]> = const { RefCell::new([0; FACTS_BYTES]) };
     /// Out: the edits to that request.
     static EDITS: RefCell<[u8; EDITS_BYTES]> = const { RefCell::new([0; EDITS_BYTES]) };
-    /// Out: four numbers about the pass, and then those that fill the blanks of its limit headers.
-    static NUMBERS: RefCell<[f64; 4 + MOST_BLANKS]> = const { RefCell::new([0.0; _]) };
+    /// Out: four numbers about the pass, four for the decision that middleware gives its handler, and then those
+    /// that fill the blanks of the limit headers.
+    static NUMBERS: RefCell<[f64; 8 + MOST_BLANKS]> = const { RefCell::new([0.0; _]) };
 }
 
 /// Views of the three parts. They are void once the memory has grown.
@@ -31,7 +34,7 @@ pub fn mailbox() -> Array {
         part.as_ptr().expose_provenance() as u32
     }
     let memory = wasm_bindgen::memory().unchecked_into::<WebAssembly::Memory>().buffer();
-    let numbers = 4 + MOST_BLANKS as u32;
+    let numbers = 8 + MOST_BLANKS as u32;
     Array::of3(
         &Uint8Array::new_with_byte_offset_and_length(
             &memory,
@@ -67,17 +70,26 @@ pub fn post_pass(forward: &mut Forward, scope: &Scope) -> JsValue {
             room.copy_from_slice(edits);
         }
     });
+    let mounted = forward.mounted.take();
     let memo = &scope.host.limiter.memo;
     let wording = limits.wording().map(|(serial, wording)| memo.place_of(serial, wording));
     let Reader { is_authorized, may_be_anyone, .. } = limits.reader;
-    NUMBERS.with_borrow_mut(|[edits_length, authorized, anyone, place, blanks @ ..]| {
-        *edits_length = edits.len() as f64;
-        *authorized = is_authorized.into();
-        *anyone = may_be_anyone.into();
-        *place = wording.map_or(NO_WORDING, f64::from);
-        for (blank, number) in blanks.iter_mut().zip(limits.numbers()) {
-            *blank = *number as f64;
-        }
-    });
+    NUMBERS.with_borrow_mut(
+        |[edits_length, authorized, anyone, place, size, left, used, reset, blanks @ ..]| {
+            if let Some(Mounted { view, applied }) = mounted {
+                [*size, *left, *used] =
+                    view.figures.map_or([NO_FIGURE; 3], |it| [it.limit, it.remaining, it.used]);
+                *reset = view.reset_time.0 as f64;
+                memo.tell_applied(applied.0);
+            }
+            *edits_length = edits.len() as f64;
+            *authorized = is_authorized.into();
+            *anyone = may_be_anyone.into();
+            *place = wording.map_or(NO_WORDING, f64::from);
+            for (blank, number) in blanks.iter_mut().zip(limits.numbers()) {
+                *blank = *number as f64;
+            }
+        },
+    );
     JsValue::TRUE
 }

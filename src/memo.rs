@@ -18,6 +18,9 @@ pub struct Memo {
     plan: RefCell<Plan>,
     /// The serial number of the wording that JavaScript has in each place.
     wordings: RefCell<[Option<u32>; WORDINGS as usize]>,
+    /// What JavaScript was last told that middleware has applied. It is seldom anything else.
+    #[cfg(feature = "proxy")]
+    applied: RefCell<String>,
 }
 
 impl Memo {
@@ -26,6 +29,8 @@ impl Memo {
             object: platform::new_memo(limiter),
             plan: Plan::EVERYTHING.into(),
             wordings: [None; _].into(),
+            #[cfg(feature = "proxy")]
+            applied: RefCell::default(),
         }
     }
 
@@ -48,6 +53,14 @@ impl Memo {
         });
         platform::keep_plan(&self.object, &told.to_string(), env);
         self.plan.replace(plan.clone());
+    }
+
+    #[cfg(feature = "proxy")]
+    pub fn tell_applied(&self, applied: String) {
+        if *self.applied.borrow() != applied {
+            platform::keep_applied(&self.object, &applied);
+            self.applied.replace(applied);
+        }
     }
 
     /// A list of the name and value of each header.

@@ -98,7 +98,7 @@ extern "C" {
 #[wasm_bindgen(module = "/src/js/facts.js")]
 extern "C" {
     #[wasm_bindgen(js_name = factsOf)]
-    pub fn facts_of(request: &NativeRequest, flags: u8, memo: &JsValue) -> String;
+    pub fn facts_of(request: &NativeRequest, is_elsewhere: bool, memo: &JsValue) -> String;
 }
 
 #[wasm_bindgen(module = "/src/js/memo.js")]
@@ -111,6 +111,8 @@ extern "C" {
     pub fn keep_plan(memo: &JsValue, json: &str, env: &Bindings);
     #[wasm_bindgen(js_name = keepWording)]
     pub fn keep_wording(memo: &JsValue, place: u32, json: &str);
+    #[wasm_bindgen(js_name = keepApplied)]
+    pub fn keep_applied(memo: &JsValue, applied: &str);
     /// The name and value of each limit header.
     #[wasm_bindgen(js_name = fillWording)]
     pub fn fill_wording(memo: &JsValue, place: u32, numbers: &[f64], first: usize) -> JsValue;
@@ -184,13 +186,7 @@ extern "C" {
     pub fn guard(step: &JsValue, request: &JsValue, ctx: &Context, send: &JsValue) -> Promise;
 }
 
-// Those above import these files, and wasm-bindgen copies only the ones that Rust names.
-#[wasm_bindgen(module = "/src/js/flags.js")]
-extern "C" {
-    #[wasm_bindgen(thread_local_v2)]
-    static MOUNTED: u8;
-}
-
+// relay.js imports these files, and wasm-bindgen copies only those that Rust names.
 #[wasm_bindgen(module = "/src/js/driver.js")]
 extern "C" {
     type Driver;

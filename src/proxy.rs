@@ -87,6 +87,7 @@ pub fn admit(
     length: usize,
     now: f64,
     has_new_settings: bool,
+    mount: Option<String>,
     native: NativeRequest,
     env: Bindings,
     ctx: Context,
@@ -96,13 +97,14 @@ pub fn admit(
     let plan = instance.memo.plan();
     let scope = instance.enter_knowing(env, ctx, has_new_settings, Some(Time::from_millis(now)));
     let flags = Flags(flags);
+    let mount = mount.unwrap_or_default();
     mailbox::with_facts(length, |facts| match facts {
         Some(facts) => {
-            fetch::admit(Handed { native, flags, plan }, facts, scope, mailbox::post_pass)
+            fetch::admit(Handed { native, flags, plan, mount }, facts, scope, mailbox::post_pass)
         }
         None => {
             let (handed, facts) = Handed::with_facts(native, flags, Some(&instance.memo));
-            fetch::admit(handed, &facts, scope, mailbox::post_pass)
+            fetch::admit(Handed { mount, ..handed }, &facts, scope, mailbox::post_pass)
         }
     })
 }

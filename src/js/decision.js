@@ -4,6 +4,9 @@ import { timeText } from "./headers.js";
 
 /** @import { RequestDecision } from "../../npm/index.d.ts" */
 
+/** A flood gets the same again and again. @type {{ words: string, parts: string[] }} */
+let lastRefusal = { words: "", parts: [] };
+
 /**
  * @param {boolean} allowed
  * @param {number | undefined} limit
@@ -35,8 +38,9 @@ export function newDecision(allowed, limit, remaining, used, reset, limits) {
  * @param {number | undefined} retryAfter
  */
 export function addRefusal(decision, words, retryAfter) {
-  decision.violated = words.split(" ");
-  decision.reason = decision.violated.shift();
+  if (words !== lastRefusal.words) lastRefusal = { words, parts: words.split(" ") };
+  decision.reason = lastRefusal.parts[0];
+  decision.violated = lastRefusal.parts.slice(1);
   decision.retry_after = retryAfter ?? null;
 }
 

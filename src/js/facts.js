@@ -1,8 +1,5 @@
 // The facts of a request, as the one text that incoming.rs reads. It has a line for each of these: the method, the
 // URL, the address, the connection, the country, the continent and the network. Then each header has two.
-// Middleware puts three lines of its own first.
-
-import { ELSEWHERE, MOUNTED } from "./flags.js";
 
 /** @import { Memo } from "./memo.js" */
 
@@ -92,16 +89,21 @@ function elsewhere(request, plan) {
   return facts;
 }
 
-/** @param {Mounting} mounting */
-const mountLines = ({ user, rules, applied }) => `${oneLine(user)}\n${rules?.join(" ") ?? ""}\n${applied}\n`;
+/**
+ * What middleware says of a request, if anything: a line each for the user, the rules, and what earlier mounts have applied.
+ * @param {Mounting} [mounting]
+ */
+export function mountText(mounting) {
+  if (!mounting?.user && !mounting?.rules && !mounting?.applied) return undefined;
+  return `${oneLine(mounting.user)}\n${mounting.rules?.join(" ") ?? ""}\n${mounting.applied}`;
+}
 
 /**
  * @param {Request | View} request
- * @param {number} flags
+ * @param {boolean} isElsewhere Whether the host is not Cloudflare.
  * @param {Memo} [memo] Its plan says which facts are wanted. Without one, all are.
  */
-export function factsOf(request, flags, memo) {
-  const mount = flags & MOUNTED ? mountLines(Reflect.get(request, "rltbeMounting")) : "";
-  if (flags & ELSEWHERE) return mount + elsewhere(/** @type {View} */ (request), memo?.plan);
-  return mount + onCloudflare(/** @type {Request} */ (request), memo?.plan);
+export function factsOf(request, isElsewhere, memo) {
+  if (isElsewhere) return elsewhere(/** @type {View} */ (request), memo?.plan);
+  return onCloudflare(/** @type {Request} */ (request), memo?.plan);
 }

@@ -3,9 +3,8 @@
 
 import { FLAGS, fromYaml, MOST_LIMITERS, oneInProcess, settings, settingsAtStart } from "rltbe:platform";
 import * as wasm from "rltbe:wasm";
-import { factsOf } from "./facts.js";
+import { factsOf, mountText } from "./facts.js";
 import { Fallback, told } from "./fallback.js";
-import { MOUNTED } from "./flags.js";
 import { addLog } from "./log.js";
 import { postFacts, takePass } from "./mailbox.js";
 import { hasNewSettings, newMemo } from "./memo.js";
@@ -121,18 +120,19 @@ class OwnLimiter {
    * @param {Env} env Its settings.
    * @param {Background} ctx
    * @param {number} flags
+   * @param {Mounting} [mounting]
    * @returns {Step | Promise<Step>}
    */
-  admit(request, env, ctx, flags) {
+  admit(request, env, ctx, flags, mounting) {
     /** @type {Step | Promise<Step> | undefined} */
     let step;
     try {
-      if (this.#isOpen()) step = this.#admit(request, env, ctx, flags | this.#flags);
+      if (this.#isOpen()) step = this.#admit(request, env, ctx, flags | this.#flags, mounting);
     } catch (error) {
       fail(error);
     }
-    if (!(step instanceof Promise)) return step ?? this.#fallBack(request, env, flags);
-    return unlessTrapped(step).then((late) => late ?? this.#fallBack(request, env, flags));
+    if (!(step instanceof Promise)) return step ?? this.#fallBack(request, env, mounting);
+    return unlessTrapped(step).then((late) => late ?? this.#fallBack(request, env, mounting));
   }
 
   /**
@@ -141,24 +141,25 @@ class OwnLimiter {
    * @param {Env} env
    * @param {Background} ctx
    * @param {number} flags
+   * @param {Mounting} [mounting]
    * @returns {Step | Promise<Step> | undefined}
    */
-  #admit(request, env, ctx, flags) {
+  #admit(request, env, ctx, flags, mounting) {
     const memo = this.#memo;
-    const length = postFacts(factsOf(request, flags, memo));
+    const length = postFacts(factsOf(request, FLAGS !== 0, memo));
     const native = /** @type {Request} */ (request);
-    const step = wasm.admit(memo.limiter, flags, length, Date.now(), hasNewSettings(memo, env), native, env, ctx);
-    return step === true ? takePass(memo) : step;
+    const isNew = hasNewSettings(memo, env);
+    const step = wasm.admit(memo.limiter, flags, length, Date.now(), isNew, mountText(mounting), native, env, ctx);
+    return step === true ? takePass(memo, Boolean(mounting)) : step;
   }
 
   /**
    * @param {Request | View} request
    * @param {Env} env
-   * @param {number} flags
+   * @param {Mounting} [mounting]
    */
-  #fallBack(request, env, flags) {
+  #fallBack(request, env, mounting) {
     const address = FLAGS ? Reflect.get(request, "rltbeAddress") : request.headers.get("cf-connecting-ip");
-    const mounting = flags & MOUNTED ? Reflect.get(request, "rltbeMounting") : undefined;
     return this.fallback.step(request, address ?? "", env, mounting);
   }
 

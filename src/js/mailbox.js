@@ -1,6 +1,7 @@
 // Memory that JavaScript writes before it calls `admit`, and reads afterwards. mailbox.rs is the other side.
 
 import * as wasm from "rltbe:wasm";
+import { newDecision } from "./decision.js";
 import { fillWording } from "./memo.js";
 import { newPass } from "./steps.js";
 import { instance } from "./wasm.js";
@@ -8,7 +9,7 @@ import { instance } from "./wasm.js";
 /** @import { Memo } from "./memo.js" */
 
 /** Where the numbers for the blanks of a wording start. */
-const FIRST_BLANK = 4;
+const FIRST_BLANK = 8;
 
 const encoder = new TextEncoder();
 const decoder = new TextDecoder();
@@ -29,11 +30,29 @@ export function postFacts(facts) {
   return read === facts.length ? written : 0;
 }
 
-/** The pass that the Wasm has left. @param {Memo} memo */
-export function takePass(memo) {
+/** @param {number} number */
+const figure = (number) => (number < 0 ? undefined : number);
+
+/**
+ * The pass that the Wasm has left.
+ * @param {Memo} memo
+ * @param {boolean} isMounted
+ */
+export function takePass(memo, isMounted) {
   const { edits, numbers } = open();
   const editsLength = numbers[0];
   const pass = newPass(fillWording(memo, numbers[3], numbers, FIRST_BLANK), numbers[1] === 1, numbers[2] === 1);
   if (editsLength > 0) pass.request = decoder.decode(edits.subarray(0, editsLength));
+  if (isMounted) {
+    pass.decision = newDecision(
+      true,
+      figure(numbers[4]),
+      figure(numbers[5]),
+      figure(numbers[6]),
+      numbers[7],
+      pass.limits,
+    );
+    pass.applied = memo.applied;
+  }
   return pass;
 }

@@ -9,6 +9,7 @@ import { timeText } from "./headers.js";
  *   Which facts its rules read, and the name of the secret for their tokens.
  * @property {Record<string, unknown>} settings Those that the service keeps, as they were last seen.
  * @property {Wording[]} wordings
+ * @property {string} applied That of the last pass for middleware in the mailbox.
  * @property {import("./log.js").Log} log
  */
 
@@ -26,7 +27,7 @@ const TIME = "@";
  * @returns {Memo}
  */
 export function newMemo(limiter) {
-  return { limiter, plan: undefined, settings: {}, wordings: [], log: undefined };
+  return { limiter, plan: undefined, settings: {}, wordings: [], applied: "", log: undefined };
 }
 
 /**
@@ -73,6 +74,14 @@ export function keepWording(memo, place, json) {
   /** @type {[string, string][]} */
   const headers = JSON.parse(json);
   memo.wordings[place] = headers.map(([name, value]) => ({ name, isTime: value === TIME, texts: value.split(NUMBER) }));
+}
+
+/**
+ * @param {Memo} memo
+ * @param {string} applied
+ */
+export function keepApplied(memo, applied) {
+  memo.applied = applied;
 }
 
 /**

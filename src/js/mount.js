@@ -44,11 +44,13 @@ export const PARTS = Symbol.for("rltbe.parts");
 /** The key under which a request, or its framework's context, keeps its `Trail`. */
 const TRAIL = Symbol.for("rltbe.trail");
 
-/** @type {(holder: object) => Trail | undefined} */
-export const trailOn = (holder) => Reflect.get(holder, TRAIL);
+/** @type {(holder: any) => Trail | undefined} */
+export const trailOn = (holder) => holder[TRAIL];
 
-/** @type {(holder: object, trail: Trail | undefined) => void} */
-export const setTrail = (holder, trail) => void Reflect.set(holder, TRAIL, trail);
+/** @type {(holder: any, trail: Trail | undefined) => void} */
+export function setTrail(holder, trail) {
+  holder[TRAIL] = trail;
+}
 
 /**
  * Has the Wasm call `find` if it needs the request's customer. Gives the flag that says so.
@@ -157,13 +159,12 @@ export class Mount {
     }
     /** @type {Mounting} */
     const mounting = { user, rules: this.#rules, applied, followsLimiter: Boolean(earlier) };
-    Reflect.set(request, "rltbeMounting", mounting);
     noteSender(request, { original, env, given: () => this.#address?.(visit), earlier: earlier?.address });
 
     const customer = this.#customer;
     const lookup = customer ? offerLookup(request, () => customer(visit)) : 0;
     const flags = MOUNTED | lookup | (earlier ? FOLLOWS_LIMITER : 0) | (visit.flags ?? 0);
-    const step = limiter.admit(request, limiter.settings(env), ctx, flags);
+    const step = limiter.admit(request, limiter.settings(env), ctx, flags, mounting);
     if (!earlier) return step;
     /** @param {Step} step */
     const withdrawnIfRefused = (step) => {
@@ -182,7 +183,7 @@ export class Mount {
   trailOf(pass, { request, earlier }) {
     const own = /** @type {RequestDecision} */ (pass.decision);
     const decision = earlier ? joinDecisions(earlier.decision, own) : own;
-    const address = Reflect.get(request, "rltbeAddress");
+    const address = /** @type {View} */ (request).rltbeAddress;
     return { limiter: this.#limiter.number, pass, decision, address, earlier };
   }
 }

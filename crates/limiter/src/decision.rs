@@ -218,7 +218,7 @@ impl Decision {
 
     /// What it has done, for the next mount that its request passes.
     pub fn applied(&self) -> Applied {
-        let mut applied = Applied::default();
+        let mut applied = Applied(String::with_capacity(64));
         for (rule, limit, check) in self.checks() {
             applied.add_rule(limit.rule_id);
             if rule.bucket.is_some() {

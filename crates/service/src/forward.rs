@@ -117,7 +117,7 @@ impl Forward {
         self.response.read(decision, wordings, decision.at() + self.delay);
     }
 
-    /// Whether there is nothing to do but to edit the request's headers and to add the limit headers.
+    /// Whether there is nothing to do but to edit the request's headers, to add the limit headers and to give figures.
     pub fn is_plain(&self) -> bool {
         let Self { request: _, response: _, delay, unreached, drops_body, splice, ticket, mounted } =
             self;
@@ -126,7 +126,7 @@ impl Forward {
             && !drops_body
             && splice.is_none()
             && ticket.is_none()
-            && mounted.is_none()
+            && mounted.as_ref().is_none_or(|it| it.view.degraded.is_none())
     }
 }
 

@@ -32,7 +32,7 @@ fn short(id: u64) -> u32 {
 
 impl Applied {
     pub fn add_rule(&mut self, id: RuleId) {
-        let _ = write!(self.0, "{} ", short(id.0));
+        self.0.extend([itoa::Buffer::new().format(short(id.0)), " "]);
     }
 
     pub fn add_payment(&mut self, bucket: BucketId, cost: Tokens) {
@@ -53,12 +53,12 @@ impl Applied {
 impl Mount {
     /// Whether this mount is to try a rule, for a request that `has_user` or not.
     pub fn wants(&self, rule: &Rule, id: RuleId, has_user: bool) -> bool {
-        let needs_user = rule.key.contains(&KeyPart::User);
+        let needs_user = || rule.key.contains(&KeyPart::User);
         // No mount can have picked a rule that an operator has added since, so any applies it that can.
         let is_picked = self.rules.is_empty()
             || self.rules.iter().any(|name| rule.is_named(name))
-            || rule.is_added() && (has_user || !needs_user)
+            || rule.is_added() && (has_user || !needs_user())
             || &*rule.name == PREFLIGHT;
-        is_picked && !(needs_user && self.is_before_auth) && !self.earlier.has_rule(id)
+        is_picked && !(self.is_before_auth && needs_user()) && !self.earlier.has_rule(id)
     }
 }
