@@ -1,6 +1,5 @@
 // A plugin and a hook for Fastify.
 
-import { BEFORE_AUTH } from "../src/js/flags.js";
 import { edit } from "../src/js/headers.js";
 import { Mount } from "../src/js/mount.js";
 import { admit } from "./node-mount.js";
@@ -36,27 +35,21 @@ function answer(reply, { status, edits, body }) {
   reply.code(status).send(Buffer.from(body));
 }
 
-/**
- * @param {Mount} mount
- * @param {number} [flags]
- * @returns {ReturnType<typeof rateLimitHook>}
- */
-function hookOf(mount, flags) {
+/** @type {typeof import("./fastify.d.ts").rateLimitHook} */
+export function rateLimitHook(source, options = {}) {
+  const mount = new Mount(source, options).examine();
   /** @type {boolean | undefined} */
   let ignoresIp;
   return function rltbe(request, reply, done) {
     ignoresIp ??= trustsAll(request);
     const view = new NodeRequest(request.raw, request.body, ignoresIp ? undefined : request.ip);
-    admit(mount, { request: view, flags }, request, request.raw, reply.raw, {
+    admit(mount, view, request, request.raw, reply.raw, {
       next: done,
       fail: done,
       answer: (draft) => answer(reply, draft),
     });
   };
 }
-
-/** @type {typeof import("./fastify.d.ts").rateLimitHook} */
-export const rateLimitHook = (source, options = {}) => hookOf(new Mount(source, options).examine());
 
 /**
  * `logLevel` and the two after it are Fastify's own options.
@@ -68,16 +61,18 @@ async function plugin(app, { limiter, logLevel: _level, logSerializers: _seriali
   if (!limiter) throw new TypeError("Give the plugin `limiter`: a limiter, or rules.");
   if (prefix)
     throw new TypeError("To limit only what is under a prefix, register this in the plugin that has the prefix.");
-  const mount = new Mount(limiter, options).examine();
-  // Rules that need no user also hold requests that fail to parse or to sign in. An exemption may need the customer.
-  if (!options.customer) app.addHook("onRequest", hookOf(mount, options.user ? BEFORE_AUTH : 0));
-  if (options.user || options.customer) app.addHook("preHandler", hookOf(mount));
+  const hook = rateLimitHook(limiter, options);
+  // The app's own auth runs in the hooks before this one.
+  app.addHook(options.user || options.customer ? "preHandler" : "onRequest", hook);
 
   // Under a prefix, Fastify runs no hook for a path that has no route.
   if (!app.hasRoute({ method: "GET", url: app.prefix.replace(/\/$/, "") + OWN_ROUTES })) {
     // `hide` keeps it out of generated API docs.
     const schema = /** @type {object} */ ({ hide: true });
-    app.all(OWN_ROUTES, { onRequest: hookOf(mount), schema }, (_, reply) => reply.callNotFound());
+    /** Only a client's own budget waits for the app's auth. @type {typeof hook} */
+    const onRequest = (request, reply, done) =>
+      Object(request.params)["*"] === "budget" ? done() : hook(request, reply, done);
+    app.all(OWN_ROUTES, { onRequest, schema }, (_, reply) => reply.callNotFound());
   }
 }
 

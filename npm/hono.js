@@ -37,8 +37,8 @@ function answer(context, draft) {
   const response = reply(draft);
   const earlier = [...context.newResponse(null).headers];
   if (!earlier.length) return response;
-  for (const [name, value] of earlier.filter(([name]) => !response.headers.has(name)))
-    response.headers.append(name, value);
+  const kept = earlier.filter(([name]) => name === "access-control-expose-headers" || !response.headers.has(name));
+  for (const [name, value] of kept) response.headers.append(name, value);
   replace(context, response);
 }
 

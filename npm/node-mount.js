@@ -133,20 +133,14 @@ function forward(pass, request, response, next) {
 /**
  * Takes a request through a mount, and calls one of the framework's three `ways`.
  * @param {import("../src/js/mount.js").Mount} mount
- * @param {Pick<import("../src/js/mount.js").Visit, "request" | "flags">} seen
+ * @param {View} view
  * @param {{ rltbe?: unknown }} subject The framework's own request, which gets the decision.
  * @param {IncomingMessage} request
  * @param {ServerResponse} response
  * @param {{ next(): void, answer(draft: import("../src/js/steps.js").Draft): void, fail(error: unknown): void }} ways
  */
-export function admit(mount, seen, subject, request, response, ways) {
-  const visit = {
-    request: seen.request,
-    flags: seen.flags,
-    ctx: runtime.ctx,
-    about: [subject],
-    earlier: trailOn(request),
-  };
+export function admit(mount, view, subject, request, response, ways) {
+  const visit = { request: view, ctx: runtime.ctx, about: [subject], earlier: trailOn(request) };
   /** @param {import("../src/js/steps.js").Step} step */
   const act = (step) => {
     if ("status" in step) {

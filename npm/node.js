@@ -37,7 +37,7 @@ export function rateLimit(source, options = {}) {
   /** @type {(request: IncomingMessage, response: ServerResponse, next: (error?: unknown) => void) => void} */
   const rltbe = (request, response, next) => {
     const view = new NodeRequest(request, Reflect.get(request, "body"), addressInExpress(request));
-    admit(mount, { request: view }, request, request, response, {
+    admit(mount, view, request, request, response, {
       next,
       fail: (error) => failWith(error, response, next),
       answer({ status, edits, body }) {

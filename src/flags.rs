@@ -13,8 +13,7 @@ pub const OWN_LOOKUP: u8 = 8;
 pub const MOUNTED: u8 = 16;
 // `Mount` says what these mean.
 pub const FOLLOWS_LIMITER: u8 = 32;
-pub const BEFORE_AUTH: u8 = 64;
-pub const USER_FAILED: u8 = 128;
+pub const USER_FAILED: u8 = 64;
 
 impl Flags {
     pub fn has(self, flag: u8) -> bool {

@@ -68,7 +68,6 @@ impl Handed {
             rules: next_line(&mut lines).split_ascii_whitespace().map(str::to_owned).collect(),
             earlier: Applied(lines.to_owned()),
             follows_limiter: self.flags.has(flags::FOLLOWS_LIMITER),
-            is_before_auth: self.flags.has(flags::BEFORE_AUTH),
             has_user_failed: self.flags.has(flags::USER_FAILED),
         });
     }

@@ -209,7 +209,7 @@ test("on a phone: 60 long rules, whole numbers, absent bindings named, and a los
   assert.equal(await page.locator("#offenders td", { hasText: /^125$/ }).evaluate(linesOf), 1);
   assert.equal(await page.locator("article h3").first().textContent(), rule(58).name);
   assert.ok((await page.locator("#search").boundingBox()).y < 2 * 740);
-  assert.match(await search("192.0.2.1"), /To raise, block or reset a client, the Worker needs RLTBE_LEDGER/);
+  assert.match(await search("192.0.2.1"), /To raise, block or reset a client, the limiter needs RLTBE_LEDGER/);
   assert.deepEqual(
     [await page.locator("img").count(), await page.evaluate(() => document.documentElement.scrollWidth)],
     [0, 360],
@@ -218,12 +218,12 @@ test("on a phone: 60 long rules, whole numbers, absent bindings named, and a los
   const opacity = () => page.locator("#board").evaluate((node) => getComputedStyle(node).opacity);
   const live = await opacity();
   await page.route(/status$/, () => {});
-  await page.getByText("The Worker has not answered.").waitFor();
+  await page.getByText("The limiter has not answered.").waitFor();
   await page.getByText(/^These figures are \d+ seconds old\.$/).waitFor();
   assert.notEqual(await opacity(), live);
   await page.unroute(/status$/);
   await fleet.stop();
   await page.getByLabel("Address, key or customer").press("Enter");
-  await page.locator("#client").getByText("The Worker does not answer.").waitFor();
-  assert.deepEqual([await page.innerText("#client"), trouble], ["The Worker does not answer.", []]);
+  await page.locator("#client").getByText("The limiter does not answer.").waitFor();
+  assert.deepEqual([await page.innerText("#client"), trouble], ["The limiter does not answer.", []]);
 });

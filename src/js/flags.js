@@ -6,5 +6,4 @@ export const LAMBDA_EDGE = 4;
 export const OWN_LOOKUP = 8;
 export const MOUNTED = 16;
 export const FOLLOWS_LIMITER = 32;
-export const BEFORE_AUTH = 64;
-export const USER_FAILED = 128;
+export const USER_FAILED = 64;

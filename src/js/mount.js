@@ -2,7 +2,7 @@
 
 import { noteSender, runtime } from "rltbe:platform";
 import { joinDecisions } from "./decision.js";
-import { BEFORE_AUTH, FOLLOWS_LIMITER, MOUNTED, OWN_LOOKUP, USER_FAILED } from "./flags.js";
+import { FOLLOWS_LIMITER, MOUNTED, OWN_LOOKUP, USER_FAILED } from "./flags.js";
 import { lookUp } from "./io.js";
 import { Limiter } from "./limiter.js";
 import { checkOptions, keyText } from "./options.js";
@@ -121,7 +121,7 @@ export class Mount {
   admit(visit) {
     let user;
     try {
-      user = (visit.flags ?? 0) & BEFORE_AUTH ? undefined : this.#user?.(/** @type {never} */ (visit.about.at(-1)));
+      user = this.#user?.(/** @type {never} */ (visit.about.at(-1)));
       if (typeof Object(user).then !== "function") user = keyText(user);
     } catch (error) {
       user = Promise.reject(error);

@@ -3,7 +3,7 @@
 // It can import only the files that platform.rs names.
 
 import { Driver, encodingOf, waitTurn } from "./driver.js";
-import { addLimits, edit } from "./headers.js";
+import { addLimits, edit, listOf } from "./headers.js";
 import { BEGUN } from "./io.js";
 import { ByteReader, carry, pump } from "./pump.js";
 import { bridge } from "./socket.js";
@@ -61,6 +61,11 @@ function copyOfRead(request) {
  */
 export function withEdits(request, edits) {
   if (!edits) return request;
+  // Bun and Deno upgrade only their own request. It would still send a forged header on, so that takes a copy.
+  if (!IS_WORKERD && request.headers.has("upgrade") && !listOf(edits).includes("")) {
+    const headers = edit(new Headers(request.headers), edits);
+    return Object.defineProperty(request, "headers", { value: headers, configurable: true });
+  }
   const copy = request.bodyUsed ? copyOfRead(request) : copyOf(request);
   edit(copy.headers, edits);
   return copy;

@@ -112,6 +112,32 @@ test("a `user` that fails stops only the requests whose rules need it", async ()
   assert.deepEqual(await statuses(4, (at) => app.request(...asks[at])), [200, 200, 418, 418]);
 });
 
+test("a `user` that fails degrades nobody, changes nothing in shadow, and pays the address's rate", async () => {
+  for (const [action, wanted] of Object.entries({ degrade: [418, 418, 429], shadow: [200, 200, 429] })) {
+    const reasons = [];
+    const rules = [
+      { name: "all", key: [], rate: "2/day" },
+      { name: "soft", key: "user", rate: "9/s", action },
+    ];
+    const app = new Hono()
+      .use(forHono(limiting(rules, { log: ({ reason }) => reasons.push(reason) }), { user: (c) => c.get("user").id }))
+      .all("*", (c) => c.text(""))
+      .onError((_, c) => c.text("", 418));
+    assert.deepEqual(await statuses(3, () => app.request("/")), wanted);
+    assert.ok(reasons.includes("user_failed"), action);
+  }
+});
+
+test("rules on two mounts settle a shared bucket once", async () => {
+  const cost = { reserve: 20, settle: "header:x-used" };
+  const limits = limiting(["a", "b"].map((name) => ({ name, cost, key: [], bucket: "api", rate: "100/day" })));
+  const app = new Hono()
+    .use(...["a", "b"].map((name) => forHono(limits, { rules: [name] })))
+    .get("/", (c) => c.text("", 200, { "x-used": "7" }));
+  await app.request("/");
+  assert.equal((await limits.peek("a", [])).used, 7);
+});
+
 test("a request that a later mount refuses is not billed, and is no failed attempt", async (t) => {
   const { useMemoryLedger, ...own } = await project(PACKAGES).load(`${EXPORTS} export * from "rltbe/testing";`);
   useMemoryLedger();
@@ -312,19 +338,24 @@ test("Fastify: the plugin limits routes made before and after it, after the app'
     await ask("/after", "a", 2),
   ];
   assert.deepEqual(seen, [200, 429, 200, 200]);
+  const mine = Fastify()
+    .addHook("preHandler", async (request) => Object.assign(request, { user: "ada" }))
+    .register(plugin, { limiter: limiting([{ name: "own", key: "user", rate: "5/day" }]), user: ({ user }) => user })
+    .get("/", async () => "");
+  await mine.inject("/");
+  assert.equal((await mine.inject("/.rltbe/budget")).json().budgets[0].remaining, 4);
   await assert.rejects(async () => await Fastify().register(plugin, {}), /Give the plugin `limiter`/);
 });
 
-test("Fastify: beside a rule for the user, one for the address holds requests that never parse", async () => {
+test("Fastify: the plugin can be registered twice under a prefix, once before the body is parsed", async () => {
   const limiter = limiting([
     { name: "ip", rate: "2/day" },
     { name: "user", key: "user", rate: "9/day" },
   ]);
-  const options = { limiter, user: () => "ada", logLevel: "warn" };
   const routes = async (app) =>
     app
-      .register(plugin, options)
-      .register(plugin, options)
+      .register(plugin, { limiter, rules: ["ip"], logLevel: "warn" })
+      .register(plugin, { limiter, user: () => "ada" })
       .post("/a", async () => "");
   const app = Fastify().register(routes, { prefix: "/v1/" });
   const post = () =>

@@ -2,6 +2,7 @@
 
 import assert from "node:assert/strict";
 import { spawnSync } from "node:child_process";
+import { once } from "node:events";
 import { cpSync } from "node:fs";
 import { after, test } from "node:test";
 import { buildSync } from "esbuild";
@@ -14,11 +15,11 @@ import { askSharedRequests, ledgerOf, overHttp1, overHttp2 } from "./shared-requ
 const here = project(["express", "fastify", "hono", "@hono/node-server", "vite@8.4.6", "bun@1.5.0", "deno@2.9.6"]);
 cpSync(`${ROOT}/tests/hosts/apps`, here.folder, { recursive: true });
 const ledger = await ledgerOf({ after }, here);
+const QUIET = { DO_NOT_TRACK: "1", DENO_NO_UPDATE_CHECK: "1", DENO_DIR: scratch() };
 
 async function serveAndAsk(t, [command, ...args], { cwd = here.folder, isHttp2 = false } = {}) {
   const port = await freePort();
-  const quiet = { DO_NOT_TRACK: "1", DENO_NO_UPDATE_CHECK: "1", DENO_DIR: scratch() };
-  const env = { ...here.env, ...ledger.env, ...quiet, PORT: port, HTTP2: isHttp2 ? "1" : "" };
+  const env = { ...here.env, ...ledger.env, ...QUIET, PORT: port, HTTP2: isHttp2 ? "1" : "" };
   const child = await daemon(t, port, command, args, { cwd, env });
   await askSharedRequests((isHttp2 ? overHttp2 : overHttp1)(port));
   assert.doesNotMatch(child.output, /wasm_failed|address_missing|Error/);
@@ -40,6 +41,36 @@ for (const app of ["hono", "express"]) {
   test(`Deno, ${app}`, (t) =>
     serveAndAsk(t, [`${bin}/deno`, "run", "--allow-net", "--allow-env", "--allow-read", `serve-${app}.js`]));
 }
+
+test("Bun and Deno still upgrade the request of a client that is over a rule which does not refuse", async (t) => {
+  here.write({
+    "sockets.js": `import { limiter } from "rltbe";
+      const limits = limiter({ rules: [{ name: "soft", rate: "1/day", action: "degrade" }] });
+      const options = { hostname: "127.0.0.1", port: Number(process.env.PORT) };
+      function upgrade(request, server) {
+        const data = String(request.headers.get("rltbe-degraded"));
+        if (globalThis.Bun) return server.upgrade(request, { data }) ? new Response() : Response.error();
+        const { socket, response } = Deno.upgradeWebSocket(request);
+        socket.onopen = () => socket.send(data);
+        return response;
+      }
+      const fetch = (request, server) => limits.fetch(request, server, undefined, upgrade);
+      if (globalThis.Bun) Bun.serve({ ...options, fetch, websocket: { open: (socket) => socket.send(socket.data), message() {} } });
+      else Deno.serve(options, fetch);`,
+  });
+  for (const [name, ...args] of [["bun"], ["deno", "run", "--allow-net", "--allow-env", "--allow-read"]]) {
+    const port = await freePort();
+    const options = { cwd: here.folder, env: { ...here.env, ...QUIET, PORT: port } };
+    await daemon(t, port, `${here.folder}/node_modules/.bin/${name}`, [...args, "sockets.js"], options);
+    const greeting = async () => {
+      const socket = new WebSocket(`ws://127.0.0.1:${port}/`);
+      const [{ data }] = await once(socket, "message", { signal: AbortSignal.timeout(20_000) });
+      socket.close();
+      return data;
+    };
+    assert.deepEqual([await greeting(), await greeting()], ["null", "soft"], name);
+  }
+});
 
 // Each bundle runs in a folder that has nothing else.
 for (const [format, name] of Object.entries({ esm: "app.mjs", cjs: "app.cjs" })) {

@@ -14,6 +14,8 @@ pub enum Reason {
     BadKey,
     /// Something that the rule needs is down, or is not to be had on this host.
     CannotJudge,
+    /// The program has failed to find the user that the rule reads.
+    UserFailed,
     /// The key has its share of the places for delayed requests.
     QueueFull,
     LedgerDown,
@@ -34,7 +36,7 @@ impl Reason {
 
     /// Whether the request never got as far as a bucket.
     pub fn has_no_bucket(self) -> bool {
-        matches!(self, Self::BadKey | Self::CannotJudge)
+        matches!(self, Self::BadKey | Self::CannotJudge | Self::UserFailed)
     }
 
     /// Whether the limiter is at fault, and not the client.
@@ -50,6 +52,7 @@ impl Reason {
             Self::TooCostly => "cost_above_burst",
             Self::BadKey => "bad_key",
             Self::CannotJudge => "cannot_judge",
+            Self::UserFailed => "user_failed",
             Self::QueueFull => "queue_full",
             Self::LedgerDown | Self::CannotBill => "ledger_down",
             Self::SecretChanged => "secret_changed",

@@ -243,7 +243,8 @@ async fn ask_ledger(on: Hosted<'_>, decision: &mut Decision, mut is_last_try: bo
 /// Whether the request is refused, and came with a credential that is wrong or with none.
 #[inline]
 fn is_guess(arrival: &Arrival, decision: &Decision) -> bool {
-    let is_unauthorized = decision.rejection().is_some_and(|problem| problem.status == 401);
+    // With a 500, the program's own auth has failed, as it may on a wrong token.
+    let is_unauthorized = decision.rejection().is_some_and(|it| matches!(it.status, 401 | 500));
     !decision.allowed() && (is_unauthorized || arrival.wasted_lookup)
 }
 

@@ -92,10 +92,12 @@ impl Reservation {
     }
 
     /// The rule's action, but that a block refuses, and a quota does not serve what it cannot bill.
+    /// Nor is anyone degraded for a fault of the program's.
     #[inline]
     pub fn action(&self, rule: &Rule) -> Action {
         match self.over {
             Some(Reason::CannotBill | Reason::SecretChanged) => Action::Refuse,
+            Some(Reason::UserFailed) if rule.action != Action::Shadow => Action::Refuse,
             _ if rule.refuses() => Action::Refuse,
             _ => rule.action,
         }

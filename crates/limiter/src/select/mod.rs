@@ -205,6 +205,10 @@ impl Selector<'_> {
         {
             let paid = mount.earlier.paid_into(check.bucket());
             check.reservation.cost = (check.cost() - paid).max(0.0);
+            // The earlier rule will settle the whole cost.
+            if paid > 0.0 && rule.cost.settle.is_some() {
+                decision.checks.pop();
+            }
         }
         // The rule stays listed, so that it can refuse before anything is fetched for its label.
         rule.label.as_ref().map_or(Ok(()), |label| label.is_ready(facts))
@@ -409,11 +413,15 @@ impl Selector<'_> {
         let mut reservation =
             Reservation::new(nobody, nobody.own_bucket(), LocalKey::default(), Mode::Estimated);
         reservation.cost = 0.0;
-        reservation.over =
-            Some(if why.status == 503 { Reason::CannotJudge } else { Reason::BadKey });
+        reservation.over = Some(match why.status {
+            500 => Reason::UserFailed,
+            503 => Reason::CannotJudge,
+            _ => Reason::BadKey,
+        });
+        let refuses = reservation.action(rule) == Action::Refuse;
         let counted = Counted::new(rule, limit, nobody.own_bucket());
         decision.checks.push(Check::new(place, at, reservation, counted));
-        if rule.refuses() {
+        if refuses {
             decision.rejection.get_or_insert(why);
         }
     }

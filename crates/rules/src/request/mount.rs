@@ -14,8 +14,6 @@ pub struct Mount {
     pub earlier: Applied,
     /// Some limiter has passed the request already, so its `RLTBE-*` headers are that one's and no client's.
     pub follows_limiter: bool,
-    /// A later mount will have the user, so the rules that count by it are left to that one.
-    pub is_before_auth: bool,
     /// The program has failed to find the user. That matters only to a rule that reads it.
     pub has_user_failed: bool,
 }
@@ -53,12 +51,11 @@ impl Applied {
 impl Mount {
     /// Whether this mount is to try a rule, for a request that `has_user` or not.
     pub fn wants(&self, rule: &Rule, id: RuleId, has_user: bool) -> bool {
-        let needs_user = || rule.key.contains(&KeyPart::User);
         // No mount can have picked a rule that an operator has added since, so any applies it that can.
         let is_picked = self.rules.is_empty()
             || self.rules.iter().any(|name| rule.is_named(name))
-            || rule.is_added() && (has_user || !needs_user())
+            || rule.is_added() && (has_user || !rule.key.contains(&KeyPart::User))
             || &*rule.name == PREFLIGHT;
-        is_picked && !(self.is_before_auth && needs_user()) && !self.earlier.has_rule(id)
+        is_picked && !self.earlier.has_rule(id)
     }
 }
