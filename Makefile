@@ -56,7 +56,7 @@ lint: npm/dist lint-rust
 	cargo clippy --locked -p rltbe -p rltbe-cli -p rltbe-envoy --lib --features rltbe/trap --target wasm32-unknown-unknown -- -D warnings
 	shellcheck scripts/*.sh examples/*.sh proof/check.sh .ci/run
 	biome ci --error-on-warnings
-	for folder in src/js npm crates/service/src/dashboard scripts; do tsc --project $$folder || exit; done
+	for folder in src/js npm crates/service/src/{dashboard,pages} scripts; do tsc --project $$folder || exit; done
 
 bench: build package envoy
 	scripts/hosts.sh

@@ -8,16 +8,21 @@ rules:
     label: body:username
     missing: reject
     rate: 5/15min
-    count: { reset: 302, not_status: 5xx }
+    # Passport redirects after a wrong password too. There, write { status: 302, header: { location: /dashboard } }.
+    count: { reset: &success 302, not_status: 5xx }
+    # A device that has logged in before has five tries of its own, so a stranger's guesses do not lock it out.
+    pass: login
     mode: exact
   - name: login-address
     match: *login
     label: ip
     rate: 20/15min
-    count: { not_status: [302, 5xx] }
+    count: { not_status: [*success, 5xx] }
     backoff: { base: 15min, max: 1day }
     mode: exact
 
-  # No status refunds these. Passport redirects whether the password is right or wrong, so there they do all the work.
-  - { name: login-account-ceiling, match: *login, key: "body:username", missing: reject, rate: 20/h, mode: exact }
+  # No status refunds these, so guesses are held even if a wrong password looks like a right one.
+  - { name: login-account-ceiling, match: *login, key: "body:username", missing: reject, rate: 20/h, pass: login, mode: exact }
   - { name: login-address-ceiling, match: *login, label: ip, rate: 100/h, mode: exact }
+  # A guesser would then get passes too, so this one takes none. The ceiling above keeps strangers from using it up.
+  - { name: login-all-devices, match: *login, key: "body:username", missing: reject, rate: 100/h, mode: exact }

@@ -84,6 +84,8 @@ export interface Question {
   headers?: Record<string, string>;
   body?: string;
   /** A code such as DE. Rules that read this or the next two load only on Cloudflare. */
+  /** Fields of Cloudflare's `request.cf`. */
+  cf?: object;
   country?: string;
   /** A code such as EU. */
   continent?: string;

@@ -47,7 +47,8 @@ export class NodeRequest {
     // Under a mount, Express cuts the start off `url`. A request may also name its target as a whole URL.
     const target = (request.originalUrl ?? request.url ?? "").replace(/^[a-z][\w+.-]*:\/\/[^/?#]*/i, "");
     const host = `${headers[":authority"] ?? headers.host ?? ""}`.replace(/[/?#].*/s, "");
-    this.url = `http://${host}${target.startsWith("/") ? "" : "/"}${target}`;
+    const scheme = Reflect.get(request.socket, "encrypted") ? "https" : "http";
+    this.url = `${scheme}://${host}${target.startsWith("/") ? "" : "/"}${target}`;
   }
 
   get headers() {

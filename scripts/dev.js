@@ -18,7 +18,7 @@ const variables = {
     process.env.RLTBE_ORIGIN ??
     `http://127.0.0.1:${/** @type {import("node:net").AddressInfo} */ (origin.address()).port}`,
   RLTBE_ADMIN_TOKEN: token,
-  RLTBE_SECRET: "for local use only",
+  RLTBE_SECRET: "for local use only, and long enough to sign passes",
 };
 const flags = Object.entries(variables).flatMap(([name, value]) => ["--var", `${name}:${value}`]);
 const wrangler = spawn(

@@ -8,6 +8,7 @@ use rltbe_service::rules::{
     Applied, Geo, Mount, PeerHeaders, Plan, Request, Target, cut, parse_address,
 };
 use rltbe_service::{Incoming, Pending, pairs_in};
+use serde_json::{Map, Value};
 use std::cell::OnceCell;
 use wasm_bindgen::JsValue;
 
@@ -138,6 +139,16 @@ impl Incoming for Fetched<'_> {
         } else {
             Fetched::new(self.handed, &self.handed.ask_for_facts(None)).fill(request);
         }
+    }
+
+    fn cf(&self, names: &[String]) -> Option<Map<String, Value>> {
+        let field = |name: &String| {
+            let json = platform::cf_field(&self.handed.native, name)?;
+            Some((name.clone(), serde_json::from_str(&json).ok()?))
+        };
+        let mut fields = Map::new();
+        fields.extend(names.iter().filter_map(field));
+        Some(fields)
     }
 
     fn id(&self) -> Option<&str> {

@@ -99,6 +99,8 @@ extern "C" {
 extern "C" {
     #[wasm_bindgen(js_name = factsOf)]
     pub fn facts_of(request: &NativeRequest, is_elsewhere: bool, memo: &JsValue) -> String;
+    #[wasm_bindgen(js_name = cfField)]
+    pub fn cf_field(request: &NativeRequest, path: &str) -> Option<String>;
 }
 
 #[wasm_bindgen(module = "/src/js/memo.js")]

@@ -12,6 +12,24 @@
     - { request: POST /login, body: { email: a@example.com }, origin: 200, expect: 200 }
     - *wrong
 
+- name: a thousand addresses get the rule's guesses in an hour, and the owner logs in throughout
+  steps:
+    - &owner { request: POST /login, device: laptop, body: { email: a@example.com }, origin: 200, expect: allowed }
+    - &attack { request: POST /login, ip: 10.0.0.0/16, body: { email: a@example.com }, origin: 401, times: 500, every: 3.6s, allowed: 14 }
+    - *owner
+    - { <<: *attack, ip: 10.1.0.0/16, allowed: 10 }
+    - *owner
+    - { <<: *owner, device: new-phone, expect: refused, by: login-account }
+
+- name: a pass is for one account, has only its own tries, and ends
+  steps:
+    - *owner
+    - &guesses { request: POST /login, ip: 10.0.0.0/16, body: { email: b@example.com }, origin: 401, times: 9, allowed: 5, by: login-account }
+    - { <<: *guesses, device: laptop, allowed: 0 }
+    - { <<: *guesses, body: { email: a@example.com }, device: laptop }
+    - { <<: *guesses, body: { email: a@example.com }, wait: 90days }
+    - { <<: *owner, expect: refused, by: login-account }
+
 - name: a login without an account is turned away
   steps:
     - { request: POST /login, body: { password: x }, expect: 400, by: login-account }
@@ -20,3 +38,9 @@
   steps:
     - { request: POST /login, body: { email: a@example.com }, origin: 200, times: 20, expect: allowed }
     - { request: POST /login, body: { email: a@example.com }, expect: refused, by: login-account-ceiling }
+
+- name: and so are those of a guesser who keeps each pass that such an origin gives
+  steps:
+    - &keeps { request: POST /login, ip: 10.0.0.0/16, device: "guesser-${n}", body: { email: a@example.com }, times: 20, allowed: 20 }
+    - { <<: *keeps, then: [POST /login, POST /login, POST /login] }
+    - { <<: *keeps, allowed: 0, by: login-all-devices }

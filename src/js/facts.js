@@ -51,6 +51,13 @@ export function repeatedNames({ rltbeRawHeaders: raw = [] }) {
 const isWanted = (name, plan) => !plan || plan.headers.includes(name) || name.startsWith(OWN_HEADERS);
 
 /**
+ * `Accept` tells who gets a refusal as a page. Most clients of an API name no HTML, and are spared the copying.
+ * @param {string} name
+ * @param {string | null} value
+ */
+const asksForPage = (name, value) => name === "accept" && value?.includes("html");
+
+/**
  * Cloudflare names the address in a header. It joins a header that came twice, so nothing tells that it did.
  * @param {Request} request
  * @param {Memo["plan"]} plan
@@ -63,7 +70,9 @@ function onCloudflare(request, plan) {
   const connection = readsConnection ? oneLine(cf.tlsClientRandom) : "";
   let facts = `${request.method}\n${request.url}\n\n${connection}\n${readsPlace ? placeLines(cf) : NO_PLACE}`;
   request.headers.forEach((value, name) => {
-    if (isWanted(name, plan) || name.startsWith("cf-connecting-ip")) facts += `${name}\n${value}\n`;
+    if (isWanted(name, plan) || name.startsWith("cf-connecting-ip") || asksForPage(name, value)) {
+      facts += `${name}\n${value}\n`;
+    }
   });
   return facts;
 }
@@ -81,9 +90,10 @@ function elsewhere(request, plan) {
   let repeated;
   headers.forEach((given, name) => {
     // A view gives only names here.
-    const value = isWanted(name, plan) ? (given ?? headers.get(name)) : null;
-    if (value === null) return;
-    if (value.includes(",")) repeated ??= repeatedNames(request);
+    const isRead = isWanted(name, plan);
+    const value = isRead || name === "accept" ? (given ?? headers.get(name)) : null;
+    if (value === null || !(isRead || asksForPage(name, value))) return;
+    if (isRead && value.includes(",")) repeated ??= repeatedNames(request);
     facts += `${repeated?.has(name) ? "," : ""}${oneLine(name)}\n${oneLine(value)}\n`;
   });
   return facts;
@@ -106,4 +116,16 @@ export function mountText(mounting) {
 export function factsOf(request, isElsewhere, memo) {
   if (isElsewhere) return elsewhere(/** @type {View} */ (request), memo?.plan);
   return onCloudflare(/** @type {Request} */ (request), memo?.plan);
+}
+
+/**
+ * A field of `request.cf` as JSON, if it has one.
+ * @param {Request} request
+ * @param {string} path With dots for a nested one.
+ */
+export function cfField(request, path) {
+  /** @type {any} */
+  let value = request.cf;
+  for (const name of path.split(".")) value = value?.[name];
+  return JSON.stringify(value);
 }

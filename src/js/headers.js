@@ -4,6 +4,15 @@
 
 const EXPOSE = "Access-Control-Expose-Headers";
 const REMAINING = "X-RateLimit-Remaining";
+const SET_COOKIE = "Set-Cookie";
+const CACHES_OWN = [
+  "CDN-Cache-Control",
+  "Cloudflare-CDN-Cache-Control",
+  "Edge-Control",
+  "Surrogate-Control",
+  "Vercel-CDN-Cache-Control",
+  "X-Accel-Expires",
+];
 
 let lastTime = { secs: Number.NaN, text: "" };
 
@@ -25,7 +34,7 @@ export function toEdits(headers) {
 export const listOf = (edits) => (edits ? edits.split("\n").slice(0, -1) : []);
 
 /**
- * @template {Pick<Headers, "set" | "delete">} Edited
+ * @template {Pick<Headers, "set" | "delete"> & Partial<Editable>} Edited
  * @param {Edited} headers
  * @param {string} edits
  */
@@ -34,8 +43,9 @@ export function edit(headers, edits) {
   for (let at = 0; at + 1 < lines.length; at += 2) {
     const name = lines[at];
     const value = lines[at + 1];
-    if (value) headers.set(name, value);
-    else headers.delete(name);
+    if (!value) headers.delete(name);
+    else if (name === SET_COOKIE && headers.append) headers.append(name, value);
+    else headers.set(name, value);
   }
   return headers;
 }
@@ -65,6 +75,10 @@ function isShared(control, isAuthorized) {
  */
 export function addLimits(headers, { limits, isAuthorized, mayBeAnyone }) {
   if (!limits.length) return;
+  if (limits[0] === SET_COOKIE) {
+    headers.set("Cache-Control", "private, no-store");
+    for (const name of CACHES_OWN) headers.delete(name);
+  }
   if (Number(headers.get("age")) > 0) {
     headers.delete("RateLimit");
     headers.delete(REMAINING);
@@ -75,7 +89,7 @@ export function addLimits(headers, { limits, isAuthorized, mayBeAnyone }) {
     const value = limits[at + 1];
     if (name === REMAINING && Number(headers.get(name) || Number.NaN) < Number(value)) return;
     const joinsList = name.startsWith("RateLimit") && headers.get(name)?.startsWith('"');
-    if (joinsList || name === EXPOSE) headers.append(name, value);
+    if (joinsList || name === EXPOSE || name === SET_COOKIE) headers.append(name, value);
     else headers.set(name, value);
   }
 }

@@ -1,5 +1,6 @@
 //! The Worker's own service, on a host for `explain` and `test`. It sees every request, so it needs no
-//! ledger. Its clock moves only when told, and its lookups find nobody.
+//! ledger. Its clock moves only when told, and its lookups find nobody, and Turnstile says what it is
+//! told to.
 
 use crate::MOST_KEYS;
 use crate::host::HostOption;
@@ -7,7 +8,8 @@ use anyhow::{anyhow, bail};
 use rltbe_limiter::{Decision, Span, Time};
 use rltbe_rules::{Described, Platform, Request, Rules};
 use rltbe_service::{
-    BuiltIn, Fetch, Host, Io, Level, Pending, Response, Service, Step, Store, Ticket, Tickets,
+    BuiltIn, Fetch, Host, Io, Level, Pending, Reply, Response, Service, Step, Store, Ticket,
+    Tickets,
 };
 use std::cell::{Cell, RefCell};
 use std::future::ready;
@@ -30,14 +32,15 @@ pub struct Sandbox {
 struct SandboxHost {
     now: Cell<Time>,
     decision: RefCell<Decision>,
+    /// The name of Turnstile's secret.
+    turnstile_secret: Option<String>,
+    turnstile_answer: RefCell<Response>,
 }
 
 /// What the limiter did with a request.
 pub enum Sent {
     /// It refused the request, or the path is one of its own.
-    Answered {
-        status: u16,
-    },
+    Answered(Rc<Reply>),
     Forwarded {
         delay: Span,
         ticket: Option<Ticket>,
@@ -55,7 +58,12 @@ impl Loaded {
 
 impl Sandbox {
     pub fn new(loaded: &Loaded, now: Time) -> Self {
-        let host = SandboxHost { now: now.into(), decision: RefCell::default() };
+        let host = SandboxHost {
+            now: now.into(),
+            decision: RefCell::default(),
+            turnstile_secret: loaded.rules.turnstile.as_ref().map(|it| it.secret.clone()),
+            turnstile_answer: RefCell::default(),
+        };
         Self { service: Service::new(loaded.built_in.clone(), &host), host }
     }
 
@@ -65,6 +73,10 @@ impl Sandbox {
 
     pub fn set_time(&self, now: Time) {
         self.host.now.set(now);
+    }
+
+    pub fn set_turnstile_answer(&self, answer: Response) {
+        self.host.turnstile_answer.replace(answer);
     }
 
     pub fn tickets(&self) -> Tickets<'_> {
@@ -79,7 +91,7 @@ impl Sandbox {
     pub fn send(&self, request: &Described) -> anyhow::Result<Sent> {
         self.take_decision();
         Ok(match at_once(self.service.on(&self.host).admit(request))? {
-            Step::Answer(reply) => Sent::Answered { status: reply.status },
+            Step::Answer(reply) => Sent::Answered(reply),
             Step::Forward(it) => Sent::Forwarded { delay: it.delay, ticket: it.ticket },
         })
     }
@@ -111,9 +123,11 @@ impl Host for SandboxHost {
         b"sandbox".into()
     }
 
-    /// Nothing leaves the sandbox, so it may call any URL.
+    /// Nothing leaves the sandbox, so it may call any URL, and any secret will do.
     fn setting(&self, name: &str) -> Option<String> {
-        (name == "RLTBE_ALLOW_HTTP").then(|| "1".to_owned())
+        let is_set = matches!(name, "RLTBE_ALLOW_HTTP" | "RLTBE_SECRET")
+            || self.turnstile_secret.as_deref() == Some(name);
+        is_set.then(|| "a value that is long enough for a secret".to_owned())
     }
 
     fn log(&self, _: Level, _: &str) {}
@@ -130,8 +144,11 @@ impl Host for SandboxHost {
         Box::pin(ready(Ok(None)))
     }
 
-    fn fetch(&self, _: Fetch) -> Pending<Response> {
-        Box::pin(ready(Ok(Response { status: 404, ..Response::default() })))
+    fn fetch(&self, fetch: Fetch) -> Pending<Response> {
+        Box::pin(ready(Ok(match fetch.body {
+            Some(_) => self.turnstile_answer.borrow().clone(),
+            None => Response { status: 404, ..Response::default() },
+        })))
     }
 
     fn sees_every_request(&self) -> bool {

@@ -2,6 +2,7 @@
 
 use crate::Reason;
 use crate::counts::{Counted, Reservation};
+use crate::passes::Claim;
 use crate::settle::Pricing;
 use rltbe_engine::{SLACK, Span, Time, Tokens};
 use rltbe_rules::file::{Action, Rule};
@@ -17,6 +18,10 @@ pub struct Check {
     pub(crate) own_limit: Option<u16>,
     /// An operator has reset the client.
     pub(crate) was_reset: bool,
+    /// The place of the GraphQL root field that it is for: the first, if several have its key.
+    pub root_field: Option<u16>,
+    /// If its rule takes a pass.
+    pub(crate) claim: Option<Box<Claim>>,
     pub(crate) reservation: Reservation,
     pub(crate) counted: Counted,
     pub(crate) pricing: Pricing,
@@ -51,7 +56,17 @@ impl Check {
         counted: Counted,
     ) -> Self {
         let pricing = Pricing::default();
-        Self { limit, rule, own_limit: None, was_reset: false, reservation, counted, pricing }
+        Self {
+            limit,
+            rule,
+            own_limit: None,
+            was_reset: false,
+            root_field: None,
+            claim: None,
+            reservation,
+            counted,
+            pricing,
+        }
     }
 
     pub fn client(&self) -> ClientId {
@@ -94,6 +109,11 @@ impl Check {
     /// Whether it is under figures of the client's own, from an override or its customer.
     pub fn has_own_limit(&self) -> bool {
         self.own_limit.is_some()
+    }
+
+    /// Whether the request holds a pass, and so has a bucket of its own.
+    pub fn has_pass(&self) -> bool {
+        self.claim.as_ref().is_some_and(|claim| claim.holder().is_some())
     }
 
     /// Whether an operator has exempted the client from this quota, so that the request is only counted.
@@ -139,6 +159,6 @@ impl Check {
     pub(crate) fn unjudged(&self) -> Self {
         let fresh =
             Self::new(self.limit, self.rule, self.reservation.unjudged(), self.counted.unjudged());
-        Self { own_limit: self.own_limit, ..fresh }
+        Self { own_limit: self.own_limit, root_field: self.root_field, ..fresh }
     }
 }

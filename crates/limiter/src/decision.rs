@@ -2,16 +2,17 @@
 
 use crate::answer::{self, Form, Problem};
 use crate::counts::Caller;
-use crate::{Budget, Check, Outcome, Receipt, Usage, outcome};
+use crate::{Budget, Check, Outcome, Receipt, Usage, outcome, passes};
 use rltbe_engine::{Span, Time, Tokens};
 use rltbe_rules::file::{Action, Rule};
 use rltbe_rules::value::CostSource;
 use rltbe_rules::{Applied, Geo, Limit, Rules};
 use std::rc::Rc;
 
-/// About what a quota's terms take on the heap, and what reading one figure from a body does.
+/// About what each takes on the heap: a quota's terms, reading one figure from a body, and a claim to a pass.
 const QUOTA_BYTES: usize = 256;
 const READER_BYTES: usize = 1024;
+const CLAIM_BYTES: usize = 256;
 
 /// Reuse one for many requests, and deciding allocates nothing.
 #[derive(Clone, Debug, Default)]
@@ -191,6 +192,7 @@ impl Decision {
             && self.checks().any(|(rule, _, check)| {
                 let is_correctable = rule.settles() || check.counted.is_billed();
                 check.counted.holds_slot()
+                    || passes::is_admitted(rule, check)
                     || rule.adaptive.is_some()
                     || rule.delay.is_some() && check.wait() > Span::ZERO
                     || check.reservation.is_charged() && is_correctable
@@ -249,6 +251,7 @@ impl Decision {
         self.checks.capacity() * size_of::<Check>()
             + self.checks.iter().filter_map(|check| check.counted.quota()).count() * QUOTA_BYTES
             + self.sources().count() * READER_BYTES
+            + self.checks.iter().filter(|check| check.claim.is_some()).count() * CLAIM_BYTES
             + self.own_limits.capacity() * size_of::<Limit>()
             + self.candidates.capacity() * size_of::<usize>()
     }
@@ -276,6 +279,23 @@ impl Decision {
     /// The [refusal](Self::refusal) in the form that the rules ask for. `None` if it is sent as it is.
     pub fn form(&self, refusal: &Problem) -> Option<Form> {
         Form::of(self, refusal)
+    }
+
+    /// The same as a page, if the rules have one.
+    pub fn page(&self, refusal: &Problem) -> Option<Form> {
+        Form::page(self, refusal)
+    }
+
+    /// For a refusal that a browser can get past with Turnstile: the passes that it must then be given.
+    pub fn challenge(&self) -> Option<String> {
+        passes::wanted_by(self)
+    }
+
+    /// The names of the rules that are [over](Self::over), each once.
+    pub fn rules_over(&self, action: Action) -> Vec<&str> {
+        let mut names: Vec<&str> = self.over(action).map(|(rule, ..)| &*rule.name).collect();
+        names.dedup();
+        names
     }
 }
 

@@ -11,11 +11,16 @@ pub(crate) struct LocalKey(pub u64);
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct HintKey(pub u64);
 
+/// Any pass lets its holder try secrets without asking anyone, so a shorter one signs none.
+pub const SHORTEST_PASS_SECRET: usize = 24;
+
 pub(crate) struct Secrets {
     /// This isolate's alone.
     pub own: Secret,
     /// `RLTBE_SECRET`.
     pub shared: Option<Secret>,
+    /// Made from `RLTBE_SECRET`, if that is long enough.
+    pub for_passes: Option<Secret>,
     /// What hints are hashed with when no secret is shared.
     pub public: Secret,
     /// Random and odd.
@@ -34,7 +39,7 @@ impl Secrets {
     pub fn new(seed: &[u8]) -> Self {
         let own = Secret::new(seed);
         let multiplier = own.hash(0, b"multiplier") | 1;
-        Self { own, shared: None, public: Secret::new(&[]), multiplier }
+        Self { own, shared: None, for_passes: None, public: Secret::new(&[]), multiplier }
     }
 
     /// For clients and buckets. Without a shared secret their ids differ between isolates, so that the

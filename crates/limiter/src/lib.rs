@@ -22,7 +22,7 @@
 //! 2. `decide` judges every check, and charges all of them or none. `questions` asks the ledger about
 //!    those that need it, and `guessing` charges for a wrong credential.
 //! 3. [`answer`] words the decision as headers and a refusal.
-//! 4. `settle` corrects the charge by the response.
+//! 4. `settle` corrects the charge by the response, which may also earn one of the `passes`.
 //!
 //! `preview` judges in the same way, and charges nothing.
 //!
@@ -42,6 +42,7 @@ mod limiter;
 mod outcome;
 pub mod overrides;
 mod pages;
+mod passes;
 mod preview;
 mod questions;
 mod reason;
@@ -54,6 +55,7 @@ mod table;
 pub use check::{Budget, Check};
 pub use decision::Decision;
 pub use guessing::Hold;
+pub use ids::SHORTEST_PASS_SECRET;
 pub use limiter::{LedgerAccess, Limiter};
 pub use outcome::Outcome;
 pub use preview::{Reading, Source, Viewer};
@@ -63,6 +65,6 @@ pub use receipt::Receipt;
 pub use rltbe_engine::{Allowance, Bucket, Connection, Rate, SLACK, Span, Time, Tokens};
 pub use rltbe_meter::Usage;
 pub use rltbe_rules as rules;
+pub use rltbe_rules::file::ResponseHead;
 pub use schedule::Schedule;
 pub use select::{NamedClient, Selection};
-pub use settle::ResponseHead;

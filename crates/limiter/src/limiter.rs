@@ -2,9 +2,10 @@
 
 use crate::counts::Counts;
 use crate::fleet::Fleet;
-use crate::ids::Secrets;
+use crate::ids::{SHORTEST_PASS_SECRET, Secrets};
 use crate::ledger::{Delivery, Link};
 use crate::overrides::Overrides;
+use crate::passes::{self, Claim};
 use crate::select::Selector;
 use crate::{
     Asked, Check, Decision, Hold, NamedClient, Reading, Receipt, ResponseHead, Selection, Usage,
@@ -13,7 +14,7 @@ use crate::{
 use rltbe_engine::{Connection, Time, Tokens};
 use rltbe_ledger::calls::{Answer, Call};
 use rltbe_rules::file::Rule;
-use rltbe_rules::{ClientId, Facts, KeyBytes, Request, Rules, Secret};
+use rltbe_rules::{ClientId, Facts, KeyBytes, PassTerms, Passes, Request, Rules, Secret};
 use std::cell::RefCell;
 use std::rc::Rc;
 
@@ -24,6 +25,7 @@ pub struct Limiter {
     has_cache: bool,
     pub overrides: Overrides,
     counts: Counts,
+    passes_issued: u64,
     /// Kept for its buffer.
     key: RefCell<KeyBytes>,
 }
@@ -49,6 +51,7 @@ impl Limiter {
             ledger: LedgerAccess::Linked,
             has_cache: true,
             overrides: Overrides::default(),
+            passes_issued: 0,
             key: RefCell::default(),
         };
         limiter.configure();
@@ -79,6 +82,9 @@ impl Limiter {
 
     /// Sets the secret that all isolates share, so that they agree on the id of a client.
     pub fn share_secret(&mut self, secret: Option<&str>) {
+        let long_secret = secret.filter(|secret| secret.len() >= SHORTEST_PASS_SECRET);
+        self.secrets.for_passes =
+            long_secret.map(|it| Secret::new(format!("passes {it}").as_bytes()));
         let secret = secret.map(|secret| Secret::new(secret.as_bytes()));
         if self.secrets.shared != secret {
             self.secrets.shared = secret;
@@ -364,6 +370,82 @@ impl Limiter {
                 rates.start_afresh(reservation, rate, peers, now);
             }
         }
+    }
+}
+
+/// Issue passes. Each comes as the value of a `Set-Cookie`.
+impl Limiter {
+    /// The passes that an allowed request has earned with this response.
+    pub fn passes_earned(
+        &mut self,
+        decision: &Decision,
+        head: &ResponseHead,
+        now: Time,
+    ) -> Vec<String> {
+        let mut cookies = Vec::new();
+        let Some(all) = decision.rules().and_then(|it| it.passes.as_ref()) else { return cookies };
+        let mut scopes = Vec::new();
+        for (rule, _, check) in decision.checks() {
+            if passes::is_earned(rule, check, head, self.link().ledger_time(now))
+                && let Some((terms, claim)) = all.of_rule(check.rule).zip(check.claim.as_ref())
+                && !scopes.contains(&terms.scope)
+            {
+                scopes.push(terms.scope);
+                cookies.extend(self.issue(all, terms, claim, now));
+            }
+        }
+        cookies
+    }
+
+    /// For a client that has passed a challenge. `wanted` is what [`Decision::challenge`] gave for its page.
+    pub fn passes_for_challenge(&mut self, wanted: &str, facts: &Facts, now: Time) -> Vec<String> {
+        let Some(all) = &facts.rules().passes else { return Vec::new() };
+        let issue = |terms: &PassTerms| {
+            let key = passes::wanted_key(wanted, terms)?;
+            let claim = Claim::new(terms, key, facts, &self.secrets, self.link().ledger_time(now))?;
+            self.issue(all, terms, &claim, now)
+        };
+        all.list().iter().filter_map(issue).collect()
+    }
+
+    /// A holder keeps its bucket. `None` if a new pass is needed, and the address has earned all that it may.
+    fn issue(
+        &mut self,
+        all: &Passes,
+        terms: &PassTerms,
+        claim: &Claim,
+        now: Time,
+    ) -> Option<String> {
+        let secret = self.secrets.for_passes?;
+        let id = match claim.holder() {
+            Some(id) => id,
+            None if self.charge_for_pass(all, terms, claim, now) => {
+                self.passes_issued += 1;
+                self.secrets.own.hash(self.passes_issued, b"pass")
+            }
+            None => return None,
+        };
+        Some(claim.cookie(terms, id, secret, self.link().ledger_time(now)))
+    }
+
+    fn charge_for_pass(
+        &mut self,
+        all: &Passes,
+        terms: &PassTerms,
+        claim: &Claim,
+        now: Time,
+    ) -> bool {
+        let mut charge = Decision::default();
+        let selector = Selector { rules: &all.per_address, ..self.selector(now) };
+        selector.for_key(
+            terms.place,
+            &claim.address.to_le_bytes(),
+            1.0,
+            claim.connection,
+            &mut charge,
+        );
+        self.reserve(&mut charge, now);
+        charge.allowed()
     }
 }
 

@@ -1,7 +1,7 @@
 //! Settle: replace what was reserved with what the response shows the request to have cost.
 
 use crate::counts::Counts;
-use crate::{Check, Decision, Usage};
+use crate::{Check, Decision, ResponseHead, Usage};
 use rltbe_engine::{Time, Tokens};
 use rltbe_meter::is_stream;
 use rltbe_meter::llm::{Call, Reply};
@@ -27,20 +27,14 @@ pub(crate) struct Pricing {
     pub call: Call,
     /// A status under `count.reset` may refill the bucket.
     pub may_reset: bool,
+    /// The response is also that of other root fields.
+    pub shares_response: bool,
     /// The response has no usable figure for the cost, so the reservation stood.
     pub lacks_figure: bool,
 }
 
-/// The head of the origin's response.
-pub struct ResponseHead<'a> {
-    pub status: u16,
-    pub header: &'a dyn Fn(&str) -> Option<String>,
-}
-
-impl ResponseHead<'_> {
-    fn is_stream(&self) -> bool {
-        (self.header)("content-type").is_some_and(|kind| is_stream(&kind))
-    }
+fn is_streamed(head: &ResponseHead) -> bool {
+    (head.header)("content-type").is_some_and(|kind| is_stream(&kind))
 }
 
 pub fn by_head(counts: &mut Counts, decision: &mut Decision, head: &ResponseHead, now: Time) {
@@ -49,17 +43,17 @@ pub fn by_head(counts: &mut Counts, decision: &mut Decision, head: &ResponseHead
     let caller = decision.caller;
     for (rule, check) in decision.checks_mut() {
         let real = match (&rule.count, rule.cost.source()) {
-            (Some(count), _) if count.resets(head.status) && check.pricing.may_reset => {
+            (Some(count), _) if count.resets(head) && check.pricing.may_reset => {
                 counts.refill(check, now);
                 continue;
             }
-            (Some(count), _) if count.resets(head.status) => check.cost(),
-            (Some(count), _) if !count.counts(head.status) => 0.0,
+            (Some(count), _) if count.resets(head) => check.cost(),
+            (Some(count), _) if !count.counts(head) && may_refund(check) => 0.0,
             (_, Some(CostSource::Header(name))) => {
                 believed((head.header)(name).and_then(|text| number(&text)), check)
             }
             (_, Some(CostSource::Llm))
-                if check.pricing.call == Call::Stored && !head.is_stream() =>
+                if check.pricing.call == Call::Stored && !is_streamed(head) =>
             {
                 0.0
             }
@@ -69,6 +63,11 @@ pub fn by_head(counts: &mut Counts, decision: &mut Decision, head: &ResponseHead
         };
         counts.settle(check, real, caller, now);
     }
+}
+
+/// A client could put wrong passwords beside a right one, and have the response that refunds them all.
+fn may_refund(check: &Check) -> bool {
+    !check.pricing.shares_response || check.counted.is_billed()
 }
 
 pub fn by_body(counts: &mut Counts, decision: &mut Decision, usage: Option<&Usage>, now: Time) {

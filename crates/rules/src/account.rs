@@ -2,19 +2,19 @@
 //! stranger nothing about it, and must not let a stranger refill it.
 
 use crate::file::{File, Rule};
-use crate::{Facts, KeyPart, Readings};
+use crate::{BodyField, Facts, KeyPart, Readings};
 
 impl Rule {
     fn counts_failures_by_name(&self) -> bool {
         let Some(count) = &self.count else { return false };
-        let is_name = |part: &KeyPart| {
-            matches!(part, KeyPart::Body(_) | KeyPart::Param(_) | KeyPart::Query(_))
-        };
+        let is_name = |part: &KeyPart| part.is_public_name() || matches!(part, KeyPart::Query(_));
         let is_public = |part: &KeyPart| is_name(part) || !part.is_personal();
         let is_form = self.key.iter().any(|part| matches!(part, KeyPart::Body(_)));
-        // A page answers a good login with a redirect.
-        let spares_success =
-            !count.counts(200) || !count.reset.is_empty() || is_form && !count.counts(302);
+        let spares_success = !count.counts_status(200)
+            || !count.reset.is_empty()
+            || count.reads_headers()
+            // A page answers a good login with a redirect.
+            || is_form && !count.counts_status(302);
         spares_success && self.key.iter().any(is_name) && self.key.iter().all(is_public)
     }
 
@@ -28,12 +28,21 @@ impl Rule {
     /// the path may get a redirect or a catch-all page, and a batch may succeed for someone else.
     pub fn may_reset(&self, facts: &Facts) -> bool {
         let is_given_once = |part: &KeyPart| match part {
-            KeyPart::Body(name) => {
-                facts.body().and_then(|body| body.field(name)).is_ok_and(|field| field.is_alone)
-            }
+            KeyPart::Body(BodyField { name, spelling }) => facts
+                .body()
+                .and_then(|body| body.field(name, *spelling))
+                .is_ok_and(|it| it.is_alone),
             KeyPart::Query(name) => facts.query(name).count() == 1,
             _ => part.text(self, facts).is_ok_and(|text| text.is_some()),
         };
-        self.when.holds(facts, Readings::All) == Ok(true) && self.key.iter().all(is_given_once)
+        self.when.holds(facts, Readings::All) == Ok(true)
+            && self.key.iter().all(is_given_once)
+            && !self.shares_response(facts)
+    }
+
+    /// Whether the response is also that of other root fields, and so says nothing of the one that is judged.
+    #[inline]
+    pub fn shares_response(&self, facts: &Facts) -> bool {
+        self.is_per_root_field() && facts.count_root_fields().is_ok_and(|count| count > 1)
     }
 }

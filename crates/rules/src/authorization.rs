@@ -32,11 +32,11 @@ pub fn bearer(value: &str) -> Option<&str> {
     credential_of("bearer", value)
 }
 
-/// For Basic authentication, the user's name without the password. It is empty if that cannot be read.
-pub(crate) fn basic_user(value: &str) -> Option<String> {
+/// For Basic authentication, the user's name without the password, if that can be read.
+pub(crate) fn basic_user(value: &str) -> Option<Option<String>> {
     let pair = BASE64.decode(credential_of("basic", value)?).unwrap_or_default();
     let pair = String::from_utf8_lossy(&pair);
-    Some(pair.split_once(':').map_or("", |(user, _)| user).to_owned())
+    Some(pair.split_once(':').map(|(user, _)| user.to_owned()))
 }
 
 /// A header's value as a key. All but `Authorization` are taken as they are.

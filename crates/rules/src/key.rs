@@ -1,52 +1,13 @@
-//! Keys: what tells one client from another.
+//! Keys: what tells one client from another, as it is read from a request.
 
-use crate::authorization::usual_spelling;
-use crate::error::did_you_mean;
+use crate::authorization::{basic_user, usual_spelling};
 use crate::file::{Missing, Rule};
+use crate::request::folded;
 use crate::secret::{KeyBytes, Secret};
-use crate::value::{HeaderName, PathForm, from_text};
-use crate::{Absent, ClientId, Facts, Fault, Geo, Match, Readings, Request, RuleId};
+use crate::value::PathForm;
+use crate::{Absent, BodyField, ClientId, Facts, Fault, KeyPart, Match, Readings, Request, RuleId};
 use ipnet::IpNet;
-use std::{borrow::Cow, fmt, net::IpAddr, str::FromStr};
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum KeyPart {
-    /// The address, cut to this many bits.
-    Ip {
-        v4: u8,
-        v6: u8,
-    },
-    Header(HeaderName),
-    Cookie(String),
-    Query(String),
-    Param(String),
-    Claim(String),
-    Customer(String),
-    Body(String),
-    Path,
-    Method,
-    Host,
-    Geo(Geo),
-    User,
-}
-
-const PARTS: [&str; 15] = [
-    "ip",
-    "header",
-    "cookie",
-    "query",
-    "param",
-    "claim",
-    "customer",
-    "body",
-    "path",
-    "method",
-    "host",
-    "country",
-    "continent",
-    "asn",
-    "user",
-];
+use std::{borrow::Cow, fmt, net::IpAddr};
 
 /// Whether a request has all the parts of a rule's key, and if not, what `missing` made of that.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -95,19 +56,6 @@ impl fmt::Display for Value<'_> {
 }
 
 impl KeyPart {
-    /// A customer is given a whole IPv6 /64, so its addresses are one client.
-    pub const IP: Self = Self::Ip { v4: 32, v6: 64 };
-
-    /// Whether a stranger would need the client's address or credential to spend its tokens.
-    pub(crate) fn is_personal(&self) -> bool {
-        matches!(self, Self::Ip { .. })
-            || self.names_account() && !matches!(self, Self::Param(_) | Self::Body(_))
-    }
-
-    pub(crate) fn names_account(&self) -> bool {
-        !matches!(self, Self::Ip { .. } | Self::Path | Self::Method | Self::Host | Self::Geo(_))
-    }
-
     /// Its value in a request, as a person would write it.
     pub fn text(&self, rule: &Rule, facts: &Facts) -> Result<Option<String>, Fault> {
         Ok(self.read(rule, facts)?.map(|value| value.to_string()))
@@ -144,7 +92,12 @@ impl KeyPart {
             // Browsers do send one name twice, the most specific first, and origins read that one.
             Self::Cookie(name) => facts.cookies(name).next(),
             Self::Query(name) => only(facts.query(name), name)?,
-            Self::Body(name) => only(facts.body()?.field(name)?.values(), name)?,
+            Self::Body(BodyField { name, spelling }) => {
+                only(facts.body()?.field(name, *spelling)?.values(), name)?
+            }
+            Self::Graphql(path) => facts.argument(path)?.map(Cow::from),
+            Self::BasicUser => user_in_basic(facts)?.map(Cow::from),
+            Self::Cf(name) => facts.cf_field(name)?.next(),
             Self::Claim(name) => facts.claim(name)?.next(),
             Self::Customer(name) => facts.customer_field(name)?.next(),
             Self::Param(name) => param(rule, facts, name)?,
@@ -158,6 +111,15 @@ impl KeyPart {
             Self::User => request.user.as_deref().map(Cow::from),
         };
         Ok(text.filter(|text| !text.is_empty()).map(Value::Text))
+    }
+}
+
+/// Some origins skip whatever is not base64, so a name that cannot be read here must not count as absent.
+fn user_in_basic(facts: &Facts) -> Result<Option<String>, Fault> {
+    match facts.single_header("authorization")?.and_then(basic_user) {
+        None => Ok(None),
+        Some(Some(user)) => Ok(Some(folded(user.trim()).collect())),
+        Some(None) => Err(Fault::Rejected(400, "The Basic credential cannot be read.".to_owned())),
     }
 }
 
@@ -263,10 +225,7 @@ impl Rule {
                 }
                 (None, Missing::Skip) => return Ok(Keyed::Skipped),
                 // Beside a credential, a field that is absent does not make the caller a stranger.
-                (None, _)
-                    if matches!(part, KeyPart::Body(_) | KeyPart::Param(_))
-                        && self.needs_credential() =>
-                {
+                (None, _) if part.is_public_name() && self.needs_credential() => {
                     return Err(part.lacking(Missing::Reject, facts.request));
                 }
                 (None, missing) => return Err(part.lacking(missing, facts.request)),
@@ -336,52 +295,3 @@ impl Rule {
             .then(|| if parts.is_empty() { "(everyone)".to_owned() } else { parts.join(" ") }))
     }
 }
-
-impl FromStr for KeyPart {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let (kind, name) = text.split_once(':').unwrap_or((text, ""));
-        let kind = kind.trim().to_ascii_lowercase();
-        let name = name.trim();
-        Ok(match (kind.as_str(), name) {
-            ("ip", "") => Self::IP,
-            ("path", "") => Self::Path,
-            ("method", "") => Self::Method,
-            ("host", "") => Self::Host,
-            ("country", "") => Self::Geo(Geo::Country),
-            ("continent", "") => Self::Geo(Geo::Continent),
-            ("asn", "") => Self::Geo(Geo::Asn),
-            ("user", "") => Self::User,
-            ("ip", bits) => {
-                let (v4, v6) = bits.split_once(',').unwrap_or((bits, "64"));
-                match (v4.trim().parse(), v6.trim().parse()) {
-                    (Ok(v4 @ 0..=32), Ok(v6 @ 0..=128)) => Self::Ip { v4, v6 },
-                    _ => {
-                        return Err(format!(
-                            "`{text}` needs the bits to keep of IPv4 and IPv6, as in ip:24,48"
-                        ));
-                    }
-                }
-            }
-            (kind, "") if PARTS.contains(&kind) => {
-                return Err(format!("`{kind}` needs a name, as in {kind}:NAME"));
-            }
-            ("header", name) => Self::Header(name.parse()?),
-            ("cookie", name) => Self::Cookie(name.to_owned()),
-            ("query", name) => Self::Query(name.to_owned()),
-            ("param", name) => Self::Param(name.to_owned()),
-            ("claim", name) => Self::Claim(name.to_owned()),
-            ("customer", name) => Self::Customer(name.to_owned()),
-            ("body", name) => Self::Body(name.to_owned()),
-            (kind, _) => {
-                return Err(format!("unknown key part `{text}`; {}", did_you_mean(kind, &PARTS)));
-            }
-        })
-    }
-}
-
-from_text!(KeyPart, "a key part, such as ip or header:x-api-key", "type": "string", "examples": [
-    "ip", "ip:24,48", "header:x-api-key", "cookie:session", "query:key", "param:id", "claim:sub", "customer:id",
-    "body:email", "path", "method", "host", "country", "continent", "asn", "user"
-]);

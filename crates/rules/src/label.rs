@@ -19,7 +19,7 @@ impl KeyPart {
             return None;
         }
         let user = basic_user(text).filter(|_| matches!(self, Self::Header(_)));
-        let text = user.as_deref().unwrap_or(text);
+        let text = user.as_ref().map_or(text, |user| user.as_deref().unwrap_or_default());
         let length = text.chars().count();
         let is_secret = holds_credential || self.may_hold_credential();
         let hidden = if is_secret { length - (length / 2).min(4) } else { 0 };
@@ -31,7 +31,8 @@ impl KeyPart {
         let name: &str = match self {
             Self::Header(name) => name,
             Self::Cookie(name) | Self::Query(name) | Self::Param(name) => name,
-            Self::Customer(name) | Self::Claim(name) | Self::Body(name) => name,
+            Self::Customer(name) | Self::Claim(name) | Self::Graphql(name) => name,
+            Self::Body(field) => &field.name,
             _ => return false,
         };
         let name = name.to_ascii_lowercase();
@@ -56,7 +57,7 @@ impl KeyPart {
             _ if facts.is_by_name() => None,
             Self::Customer(_) => facts.request.customer().err(),
             Self::Claim(_) => facts.request.claims().err(),
-            Self::Body(_) => facts.body().err(),
+            Self::Body(_) | Self::Graphql(_) => facts.body().err(),
             _ => None,
         };
         match fault {

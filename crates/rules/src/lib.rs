@@ -25,11 +25,13 @@ mod ids;
 mod index;
 mod json;
 mod key;
+mod key_part;
 mod label;
 mod limit;
 mod locate;
 mod matching;
 mod named;
+mod passes;
 mod plan;
 mod platform;
 mod preflight;
@@ -51,16 +53,19 @@ pub use document::Document;
 pub use error::{Error, Place, Step};
 pub use ids::{BucketId, ClientId, LimitId, RuleId};
 pub use json::from_json;
-pub use key::{KeyPart, Keyed};
+pub use key::Keyed;
+pub use key_part::KeyPart;
 pub use limit::{Limit, PREFLIGHT, Rules};
 pub use matching::{Match, Readings};
 pub use named::Key;
-pub use plan::{OWN_HEADERS, Plan};
+pub use passes::{PassTerms, Passes};
+pub use plan::{CHALLENGE_HEADER, OWN_HEADERS, Plan};
 pub use platform::Platform;
 pub use read::MAX_FILE_BYTES;
 pub use request::{
-    Absent, Applied, Body, Claims, Described, Fact, Facts, Fault, Found, Geo, Mount, Nfkc,
-    PeerHeaders, Request, Sight, Target, USUAL_BODY_BYTES, Via, cut, nfkc, parse_address,
+    Absent, Applied, Body, BodyField, Claims, Described, Fact, Facts, Fault, Found, Geo, Mount,
+    Nfkc, PeerHeaders, Request, Sent, Sight, Spelling, Target, USUAL_BODY_BYTES, Via, cut, nfkc,
+    parse_address,
 };
 pub use secret::{KeyBytes, Secret};
 pub use size::{Figures, RateSize, Size};

@@ -2,13 +2,14 @@
 
 use crate::file::{Action, File, Mode, Rule, Tier};
 use crate::index::Index;
+use crate::plan::cf_fields;
 use crate::preflight::credential_headers;
 use crate::request::BodyUse;
 use crate::size::burst;
 use crate::value::{Frequency, Name};
 use crate::{
-    Fact, Facts, Fault, Figures, LimitId, Match, Plan, Readings, Request, RuleId, Secret, Size,
-    USUAL_BODY_BYTES,
+    Fact, Facts, Fault, Figures, LimitId, Match, Passes, Plan, Readings, Request, RuleId, Secret,
+    Size, USUAL_BODY_BYTES,
 };
 use std::collections::BTreeSet;
 use std::ops::{Deref, Range};
@@ -31,6 +32,9 @@ pub struct Rules {
     /// For each rule, its own limit and then its tiers'.
     limits_of: Vec<Range<usize>>,
     pub plan: Plan,
+    /// The fields of `request.cf` that they name.
+    pub cf_fields: Vec<String>,
+    pub passes: Option<Passes>,
     index: Index,
     pub(crate) body_use: BodyUse,
     pub(crate) credential_headers: Vec<String>,
@@ -56,7 +60,7 @@ pub struct Limit {
 impl Rules {
     pub(crate) fn new(mut file: File, weight: usize) -> Self {
         for rule in &mut file.list.0 {
-            rule.label_by_key();
+            rule.complete();
         }
         let rate = file.cors.preflight_rate.unwrap_or(PREFLIGHT_RATE);
         let preflight = Rule::new(Name(PREFLIGHT.to_owned()), rate);
@@ -80,6 +84,8 @@ impl Rules {
         let credential_headers = credential_headers(&file);
         Self {
             plan: Plan::new(&file),
+            cf_fields: cf_fields(&file),
+            passes: Passes::of(&file),
             index,
             body_use,
             credential_headers,
@@ -265,7 +271,7 @@ impl Deref for Rules {
 }
 
 impl File {
-    fn hash_of(&self, words: &[&str]) -> u64 {
+    pub(crate) fn hash_of(&self, words: &[&str]) -> u64 {
         let limiter = Secret::new(self.name.as_deref().unwrap_or_default().as_bytes());
         limiter.hash(0, words.join(" ").as_bytes())
     }

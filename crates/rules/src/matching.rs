@@ -1,11 +1,11 @@
 //! Which requests a rule, a tier or an exemption is about.
 
 use crate::authorization::usual_spelling;
-use crate::file::section;
+use crate::file::{GraphqlMatch, section};
 use crate::value::{
     Country, HeaderName, List, Method, Named, Networks, PathPattern, Pattern, given,
 };
-use crate::{Facts, Fault, Geo, Request};
+use crate::{Facts, Fault, Geo, Request, Spelling};
 use std::borrow::Cow;
 
 section! {
@@ -34,6 +34,10 @@ section! {
         pub query: Named<String, List<Pattern>>,
         /// Fields of a JSON or form body, in any letter case.
         pub body: Named<String, List<Pattern>>,
+        #[serde(deserialize_with = "given")]
+        pub graphql: Option<Box<GraphqlMatch>>,
+        /// Fields of Cloudflare's request.cf, with dots for nested ones.
+        pub cf: Named<String, List<Pattern>>,
         /// Claims of a token verified as `jwt` says.
         pub claim: Named<String, List<Pattern>>,
         /// Fields of the customer that `customers` finds.
@@ -47,7 +51,7 @@ section! {
 }
 
 /// Some requests can be read in several ways: by the raw or the normalised path, by a method or its
-/// override, or by each value of a repeated parameter. This says how many of those readings must match.
+/// override, by each value of a repeated parameter, or by each root field of a GraphQL query. This says how many of those readings must match.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Readings {
     /// For a rule: one reading is enough.
@@ -140,11 +144,13 @@ impl Match {
             cookie,
             query,
             body,
+            graphql,
+            cf,
             claim,
         } = self;
         let named = header.0.len() | cookie.0.len() | query.0.len() | body.0.len() | claim.0.len();
         let places = ip.is_some() | country.is_some() | continent.is_some() | asn.is_some();
-        named != 0 || method.is_some() | host.is_some() | places
+        named | cf.0.len() != 0 || method.is_some() | host.is_some() | graphql.is_some() | places
     }
 
     #[inline]
@@ -217,12 +223,16 @@ impl Match {
             "continent"
         } else if !self.in_network(request)? {
             "asn"
+        } else if !has_fields(&self.cf, |name| facts.cf_field(name))? {
+            "cf"
         } else if !has_fields(&self.claim, |name| facts.claim(name))? {
             "claim"
         } else if !has_fields(&self.customer, |name| facts.customer_field(name))? {
             "customer"
         } else if !self.has_body_fields(facts, readings)? {
             "body"
+        } else if !self.has_root_fields(facts, readings)? {
+            "graphql"
         } else if Self::any_holds(&self.not, facts, readings.reversed())? {
             "not"
         } else if self.any.as_ref().map(|any| Self::any_holds(any, facts, readings)).transpose()?
@@ -255,7 +265,7 @@ impl Match {
     fn has_body_fields(&self, facts: &Facts, readings: Readings) -> Result<bool, Fault> {
         for (name, wanted) in &self.body.0 {
             let fits = |value: Cow<str>| wanted.iter().any(|it| it.matches_lowered(&value));
-            let field = facts.body()?.field(name)?;
+            let field = facts.body()?.field(name, Spelling::Text)?;
             // An origin that does not merge the query into the body finds no such field.
             let without_query = field.is_only_in_query.then_some(false);
             if !readings.accepts(field.values().map(fits).chain(without_query)) {
@@ -263,6 +273,22 @@ impl Match {
             }
         }
         Ok(true)
+    }
+
+    #[inline]
+    fn has_root_fields(&self, facts: &Facts, readings: Readings) -> Result<bool, Fault> {
+        let Some(wanted) = &self.graphql else { return Ok(true) };
+        Ok(readings.accepts(facts.root_fields()?.iter().map(|field| field.fits(wanted))))
+    }
+
+    /// Whether it has `graphql`, other than under `not`.
+    pub(crate) fn asks_for_root_field(&self) -> bool {
+        self.graphql.is_some() || self.alternatives().iter().any(Self::asks_for_root_field)
+    }
+
+    /// Whether one of its own fields is about the request's body.
+    pub fn names_body(&self) -> bool {
+        !self.body.0.is_empty() || self.graphql.is_some()
     }
 
     /// Whether this, or any condition nested in it, passes `test`.

@@ -3,7 +3,7 @@
 use crate::authorization::usual_spelling;
 use crate::file::{Paths, Rule};
 use crate::key::{Value, ZONE, network};
-use crate::request::one_spelling;
+use crate::request::{folded, one_spelling};
 use crate::value::{Network, normalise};
 use crate::{
     BucketId, ClientId, KeyBytes, KeyPart, LimitId, Nfkc, RuleId, Rules, Secret, parse_address,
@@ -24,6 +24,10 @@ impl Key {
         let values = rule.key.iter().zip(values).map(|(part, text)| match part {
             KeyPart::Ip { v4, v6 } => address(text.trim(), *v4, *v6),
             _ if text.trim().is_empty() => Err("a value is empty".to_owned()),
+            KeyPart::Body(field) => match field.spelling.apply_to_named(text.trim(), nfkc) {
+                Some(spelled) if !spelled.is_empty() => Ok(Value::Text(spelled.into())),
+                _ => Err("give a phone number, with no letters and no extension".to_owned()),
+            },
             _ => Ok(Value::Text(spelling(part, text.trim(), rules, nfkc).into())),
         });
         values.collect::<Result<_, _>>().map(Self)
@@ -90,7 +94,8 @@ fn address(text: &str, v4: u8, v6: u8) -> Result<Value<'static>, String> {
 fn spelling(part: &KeyPart, text: &str, rules: &Rules, nfkc: Nfkc) -> String {
     match part {
         KeyPart::Header(name) => usual_spelling(name, text).into_owned(),
-        KeyPart::Body(_) => one_spelling(text, nfkc),
+        KeyPart::Graphql(_) => one_spelling(text, nfkc),
+        KeyPart::BasicUser => folded(text).collect(),
         KeyPart::Path => normalise(text, rules.paths).into_owned(),
         KeyPart::Param(_) if rules.paths == Paths::Loose => text.to_ascii_lowercase(),
         KeyPart::Host => text.to_ascii_lowercase(),

@@ -11,6 +11,9 @@ use std::rc::Rc;
 /// Headers that start with this are the limiter's word to the origin, so a client's must be removed.
 pub const OWN_HEADERS: &str = "rltbe";
 
+/// Has a browser's answer to a challenge. It is not among [`OWN_HEADERS`], which a limiter in front would remove.
+pub const CHALLENGE_HEADER: &str = "x-rltbe-challenge";
+
 /// The headers and places that a host copies from each request. Code that reads another header must add it
 /// here, or it will find it absent.
 ///
@@ -50,7 +53,8 @@ impl Plan {
         if method == "OPTIONS" { &Self::EVERYTHING } else { self }
     }
 
-    /// The headers that it reads besides [the limiter's own](OWN_HEADERS), or `None` if it reads all.
+    /// The headers that it reads, or `None` if it reads all. A host must also give [the limiter's own](OWN_HEADERS),
+    /// and an `Accept` that names HTML.
     pub fn headers(&self) -> Option<&[String]> {
         self.headers.as_deref()
     }
@@ -61,6 +65,7 @@ impl Plan {
         let Some(headers) = &self.headers else { return true };
         headers.binary_search_by(|known| by_length(known).cmp(&by_length(name))).is_ok()
             || name.starts_with(OWN_HEADERS)
+            || name == "accept"
     }
 
     #[inline]
@@ -77,6 +82,23 @@ impl Plan {
             (Some(_), None) => false,
         }
     }
+}
+
+/// The fields of `request.cf` that a file's rules name. There are too many to copy them all, so a host is asked for these.
+pub(crate) fn cf_fields(file: &File) -> Vec<String> {
+    let mut names = BTreeSet::new();
+    for part in file.list.iter().flat_map(|rule| rule.key.iter().chain(&rule.label)) {
+        if let KeyPart::Cf(name) = part {
+            names.insert(name.as_str());
+        }
+    }
+    let mut conditions: Vec<&Match> =
+        file.list.iter().flat_map(Rule::conditions).chain(&*file.exempt).collect();
+    while let Some(condition) = conditions.pop() {
+        names.extend(condition.cf.0.iter().map(|(name, _)| name.as_str()));
+        conditions.extend(condition.not.iter().chain(condition.alternatives()));
+    }
+    names.into_iter().map(str::to_owned).collect()
 }
 
 impl Default for Plan {
@@ -117,6 +139,9 @@ impl<'a> Found<'a> {
         if file.telemetry.otlp.is_some() {
             self.add_headers(["traceparent"]);
         }
+        if file.turnstile.is_some() {
+            self.add_headers([CHALLENGE_HEADER]);
+        }
         if let Some(jwt) = &file.jwt {
             self.add_headers(jwt.header.as_deref());
             if jwt.cookie.is_some() {
@@ -137,6 +162,9 @@ impl<'a> Found<'a> {
         }
         if let Upfront::Declared(header) = &rule.cost.upfront {
             self.add_headers([&**header]);
+        }
+        if rule.pass.is_some() {
+            self.add_headers(["cookie", "sec-fetch-site", "x-forwarded-proto"]);
         }
         if rule.cost.is_llm() {
             self.add_headers(["upgrade"]);
@@ -161,7 +189,10 @@ impl<'a> Found<'a> {
             | KeyPart::User
             | KeyPart::Claim(_)
             | KeyPart::Customer(_)
-            | KeyPart::Body(_) => {}
+            | KeyPart::BasicUser
+            | KeyPart::Cf(_)
+            | KeyPart::Body(_)
+            | KeyPart::Graphql(_) => {}
         }
     }
 

@@ -63,6 +63,7 @@ impl Rules {
         let named = [
             ("customers.headers", self.customers.as_ref().and_then(|it| it.headers.as_deref())),
             ("jwt.secret", self.jwt.as_ref().and_then(|it| it.secret.as_deref())),
+            ("turnstile.secret", self.turnstile.as_ref().map(|it| it.secret.as_str())),
             ("telemetry.otlp.headers", otlp.and_then(|it| it.headers.as_deref())),
         ];
         named.into_iter().filter_map(|(field, name)| Some((field, name?)))

@@ -58,8 +58,9 @@ impl Rule {
     /// what a preflight shares with the request that follows.
     pub fn applies_to_preflights(&self) -> bool {
         let differs = |it: &Match| {
-            let named = [&it.cookie, &it.body, &it.claim, &it.customer];
+            let named = [&it.cookie, &it.cf, &it.claim, &it.customer];
             it.method.is_some()
+                || it.names_body()
                 || !it.header.0.is_empty()
                 || named.iter().any(|fields| !fields.0.is_empty())
         };

@@ -2,7 +2,8 @@
 
 use crate::key::Value;
 use crate::{BucketId, ClientId, Facts, LimitId, RuleId, Via};
-use siphasher::{sip::SipHasher13, sip128::SipHasher24};
+use siphasher::sip::SipHasher13;
+use siphasher::sip128::{Hasher128, SipHasher24};
 use std::hash::Hasher;
 use std::net::IpAddr;
 
@@ -29,6 +30,15 @@ impl Secret {
     #[inline]
     pub fn hash(self, purpose: u64, bytes: &[u8]) -> u64 {
         self.hasher(purpose).hash(bytes)
+    }
+
+    /// A signature that nobody can make without the secret.
+    pub fn sign(self, numbers: &[u64]) -> u128 {
+        let mut hasher = SipHasher24::new_with_keys(self.0, self.1);
+        for number in numbers {
+            hasher.write(&number.to_le_bytes());
+        }
+        hasher.finish128().as_u128()
     }
 
     /// Tells one secret from another, and says nothing else about it.

@@ -79,7 +79,8 @@ impl Rule {
             return None;
         }
         let tiers = || [None].into_iter().chain(self.tiers.iter().map(Some));
-        let allowances = || tiers().filter_map(|tier| Some(self.size(tier).rate()?.allowance));
+        let sizes = || tiers().map(|tier| self.size(tier)).chain(self.size_for_holder());
+        let allowances = || sizes().filter_map(|size| Some(size.rate()?.allowance));
         // A millisecond's margin, so that rounding cannot make `5/5min` slow.
         let is_slow =
             allowances().any(|it| it.rate.time_for(it.burst) > SLOW_REFILL + Span::millis(1.0));
@@ -98,6 +99,9 @@ impl Rules {
                 LedgerUse::ForEveryRate => rule.leaves_mode_open().then_some(Mode::Exact),
             };
             rule.default_mode.set(mode.unwrap_or_default());
+        }
+        if let Some(passes) = &self.passes {
+            passes.use_ledger(offer);
         }
     }
 

@@ -1,9 +1,12 @@
 //! Rules in plain words, for the command, the dashboard and refusals.
 
-use crate::file::{Action, Cost, Customers, Missing, Mode, Preset, Refusal, Rule, Upfront};
+use crate::file::{
+    Action, Cost, Customers, Format, GraphqlMatch, Missing, Mode, Operation, Pass, PassKind,
+    Preset, Refusal, ResponseMatch, Rule, Upfront,
+};
 use crate::limit::is_shadow;
 use crate::value::{CostSource, Duration, List, Named, Pattern};
-use crate::{Geo, KeyPart, Match, Size};
+use crate::{Geo, KeyPart, Match, Size, Spelling};
 use std::fmt::{self, Display};
 
 fn joined(items: impl IntoIterator<Item = impl Display>, word: &str) -> String {
@@ -36,7 +39,18 @@ impl Display for KeyPart {
             Self::Param(name) => write!(f, "path parameter {name}"),
             Self::Claim(name) => write!(f, "token claim {name}"),
             Self::Customer(name) => write!(f, "customer {name}"),
-            Self::Body(name) => write!(f, "body field {name}"),
+            Self::Body(field) => {
+                let holds = match field.spelling {
+                    Spelling::Text => "",
+                    Spelling::Email => "email address in ",
+                    Spelling::Phone => "phone number in ",
+                    Spelling::PhoneBlock => "block of phone numbers in ",
+                };
+                write!(f, "{holds}body field {}", field.name)
+            }
+            Self::Graphql(name) => write!(f, "GraphQL argument {name}"),
+            Self::BasicUser => f.write_str("Basic user name"),
+            Self::Cf(name) => write!(f, "cf.{name}"),
             Self::Path => f.write_str("path"),
             Self::Method => f.write_str("method"),
             Self::Host => f.write_str("host"),
@@ -81,12 +95,50 @@ impl Display for Customers {
 
 impl Display for Refusal {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let form = match self {
-            Self::Preset(Preset::Openai) => "OpenAI errors",
-            Self::Preset(Preset::Anthropic) => "Anthropic errors",
-            Self::Template(template) => &template.content_type,
+        let format = self.format.as_ref().map(|format| match format {
+            Format::Preset(Preset::Openai) => "as OpenAI errors".to_owned(),
+            Format::Preset(Preset::Anthropic) => "as Anthropic errors".to_owned(),
+            Format::Template(template) => format!("as {}", template.content_type),
+        });
+        let page = self.page.as_ref().map(|_| "to browsers as a page of your own".to_owned());
+        write!(f, "Refusals are sent {}.", joined(format.into_iter().chain(page), ", and "))
+    }
+}
+
+impl Display for ResponseMatch {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.status.as_deref().map_or("any number".to_owned(), one_of))?;
+        for (name, patterns) in &self.header.0 {
+            write!(f, " (with {name}: {})", one_of(patterns))?;
+        }
+        Ok(())
+    }
+}
+
+impl Display for GraphqlMatch {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let name = |operation: &Operation| match operation {
+            Operation::Query => "query",
+            Operation::Mutation => "mutation",
+            Operation::Subscription => "subscription",
         };
-        write!(f, "Refusals are sent as {form}.")
+        let operations = self.operation.as_ref().map(|it| joined(it.iter().map(name), " or "));
+        let operations = operations.as_deref().unwrap_or("operation");
+        write!(f, "a root field of the GraphQL {operations} is {}", one_of(&self.field))
+    }
+}
+
+impl Display for Pass {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let holder = match self.by {
+            PassKind::Login => "A device that has logged in",
+            PassKind::Challenge => "A browser that is refused, and then passes Turnstile,",
+            PassKind::Admission => "A visitor who is allowed",
+        };
+        let rate = self.rate.map(|rate| format!(" of {rate}")).unwrap_or_default();
+        let Self { lifetime, per_address, .. } = self;
+        write!(f, "{holder} has a bucket of its own{rate}, for {lifetime}. ")?;
+        write!(f, "An address may earn {per_address} of these passes.")
     }
 }
 
@@ -121,6 +173,8 @@ impl Match {
             named("cookie", &self.cookie),
             named("query", &self.query),
             named("body", &self.body),
+            self.graphql.as_ref().map(|wanted| ("graphql", wanted.to_string())),
+            named("cf", &self.cf),
             named("claim", &self.claim),
             named("customer", &self.customer),
             (!self.not.is_empty()).then(|| ("not", format!("not ({})", one_of(&self.not)))),
@@ -169,6 +223,9 @@ impl Rule {
             lines.push("A request without the key gets a 401.".to_owned());
         }
         lines.extend((self.cost != Cost::default()).then(|| self.cost.to_string()));
+        if self.is_per_root_field() {
+            lines.push("Each root field that matches is charged.".to_owned());
+        }
         if let Some(count) = &self.count {
             lines.extend(
                 count
@@ -185,6 +242,7 @@ impl Rule {
                     .then(|| format!("A status of {} refills the bucket.", one_of(&count.reset))),
             );
         }
+        lines.extend(self.pass.as_ref().map(Pass::to_string));
         lines.extend(
             self.delay.map(|delay| format!("Requests wait up to {} for their turn.", delay.max)),
         );

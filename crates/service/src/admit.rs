@@ -8,7 +8,9 @@ use crate::decide::{self, Purpose, Wait};
 use crate::questions::by_name;
 use crate::room::{Allocation, NO_ROOM};
 use crate::tickets::Opening;
-use crate::{Awaits, Forward, Hosted, Incoming, Reply, Sight, routes};
+use crate::{
+    Awaits, Forward, Hosted, Incoming, Reply, Sight, challenge, persisted, refusals, routes,
+};
 use rltbe_limiter::answer::Problem;
 use rltbe_limiter::rules::{OWN_ROUTES, Request};
 use rltbe_limiter::{Decision, Time};
@@ -66,6 +68,9 @@ pub fn begin(on: Hosted, incoming: &dyn Incoming) -> Result<Step, Unfinished> {
         return Err(Unfinished(None));
     }
     let mut arrival = read(on, incoming);
+    if challenge::is_answered_by(&arrival.request, on.limiter().rules()) {
+        return Err(Unfinished(None));
+    }
     match judge_at_once(on, &mut arrival, on.now()) {
         Ok(step) => {
             on.service.spares.request.set(Some(arrival.request));
@@ -87,7 +92,7 @@ pub async fn finish(
     step
 }
 
-/// For a request that may be for a route, or that has come before the live rules.
+/// For a request that may be for a route, answers a challenge, or has come before the live rules.
 async fn admit_slowly(on: Hosted<'_>, incoming: &dyn Incoming) -> Step {
     let start = on.now();
     on.live_rules().await_first_read().await;
@@ -104,7 +109,11 @@ async fn admit_slowly(on: Hosted<'_>, incoming: &dyn Incoming) -> Step {
             if incoming.target().path == path { OWN_ROUTES } else { ".rltbe/index.html" };
         return Reply::new(308, "text/plain", "").with("Location", location).into();
     }
-    judge(on, &mut read(on, incoming), start).await
+    let mut arrival = read(on, incoming);
+    if challenge::is_answered_by(&arrival.request, &on.rules()) {
+        return challenge::judge_answer(on, &arrival.request).await.into();
+    }
+    judge(on, &mut arrival, start).await
 }
 
 fn read<'a>(on: Hosted, incoming: &'a dyn Incoming) -> Arrival<'a> {
@@ -123,7 +132,7 @@ pub async fn judge(on: Hosted<'_>, arrival: &mut Arrival<'_>, start: Time) -> St
 fn judge_at_once(on: Hosted, arrival: &mut Arrival, start: Time) -> Result<Step, Paused> {
     let problem = on.config().problem();
     if let Some(problem) = problem {
-        return Ok(Reply::from(problem).readable_by(&arrival.request, &on.rules()).into());
+        return Ok(refusals::unjudged(problem, &arrival.request, &on.rules()).into());
     }
     let mut decision = on.service.spares.decision.take().unwrap_or_default();
     match decide::advance(on, arrival, Purpose::Admit, &mut decision) {
@@ -152,6 +161,9 @@ fn act(on: Hosted, arrival: &mut Arrival, mut decision: Box<Decision>, start: Ti
         }
     }
     on.host.decided(&decision);
+    if let Some(reply) = persisted::ask_for_text(&decision, &arrival.request) {
+        return reply.readable_by(&arrival.request, &rules).into();
+    }
     let step = match on.service.refusals.reply(&decision, &arrival.request, &rules) {
         Some(refusal) => {
             record(on, arrival, &decision, start);
@@ -204,8 +216,8 @@ fn awaits(arrival: &Arrival, decision: &Decision) -> Option<Awaits> {
 fn out_of_room(on: Hosted, arrival: &Arrival, decision: &mut Decision, start: Time) -> Reply {
     on.limiter().withdraw(decision, start);
     on.context().complain("out_of_room", "Too many requests are in flight, so one got a 503.");
-    let reply = Reply::from(Problem::new(503, NO_ROOM)).with("Retry-After", "1");
-    reply.readable_by(&arrival.request, &on.rules())
+    refusals::unjudged(Problem::new(503, NO_ROOM), &arrival.request, &on.rules())
+        .with("Retry-After", "1")
 }
 
 /// Gives the `traceparent` for the origin, if the decision got a span.

@@ -12,7 +12,7 @@ use crate::ledger_client::deliveries;
 use crate::{Hosted, Incoming};
 use rltbe_ledger::calls::{Answer, Retry};
 use rltbe_limiter::rules::file::Rule;
-use rltbe_limiter::rules::{Fact, Plan, Request};
+use rltbe_limiter::rules::{Fact, Plan, Request, Via};
 use rltbe_limiter::{Decision, Limiter, Reading, Selection, Tokens, Viewer};
 
 /// The ledger may send a question back for the secret or the time, and then for an override.
@@ -149,6 +149,9 @@ fn select_by_what_is_known(
 ) -> Selection {
     let limiter = on.limiter();
     arrival.catch_up(&limiter.rules().plan);
+    if !limiter.rules().cf_fields.is_empty() && arrival.request.via == Via::Client {
+        arrival.request.cf = arrival.incoming.cf(&limiter.rules().cf_fields);
+    }
     // A customer or a token that is remembered needs no waiting.
     if arrival.request.claims.is_none() && limiter.rules().jwt.is_some() {
         arrival.request.claims = on.service.verifier.recall(&arrival.request, on.now());

@@ -5,7 +5,8 @@ use rltbe_limiter::rules::cut;
 use std::fmt::Write;
 use std::net::IpAddr;
 
-/// Each has a name and a value, and an empty value removes the header. They are made in order.
+/// Each has a name and a value, and an empty value removes the header. They are made in order. Only
+/// `Set-Cookie` can be given more than once.
 ///
 /// They are kept as one string, with a line for each name and each value, because one string is the
 /// cheapest thing to hand from Wasm to JavaScript.

@@ -71,6 +71,9 @@ impl Forward {
         if !follows_limiter(request) {
             remove_forgeries(request, edits);
         }
+        if let Some((_, others)) = divided_cookies(request, rules) {
+            edits.set("cookie", &others.join("; "));
+        }
         if origin.is_named && request.via == Via::Client {
             name_public_host(request, rules, edits);
         }
@@ -107,7 +110,7 @@ impl Forward {
         self.ticket = None;
         self.mounted = request.mount.as_ref().map(|_| Mounted {
             view: DecisionView::of(decision, true),
-            applied: decision.applied(),
+            applied: applied(decision, request, rules),
         });
         self.response.reader = Reader {
             is_page: !self.unreached.is_empty(),
@@ -128,6 +131,25 @@ impl Forward {
             && ticket.is_none()
             && mounted.as_ref().is_none_or(|it| it.view.degraded.is_none())
     }
+}
+
+/// The request's passes, which the origin must not get, and its other cookies. `None` if it has no pass.
+#[inline]
+fn divided_cookies<'a>(
+    request: &'a Request,
+    rules: &Rules,
+) -> Option<(Vec<&'a str>, Vec<&'a str>)> {
+    let (passes, others) = rules.passes.as_ref()?.divide(request.header("cookie")?);
+    (!passes.is_empty()).then_some((passes, others))
+}
+
+/// A later mount may have a rule that takes the passes which this one removes.
+fn applied(decision: &Decision, request: &Request, rules: &Rules) -> Applied {
+    let mut applied = decision.applied();
+    for cookie in divided_cookies(request, rules).unwrap_or_default().0 {
+        applied.add_cookie(cookie);
+    }
+    applied
 }
 
 fn follows_limiter(request: &Request) -> bool {

@@ -4,6 +4,7 @@ use crate::{Fetch, Io, Pending, Platform, Response, Sight};
 use rltbe_limiter::answer::Timestamp;
 use rltbe_limiter::rules::{PeerHeaders, Request, Rules, Target, nfkc};
 use rltbe_limiter::{Decision, Span, Time};
+use serde_json::{Map, Value};
 
 /// A fetch that has not ended by then was lost with the request that began it.
 pub(crate) const LOST_AFTER: Span = Span::secs(6.0);
@@ -116,6 +117,11 @@ pub trait Incoming {
     /// Fills in the headers, the peer, the place and the connection, and says what the host cannot see.
     /// It may leave out whatever the request's [plan](Request::plan) does not read.
     fn read_head(&self, request: &mut Request);
+
+    /// Those of these fields that Cloudflare's `request.cf` has, each under its name as it is given here.
+    fn cf(&self, _names: &[String]) -> Option<Map<String, Value>> {
+        None
+    }
 
     /// The platform's name for this request, which the log repeats.
     fn id(&self) -> Option<&str>;

@@ -30,7 +30,8 @@
 //! | [`telemetry`] | Counters, spans and the audit trail |
 //!
 //! Five kinds of work go across the parts. `admit` is the way of a request, with its stages `arrival`,
-//! `decide`, and then `forward` or `refusals`. `questions` answers a program that has no request. `routes` answers
+//! `decide`, and then `forward` or `refusals`. A browser gets a refusal as one of the `pages`, and may answer it with a
+//! `challenge`. `questions` answers a program that has no request. `routes` answers
 //! under `/.rltbe/`. `jobs` is what goes on in the background. `checks` says what is wrong with a deployment.
 //! Each reaches the parts through a [`Hosted`].
 
@@ -38,6 +39,7 @@ mod admit;
 mod arrival;
 mod beats;
 mod bodies;
+mod challenge;
 mod check_in;
 mod checks;
 mod config;
@@ -54,6 +56,8 @@ mod jwt;
 mod ledger_client;
 mod limit_headers;
 pub mod memory;
+mod pages;
+mod persisted;
 mod questions;
 mod refusals;
 mod remedies;
@@ -65,6 +69,7 @@ pub mod telemetry;
 mod tickets;
 
 pub use admit::{Step, Unfinished};
+pub use challenge::ACTION as CHALLENGE_ACTION;
 pub use checks::{Check, Checked, State};
 pub use config::{BuiltIn, examine, is_safe_for_secrets};
 pub use edits::{Editable, Edits, pairs_in};

@@ -2,7 +2,8 @@
 //!
 //! An origin may have limits of its own: its policies stay beside ours, and its `X-RateLimit-*` stay in
 //! place of ours if it has less left. What a cached response says is left is out of date, and is dropped.
-//! A response that a shared cache may keep gets none of ours, since they are about one client.
+//! A response that a shared cache may keep gets none of ours, since they are about one client. One that
+//! sets a pass is kept from every cache.
 //!
 //! `addLimits` in src/js/headers.js does the same for JavaScript, which spares each response a call into
 //! the Wasm. tests/support/limit-headers.json holds both to the same cases.
@@ -15,6 +16,16 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
 const REMAINING: &str = "X-RateLimit-Remaining";
+const SET_COOKIE: &str = "Set-Cookie";
+/// Each tells some cache to keep a response, whatever `Cache-Control` says.
+const CACHES_OWN: [&str; 6] = [
+    "CDN-Cache-Control",
+    "Cloudflare-CDN-Cache-Control",
+    "Edge-Control",
+    "Surrogate-Control",
+    "Vercel-CDN-Cache-Control",
+    "X-Accel-Expires",
+];
 /// When this many wordings are known, all are forgotten.
 const MOST_WORDINGS: usize = 128;
 
@@ -23,6 +34,8 @@ pub struct LimitHeaders {
     known: Option<Rc<KnownWording>>,
     values: HeaderValues,
     pub reader: Reader,
+    /// The `Set-Cookie` of each pass that the response has earned.
+    pub passes: Vec<String>,
 }
 
 /// The wordings that have been used lately, in the order of their layouts.
@@ -75,6 +88,7 @@ impl Wordings {
 impl LimitHeaders {
     /// Takes those of this decision, for the reader that it has.
     pub(crate) fn read(&mut self, decision: &Decision, wordings: &Wordings, now: Time) {
+        self.passes.clear();
         self.values.read(decision, now);
         self.values.layout.is_for_page = self.reader.is_page;
         self.known =
@@ -99,8 +113,12 @@ impl LimitHeaders {
         }
     }
 
+    /// The passes come first.
     pub fn to_edits(&self) -> Edits {
         let mut edits = Edits::default();
+        for pass in &self.passes {
+            edits.set_own(SET_COOKIE, pass);
+        }
         self.write(&mut |name, value| edits.set_own(name, value));
         edits
     }
@@ -116,6 +134,15 @@ impl LimitHeaders {
 
     /// For a host whose headers Rust can reach.
     pub fn add_to(&self, response: &mut impl Editable) {
+        if !self.passes.is_empty() {
+            response.set("Cache-Control", Some("private, no-store"));
+            for name in CACHES_OWN {
+                response.set(name, None);
+            }
+            for pass in &self.passes {
+                response.append(SET_COOKIE, pass);
+            }
+        }
         if self.known.is_none() {
             return;
         }

@@ -1,6 +1,7 @@
 //! The reply to a request that is refused. A flood gets the same one again and again, and making it costs
 //! more than deciding it, so the last is kept.
 
+use crate::pages::{self, Visit};
 use crate::reply::page_of;
 use crate::{Reply, grpc};
 use rltbe_limiter::answer::{HeaderValues, Problem};
@@ -22,6 +23,7 @@ struct Last {
     /// For each check: its limit, why it is over, and its cost.
     causes: Vec<(usize, Option<Reason>, Tokens)>,
     page: Option<String>,
+    visit: Option<Visit>,
     reply: Rc<Reply>,
 }
 
@@ -46,8 +48,9 @@ impl Refusals {
         let is_usual = decision.rejection().is_none()
             && !decision.has_own_limits()
             && grpc::content_type(request).is_none();
+        let visit = pages::prefers_html(request).then(|| Visit::new(request, decision.challenge()));
         if !is_usual || !is_current {
-            return new_reply(decision, request, rules);
+            return new_reply(decision, request, visit.as_ref(), rules);
         }
         let mut limits = self.limits.borrow_mut();
         limits.read(decision, decision.at());
@@ -57,28 +60,45 @@ impl Refusals {
         if let Some(last) = &*last
             && last.limits == *limits
             && last.page.as_deref() == page
+            && last.visit == visit
             && last.causes.iter().copied().eq(causes())
         {
             return Some(last.reply.clone());
         }
-        let reply = new_reply(decision, request, rules)?;
+        let reply = new_reply(decision, request, visit.as_ref(), rules)?;
         let page = page.map(str::to_owned);
         *last = Some(Last {
             limits: limits.clone(),
             causes: causes().collect(),
             page,
+            visit,
             reply: reply.clone(),
         });
         Some(reply)
     }
 }
 
-fn new_reply(decision: &Decision, request: &Request, rules: &Rules) -> Option<Rc<Reply>> {
+/// For a request that the limiter turns away with no decision.
+pub fn unjudged(problem: Problem, request: &Request, rules: &Rules) -> Reply {
+    if pages::prefers_html(request) {
+        return pages::plain(&problem, problem.retry_after(), &Visit::new(request, None));
+    }
+    Reply::from(problem).readable_by(request, rules)
+}
+
+/// `visit` is given for a client that prefers HTML.
+fn new_reply(
+    decision: &Decision,
+    request: &Request,
+    visit: Option<&Visit>,
+    rules: &Rules,
+) -> Option<Rc<Reply>> {
     let problem = decision.refusal()?;
     let grpc_type = grpc::content_type(request);
-    let reply = match grpc_type {
-        Some(content_type) => grpc::refusal(&problem, content_type, request.via),
-        None => Reply::refusal(&problem, decision.form(&problem)),
+    let reply = match (grpc_type, visit) {
+        (Some(content_type), _) => grpc::refusal(&problem, content_type, request.via),
+        (None, Some(visit)) => for_browser(&problem, decision, visit),
+        (None, None) => Reply::refusal(&problem, decision.form(&problem)),
     };
     let reply = reply.readable_by(request, rules);
     let reply = match decision.rejection().and_then(Problem::retry_after) {
@@ -86,4 +106,19 @@ fn new_reply(decision: &Decision, request: &Request, rules: &Rules) -> Option<Rc
         None => reply.with_limits(decision),
     };
     Some(Rc::new(if grpc_type.is_some() { grpc::finish(reply) } else { reply }))
+}
+
+fn for_browser(problem: &Problem, decision: &Decision, visit: &Visit) -> Reply {
+    let wait = match decision.rejection() {
+        Some(rejection) => rejection.retry_after(),
+        None => decision.worst().and_then(|(.., check)| check.retry_after()),
+    };
+    let turnstile = decision.rules().and_then(|rules| rules.turnstile.as_ref());
+    if let Some((wanted, turnstile)) = visit.challenge.as_ref().zip(turnstile) {
+        return pages::challenge(problem, wait, visit, wanted, turnstile);
+    }
+    match decision.page(problem) {
+        Some(page) => Reply::refusal(problem, Some(page)),
+        None => pages::plain(problem, wait, visit).asking_for_credential(problem),
+    }
 }

@@ -28,11 +28,14 @@ impl Reply {
             body: serde_json::to_string(problem).unwrap_or_default() + "\n",
             headers: Vec::new(),
         });
-        let mut reply = Self::new(problem.status, &content_type, body);
-        if problem.status == 401 && problem.violated.is_empty() {
-            reply = reply.with("WWW-Authenticate", "Bearer");
-        }
+        let reply = Self::new(problem.status, &content_type, body).asking_for_credential(problem);
         headers.iter().fold(reply, |reply, (name, value)| reply.with(name, value))
+    }
+
+    /// Says how to authenticate, if the problem is that the client has not.
+    pub(crate) fn asking_for_credential(self, problem: &Problem) -> Self {
+        let lacks_credential = problem.status == 401 && problem.violated.is_empty();
+        if lacks_credential { self.with("WWW-Authenticate", "Bearer") } else { self }
     }
 
     pub fn json(value: &serde_json::Value) -> Self {

@@ -171,9 +171,16 @@ impl<'a> Tickets<'a> {
     }
 
     /// Settles what the head of the response can. Returns limit headers to add in place of the step's,
-    /// unless the lease has run out.
+    /// with any pass that is earned, unless the lease has run out.
     pub fn responded(self, ticket: &mut Ticket, head: &ResponseHead) -> Option<LimitHeaders> {
         let head = &ResponseHead { status: grpc::status_of(head), header: head.header };
+        let mut limits = self.settle_by_head(ticket, head)?;
+        let lease = self.lease(ticket)?;
+        limits.passes = self.limiter().passes_earned(&lease.decision, head, self.context.now());
+        Some(limits)
+    }
+
+    fn settle_by_head(self, ticket: &mut Ticket, head: &ResponseHead) -> Option<LimitHeaders> {
         let now = self.context.now();
         let lease = &mut *self.lease(ticket)?;
         lease.succeeded = (200..300).contains(&head.status);
@@ -190,7 +197,7 @@ impl<'a> Tickets<'a> {
 
     /// No response came, through no fault of the client's. That counts as a 500.
     pub fn failed(self, ticket: &mut Ticket) {
-        self.responded(ticket, &ResponseHead { status: 500, header: &|_| None });
+        self.settle_by_head(ticket, &ResponseHead { status: 500, header: &|_| None });
     }
 
     /// The origin could not be reached, so the response that follows is the host's own.

@@ -14,9 +14,12 @@ pub fn wrong_outcome(
     let over = decision.checks().filter(|(rule, _, check)| {
         check.over().is_some() && (decision.allowed() || rule.refuses())
     });
-    let over: Vec<&str> = over.map(|(rule, ..)| &*rule.name).collect();
+    let mut over: Vec<&str> = over.map(|(rule, ..)| &*rule.name).collect();
+    over.dedup();
     let status = refusal.unwrap_or(origin.status);
     let (wanted, holds) = match step.expect {
+        // The step counts these, and its `by` is about the others.
+        None if step.allowed.is_some() && refusal.is_none() => return None,
         None => ("it stopped".to_owned(), true),
         Some(Outcome::Allowed) => ("allowed".to_owned(), refusal.is_none()),
         Some(Outcome::Refused) => ("refused".to_owned(), refusal.is_some()),
@@ -44,8 +47,8 @@ pub fn wrong_figure(step: &Step, decision: &Decision) -> Option<String> {
         (wanted != got).then(|| format!("expected {what} to be {wanted}, but it was {got}"))
     };
     let left = |name: &str| {
-        let (.., check) = decision.checks().find(|(rule, ..)| &*rule.name == name)?;
-        Some(check.budget(now).whole_tokens().to_string())
+        let of_rule = decision.checks().filter(|(rule, ..)| &*rule.name == name);
+        Some(of_rule.map(|(.., check)| check.budget(now).whole_tokens()).min()?.to_string())
     };
     let remaining = match &step.remaining {
         None => None,

@@ -1,11 +1,11 @@
 //! What a file of cases may say.
 
 use rltbe_limiter::{Span, Time};
-use rltbe_rules::value::{Country, Duration, HeaderName, Method, Named};
+use rltbe_rules::value::{Country, Duration, HeaderName, List, Method, Named, Network};
 use rltbe_rules::{Customer, Error, Rules, Step as PathStep, from_json, steps};
 use serde::Deserialize;
 use serde_json::{Map, Value};
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 /// Over all the cases of a file.
 const MOST_REQUESTS: u64 = 10_000_000;
@@ -31,7 +31,7 @@ pub struct Step {
     pub wait: Option<Duration>,
 
     pub request: Option<Line>,
-    pub ip: Option<Address>,
+    pub ip: Option<Addresses>,
     pub headers: Named<HeaderName, Text>,
     pub body: Option<Text>,
     pub claims: Map<String, Value>,
@@ -40,10 +40,20 @@ pub struct Step {
     pub country: Option<Country>,
     pub continent: Option<Country>,
     pub asn: Option<u32>,
+    pub cf: Option<Map<String, Value>>,
+    /// Names a browser, which keeps its cookies from step to step.
+    pub device: Option<Text>,
+    pub turnstile: Option<Turnstile>,
     pub origin: Option<Object<Origin>>,
     pub times: Option<u32>,
+    /// A value for `${each}` in each request.
+    pub each: Option<List<Text>>,
+    pub every: Option<Duration>,
+    /// What each client goes on to send, if it is allowed.
+    pub then: List<Line>,
 
     pub expect: Option<Outcome>,
+    pub allowed: Option<u32>,
     pub by: Option<String>,
     pub remaining: Option<Remaining>,
     pub retry_after: Option<Duration>,
@@ -61,6 +71,16 @@ pub struct Origin {
     pub bytes: Option<u64>,
     /// How long the request stays in flight.
     pub takes: Option<Duration>,
+}
+
+/// What comes of a challenge.
+#[derive(Clone, Copy, Deserialize, PartialEq)]
+#[serde(rename_all = "snake_case")]
+pub enum Turnstile {
+    Passed,
+    Failed,
+    Down,
+    OtherHost,
 }
 
 #[derive(Clone, Copy, Deserialize, PartialEq)]
@@ -92,9 +112,10 @@ pub struct Line {
     pub url: String,
 }
 
+/// One address, or a block whose addresses take turns.
 #[derive(Clone, Copy, Deserialize)]
 #[serde(try_from = "String")]
-pub struct Address(pub IpAddr);
+pub struct Addresses(Network);
 
 #[derive(Deserialize)]
 #[serde(try_from = "String")]
@@ -146,11 +167,31 @@ impl TryFrom<String> for Line {
     }
 }
 
-impl TryFrom<String> for Address {
+impl TryFrom<String> for Addresses {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
-        rltbe_rules::parse_address(&text).map(Self).ok_or(format!("`{text}` is not an address"))
+        match rltbe_rules::parse_address(&text) {
+            Some(address) => Ok(Self(Network(address.into()))),
+            None => text.parse().map(Self),
+        }
+    }
+}
+
+impl Addresses {
+    /// A whole IPv6 /64 is one client, so a wider block gives each turn its own.
+    pub fn in_turn(self, turn: u32) -> IpAddr {
+        let Self(Network(block)) = self;
+        match (block.network(), block.hostmask()) {
+            (IpAddr::V4(first), IpAddr::V4(mask)) => {
+                Ipv4Addr::from_bits(first.to_bits() | turn & mask.to_bits()).into()
+            }
+            (IpAddr::V6(first), IpAddr::V6(mask)) => {
+                let offset = u128::from(turn) << if block.prefix_len() < 64 { 64 } else { 0 };
+                Ipv6Addr::from_bits(first.to_bits() | offset & mask.to_bits()).into()
+            }
+            (first, _) => first,
+        }
     }
 }
 
@@ -209,8 +250,13 @@ impl TryFrom<Value> for Object<Customer> {
 }
 
 impl Step {
+    pub fn times(&self) -> u32 {
+        self.times.or(self.each.as_ref().map(|values| values.len() as u32)).unwrap_or(1)
+    }
+
     fn expects(&self) -> bool {
         self.expect.is_some()
+            || self.allowed.is_some()
             || self.by.is_some()
             || self.remaining.is_some()
             || self.retry_after.is_some()
@@ -233,6 +279,17 @@ impl Step {
         let found = [
             ("request", lacks_request.then(|| "this step needs a `request`".to_owned())),
             ("times", (self.times == Some(0)).then(|| "give 1 or more".to_owned())),
+            (
+                "each",
+                self.each.as_ref().filter(|it| it.is_empty()).map(|_| "give a value".to_owned()),
+            ),
+            ("allowed", self.allowed.and(self.expect).map(|_| "give this or `expect`".to_owned())),
+            (
+                "turnstile",
+                self.turnstile
+                    .filter(|_| rules.turnstile.is_none())
+                    .map(|_| "the rules have no `turnstile`".to_owned()),
+            ),
             ("by", self.by.as_ref().and_then(unknown)),
             ("remaining", left),
         ];
@@ -253,7 +310,7 @@ pub fn read(json: &str, rules: &Rules) -> Result<Vec<Case>, Error> {
             if let Some((field, why)) = step.mistake(rules) {
                 return fault(steps![case_at, "steps", at, field], &why);
             }
-            requests += u64::from(step.times.unwrap_or(1));
+            requests += u64::from(step.times()) * (1 + step.then.len() as u64);
             if requests > MOST_REQUESTS {
                 let why = "a file may send at most 10,000,000 requests";
                 return fault(steps![case_at, "steps", at, "times"], why);

@@ -1,5 +1,6 @@
 //! `rltbe test`: holds a rules file to cases that say what should become of some requests.
 
+mod client;
 mod expect;
 pub mod file;
 mod play;

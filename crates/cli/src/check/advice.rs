@@ -121,8 +121,10 @@ fn needs_ledger<'a>(rule: &Rule, limits: impl Iterator<Item = &'a Limit>) -> Opt
     let names_login = text
         .split(|c: char| !c.is_ascii_alphanumeric())
         .any(|word| LOGIN_WORDS.contains(&word.trim_end_matches('s')));
-    let counts_failures =
-        rule.count.as_ref().is_some_and(|count| count.counts(401) && !count.counts(200));
+    let counts_failures = rule
+        .count
+        .as_ref()
+        .is_some_and(|count| count.counts_status(401) && !count.counts_status(200));
     if names_login || counts_failures {
         return Some(format!(
             "`{}` looks like a login limit, and in estimated mode an attacker gets a burst on each isolate; use \"mode\": \"exact\"",
@@ -182,15 +184,11 @@ fn no_user(rule: &Rule, platform: Platform) -> Option<String> {
 }
 
 fn is_invented(part: &KeyPart) -> bool {
-    matches!(
-        part,
-        KeyPart::Header(_)
-            | KeyPart::Cookie(_)
-            | KeyPart::Query(_)
-            | KeyPart::Param(_)
-            | KeyPart::Body(_)
-            | KeyPart::Path
-    )
+    part.is_public_name()
+        || matches!(
+            part,
+            KeyPart::Header(_) | KeyPart::Cookie(_) | KeyPart::Query(_) | KeyPart::Path
+        )
 }
 
 fn invented_key(rule: &Rule, rules: &Rules) -> Option<String> {
@@ -207,7 +205,10 @@ fn invented_key(rule: &Rule, rules: &Rules) -> Option<String> {
 /// Something that the client writes decides it, with nothing that the client cannot choose.
 fn is_forgeable(condition: &Match) -> bool {
     let is_verified = !condition.claim.0.is_empty() || !condition.customer.0.is_empty();
-    let is_anchored = condition.ip.is_some() || condition.asn.is_some() || is_verified;
+    let is_anchored = condition.ip.is_some()
+        || condition.asn.is_some()
+        || !condition.cf.0.is_empty()
+        || is_verified;
     let is_written = !condition.header.0.is_empty()
         || !condition.cookie.0.is_empty()
         || !condition.query.0.is_empty();

@@ -55,6 +55,13 @@ pub fn covers(wide: &Match, narrow: &Match) -> bool {
         && named_covers(&wide.cookie, &narrow.cookie)
         && named_covers(&wide.query, &narrow.query)
         && named_covers(&wide.body, &narrow.body)
+        && wide.graphql.as_ref().is_none_or(|wide| {
+            narrow.graphql.as_ref().is_some_and(|narrow| {
+                list_covers(&wide.field, &narrow.field, text_covers)
+                    && field_covers(&wide.operation, &narrow.operation, PartialEq::eq)
+            })
+        })
+        && named_covers(&wide.cf, &narrow.cf)
         && named_covers(&wide.claim, &narrow.claim)
         && named_covers(&wide.customer, &narrow.customer)
         && wide

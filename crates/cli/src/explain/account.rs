@@ -4,6 +4,7 @@ use super::near;
 use rltbe_rules::file::Rule;
 use rltbe_rules::{Facts, Fault, OWN_ROUTES, PREFLIGHT, Readings, Request, Rules};
 use serde::Serialize;
+use std::collections::BTreeSet;
 
 #[derive(Serialize)]
 pub struct Account {
@@ -37,7 +38,29 @@ impl Verdict {
         Self { name: rule.name.to_string(), applies, why: why.to_string(), ..Self::default() }
     }
 
+    /// A rule about GraphQL has the key of each root field that it matches, and the cost of them all.
     fn of(at: usize, rules: &Rules, facts: &Facts) -> Result<Self, Fault> {
+        let rule = rules.rule(at);
+        if !rule.is_per_root_field() || !rule.applies(facts)? {
+            return Self::of_one(at, rules, facts);
+        }
+        let mut matched = Vec::new();
+        for root_field in (0..=u16::MAX).take(facts.count_root_fields()?) {
+            facts.focus_on(Some(root_field));
+            let verdict = Self::of_one(at, rules, facts);
+            facts.focus_on(None);
+            matched.extend(Some(verdict?).filter(|verdict| verdict.applies));
+        }
+        let keys: BTreeSet<&str> = matched.iter().filter_map(|it| it.key.as_deref()).collect();
+        let key = Some(Vec::from_iter(keys).join(", "));
+        let cost = matched.iter().map(|verdict| verdict.cost).sum();
+        match matched.into_iter().next() {
+            Some(first) => Ok(Self { key, cost, ..first }),
+            None => Self::of_one(at, rules, facts),
+        }
+    }
+
+    fn of_one(at: usize, rules: &Rules, facts: &Facts) -> Result<Self, Fault> {
         let rule = rules.rule(at);
         if let Some(field) = rule.when.first_miss(facts, Readings::Any)? {
             let clause = rule.when.clauses().into_iter().find(|(known, _)| *known == field);

@@ -46,6 +46,9 @@ pub struct Args {
     /// The number of the client's network
     #[arg(long)]
     asn: Option<u32>,
+    /// A field of Cloudflare's request.cf, as NAME=VALUE
+    #[arg(long, value_name = "FIELD")]
+    cf: Vec<String>,
     /// A claim of a verified token, as NAME=VALUE
     #[arg(long = "claim", value_name = "CLAIM")]
     claims: Vec<String>,
@@ -81,12 +84,8 @@ fn describe(args: &Args) -> anyhow::Result<Described> {
     if let Some(body) = &args.data {
         request = request.with_body(body);
     }
-    for claim in &args.claims {
-        let (name, value) = claim
-            .split_once('=')
-            .with_context(|| format!("write the claim {claim:?} as NAME=VALUE"))?;
-        request.claims.get_or_insert_default().insert(name.to_owned(), value.into());
-    }
+    request.claims = Some(named_values(&args.claims, "claim")?);
+    request.cf = Some(named_values(&args.cf, "field")?);
     if let Some(json) = &args.customer {
         let customer = Customer::from_json(json).map_err(|why| anyhow!("--customer: {why}"))?;
         request.customer = Some(Rc::new(customer));
@@ -94,6 +93,16 @@ fn describe(args: &Args) -> anyhow::Result<Described> {
     request.peer = args.ip;
     request.user.clone_from(&args.user);
     Ok(request.placed(args.country.as_ref(), args.continent.as_ref(), args.asn))
+}
+
+fn named_values(pairs: &[String], noun: &str) -> anyhow::Result<Map<String, Value>> {
+    let read = |pair: &String| {
+        let (name, value) = pair
+            .split_once('=')
+            .with_context(|| format!("write the {noun} {pair:?} as NAME=VALUE"))?;
+        Ok((name.to_owned(), value.into()))
+    };
+    pairs.iter().map(read).collect()
 }
 
 pub fn run(args: &Args, as_json: bool) -> anyhow::Result<Output> {
@@ -107,7 +116,7 @@ pub fn run(args: &Args, as_json: bool) -> anyhow::Result<Output> {
     }
     let sandbox = Sandbox::new(&loaded, now);
     let status = match sandbox.send(&request)? {
-        Sent::Answered { status } => Some(status),
+        Sent::Answered(reply) => Some(reply.status),
         Sent::Forwarded { .. } => None,
     };
     let decision = sandbox.take_decision();

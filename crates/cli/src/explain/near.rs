@@ -12,7 +12,7 @@ fn only(condition: &Match, field: &str) -> Match {
             _ => Match::default(),
         } };
     }
-    pick!(method host path ip country continent asn header cookie query body claim customer not any)
+    pick!(method host path ip country continent asn header cookie query body graphql cf claim customer not any)
 }
 
 /// Whether two names differ by no more than a slip of the fingers.
@@ -56,6 +56,7 @@ pub fn miss(
         "country" => (place(request, Geo::Country), None),
         "continent" => (place(request, Geo::Continent), None),
         "asn" => (place(request, Geo::Asn), None),
+        "graphql" => (root_fields(&facts), None),
         _ => of_named(condition, field, &facts)?,
     };
     // Most rules are about other paths, and to miss by the path is no news unless it is a slip.
@@ -70,6 +71,13 @@ pub fn miss(
 fn place(request: &Request, part: Geo) -> String {
     let given = request.geo(part).ok().flatten();
     format!("the {} is {}", part.name(), given.unwrap_or("not given"))
+}
+
+fn root_fields(facts: &Facts) -> String {
+    match &facts.values("graphql", "")[..] {
+        [] => "the request has no GraphQL".to_owned(),
+        names => format!("its root fields are {}", names.join(", ")),
+    }
 }
 
 fn of_host(condition: &Match, host: &str) -> (String, Option<String>) {
@@ -126,6 +134,7 @@ fn of_named(condition: &Match, field: &str, facts: &Facts) -> Option<(String, Op
         "cookie" => owned(&condition.cookie),
         "query" => owned(&condition.query),
         "body" => owned(&condition.body),
+        "cf" => owned(&condition.cf),
         "claim" => owned(&condition.claim),
         _ => owned(&condition.customer),
     };

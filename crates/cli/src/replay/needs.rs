@@ -9,6 +9,7 @@ const BYTES: &str = ":response size";
 const STATUS: &str = ":response status";
 pub const CUSTOMER: &str = ":customer, unless you give --customers";
 const CREDENTIAL: &str = ":credential";
+const CF: &str = ":fields of request.cf";
 const QUERY: &str = ":query string";
 
 /// Whether a line has one of the [`fields`].
@@ -36,7 +37,9 @@ pub fn fields(rule: &Rule, rules: &Rules) -> Vec<String> {
         KeyPart::Geo(part) => Some(geo_field(*part)),
         KeyPart::Claim(_) => Some(":verified claims"),
         KeyPart::Customer(_) => Some(CUSTOMER),
-        KeyPart::Body(_) => Some(":request body"),
+        KeyPart::Body(_) | KeyPart::Graphql(_) => Some(":request body"),
+        KeyPart::BasicUser => Some("authorization"),
+        KeyPart::Cf(_) => Some(CF),
         KeyPart::User => Some(":user_id"),
         KeyPart::Query(_) => Some(QUERY),
         KeyPart::Param(_) | KeyPart::Path | KeyPart::Method => None,
@@ -51,6 +54,8 @@ pub fn fields(rule: &Rule, rules: &Rules) -> Vec<String> {
         _ => ":cost in the response",
     }));
     needed.extend((rule.count.is_some() || rule.adaptive.is_some()).then_some(STATUS));
+    needed.extend(rule.count.as_ref().filter(|it| it.reads_headers()).map(|_| ":response headers"));
+    needed.extend(rule.pass.as_ref().map(|_| ":passes"));
     let needs_duration = rule.concurrency.is_some()
         || rule.adaptive.is_some_and(|adaptive| adaptive.latency.is_some());
     needed.extend(needs_duration.then_some(":time in flight"));
@@ -74,7 +79,8 @@ fn of_condition<'a>(condition: &'a Match, needed: &mut Vec<&'a str>) {
         (condition.asn.is_some(), geo_field(Geo::Asn)),
         (!condition.cookie.0.is_empty(), "cookie"),
         (!condition.query.0.is_empty(), QUERY),
-        (!condition.body.0.is_empty(), ":request body"),
+        (condition.names_body(), ":request body"),
+        (!condition.cf.0.is_empty(), CF),
         (!condition.customer.0.is_empty(), CUSTOMER),
         (!condition.claim.0.is_empty(), ":verified claims"),
     ];

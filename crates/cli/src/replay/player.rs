@@ -179,7 +179,7 @@ impl<'a> Player<'a> {
                 continue;
             }
             let real = match (&rule.count, rule.cost.source(), stamp.bytes) {
-                (Some(count), ..) if !count.counts(status) => 0.0,
+                (Some(count), ..) if !count.counts_status(status) => 0.0,
                 (_, Some(CostSource::Bytes), Some(bytes)) => bytes as f64,
                 _ => check.cost(),
             };

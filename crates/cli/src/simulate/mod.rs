@@ -114,7 +114,7 @@ impl Subject {
         };
         ensure!(costs.iter().all(|&cost| cost <= burst), "--cost is above the burst of {burst}");
         let counted_status = (200..600)
-            .find(|&status| rule.count.as_ref().is_none_or(|count| count.counts(status)))
+            .find(|&status| rule.count.as_ref().is_none_or(|count| count.counts_status(status)))
             .unwrap_or(200);
         Ok(Self { limit: at, rate, allowance, costs, counted_status, rules, text })
     }

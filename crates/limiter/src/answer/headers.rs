@@ -35,7 +35,18 @@ fn binding(decision: &Decision) -> impl Iterator<Item = (&Rule, &Limit, &Check)>
 
 /// Those of them that the client may know about.
 fn visible(decision: &Decision) -> impl Iterator<Item = (&Rule, &Limit, &Check)> {
-    binding(decision).filter(|(_, limit, check)| !limit.hides_figures || check.over().is_some())
+    binding(decision).filter(|(_, limit, check)| {
+        (!limit.hides_figures || check.over().is_some())
+            && (check.root_field.is_none() || stands_for_its_rule(check, decision))
+    })
+}
+
+/// A rule has a check for each key among a GraphQL request's root fields, and the headers show the tightest.
+#[cold]
+fn stands_for_its_rule(check: &Check, decision: &Decision) -> bool {
+    let of_rule = decision.checks.iter().filter(|other| other.rule == check.rule);
+    let rank = |it: &&Check| (it.over().is_none(), it.budget(decision.at).whole_tokens());
+    of_rule.min_by_key(rank).is_some_and(|tightest| std::ptr::eq(tightest, check))
 }
 
 /// The lower, the tighter: the fewer such requests a limit has left.
@@ -184,6 +195,7 @@ pub(crate) fn list_headers(decision: &Decision, now: Time) -> Vec<(&'static str,
 }
 
 pub(crate) fn names_over(decision: &Decision, action: Action) -> String {
-    let names = decision.over(action).take(MOST_ITEMS).map(|(rule, ..)| &*rule.name);
-    names.collect::<Vec<_>>().join(", ")
+    let mut names = decision.rules_over(action);
+    names.truncate(MOST_ITEMS);
+    names.join(", ")
 }

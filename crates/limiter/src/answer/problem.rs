@@ -98,8 +98,7 @@ impl Problem {
             _ => (QUOTA_EXCEEDED, rule.status.unwrap_or(429)),
         };
         let detail = format!("{} {advice}", cause(why, rule, limit, check));
-        let refusing = decision.over(Action::Refuse);
-        let violated = refusing.map(|(rule, ..)| rule.name.to_string()).collect();
+        let violated = decision.rules_over(Action::Refuse).into_iter().map(str::to_owned).collect();
         Some(Self(Box::new(Members { kind, title, status, detail, violated })))
     }
 

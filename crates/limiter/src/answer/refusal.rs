@@ -2,7 +2,7 @@
 
 use super::Problem;
 use crate::{Decision, Reason};
-use rltbe_rules::file::{Blanks, Preset, Refusal, Template};
+use rltbe_rules::file::{Blanks, Format, Preset, Refusal, Template};
 use serde_json::json;
 
 /// An SDK that is told to wait this many seconds or more is told not to retry.
@@ -18,21 +18,37 @@ pub struct Form {
 impl Form {
     /// `problem` is the decision's refusal. `None` if that is to be sent as it is.
     pub(crate) fn of(decision: &Decision, problem: &Problem) -> Option<Self> {
-        let (rule, _, check) = decision.worst()?;
-        let is_rejected = decision.rejection().is_some();
-        let blanks = Blanks {
-            rule: &rule.name,
-            detail: &problem.detail,
-            status: problem.status,
-            retry_after: if is_rejected { problem.retry_after() } else { check.retry_after() },
-            limit: (!is_rejected).then(|| check.budget(decision.at()).burst as u64),
-        };
+        let (.., check) = decision.worst()?;
+        let blanks = blanks(decision, problem)?;
         let is_used_up = check.counted.is_billed() && check.over() != Some(Reason::Reserved);
-        Some(match rule.refusal.as_ref().or(decision.rules()?.refusal.as_ref())? {
-            Refusal::Preset(provider) => preset(*provider, &blanks, is_used_up),
-            Refusal::Template(template) => filled(template, &blanks),
+        Some(match settings(decision).find_map(|refusal| refusal.format.as_ref())? {
+            Format::Preset(provider) => preset(*provider, &blanks, is_used_up),
+            Format::Template(template) => filled(template, &blanks),
         })
     }
+
+    /// For a client that prefers HTML. `None` if the rules have no page of their own.
+    pub(crate) fn page(decision: &Decision, problem: &Problem) -> Option<Self> {
+        Some(filled(settings(decision).find_map(Refusal::html)?, &blanks(decision, problem)?))
+    }
+}
+
+/// The `refusal` of the rule that refuses, and then that of the file.
+fn settings(decision: &Decision) -> impl Iterator<Item = &Refusal> {
+    let own = decision.worst().and_then(|(rule, ..)| rule.refusal.as_ref());
+    own.into_iter().chain(decision.rules().and_then(|rules| rules.refusal.as_ref()))
+}
+
+fn blanks<'a>(decision: &'a Decision, problem: &'a Problem) -> Option<Blanks<'a>> {
+    let (rule, _, check) = decision.worst()?;
+    let is_rejected = decision.rejection().is_some();
+    Some(Blanks {
+        rule: &rule.name,
+        detail: &problem.detail,
+        status: problem.status,
+        retry_after: if is_rejected { problem.retry_after() } else { check.retry_after() },
+        limit: (!is_rejected).then(|| check.budget(decision.at()).burst as u64),
+    })
 }
 
 fn preset(provider: Preset, blanks: &Blanks, is_used_up: bool) -> Form {

@@ -1,6 +1,9 @@
 //! Select: which limits apply to a request, and to which client. `price` then says at what cost.
+//! `holders` gives the holder of a pass its own bucket, and `root_fields` takes a GraphQL request apart.
 
+mod holders;
 mod price;
+mod root_fields;
 
 use crate::answer::Problem;
 use crate::counts::{Caller, Counted, Reservation};
@@ -11,8 +14,8 @@ use crate::{Check, Decision, LedgerAccess, Reason};
 use rltbe_engine::{Connection, Time, Tokens};
 use rltbe_rules::file::{Action, Mode, Rule};
 use rltbe_rules::{
-    BucketId, ClientId, Fact, Facts, Fault, KeyBytes, Keyed, Limit, LimitId, PREFLIGHT, Readings,
-    Request, Rules, Secret, Size,
+    BucketId, ClientId, Fact, Facts, Fault, KeyBytes, Keyed, Limit, LimitId, Mount, PREFLIGHT,
+    Readings, Request, Rules, Secret, Size,
 };
 use std::cell::RefCell;
 use std::collections::BTreeSet;
@@ -44,7 +47,7 @@ pub(crate) struct Selector<'a> {
     pub ledger: &'a LedgerAccess,
     pub fleet: &'a Fleet,
     pub overrides: &'a Overrides,
-    /// Overrides end by the ledger's clock.
+    /// Overrides and passes end by the ledger's clock.
     pub ledger_time: Time,
     /// Holds the key of the rule that is being tried.
     pub key: &'a RefCell<KeyBytes>,
@@ -165,7 +168,7 @@ impl Selector<'_> {
             return Selection::Complete;
         }
         facts.insist(rule.is_strict() || rule.action == Action::Block);
-        match self.add_check(at, facts, decision) {
+        match self.add_checks(at, facts, decision) {
             Ok(()) => {}
             Err(Fault::Needs(fact)) => return Selection::Needs(fact),
             Err(Fault::Rejected(status, why)) => {
@@ -181,7 +184,7 @@ impl Selector<'_> {
     }
 
     #[inline]
-    fn add_check(&self, at: usize, facts: &Facts, decision: &mut Decision) -> Result<(), Fault> {
+    fn add_checks(&self, at: usize, facts: &Facts, decision: &mut Decision) -> Result<(), Fault> {
         let rule = self.rules.rule(at);
         if !rule.applies(facts)? {
             return Ok(());
@@ -190,28 +193,42 @@ impl Selector<'_> {
             self.block(at, facts, decision);
             return Ok(());
         }
+        let first = decision.checks.len();
+        if rule.is_per_root_field() && !facts.is_by_name() {
+            self.add_for_root_fields(at, facts, decision)?;
+        } else {
+            self.add_check(at, facts, decision)?;
+        }
+        if decision.checks.len() == first {
+            return Ok(());
+        }
+        if rule.bucket.is_some()
+            && let Some(mount) = &facts.request.mount
+        {
+            deduct_what_is_paid(rule, mount, &mut decision.checks, first);
+        }
+        // The rule stays listed, so that it can refuse before anything is fetched for its label.
+        rule.label.as_ref().map_or(Ok(()), |label| label.is_ready(facts))
+    }
+
+    /// For a rule that applies. Adds nothing if the client is to be skipped.
+    #[inline]
+    fn add_check(&self, at: usize, facts: &Facts, decision: &mut Decision) -> Result<(), Fault> {
+        let rule = self.rules.rule(at);
         let key = &mut *self.key.borrow_mut();
         let Some(client) = self.find_client(at, facts, key, decision)? else { return Ok(()) };
         self.can_judge(rule, facts)?;
         let Some(check) = self.list(client, decision) else { return Ok(()) };
         self.name_for_hints(check, |secret, limit| key.bucket(secret, limit));
-        if let Err(fault) = price::price(rule, facts, check) {
+        if rule.pass.is_some() {
+            self.look_for_pass(key, facts, decision);
+        }
+        let Some(check) = decision.checks.last_mut() else { return Ok(()) };
+        let priced = price::price(rule, facts, check);
+        if priced.is_err() {
             decision.checks.pop();
-            return Err(fault);
         }
-        // Rules that share a bucket pay it once, at the highest cost, even from different mounts.
-        if rule.bucket.is_some()
-            && let Some(mount) = &facts.request.mount
-        {
-            let paid = mount.earlier.paid_into(check.bucket());
-            check.reservation.cost = (check.cost() - paid).max(0.0);
-            // The earlier rule will settle the whole cost.
-            if paid > 0.0 && rule.cost.settle.is_some() {
-                decision.checks.pop();
-            }
-        }
-        // The rule stays listed, so that it can refuse before anything is fetched for its label.
-        rule.label.as_ref().map_or(Ok(()), |label| label.is_ready(facts))
+        priced
     }
 
     /// The request's client under rule `at`, in its tier. `None` if the rule is to be skipped.
@@ -318,8 +335,7 @@ impl Selector<'_> {
             }
         }
         if let Some(own) = own {
-            check.own_limit = u16::try_from(decision.own_limits.len()).ok();
-            decision.own_limits.push(own);
+            check.own_limit = keep_own_limit(own, &mut decision.own_limits);
         }
         Some(check)
     }
@@ -423,6 +439,27 @@ impl Selector<'_> {
         decision.checks.push(Check::new(place, at, reservation, counted));
         if refuses {
             decision.rejection.get_or_insert(why);
+        }
+    }
+}
+
+/// Gives its place, for the check that is under it.
+fn keep_own_limit(limit: Limit, own_limits: &mut Vec<Limit>) -> Option<u16> {
+    let place = u16::try_from(own_limits.len()).ok();
+    own_limits.push(limit);
+    place
+}
+
+/// Rules that share a bucket pay it once, at the highest cost, even from different mounts. This rule's
+/// checks start at `first`.
+#[cold]
+fn deduct_what_is_paid(rule: &Rule, mount: &Mount, checks: &mut Vec<Check>, first: usize) {
+    for mut check in checks.split_off(first) {
+        let paid = mount.earlier.paid_into(check.bucket());
+        check.reservation.cost = (check.cost() - paid).max(0.0);
+        // Otherwise the earlier rule will settle the whole cost.
+        if paid == 0.0 || rule.cost.settle.is_none() {
+            checks.push(check);
         }
     }
 }

@@ -23,10 +23,10 @@ pub fn price(rule: &Rule, facts: &Facts, check: &mut Check) -> Result<(), Fault>
     if call == Call::Deferred && needs_count && rule.is_strict() && !is_only_billed {
         return Err(Fault::Rejected(400, DEFERRED.to_owned()));
     }
-    let has_resets = rule.count.as_ref().is_some_and(|count| !count.reset.is_empty());
-    let may_reset = has_resets && rule.may_reset(facts);
+    let may_reset = rule.has_resets() && rule.may_reset(facts);
+    let shares_response = rule.shares_response(facts);
     check.reservation.cost = guess;
-    check.pricing = Pricing { prompt, call, may_reset, lacks_figure: false };
+    check.pricing = Pricing { prompt, call, may_reset, shares_response, lacks_figure: false };
     match check.counted.quota_mut() {
         Some(quota) => quota.read_request(rule, facts),
         None => Ok(()),

@@ -1,6 +1,6 @@
-//! What a request costs, and which responses count.
+//! What a request costs.
 
-use crate::value::{Amount, CostSource, HeaderName, List, Status, from_text, number};
+use crate::value::{Amount, CostSource, HeaderName, from_text, number};
 use crate::{Facts, Fault};
 use rltbe_engine::Tokens;
 use rltbe_meter::llm::{Call, Prompt, is_stored_completion};
@@ -26,32 +26,6 @@ pub enum Upfront {
     Batch,
     /// A guess at a call to a language model.
     Llm,
-}
-
-section! {
-    /// Every request is charged first, and refunded unless its response counts.
-    #[serde(expecting = "{ \"status\": [...] } or { \"not_status\": [...] }")]
-    pub struct Count {
-        /// Only these count.
-        pub status: Option<List<Status>>,
-        /// These do not count.
-        #[serde(default)]
-        pub not_status: List<Status>,
-        /// These refill the bucket, as a successful login does.
-        #[serde(default)]
-        pub reset: List<Status>,
-    }
-}
-
-impl Count {
-    pub fn counts(&self, status: u16) -> bool {
-        let listed = |list: &List<Status>| list.iter().any(|wanted| wanted.covers(status));
-        self.status.as_ref().is_none_or(listed) && !listed(&self.not_status) && !self.resets(status)
-    }
-
-    pub fn resets(&self, status: u16) -> bool {
-        self.reset.iter().any(|wanted| wanted.covers(status))
-    }
 }
 
 impl Cost {

@@ -12,14 +12,20 @@ macro_rules! section {
 pub(crate) use section;
 
 mod cost;
+mod count;
+mod graphql;
 mod jwt;
+mod pass;
 mod refusal;
 mod rule;
 mod settings;
 
-pub use cost::{Cost, Count, Upfront};
+pub use cost::{Cost, Upfront};
+pub use count::{Count, ResponseHead, ResponseMatch};
+pub use graphql::{Graphql, GraphqlMatch, Operation, Persisted};
 pub use jwt::{Jwk, Jwt};
-pub use refusal::{Blanks, Preset, Refusal, Template};
+pub use pass::{Pass, PassKind, Turnstile};
+pub use refusal::{Blanks, Format, Preset, Refusal, Template};
 pub use rule::{Action, Adaptive, Backoff, Delay, Missing, Mode, OnLedgerError, Rule, Tier};
 pub use settings::{
     Audit, Cors, Customers, Fallback, Fleet, Headers, Isolates, Otlp, Paths, Reset, Telemetry,
@@ -65,6 +71,9 @@ section! {
         pub jwt: Option<Jwt>,
         pub customers: Option<Customers>,
         pub refusal: Option<Refusal>,
+        pub turnstile: Option<Turnstile>,
+        #[serde(default)]
+        pub graphql: Graphql,
         #[serde(default)]
         pub telemetry: Telemetry,
         /// The most keys that one isolate holds, at 128 bytes each. Default: 200000.

@@ -1,17 +1,32 @@
 //! The form in which a client is refused, if it is not a problem document.
 
-use crate::value::{HeaderName, Named};
-use serde::de::value::MapAccessDeserializer;
-use serde::de::{self, IntoDeserializer, MapAccess, Visitor};
-use serde::{Deserialize, Deserializer};
-use std::fmt;
+use crate::value::{HeaderName, Named, Written};
 
-/// The form of a refusal: openai, anthropic, or a template. Default: a problem document.
+/// The form of a refusal: openai, anthropic, or templates. Default: a problem document, and a plain page for browsers.
+#[derive(Clone, Debug, PartialEq, serde::Deserialize)]
+#[cfg_attr(
+    feature = "schema",
+    derive(schemars::JsonSchema),
+    schemars(with = "Written<Preset, Templates>")
+)]
+#[serde(try_from = "Written<Preset, Templates>")]
+pub struct Refusal {
+    pub format: Option<Format>,
+    /// For a client that prefers HTML.
+    pub page: Option<Template>,
+}
+
 #[derive(Clone, Debug, PartialEq)]
-#[cfg_attr(feature = "schema", derive(schemars::JsonSchema), schemars(untagged))]
-pub enum Refusal {
+pub enum Format {
     Preset(Preset),
     Template(Template),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Template {
+    pub content_type: String,
+    pub body: String,
+    pub headers: Named<HeaderName, String>,
 }
 
 section! {
@@ -22,13 +37,48 @@ section! {
         Anthropic,
     }
 
-    /// The body and the headers may hold ${rule}, ${retry_after}, ${limit}, ${detail} and ${status}.
-    pub struct Template {
-        /// Also says how values are escaped: for JSON, for HTML or XML, or for a form.
-        pub content_type: String,
-        pub body: String,
+    /// The texts may hold ${rule}, ${retry_after}, ${limit}, ${detail} and ${status}.
+    struct Templates {
+        /// That of `body`. It also says how values are escaped: for JSON, for HTML or XML, or for a form.
+        content_type: Option<String>,
+        body: Option<String>,
+        /// The page for a client that prefers HTML.
+        html: Option<String>,
         #[serde(default)]
-        pub headers: Named<HeaderName, String>,
+        headers: Named<HeaderName, String>,
+    }
+}
+
+impl TryFrom<Written<Preset, Templates>> for Refusal {
+    type Error = &'static str;
+
+    fn try_from(written: Written<Preset, Templates>) -> Result<Self, Self::Error> {
+        let Templates { content_type, body, html, headers } = match written {
+            Written::Short(preset) => {
+                return Ok(Self { format: Some(Format::Preset(preset)), page: None });
+            }
+            Written::Long(templates) => templates,
+        };
+        let template =
+            |content_type, body| Template { content_type, body, headers: headers.clone() };
+        let format = match (content_type, body) {
+            (Some(content_type), Some(body)) => {
+                Some(Format::Template(template(content_type, body)))
+            }
+            (None, None) if html.is_some() => None,
+            _ => return Err("give `content_type` with `body`, or `html`, or all three"),
+        };
+        Ok(Self { format, page: html.map(|html| template(Template::HTML.to_owned(), html)) })
+    }
+}
+
+impl Refusal {
+    /// What it has for a client that prefers HTML: its `html`, or a `body` that is HTML.
+    pub fn html(&self) -> Option<&Template> {
+        match (&self.page, &self.format) {
+            (None, Some(Format::Template(template))) if template.has_type("html") => Some(template),
+            (page, _) => page.as_ref(),
+        }
     }
 }
 
@@ -42,6 +92,8 @@ pub struct Blanks<'a> {
 }
 
 impl Template {
+    pub const HTML: &str = "text/html; charset=utf-8";
+
     pub fn is_json(&self) -> bool {
         self.has_type("json")
     }
@@ -102,31 +154,5 @@ impl Blanks<'_> {
             filled += rest;
         }
         Ok(filled)
-    }
-}
-
-/// Written by hand for the same reason as that of `Cost`.
-impl<'de> Deserialize<'de> for Refusal {
-    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        from.deserialize_any(Reading)
-    }
-}
-
-struct Reading;
-
-impl<'de> Visitor<'de> for Reading {
-    type Value = Refusal;
-
-    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(r#"openai, anthropic or { "content_type": TYPE, "body": TEXT }"#)
-    }
-
-    fn visit_str<E: de::Error>(self, text: &str) -> Result<Refusal, E> {
-        let name = text.trim().to_ascii_lowercase();
-        Preset::deserialize(name.as_str().into_deserializer()).map(Refusal::Preset)
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Refusal, A::Error> {
-        Template::deserialize(MapAccessDeserializer::new(map)).map(Refusal::Template)
     }
 }

@@ -1,6 +1,6 @@
 //! One rule.
 
-use super::{Cost, Count, Refusal};
+use super::{Cost, Count, Pass, Refusal};
 use crate::value::{Amount, Duration, Fraction, Frequency, Keep, List, Name, Quota};
 use crate::{KeyPart, Match};
 use std::cell::Cell;
@@ -41,6 +41,7 @@ section! {
         #[serde(default)]
         pub cost: Cost,
         pub count: Option<Count>,
+        pub pass: Option<Pass>,
         /// The most requests in flight for one key, on each isolate.
         pub concurrency: Option<u32>,
         pub delay: Option<Delay>,
@@ -66,6 +67,8 @@ section! {
         /// The program was made without it, and an operator has added it since.
         #[serde(skip)]
         pub(crate) is_added: Cell<bool>,
+        #[serde(skip)]
+        is_per_root_field: bool,
     }
 
     #[serde(expecting = "a tier, with a name, a match and a rate")]
@@ -181,6 +184,7 @@ impl Rule {
             tiers: List::default(),
             cost: Cost::default(),
             count: None,
+            pass: None,
             concurrency: None,
             delay: None,
             backoff: None,
@@ -193,6 +197,7 @@ impl Rule {
             written_on_ledger_error: None,
             default_mode: Cell::default(),
             is_added: Cell::default(),
+            is_per_root_field: false,
         }
     }
 
@@ -214,11 +219,19 @@ impl Rule {
         self.id.is_some()
     }
 
-    /// A bill must name its client, and a customer's field or a claim is a name that can be shown.
-    pub(crate) fn label_by_key(&mut self) {
+    /// Fills in what follows from its other fields.
+    pub(crate) fn complete(&mut self) {
+        // A bill must name its client, and a customer's field or a claim is a name that can be shown.
         if self.quota.is_some() && self.label.is_none() {
             self.label = self.key.iter().find(|part| part.is_verified()).cloned();
         }
+        self.is_per_root_field = self.when.asks_for_root_field();
+    }
+
+    /// Whether it judges each root field of a GraphQL request as a request of its own.
+    #[inline]
+    pub fn is_per_root_field(&self) -> bool {
+        self.is_per_root_field
     }
 
     /// Whether it answers a request that is over it, in place of the origin.
@@ -241,12 +254,17 @@ impl Rule {
     /// Whether it needs the request's body.
     pub fn reads_body(&self) -> bool {
         matches!(self.cost.upfront, super::Upfront::Batch | super::Upfront::Llm)
-            || self.reads(|part| matches!(part, KeyPart::Body(_)), |when| !when.body.0.is_empty())
+            || self.reads(KeyPart::is_in_body, Match::names_body)
     }
 
     /// Whether it needs the client's country, continent or network.
     pub fn reads_place(&self) -> bool {
         self.reads(|part| matches!(part, KeyPart::Geo(_)), Match::names_place)
+    }
+
+    /// Whether it needs a field of Cloudflare's `request.cf` by its name.
+    pub fn reads_cf(&self) -> bool {
+        self.reads(|part| matches!(part, KeyPart::Cf(_)), |when| !when.cf.0.is_empty())
     }
 
     fn reads(&self, in_part: fn(&KeyPart) -> bool, in_condition: fn(&Match) -> bool) -> bool {

@@ -5,6 +5,7 @@ use super::headers::separator;
 use super::{Absent, Body, Claims, Geo, PeerHeaders, Request, Target, nfkc, parse_address};
 use crate::value::Country;
 use crate::{Customer, Rules};
+use serde_json::{Map, Value};
 use std::{net::IpAddr, rc::Rc};
 
 #[derive(Clone, Debug, Default)]
@@ -16,6 +17,7 @@ pub struct Described {
     pub repeated: Vec<String>,
     pub peer: Option<IpAddr>,
     pub geo: Vec<(Geo, String)>,
+    pub cf: Option<Map<String, Value>>,
     pub connection: String,
     /// Given in place of a token that would be verified.
     pub claims: Option<Claims>,
@@ -95,6 +97,7 @@ impl Described {
         }
         request.peer = self.peer;
         request.geo.extend(self.geo.iter().map(|(part, value)| (*part, Some(value.clone()))));
+        request.cf.clone_from(&self.cf);
         request.connection.push_str(&self.connection);
         request.user.clone_from(&self.user);
         if let Some(claims) = &self.claims {

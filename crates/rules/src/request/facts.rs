@@ -1,7 +1,8 @@
 //! Facts derived from a request, each worked out at most once.
 
 use super::address::OTHER_ZONES;
-use super::{Absent, Body, Fault, Found, Request, Target, Via, address};
+use super::graphql::RootField;
+use super::{Absent, Body, Fault, Found, Request, Spelling, Target, Via, address};
 use crate::file::Paths;
 use crate::value::{PathForm, normalise, normalise_without_parameters};
 use crate::{Customer, Rules};
@@ -22,6 +23,7 @@ pub struct Facts<'a> {
     host: OnceCell<String>,
     address: OnceCell<Option<IpAddr>>,
     insists: Cell<bool>,
+    root_field: Cell<Option<u16>>,
 }
 
 impl<'a> Facts<'a> {
@@ -34,6 +36,7 @@ impl<'a> Facts<'a> {
             host: OnceCell::new(),
             address: OnceCell::new(),
             insists: Cell::new(false),
+            root_field: Cell::new(None),
         }
     }
 
@@ -179,11 +182,14 @@ impl<'a> Facts<'a> {
 
     /// In lower case, with no port and no final dot.
     pub fn host(&self) -> &str {
-        self.host.get_or_init(|| {
-            let authority = self.target().authority;
-            let host = authority.rsplit_once(':').filter(|(_, port)| !port.contains(']'));
-            host.map_or(authority, |(host, _)| host).trim_end_matches('.').to_ascii_lowercase()
-        })
+        self.host.get_or_init(|| host_in(self.target().authority))
+    }
+
+    /// The host by which the client knows the site. A trusted proxy may say so.
+    pub fn public_host(&self) -> String {
+        let is_proxied = self.request.peer.is_some_and(|it| self.rules.trusted_proxies.holds(it));
+        let forwarded = is_proxied.then(|| self.request.header("x-forwarded-host")).flatten();
+        host_in(forwarded.unwrap_or(self.target().authority))
     }
 
     /// Every value of a cookie, without the quotes and escapes that origins remove.
@@ -212,6 +218,36 @@ impl<'a> Facts<'a> {
         Ok(field(self.customer()?.map(|customer| &customer.fields), name))
     }
 
+    /// Cloudflare leaves a field empty where it has nothing to say, so that counts as absent.
+    pub(crate) fn cf_field(
+        &self,
+        name: &str,
+    ) -> Result<impl Iterator<Item = Cow<'a, str>> + use<'a>, Fault> {
+        Ok(field(self.request.cf()?, name).filter(|text| !text.is_empty()))
+    }
+
+    /// From here on, a GraphQL request is read as if it had only the root field in this place. `None` ends that.
+    pub fn focus_on(&self, root_field: Option<u16>) {
+        self.root_field.set(root_field);
+    }
+
+    /// How many root fields the request has, whatever the focus.
+    pub fn count_root_fields(&self) -> Result<usize, Fault> {
+        Ok(self.body()?.root_fields()?.list.len())
+    }
+
+    pub(crate) fn root_fields(&self) -> Result<&[RootField], Fault> {
+        let all = &self.body()?.root_fields()?.list;
+        let focused = self.root_field.get().and_then(|at| all.get(usize::from(at)));
+        Ok(focused.map_or(all, slice::from_ref))
+    }
+
+    /// That of the one root field, if there is just one.
+    pub(crate) fn argument(&self, path: &str) -> Result<Option<&str>, Fault> {
+        let [field] = self.root_fields()? else { return Ok(None) };
+        self.body()?.root_fields()?.argument(field, path)
+    }
+
     /// What the request has under a name, for a field of `match` that takes names.
     pub fn values(&self, field: &str, name: &str) -> Vec<String> {
         let texts =
@@ -222,8 +258,13 @@ impl<'a> Facts<'a> {
             "query" => self.query(name).map(String::from).collect(),
             "claim" => texts(self.claim(name)),
             "customer" => texts(self.customer_field(name)),
+            "cf" => self.cf_field(name).into_iter().flatten().map(String::from).collect(),
+            "graphql" => {
+                let fields = self.root_fields().unwrap_or_default();
+                fields.iter().map(|field| field.name().to_owned()).collect()
+            }
             _ => {
-                let found = self.body().and_then(|body| body.field(name));
+                let found = self.body().and_then(|body| body.field(name, Spelling::Text));
                 found.iter().flat_map(|field| field.values()).map(String::from).collect()
             }
         }
@@ -232,6 +273,11 @@ impl<'a> Facts<'a> {
     pub(crate) fn body(&self) -> Result<&Body, Fault> {
         self.request.body()
     }
+}
+
+fn host_in(authority: &str) -> String {
+    let host = authority.rsplit_once(':').filter(|(_, port)| !port.contains(']'));
+    host.map_or(authority, |(host, _)| host).trim_end_matches('.').to_ascii_lowercase()
 }
 
 type Texts<'a> = FilterMap<slice::Iter<'a, Value>, fn(&Value) -> Option<Cow<'_, str>>>;

@@ -9,9 +9,13 @@ mod body;
 mod described;
 mod facts;
 mod fields;
+mod graphql;
 mod headers;
+mod members;
 mod mount;
+mod multipart;
 mod sight;
+mod spelling;
 mod target;
 
 pub use absent::Absent;
@@ -21,10 +25,12 @@ pub use body::{Body, USUAL_BODY_BYTES};
 pub use described::Described;
 pub use facts::Facts;
 pub(crate) use facts::METHOD_OVERRIDES;
-pub(crate) use fields::one_spelling;
-pub use fields::{Nfkc, nfkc};
+pub use fields::BodyField;
+pub use graphql::Sent;
 pub use mount::{Applied, Mount};
 pub use sight::Sight;
+pub use spelling::{Nfkc, Spelling, nfkc};
+pub(crate) use spelling::{folded, one_spelling};
 pub(crate) use target::segments_of;
 pub use target::{Target, cut};
 
@@ -49,6 +55,8 @@ pub struct Request {
     pub peer: Option<IpAddr>,
     /// Where the platform places the client. `None` for a value that makes no sense.
     pub geo: Vec<(Geo, Option<String>)>,
+    /// Cloudflare's `request.cf`, or those of its fields that the plan names.
+    pub cf: Option<Map<String, Value>>,
     /// Any text that, with the address, tells one connection from another.
     pub connection: String,
     /// Who the program says that its client is.
@@ -89,6 +97,7 @@ impl Request {
     #[inline]
     pub fn begin(&mut self, plan: &Plan) {
         self.begin_head(plan);
+        self.cf = None;
         self.user = None;
         self.mount = None;
         self.keys.clear();
@@ -187,6 +196,10 @@ impl Request {
             Some((_, None)) => Err(Fault::Unreadable(part)),
             None => Ok(None),
         }
+    }
+
+    pub(crate) fn cf(&self) -> Result<Option<&Map<String, Value>>, Fault> {
+        if self.sight.place { Ok(self.cf.as_ref()) } else { Err(Need::Cf.fault()) }
     }
 
     /// The key that a question by name gives for a rule. `None` if it is not about that rule.

@@ -18,8 +18,8 @@ pub struct Mount {
     pub has_user_failed: bool,
 }
 
-/// The rules that have been applied to a request, and what it has paid into shared buckets. The host carries this from one
-/// mount to the next as text, and joins two by putting one after the other.
+/// The rules that have been applied to a request, what it has paid into shared buckets, and the cookies that have been
+/// taken from it. The host carries this from one mount to the next as text, and joins two by putting one after the other.
 #[derive(Clone, Debug, Default)]
 pub struct Applied(pub String);
 
@@ -35,6 +35,18 @@ impl Applied {
 
     pub fn add_payment(&mut self, bucket: BucketId, cost: Tokens) {
         let _ = write!(self.0, "{}={cost} ", short(bucket.0));
+    }
+
+    /// `cookie` is a name that is no number, `=` and a value.
+    pub fn add_cookie(&mut self, cookie: &str) {
+        if !cookie.contains(char::is_whitespace) {
+            self.0.extend([cookie, " "]);
+        }
+    }
+
+    pub(crate) fn cookies(&self, name: &str) -> impl Iterator<Item = &str> {
+        let items = self.0.split_ascii_whitespace();
+        items.filter_map(move |item| item.strip_prefix(name)?.strip_prefix('='))
     }
 
     fn has_rule(&self, id: RuleId) -> bool {

@@ -12,8 +12,9 @@ const LONGEST_GATEWAY_DELAY: Span = Span::secs(5.0);
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Sight {
     pub body: bool,
-    /// The client's country, continent and network.
+    /// The client's country, continent and network, and the rest of `request.cf`.
     pub place: bool,
+    /// A host that sees the response can also set a cookie on it.
     pub response: bool,
     /// Whether it can hold a request through any `delay`.
     pub long_delay: bool,
@@ -24,7 +25,9 @@ pub struct Sight {
 pub(super) enum Need {
     Body,
     Place,
+    Cf,
     Response,
+    Cookie,
     LongDelay,
 }
 
@@ -33,7 +36,9 @@ impl Need {
         match self {
             Self::Body => "the request's body",
             Self::Place => "the client's country, continent or network",
+            Self::Cf => "Cloudflare's `request.cf`",
             Self::Response => "the response",
+            Self::Cookie => "a cookie on the response",
             Self::LongDelay => "a delay of over 5 seconds",
         }
     }
@@ -42,6 +47,7 @@ impl Need {
     fn lacking(self) -> String {
         let why = match self {
             Self::LongDelay => "a gateway does not wait for",
+            Self::Cookie => "this host cannot set",
             _ => "this host does not see",
         };
         format!("{}, which {why}", self.noun())
@@ -53,6 +59,10 @@ impl Need {
                 "Use a header, the path or the address, or put the Worker or the Node middleware in front of the API"
             }
             Self::Place => "Use `ip`, or a header that your CDN sets",
+            Self::Cf => "Use a header that your CDN sets, or the Worker",
+            Self::Cookie => {
+                "Leave out `pass`, or use the Worker, the Node middleware or the Envoy filter"
+            }
             Self::Response => {
                 "Leave out `count`, `settle`, `concurrency` and `adaptive`, and write `cost: llm` as `{ reserve: llm }`. Or use the Worker, the Node middleware or the Envoy filter"
             }
@@ -98,6 +108,8 @@ impl Sight {
             Some(Need::Body)
         } else if !self.place && rule.reads_place() {
             Some(Need::Place)
+        } else if !self.place && rule.reads_cf() {
+            Some(Need::Cf)
         } else {
             self.lacks_afterwards(rule)
         }
@@ -106,6 +118,9 @@ impl Sight {
     /// What the rule needs once it has allowed a request.
     #[inline]
     fn lacks_afterwards(self, rule: &Rule) -> Option<Need> {
+        if !self.response && rule.pass.is_some() {
+            return Some(Need::Cookie);
+        }
         if !self.response && rule.follows_response() {
             return Some(Need::Response);
         }
@@ -120,8 +135,11 @@ impl Sight {
     }
 
     fn lacks_for(self, exemption: &Match) -> Option<Need> {
-        if !self.body && exemption.mentions(&|it| !it.body.0.is_empty()) {
+        if !self.body && exemption.mentions(&Match::names_body) {
             return Some(Need::Body);
+        }
+        if !self.place && exemption.mentions(&|it| !it.cf.0.is_empty()) {
+            return Some(Need::Cf);
         }
         (!self.place && exemption.mentions(&Match::names_place)).then_some(Need::Place)
     }

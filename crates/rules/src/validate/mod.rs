@@ -1,6 +1,6 @@
 //! The mistakes that only show between fields.
 
-use crate::file::{Blanks, Customers, File, Isolates, Jwk, Jwt, Refusal};
+use crate::file::{Blanks, Customers, File, Format, Isolates, Jwk, Jwt, Refusal, Template};
 use crate::{Error, KeyPart, Match, Step, steps};
 
 const MAX_RULES: usize = 1000;
@@ -16,6 +16,7 @@ macro_rules! refuse_if {
     };
 }
 
+mod pass;
 mod rule;
 
 fn under(mut path: Vec<Step>, result: Result<(), Error>) -> Result<(), Error> {
@@ -80,6 +81,7 @@ pub(crate) fn file(file: &File) -> Result<(), Error> {
     if_given("jwt", file.jwt.as_ref(), jwt)?;
     if_given("customers", file.customers.as_ref(), customers)?;
     if_given("refusal", file.refusal.as_ref(), refusal)?;
+    if_given("turnstile", file.turnstile.as_ref(), pass::turnstile)?;
     for (at, exemption) in file.exempt.iter().enumerate() {
         refuse_if!(
             *exemption == Match::default(),
@@ -134,10 +136,17 @@ fn customers(customers: &Customers) -> Result<(), Error> {
 }
 
 fn refusal(refusal: &Refusal) -> Result<(), Error> {
+    if let Some(Format::Template(body)) = &refusal.format {
+        template(body, "body")?;
+    }
+    refusal.page.as_ref().map_or(Ok(()), |page| template(page, "html"))
+}
+
+/// `field` is where its body was written.
+fn template(template: &Template, field: &'static str) -> Result<(), Error> {
     /// The runtime sets these, or `content_type` does.
     const TAKEN: [&str; 5] =
         ["content-type", "content-length", "content-encoding", "transfer-encoding", "connection"];
-    let Refusal::Template(template) = refusal else { return Ok(()) };
     let is_plain = |text: &str| text.bytes().all(|byte| matches!(byte, b' '..=b'~'));
     refuse_if!(
         !is_plain(&template.content_type) || !template.content_type.contains('/'),
@@ -149,7 +158,7 @@ fn refusal(refusal: &Refusal) -> Result<(), Error> {
         move |name| Error::new(path, format!("`${{{name}}}` is not {known}"))
     };
     let sample = Blanks { rule: "a", detail: "A.", status: 429, retry_after: Some(1), limit: None };
-    let body = template.body(&sample).map_err(unknown(steps!["body"]))?;
+    let body = template.body(&sample).map_err(unknown(steps![field]))?;
     refuse_if!(
         template.is_json() && serde_json::from_str::<&serde_json::value::RawValue>(&body).is_err(),
         ["body"],

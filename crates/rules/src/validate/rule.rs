@@ -1,7 +1,7 @@
 //! The mistakes within one rule, and between rules that share a bucket.
 
-use super::{condition, if_given, refusal, under};
-use crate::file::{Action, Cost, File, Mode, OnLedgerError, Rule, Tier};
+use super::{condition, if_given, pass, refusal, under};
+use crate::file::{Action, Cost, File, Mode, OnLedgerError, Rule, Tier, Upfront};
 use crate::limit::share_a_bucket;
 use crate::value::{CostSource, Frequency, PathForm, Period};
 use crate::{Error, KeyPart, PREFLIGHT, steps};
@@ -82,6 +82,10 @@ pub fn alone(rule: &Rule, file: &File) -> Result<(), Error> {
         "anyone could ask under this key, as often as they like; use a key of only customer:FIELD or claim:NAME"
     );
     affordable(rule, None)?;
+    if_given("pass", rule.pass.as_ref(), |given| pass::pass(given, rule, file))?;
+    if rule.when.asks_for_root_field() {
+        per_root_field(rule)?;
+    }
     behaviour(rule)
 }
 
@@ -91,10 +95,30 @@ fn readable(part: &KeyPart, rule: &Rule, file: &File) -> Result<(), Error> {
         [],
         "claims need a top-level `jwt` that says how to verify them"
     );
+    refuse_if!(
+        matches!(part, KeyPart::Graphql(_)) && !rule.when.asks_for_root_field(),
+        [],
+        "say which root field has this argument, in `match.graphql`"
+    );
     if let KeyPart::Param(name) = part {
         let declared = rule.when.find_path(&|path| path.position_of(name, PathForm::Raw));
         refuse_if!(declared.is_none(), [], "`match.path` has no segment `:{name}`");
     }
+    Ok(())
+}
+
+fn per_root_field(rule: &Rule) -> Result<(), Error> {
+    refuse_if!(
+        !matches!(rule.cost.upfront, Upfront::Fixed(_)),
+        ["cost"],
+        "each root field that matches is charged, so give a number"
+    );
+    let is_by_argument = rule.key.iter().any(|part| matches!(part, KeyPart::Graphql(_)));
+    refuse_if!(
+        rule.cost.settle.is_some() && (is_by_argument || !rule.tiers.is_empty()),
+        ["cost", "settle"],
+        "one response may be for root fields of several keys or tiers, and cannot say what each has cost"
+    );
     Ok(())
 }
 
@@ -145,7 +169,7 @@ fn with_quota(rule: &Rule) -> Result<(), Error> {
         );
     }
     refuse_if!(
-        rule.count.as_ref().is_some_and(|count| !count.reset.is_empty()),
+        rule.has_resets(),
         ["count", "reset"],
         "a quota comes back only when its period ends"
     );
@@ -174,12 +198,13 @@ fn without_rate(rule: &Rule) -> Result<(), Error> {
 }
 
 /// The fields that make sense only beside a rate, each with whether it is given.
-fn about_tokens(rule: &Rule) -> [(&'static str, bool); 9] {
+fn about_tokens(rule: &Rule) -> [(&'static str, bool); 10] {
     [
         ("burst", rule.burst.is_some()),
         ("tiers", !rule.tiers.is_empty()),
         ("cost", rule.cost != Cost::default()),
         ("count", rule.count.is_some()),
+        ("pass", rule.pass.is_some()),
         ("delay", rule.delay.is_some()),
         ("backoff", rule.backoff.is_some()),
         ("adaptive", rule.adaptive.is_some()),
@@ -222,8 +247,9 @@ fn behaviour(rule: &Rule) -> Result<(), Error> {
     if let Some(count) = &rule.count {
         let counts_all =
             count.status.is_none() && count.not_status.is_empty() && count.reset.is_empty();
+        let counts_some = count.reads_headers() || (100..600).any(|it| count.counts_status(it));
         refuse_if!(
-            counts_all || !(100..600).any(|status| count.counts(status)),
+            counts_all || !counts_some,
             ["count"],
             "list the responses that count in `status`, or those that do not in `not_status`"
         );
@@ -231,6 +257,11 @@ fn behaviour(rule: &Rule) -> Result<(), Error> {
             !count.reset.is_empty() && !rule.key.iter().any(KeyPart::names_account),
             ["count", "reset"],
             "this key names no account, so an attacker could refill it by logging in to another; add the account to `key`, as in body:email"
+        );
+        refuse_if!(
+            !count.reset.is_empty() && rule.key.iter().any(KeyPart::merges_accounts),
+            ["count", "reset"],
+            "this key merges accounts, so an attacker could refill it by logging in to a like one; use body:FIELD"
         );
     }
     if let Some(delay) = rule.delay {
@@ -296,6 +327,7 @@ pub fn beside(rule: &Rule, earlier: &[Rule]) -> Result<(), Error> {
             ("rate", per_second(rule) == per_second(other)),
             ("key", rule.key == other.key),
             ("mode", rule.mode() == other.mode()),
+            ("pass", rule.pass == other.pass),
         ];
         for (field, agrees) in agreements {
             refuse_if!(

@@ -8,6 +8,7 @@ mod path;
 mod pattern;
 mod quantity;
 mod source;
+mod written;
 
 pub use calendar::{Keep, Period, Quota, parse_time};
 pub(crate) use list::given;
@@ -20,6 +21,7 @@ pub use pattern::Pattern;
 pub(crate) use pattern::regex_bytes;
 pub use quantity::{Amount, Bytes, Duration, Fraction, Frequency, number};
 pub use source::CostSource;
+pub(crate) use written::Written;
 
 use serde::de::{self, Visitor};
 use std::fmt;

@@ -88,6 +88,9 @@ pub fn lookups(on: Hosted, totals: &Totals) -> Verdict {
             last_error(on, "keys_unavailable")
         ));
     }
+    if let Some(why) = on.telemetry().recent_complaint("challenge_failed", on.now()) {
+        faults.push(format!("A challenge could not be checked. {why}"));
+    }
     if faults.is_empty() {
         ok("No lookup of a customer or of a token's keys has lately failed.")
     } else {

@@ -1,10 +1,10 @@
 //! What rules need of their host, and what to say when it lacks that.
 
 use crate::{BuiltIn, Host, Neighbours, Platform, Store, remedies};
-use rltbe_limiter::LedgerAccess;
 use rltbe_limiter::answer::Problem;
-use rltbe_limiter::rules::file::Rule;
+use rltbe_limiter::rules::file::{Rule, Turnstile};
 use rltbe_limiter::rules::{Error, LedgerUse, Rules, Target, parse_address, steps};
+use rltbe_limiter::{LedgerAccess, SHORTEST_PASS_SECRET};
 
 /// RFC 7518 asks for a secret that is as long as the hash.
 const SHORTEST_JWT_SECRET: usize = 32;
@@ -127,7 +127,7 @@ pub fn misfit(rules: &Rules, host: &dyn Host) -> Option<Error> {
 }
 
 /// For a host that can fail as it starts. Fails if it would refuse requests under these rules for as
-/// long as it runs.
+/// long as it runs, or could give no pass.
 pub fn examine(built_in: &BuiltIn, host: &dyn Host, neighbours: Neighbours) -> Result<(), String> {
     let may_get_neighbours = neighbours.is_open_ended;
     let edition = built_in.for_host(host, neighbours)?;
@@ -136,11 +136,26 @@ pub fn examine(built_in: &BuiltIn, host: &dyn Host, neighbours: Neighbours) -> R
         return Ok(());
     }
     let rules = edition.rules;
+    if let Some(lack) = pass_secret_lack(&rules, host) {
+        return Err(lack);
+    }
     let insisting = rules.list.iter().find(|rule| rule.insists_on_ledger());
     match insisting.zip(ledger_lack(host)) {
         Some((rule, lack)) => Err(uses_ledger(rule, &lack)),
         None => Ok(()),
     }
+}
+
+fn pass_secret_lack(rules: &Rules, host: &dyn Host) -> Option<String> {
+    let rule = rules.list.iter().find(|rule| rule.pass.is_some())?;
+    let is_lacking = host.text("RLTBE_SECRET").is_none_or(|it| it.len() < SHORTEST_PASS_SECRET);
+    is_lacking.then(|| {
+        format!(
+            "The rule \"{}\" has a pass, and nobody can get one until RLTBE_SECRET has {SHORTEST_PASS_SECRET} characters or more. {}",
+            rule.name,
+            remedies::set_secret(host.platform(), "RLTBE_SECRET")
+        )
+    })
 }
 
 fn uses_ledger(rule: &Rule, lack: &str) -> String {
@@ -154,6 +169,9 @@ pub fn missing_bindings(rules: &Rules, host: &dyn Host) -> Option<String> {
     }
     if let Some(lack) = host.lacks_for_quotas().filter(|_| rules.has_quota()) {
         return Some(lack.to_owned());
+    }
+    if let Some(lack) = pass_secret_lack(rules, host) {
+        return Some(lack);
     }
     let customers = rules.customers.as_ref();
     let jwt = rules.jwt.as_ref();
@@ -176,10 +194,12 @@ pub fn missing_bindings(rules: &Rules, host: &dyn Host) -> Option<String> {
         ));
     }
 
+    let secret_otlp = otlp.filter(|it| it.headers.is_some());
     let urls = [
-        ("customers.url", customers.and_then(|customers| customers.url.as_ref())),
-        ("jwt.jwks_url", jwt.and_then(|jwt| jwt.jwks_url.as_ref())),
-        ("telemetry.otlp.endpoint", otlp.filter(|it| it.headers.is_some()).map(|it| &it.endpoint)),
+        ("customers.url", customers.and_then(|customers| customers.url.as_deref())),
+        ("jwt.jwks_url", jwt.and_then(|jwt| jwt.jwks_url.as_deref())),
+        ("turnstile.url", rules.turnstile.as_ref().map(Turnstile::url)),
+        ("telemetry.otlp.endpoint", secret_otlp.map(|it| it.endpoint.as_str())),
     ];
     urls.into_iter().find_map(|(field, url)| Some(trust_url(field, url?, host).err()? + "."))
 }

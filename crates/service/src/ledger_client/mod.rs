@@ -129,17 +129,18 @@ impl<'a> LedgerClient<'a> {
         transport::carry(object, &protocol::write_message(message), secret, self.context.host)
     }
 
-    /// Makes calls that a request waits for, all at once.
-    pub async fn ask(self, calls: Vec<Call>) -> Vec<Asked> {
+    /// Makes calls that a request waits for, all at once, in one message to each shard.
+    pub async fn ask(self, mut calls: Vec<Call>) -> Vec<Asked> {
         let mut under_way = Vec::new();
-        for call in calls {
-            let message = self.limiter().link().message(call.shard(), vec![call.clone()]);
-            under_way.push((self.send_calls(call.shard(), message), call));
+        while let Some(shard) = calls.first().map(Call::shard) {
+            let for_shard: Vec<Call> = calls.extract_if(.., |call| call.shard() == shard).collect();
+            let message = self.limiter().link().message(shard, for_shard.clone());
+            under_way.push((self.send_calls(shard, message), for_shard));
         }
         let mut asked = Vec::new();
-        for (pending, call) in under_way {
-            let answer = pending.await.and_then(|mut answers| answers.pop());
-            asked.push(Asked { call, answer });
+        for (pending, calls) in under_way {
+            let mut answers = pending.await.unwrap_or_default().into_iter();
+            asked.extend(calls.into_iter().map(|call| Asked { call, answer: answers.next() }));
         }
         asked
     }

@@ -11,6 +11,7 @@ use crate::{
 };
 use rltbe_limiter::rules::{Described, Request, Target};
 use rltbe_limiter::{Span, Time};
+use serde_json::{Map, Value};
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::future::ready;
@@ -305,6 +306,10 @@ impl Incoming for Described {
 
     fn read_head(&self, request: &mut Request) {
         self.fill(request);
+    }
+
+    fn cf(&self, _: &[String]) -> Option<Map<String, Value>> {
+        self.cf.clone()
     }
 
     fn id(&self) -> Option<&str> {

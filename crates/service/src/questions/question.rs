@@ -8,7 +8,7 @@ use rltbe_limiter::answer::Problem;
 use rltbe_limiter::rules::value::{Country, HeaderName, List, Method, Named};
 use rltbe_limiter::rules::{Absent, Customer, Described, Request, from_json, parse_address};
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Map, Value};
 use std::rc::Rc;
 
 #[derive(Default, Deserialize)]
@@ -26,6 +26,7 @@ pub struct Question {
     country: Option<Country>,
     continent: Option<Country>,
     asn: Option<Value>,
+    cf: Option<Map<String, Value>>,
     user_id: Option<Value>,
 
     customer: Option<Value>,
@@ -97,6 +98,7 @@ impl Question {
             || self.country.is_some()
             || self.continent.is_some()
             || self.asn.is_some()
+            || self.cf.is_some()
             || self.user_id.is_some()
     }
 
@@ -127,6 +129,7 @@ impl Question {
         let asn = self.asn.as_ref().map(|asn| as_text(asn).trim().parse()).transpose();
         let asn = asn.map_err(|_| bad_request("`asn` is a whole number, such as 64496."))?;
         about = about.placed(self.country.as_ref(), self.continent.as_ref(), asn);
+        about.cf.clone_from(&self.cf);
         about.user = self.user_id.as_ref().map(as_text);
         about.customer = self.customer()?;
         Ok(asker.about(about))

@@ -47,8 +47,7 @@ pub async fn show(on: Hosted<'_>, request: &RouteRequest<'_>) -> Routed {
 fn is_callers_own(rule: &Rule) -> bool {
     let is_endpoint =
         |part: &KeyPart| matches!(part, KeyPart::Path | KeyPart::Method | KeyPart::Host);
-    let is_chosen =
-        |part: &KeyPart| matches!(part, KeyPart::Param(_) | KeyPart::Query(_) | KeyPart::Body(_));
+    let is_chosen = |part: &KeyPart| part.is_public_name() || matches!(part, KeyPart::Query(_));
     rule.action != Action::Shadow
         && (rule.key.is_empty() || !rule.key.iter().all(is_endpoint))
         && !rule.key.iter().any(is_chosen)

@@ -3,17 +3,19 @@
 use super::{RouteRequest, not_found};
 use crate::{Host, Hosted, Reply, remedies};
 use rltbe_limiter::answer::Problem;
-use rltbe_limiter::rules::{Rules, Secret, bearer};
+use rltbe_limiter::rules::{Request, Rules, Secret, bearer};
 use rltbe_limiter::{Connection, Decision, Limiter, ResponseHead, Span, Time};
 
 /// Once an address has used up its guesses, every token that it offers waits its turn, right or
 /// wrong, or else the answer would still tell which it was.
 const LIMITS: &str = r#"{ "fleet": { "isolates": 1 }, "max_keys": 4096, "rules": [
     { "name": "budget", "rate": "1/s", "burst": 10 },
-    { "name": "token-guesses", "rate": "2/s", "burst": 10, "delay": { "max": "3s" }, "count": { "status": 401 } }
+    { "name": "token-guesses", "rate": "2/s", "burst": 10, "delay": { "max": "3s" }, "count": { "status": 401 } },
+    { "name": "challenges", "rate": "10/s", "burst": 100 }
 ] }"#;
 const PUBLIC_LIMIT: usize = 0;
 const GUESS_LIMIT: usize = 1;
+const CHALLENGE_LIMIT: usize = 2;
 /// A token this long cannot be found by guessing at any pace, so the right one never waits.
 const UNGUESSABLE: usize = 32;
 /// A shorter one could be guessed from many addresses, so it opens nothing.
@@ -131,6 +133,16 @@ fn unauthorized(access: Access, host: &dyn Host) -> Reply {
     Problem::new(401, sentences.join(" ")).into()
 }
 
+/// Fails if the request's address answers challenges too often, since each answer is a call to Turnstile.
+pub fn charge_for_challenge(on: Hosted, request: &Request) -> Result<(), Reply> {
+    charge_address(on, CHALLENGE_LIMIT, request)
+}
+
+fn charge_address(on: Hosted, limit: usize, request: &Request) -> Result<(), Reply> {
+    let address = on.address_of(request);
+    on.service.routes.gate.borrow_mut().charge(limit, address, on.now()).map(drop)
+}
+
 /// Fails with the reply for a request that may not use a route.
 pub async fn enter(
     on: Hosted<'_>,
@@ -140,11 +152,7 @@ pub async fn enter(
     let offered = match access {
         Access::Open => return Ok(()),
         Access::Anyone if request.head().method() == "OPTIONS" => return Ok(()),
-        Access::Anyone => {
-            let address = on.address_of(request.head());
-            let mut gate = on.service.routes.gate.borrow_mut();
-            return gate.charge(PUBLIC_LIMIT, address, on.now()).map(drop);
-        }
+        Access::Anyone => return charge_address(on, PUBLIC_LIMIT, request.head()),
         Access::Page if access.token_names().any(|name| on.host.text(name).is_some()) => {
             return Ok(());
         }

@@ -17,7 +17,7 @@ mod revisions;
 mod rules;
 mod usage;
 
-pub use gate::{TOKENS, short_tokens, wrong_gateway_token};
+pub use gate::{TOKENS, charge_for_challenge, short_tokens, wrong_gateway_token};
 
 use crate::room::Room;
 use crate::{Hosted, Incoming, Reply};

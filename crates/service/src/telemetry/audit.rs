@@ -2,11 +2,11 @@
 
 use super::Name;
 use rltbe_ledger::hex;
-use rltbe_limiter::Decision;
 use rltbe_limiter::answer::Timestamp;
 use rltbe_limiter::rules::file::{Audit, Rule};
 use rltbe_limiter::rules::value::Frequency;
 use rltbe_limiter::{Allowance, Bucket, Span, Time};
+use rltbe_limiter::{Check, Decision};
 use serde::Serialize;
 use std::net::IpAddr;
 
@@ -44,6 +44,9 @@ struct Line<'a> {
     label: Option<String>,
     outcome: &'static str,
     reason: Option<&'static str>,
+    /// The request was judged in the bucket of its pass.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pass: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     timestamp: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -72,7 +75,7 @@ impl Auditor {
         decision: &Decision,
         settings: &Audit,
         random: &mut fastrand::Rng,
-        subject: impl FnOnce(&Rule) -> Subject<'a>,
+        subject: impl FnOnce(&Rule, &Check) -> Subject<'a>,
     ) -> Option<String> {
         let (sample, default) = if decision.is_within_all() {
             (settings.allowed, DEFAULT_ALLOWED)
@@ -86,7 +89,7 @@ impl Auditor {
         if !self.allows_line(settings, decision.at()) {
             return None;
         }
-        let subject = subject(rule);
+        let subject = subject(rule, check);
         let cut = |text: &str| text.chars().take(LONGEST_TEXT).collect();
         let line = Line {
             event: "decision",
@@ -98,6 +101,7 @@ impl Auditor {
             label: subject.name.label,
             outcome: outcome.name(),
             reason: check.over().map(|reason| reason.name()),
+            pass: check.has_pass(),
             timestamp: subject.timestamp.map(cut),
             address: subject
                 .address

@@ -33,7 +33,7 @@ use rltbe_ledger::totals::{
 };
 use rltbe_limiter::rules::file::{Missing, Rule};
 use rltbe_limiter::rules::{ClientId, Facts, KeyPart, Rules, Secret, Via, parse_address};
-use rltbe_limiter::{Decision, Limiter, Reason, Schedule, Span, Time};
+use rltbe_limiter::{Check, Decision, Limiter, Reason, Schedule, Span, Time};
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::rc::Rc;
@@ -143,8 +143,10 @@ impl Telemetry {
         if Bin::start(decision.at()) != Bin::start(self.fresh_since) {
             self.add_to_totals(decision.at());
         }
-        let name =
-            |rule: &Rule| Name { hash: limiter.client(rule, &facts), label: rule.label_of(&facts) };
+        let name = |rule: &Rule, check: &Check| {
+            facts.focus_on(check.root_field);
+            Name { hash: limiter.client(rule, &facts), label: rule.label_of(&facts) }
+        };
         count_decision(&mut self.fresh, &mut self.places, decision, &name);
         // A guard goes by the share of clients that are refused, and needs a ledger.
         if limiter.has_ledger()
@@ -158,9 +160,9 @@ impl Telemetry {
         }
         self.complain_of_rules(decision, &facts, host);
 
-        let subject = |rule: &Rule| {
+        let subject = |rule: &Rule, check: &Check| {
             let own = || Subject { request_id: arrival.incoming.id(), ..Subject::default() };
-            let mut name = name(rule);
+            let mut name = name(rule, check);
             if !rules.logs_label_of(rule) {
                 name.label = None;
             }

@@ -12,7 +12,7 @@ pub fn count_decision(
     tally: &mut Tally,
     places: &mut [usize],
     decision: &Decision,
-    name: &dyn Fn(&Rule) -> Name,
+    name: &dyn Fn(&Rule, &Check) -> Name,
 ) {
     let mut has_applied = false;
     for (rule, limit, check) in decision.checks() {
@@ -72,7 +72,7 @@ fn count_offender(
     rule: &Rule,
     limit: &Limit,
     check: &Check,
-    name: &dyn Fn(&Rule) -> Name,
+    name: &dyn Fn(&Rule, &Check) -> Name,
 ) {
     let bucket = check.bucket();
     if let Some(known) =
@@ -80,7 +80,7 @@ fn count_offender(
     {
         known.refused += 1;
     } else if tally.offenders.len() < OFFENDERS {
-        let Name { hash, label } = name(rule);
+        let Name { hash, label } = name(rule, check);
         let tier = rule.tiers.iter().position(|tier| Some(&tier.name) == limit.tier.as_ref());
         tally.offenders.push(Offender {
             rule: rule.name.to_string(),

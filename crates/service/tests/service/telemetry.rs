@@ -35,7 +35,7 @@ fn tally(requests: usize) -> Tally {
     let mut isolate = isolate(RULES);
     let mut tally = Tally { evictions: 2, ledger_errors: 3, ..Tally::default() };
     for _ in 0..requests {
-        count_decision(&mut tally, &mut [], &isolate.ask("/", 0.0), &|_| Default::default());
+        count_decision(&mut tally, &mut [], &isolate.ask("/", 0.0), &|_, _| Default::default());
     }
     tally.counts("q").unwrap().errors = 7;
     tally
@@ -77,7 +77,7 @@ fn the_most_refused_key_stands_out_from_any_number_of_others() {
         let mut tally = Tally::default();
         for path in (0..500).map(|turn| format!("/{round}-{turn}")) {
             for path in [&path, &path, "/loud"] {
-                count_decision(&mut tally, &mut [], &isolate.ask(path, 0.0), &|_| {
+                count_decision(&mut tally, &mut [], &isolate.ask(path, 0.0), &|_, _| {
                     Default::default()
                 });
             }
@@ -140,7 +140,7 @@ fn the_audit_trail_names_the_telling_rule_and_keeps_to_its_cap() {
     let mut random = fastrand::Rng::with_seed(1);
     let lines = [0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 12.0].map(|secs| {
         let decision = isolate.ask("/", secs);
-        let subject = |_: &_| Subject {
+        let subject = |_: &_, _: &_| Subject {
             name: Default::default(),
             request_id: Some("id"),
             timestamp: None,
@@ -179,7 +179,7 @@ fn a_rule_that_fails_is_counted_and_the_others_apply() {
     for _ in 0..3 {
         isolate.0.select(&unplaceable, at(0.0), &mut decision);
         isolate.0.reserve(&mut decision, at(0.0));
-        count_decision(&mut tally, &mut [], &decision, &|_| Default::default());
+        count_decision(&mut tally, &mut [], &decision, &|_, _| Default::default());
     }
     assert_eq!((tally.allowed, tally.refused, tally.counts("geo").unwrap().errors), (2, 1, 3));
 }
@@ -209,7 +209,7 @@ fn refusals_add_up_by_key_for_the_sixteen_most_refused() {
                 &mut tally,
                 &mut [],
                 &isolate.ask(&format!("/{refusals}"), 0.0),
-                &|_| Default::default(),
+                &|_, _| Default::default(),
             );
         }
         total.add(&tally);

@@ -152,15 +152,28 @@ async fn describe(
         if is_exempt || !is_asked_about {
             continue;
         }
-        let Some(hash) = on.limiter().client(rule, &facts) else { continue };
-        let counted_as = match rule.key.iter().find(|part| part.text(rule, &facts) == Ok(None)) {
-            Some(absent) => format!("address, since no {absent} was given"),
-            None => key_in_words(rule),
-        };
-        let label = rule.label_of(&facts);
-        clients.push(Client { rule: at, hash, label, counted_as, is_certain: true });
+        if !rule.is_per_root_field() {
+            clients.extend(client_of(on, at, &facts));
+            continue;
+        }
+        for (.., check) in decision.checks().filter(|(_, limit, _)| limit.rule == at) {
+            facts.focus_on(check.root_field);
+            clients.extend(client_of(on, at, &facts));
+        }
+        facts.focus_on(None);
     }
     Ok(Findings { clients, decision, needs: Vec::new() })
+}
+
+/// A request's client under rule `at`.
+fn client_of(on: Hosted, at: usize, facts: &Facts) -> Option<Client> {
+    let rule = facts.rules().rule(at);
+    let hash = on.limiter().client(rule, facts)?;
+    let counted_as = match rule.key.iter().find(|part| part.text(rule, facts) == Ok(None)) {
+        Some(absent) => format!("address, since no {absent} was given"),
+        None => key_in_words(rule),
+    };
+    Some(Client { rule: at, hash, label: rule.label_of(facts), counted_as, is_certain: true })
 }
 
 /// A row's label may be enough to find the same client under other rules too.

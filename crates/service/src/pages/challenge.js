@@ -1,0 +1,26 @@
+// Trades Turnstile's token for a pass, and then loads the page again. Both go to the page's own address: that
+// is sure to reach the limiter, wherever it is mounted, and cannot lead to another site.
+
+const progress = /** @type {HTMLElement} */ (document.getElementById("progress"));
+const { wanted, method } = /** @type {HTMLElement} */ (document.getElementById("challenge")).dataset;
+
+function rltbeFailed() {
+  progress.textContent = "The check could not be completed, so you will have to wait.";
+}
+
+/** @param {string} token */
+async function rltbeSolved(token) {
+  if (!navigator.cookieEnabled) return;
+  progress.textContent = "One moment…";
+  const headers = { "X-RLTBE-Challenge": `${wanted} ${token}` };
+  const response = await fetch(location.href, { method, headers, cache: "no-store", redirect: "manual" }).catch(
+    () => undefined,
+  );
+  if (response?.ok) location.reload();
+  else rltbeFailed();
+}
+
+Object.assign(window, { rltbeFailed, rltbeSolved });
+progress.textContent = navigator.cookieEnabled
+  ? "Or pass this check, and go on at once."
+  : "To go on at once, allow cookies for this site and load the page again.";
