@@ -18,6 +18,7 @@ fn text(data: &[u8]) -> String {
 fn exercise(rules: Rules, request: &Described) {
     let request = &request.to_whole_request(&rules);
     let mut limiter = Limiter::new(rules.with_max_keys(16), b"fuzz");
+    limiter.share_secret(Some("a-secret-that-is-long-enough-for-passes"));
     let mut decision = Decision::default();
     for _ in 0..3 {
         if limiter.select(request, NOW, &mut decision) == Selection::Complete {
@@ -26,8 +27,16 @@ fn exercise(rules: Rules, request: &Described) {
                 assert!(!value.is_empty() && value.bytes().all(|byte| (32..127).contains(&byte)))
             });
             assert!(decision.has_questions() || decision.allowed() == decision.refusal().is_none());
-            drop(decision.refusal().map(|problem| decision.form(&problem)));
-            limiter.responded(&mut decision, &ResponseHead { status: 500, header: &|_| None }, NOW);
+            drop(
+                decision
+                    .refusal()
+                    .map(|problem| (decision.form(&problem), decision.page(&problem))),
+            );
+            let head = ResponseHead { status: 500, header: &|_| None };
+            limiter.responded(&mut decision, &head, NOW);
+            for cookie in limiter.passes_earned(&decision, &head, NOW) {
+                assert!(cookie.bytes().all(|byte| (32..127).contains(&byte)));
+            }
             limiter.ended(&mut decision, None, NOW);
         }
     }
@@ -87,7 +96,9 @@ pub fn requests(data: &[u8]) {
         { "name": "a", "match": { "path": "/v1/:id/**" }, "key": ["param:id", "path", "host", "ip:24,48"], "rate": "2/s", "backoff": {} },
         { "name": "b", "key": ["cookie:s", "query:k", "body:user.id"], "rate": "9/s", "cost": { "header": "x-cost" } },
         { "name": "c", "match": { "body": { "model": "m*" } }, "rate": "9/s", "cost": "llm", "backoff": {} },
-        { "name": "d", "rate": "9/s", "cost": "batch" } ] }"#;
+        { "name": "d", "rate": "9/s", "cost": "batch" },
+        { "name": "e", "match": { "graphql": { "field": "l*" } }, "key": ["graphql:e", "graphql:in.e"], "rate": "9/s" },
+        { "name": "f", "key": ["phone_block:p", "email:e"], "rate": "9/s", "pass": "admission" } ] }"#;
     let mut lines = data.splitn(6, |&byte| byte == b'\n');
     let mut request =
         Described::new("POST", &text(lines.next().unwrap_or_default())).from("10.0.0.1");

@@ -30,7 +30,11 @@ function memoryLedger() {
 export function useMemoryLedger() {
   // Without SQLite each limiter keeps the counts itself, which are exact in one process.
   const ledger = loadSqlite() ? { RLTBE_LEDGER: memoryLedger() } : { RLTBE_LEDGER_URL: "", rltbeIsAlone: true };
-  testing.settings = { ...ledger, RLTBE_LEDGER_JURISDICTION: "", RLTBE_SECRET: "only-for-tests-and-long-enough-for-passes" };
+  testing.settings = {
+    ...ledger,
+    RLTBE_LEDGER_JURISDICTION: "",
+    RLTBE_SECRET: "only-for-tests-and-long-enough-for-passes",
+  };
   Limiter.forgetAll();
 }
 

@@ -1,4 +1,4 @@
-// Every rules file in examples/, end to end. The LLM gateway has llm.test.js to itself.
+// Every rules file in examples/, end to end. The LLM gateway, GraphQL and the shop have test files of their own.
 
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
@@ -6,23 +6,29 @@ import { hash } from "node:crypto";
 import { readdirSync, readFileSync } from "node:fs";
 import { test } from "node:test";
 import Ajv from "ajv";
-import { count, RLTBE, ROOT, start, times } from "./support/fleet.js";
+import { cookiesOf, count, exampleRules, FOR_PASSES, RLTBE, ROOT, start, times } from "./support/fleet.js";
 import { bearer, token } from "./support/jwt.js";
 
 const rltbe = (...args) => `${execFileSync(RLTBE, args, { cwd: ROOT })}`;
-const example = (t, name, options) => start(t, rltbe("json", `examples/${name}.yaml`), options);
+const example = (t, name, options) => start(t, exampleRules(name), options);
 
 test("the examples pass check, and the schema that editors get", () => {
   const schema = JSON.parse(readFileSync(`${ROOT}/docs/rules.schema.json`));
   assert.deepEqual(schema, JSON.parse(rltbe("schema")), "run: rltbe schema > docs/rules.schema.json");
   const isValid = new Ajv({ strict: false, validateFormats: false }).compile(schema);
   const examples = readdirSync(`${ROOT}/examples`).filter((name) => name.endsWith(".yaml"));
-  assert.equal(examples.length, 8);
+  assert.equal(examples.length, 11);
   for (const file of ["tests/support/built-in.json", ...examples.map((name) => `examples/${name}`)]) {
     assert.deepEqual(JSON.parse(rltbe("check", "--json", file)).warnings, [], file);
     assert.ok(isValid(JSON.parse(rltbe("json", file))), `${file}: ${JSON.stringify(isValid.errors)}`);
   }
-  for (const mistake of [{ brust: 5 }, { mode: "fast" }, { cost: { reserve: 1 } }, { match: { path: "v1" } }]) {
+  for (const mistake of [
+    { brust: 5 },
+    { mode: "fast" },
+    { cost: { reserve: 1 } },
+    { match: { path: "v1" } },
+    { pass: "logn" },
+  ]) {
     assert.equal(isValid({ rules: [{ name: "x", rate: "1/s", ...mistake }] }), false);
   }
 });
@@ -45,13 +51,14 @@ test("saas", async (t) => {
 
 test("login", async (t) => {
   const handler = (_, response, body) => response.writeHead(`${body}`.endsWith("right") ? 200 : 401).end();
-  const fleet = await example(t, "login", { ledger: true, isolates: 3, handler });
+  const fleet = await example(t, "login", { ledger: true, isolates: 3, handler, bindings: FOR_PASSES });
   const attempt = (email, password, ip, on) => ({
     method: "POST",
     body: `email=${email}&password=${password}`,
     ip,
     on,
   });
+  const known = { cookie: cookiesOf(await fleet.send("/login", attempt("ada", "right", "10.2.2.2", 0))) };
   assert.equal(
     count(await fleet.statuses(9, "/login", (turn) => attempt("ada", "guess", `10.0.0.${turn}`, turn % 3)), 401),
     5,
@@ -60,6 +67,8 @@ test("login", async (t) => {
     count(await fleet.statuses(25, "/login", (turn) => attempt(`user${turn}`, "guess", "10.1.1.1", turn % 3)), 401),
     20,
   );
+  assert.equal((await fleet.send("/login", attempt("ada", "right", "10.2.2.2", 1))).status, 429);
+  assert.equal((await fleet.send("/login", { ...attempt("ada", "right", "10.3.3.3", 1), headers: known })).status, 200);
   assert.deepEqual(await fleet.statuses(3, "/login", attempt("bob", "right", "10.2.2.2", 0)), [200, 200, 200]);
   assert.equal((await fleet.send("/login", { method: "POST", body: "password=guess" })).status, 400);
 });
@@ -108,6 +117,31 @@ test("paid-api: a free customer runs out, upgrades in mid-month, and is billed f
   ]);
   assert.equal(fleet.origin.requests.filter(({ url }) => url === "/").length, 1041 + 7);
   assert.doesNotMatch(JSON.stringify([fleet.logs, await fleet.ledgerCalls()]), /sk-/);
+});
+
+test("one-time-codes", async (t) => {
+  const fleet = await example(t, "one-time-codes", { ledger: true, isolates: 3 });
+  const sent = async (numbers) => {
+    const ask = (turn) => ({
+      method: "POST",
+      body: JSON.stringify({ number: numbers[turn] }),
+      ip: `10.0.0.${turn}`,
+      on: turn % 3,
+    });
+    return count(await fleet.statuses(numbers.length, "/otp/sms", ask));
+  };
+  const spellings = [
+    "+12025550143",
+    "1 202 555 0143",
+    "(202) 555-0143",
+    "202.555.0143",
+    "0012025550143",
+    "+1-202-555-0143",
+    "２０２５５５０１４３",
+  ];
+  assert.equal(await sent([...spellings, ...spellings, ...spellings]), 3);
+  assert.equal(await sent(Array.from({ length: 40 }, (_, at) => `+447700900${100 + at}`)), 10);
+  assert.equal(await sent(["+447700901100", "+12025550144"]), 2);
 });
 
 test("downloads", async (t) => {

@@ -128,7 +128,7 @@ test("a body that hides the field is not forwarded", async (t) => {
     [400, JSON_TYPE, '{"email":"ada"} trailing'],
     [400, FORM, "email=decoy&email=ada"],
     [400, FORM, '{"email":"decoy","x":"&email=ada&"}'],
-    [415, "multipart/form-data; boundary=x", "--x"],
+    [400, "multipart/form-data; boundary=x", "--x"],
     [415, JSON_TYPE, Buffer.from('{"email":"ada"}', "utf16le")],
     [415, JSON_TYPE, zlib.gzipSync('{"email":"ada"}'), { "content-encoding": "gzip" }],
   ];

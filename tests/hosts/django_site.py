@@ -12,7 +12,7 @@ BEHIND_PROXY = {
     "USE_X_FORWARDED_HOST": True,
     "SECURE_PROXY_SSL_HEADER": ("HTTP_X_FORWARDED_PROTO", "https"),
 }
-FORM = {"registration/login.html": "<form method=post>{% csrf_token %}{{ form }}</form>"}
+FORM = {"registration/login.html": "<form method=post>{% csrf_token %}{{ form }}<button>Log in</button></form>"}
 
 settings.configure(
     SECRET_KEY="for tests",
@@ -37,10 +37,17 @@ settings.configure(
 django.setup()
 
 from django.contrib.auth.models import User
+from django.http import HttpResponse
 from django.shortcuts import redirect
 from django.urls import include, path
 
+
+def profile(request):
+    return HttpResponse(f"<h1>{request.user} has {', '.join(sorted(request.COOKIES))}</h1>")
+
+
 urlpatterns = [
+    path("accounts/profile/", profile),
     path("accounts/", include("django.contrib.auth.urls")),
     path("absolute/", lambda request: redirect(request.build_absolute_uri("/accounts/login/"))),
 ]

@@ -1,22 +1,22 @@
 // The login examples and the proxy, in front of Django's stock login and of Passport.
 
 import assert from "node:assert/strict";
-import { execFileSync } from "node:child_process";
 import { once } from "node:events";
 import { test } from "node:test";
 import express from "express";
 import session from "express-session";
 import { Passport } from "passport";
 import { Strategy } from "passport-local";
+import { launch } from "../support/browser.js";
 import { daemon, scratch } from "../support/daemon.js";
-import { count, RLTBE, ROOT, start } from "../support/fleet.js";
+import { cookiesOf, count, exampleRules, FOR_PASSES, ROOT, start } from "../support/fleet.js";
 import { freePort } from "../support/http.js";
 
 const PUBLIC = "http://api.example.com";
 
-function inFrontOf(t, port, example) {
-  const rules = `${execFileSync(RLTBE, ["json", `examples/${example}.yaml`], { cwd: ROOT })}`;
-  return start(t, rules, { ledger: true, bindings: { RLTBE_ORIGIN: `http://127.0.0.1:${port}` } });
+function inFrontOf(t, port, example, change = (rules) => rules) {
+  const bindings = { ...FOR_PASSES, RLTBE_ORIGIN: `http://127.0.0.1:${port}` };
+  return start(t, change(JSON.stringify(exampleRules(example))), { ledger: true, isolates: 3, bindings });
 }
 
 async function django(t, { trustsProxy }) {
@@ -58,6 +58,47 @@ test("Django: the owner logs in, and a stranger gets five guesses from any numbe
   assert.deepEqual(await guess(4), [200, 200, 200, 200]);
   assert.deepEqual(await guess(1, "/accounts/login"), [301]);
   assert.equal(count(await guess(20), 429), 20);
+});
+
+test("Django: a thousand addresses guess for an hour, and the owner logs in from Chromium every time", async (t) => {
+  const fleet = await django(t, { trustsProxy: true });
+  const browser = await launch(t);
+  const [laptop, newPhone] = [await browser.newPage(), await browser.newPage()];
+  async function logIn(page) {
+    await page.goto(`http://127.0.0.1:${fleet.ports[0]}/accounts/login/`);
+    await page.getByLabel("Username").fill("ada");
+    await page.getByLabel("Password").fill("right");
+    await page.getByRole("button").click();
+    return page.getByRole("heading").innerText();
+  }
+  assert.equal(await logIn(laptop), "ada has csrftoken, sessionid");
+
+  const filled = await djangoForm(fleet);
+  const statuses = [];
+  for (let guess = 0; guess < 1000; guess++) {
+    await fleet.at(guess * 3.6);
+    const request = filled("guess", `10.0.${guess >> 8}.${guess % 256}`);
+    statuses.push((await fleet.send("/accounts/login/", { ...request, on: guess % 3 })).status);
+    if (guess % 100 === 99) assert.equal(await logIn(laptop), "ada has csrftoken, sessionid");
+  }
+  assert.deepEqual([count(statuses), count(statuses, 429)], [24, 976]);
+  assert.equal(await logIn(newPhone), "Too many requests");
+});
+
+test("Django: a login as a multipart form is counted, and reaches Django as it was sent", async (t) => {
+  const fleet = await django(t, { trustsProxy: true });
+  const filled = await djangoForm(fleet);
+  async function send(password) {
+    const { body, headers } = filled(password);
+    const fields = new FormData();
+    for (const [name, value] of new URLSearchParams(body)) fields.set(name, value);
+    const encoded = new Response(fields);
+    headers["content-type"] = encoded.headers.get("content-type");
+    return (await fleet.send("/accounts/login/", { method: "POST", headers, body: await encoded.bytes() })).status;
+  }
+  const statuses = [];
+  for (const password of ["right", ...Array(6).fill("guess")]) statuses.push(await send(password));
+  assert.deepEqual(statuses, [302, 200, 200, 200, 200, 200, 429]);
 });
 
 test("Django: a redirect that it builds from the host leads to the public one, with or without its setting", async (t) => {
@@ -103,6 +144,17 @@ test("Passport redirects either way, so the ceiling holds the guesses", async (t
   const statuses = await fleet.statuses(60, "/accounts/login/", (turn) => attempt("guess", `10.0.0.${turn}`));
   assert.deepEqual([count(statuses, 302), count(statuses, 429)], [19, 41]);
   assert.equal((await fleet.send("/absolute")).headers.location, `${PUBLIC}/next`);
+});
+
+test("Passport with the example's line for it: only the right password refills, and earns a pass", async (t) => {
+  const success = JSON.stringify({ status: 302, header: { location: "/" } });
+  const fleet = await inFrontOf(t, await passportSite(t), "login-pages", (rules) => rules.replaceAll("302", success));
+  const attempt = (password, cookie = "") =>
+    fleet.send("/accounts/login/", form({ username: "ada", password }, { cookie }));
+  const cookie = cookiesOf(await attempt("right"));
+  for (let guess = 0; guess < 5; guess++) assert.doesNotMatch(cookiesOf(await attempt("guess")), /rltbe/);
+  assert.equal((await attempt("right")).status, 429);
+  assert.equal((await attempt("right", cookie)).headers.location, "/");
 });
 
 test("Passport behind JSON: a 400 counts as a 401 does, and a good login clears them", async (t) => {

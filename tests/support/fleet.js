@@ -1,5 +1,6 @@
 // The built Worker in Miniflare, as any number of isolates in front of a real origin.
 
+import { execFileSync } from "node:child_process";
 import { readFileSync } from "node:fs";
 import { resolve } from "node:path";
 import { convertV4MiniflareOptions, Miniflare } from "miniflare";
@@ -14,6 +15,13 @@ export const TOKENS = {
   RLTBE_ADMIN_TOKEN: "admin-token-for-these-tests",
   RLTBE_SERVICE_TOKEN: "service-token-for-these-tests",
 };
+/** An `RLTBE_SECRET` that is long enough to sign passes. */
+export const FOR_PASSES = { RLTBE_SECRET: "a-secret-that-is-long-enough-for-passes" };
+
+/** A rules file of examples/, as an object. */
+export const exampleRules = (name) => JSON.parse(execFileSync(RLTBE, ["json", `examples/${name}.yaml`], { cwd: ROOT }));
+/** What a browser sends back of the cookies that a response sets. */
+export const cookiesOf = ({ headers }) => (headers["set-cookie"] ?? []).map((it) => it.split(";")[0]).join("; ");
 
 const config = readFileSync(`${ROOT}/wrangler.toml`, "utf8");
 const setting = (name) => JSON.parse(config.match(new RegExp(`^${name} = (.*)`, "m"))[1]);

@@ -5,20 +5,13 @@ use crate::file::{Action, File, Pass, PassKind, Rule, Turnstile};
 use crate::{Error, KeyPart, Size, steps};
 use rltbe_engine::Span;
 
-/// Browsers keep no cookie for longer.
-const LONGEST: Span = Span::secs(400.0 * 86_400.0);
-
 pub fn pass(pass: &Pass, rule: &Rule, file: &File) -> Result<(), Error> {
     refuse_if!(
         rule.quota.is_some(),
         [],
         "a quota is one client's bill, so it takes no pass; put `pass` in a rule with a `rate`"
     );
-    refuse_if!(
-        !(Span::SECOND..=LONGEST).contains(&pass.lifetime.0),
-        ["for"],
-        "a pass lasts from a second to 400 days"
-    );
+    refuse_if!(pass.lifetime.0 < Span::SECOND, ["for"], "a cookie lasts a second or more");
     let burst = rule.size_for_holder().as_ref().map_or(f64::MAX, Size::largest_cost);
     refuse_if!(
         rule.cost.least() > burst,

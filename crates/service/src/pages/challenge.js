@@ -16,8 +16,9 @@ async function rltbeSolved(token) {
   const response = await fetch(location.href, { method, headers, cache: "no-store", redirect: "manual" }).catch(
     () => undefined,
   );
-  if (response?.ok) location.reload();
-  else rltbeFailed();
+  if (!response?.ok) return rltbeFailed();
+  if (method === "POST") progress.textContent = "Thank you. If your browser asks, let it send the form again.";
+  location.reload();
 }
 
 Object.assign(window, { rltbeFailed, rltbeSolved });

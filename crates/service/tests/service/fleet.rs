@@ -12,6 +12,7 @@ use std::collections::HashMap;
 use std::rc::Rc;
 
 pub const ADMIN: &str = "a-token-that-is-too-long-to-be-guessed";
+pub const LONG_SECRET: &str = "a-secret-that-is-long-enough-for-passes";
 const LATENCY: Span = Span::millis(10.0);
 
 pub fn database() -> Sqlite {
@@ -27,6 +28,19 @@ pub struct Fleet {
     pub isolates: Vec<Rc<Isolate>>,
     /// By the name of the object.
     pub ledgers: Rc<RefCell<HashMap<String, (Sqlite, Ledger)>>>,
+}
+
+pub struct Exchange {
+    pub status: u16,
+    /// The limiter's.
+    pub headers: Edits,
+}
+
+impl Exchange {
+    /// The name and the value of the cookie that it sets.
+    pub fn cookie(&self) -> Option<String> {
+        Some(self.headers.get("Set-Cookie")?.split(';').next()?.to_owned())
+    }
 }
 
 impl Fleet {
@@ -158,6 +172,25 @@ impl Fleet {
         self.world.finish(serve(self.isolates[on].clone(), request)).unwrap()
     }
 
+    /// What the client gets, when the origin answers at once with `head`.
+    pub fn exchange(&self, on: usize, request: Described, head: &ResponseHead) -> Exchange {
+        let forward = match self.send(on, request) {
+            Step::Answer(reply) => {
+                return Exchange { status: reply.status, headers: reply.headers.clone() };
+            }
+            Step::Forward(forward) => forward,
+        };
+        let mut limits = forward.response;
+        if let Some(mut ticket) = forward.ticket {
+            let isolate = &self.isolates[on];
+            limits = isolate.on().tickets().responded(&mut ticket, head).unwrap();
+            isolate.on().tickets().ended(ticket, 0.0);
+            isolate.start_jobs();
+            self.wait(0.05);
+        }
+        Exchange { status: head.status, headers: limits.to_edits() }
+    }
+
     pub fn forward(&self, on: usize, request: Described) -> Forward {
         match self.send(on, request) {
             Step::Answer(reply) => panic!("not forwarded: {reply:?}"),
@@ -229,6 +262,15 @@ pub fn respond(fleet: &Fleet, mut ticket: Ticket, cost: impl ToString) {
 
 pub fn get(path: &str) -> Described {
     Described::new("GET", &format!("https://api.example.com{path}")).from("192.0.2.1")
+}
+
+pub fn post(path: &str, body: &str) -> Described {
+    Described { method: "POST".to_owned(), ..get(path) }.with_body(body)
+}
+
+/// A response with no headers.
+pub fn bare(status: u16) -> ResponseHead<'static> {
+    ResponseHead { status, header: &|_| None }
 }
 
 /// A request with this API key.

@@ -1,9 +1,8 @@
 //! A rule that counts an account's failed logins, and a stranger who knows the account's name.
 
-use crate::fleet::{Fleet, get, header};
+use crate::fleet::{Fleet, bare, header, post};
+use rltbe_service::Edits;
 use rltbe_service::limiter::ResponseHead;
-use rltbe_service::rules::Described;
-use rltbe_service::{Edits, Step};
 use serde_json::json;
 
 const ADA: &str = r#"{"email":"ada"}"#;
@@ -23,18 +22,8 @@ fn fleet() -> Fleet {
 
 /// The headers that the client gets, and whether the origin was asked.
 fn log_in(fleet: &Fleet, path: &str, body: &str, status: u16) -> (Edits, bool) {
-    let request = Described { method: "POST".to_owned(), body: body.into(), ..get(path) };
-    let mut ticket = match fleet.send(0, request) {
-        Step::Answer(refusal) => return (refusal.headers.clone(), false),
-        Step::Forward(forward) => forward.ticket.unwrap(),
-    };
-    let isolate = &fleet.isolates[0];
-    let edits =
-        isolate.on().tickets().responded(&mut ticket, &ResponseHead { status, header: &|_| None });
-    isolate.on().tickets().ended(ticket, 0.0);
-    isolate.start_jobs();
-    fleet.wait(0.1);
-    (edits.unwrap().to_edits(), true)
+    let exchange = fleet.exchange(0, post(path, body), &bare(status));
+    (exchange.headers, exchange.status == status)
 }
 
 #[test]
@@ -73,4 +62,23 @@ fn an_accounts_figures_show_only_when_it_is_refused() {
     let (edits, _) = log_in(&fleet, "/login", ADA, 401);
     let budgets = header(&edits, "RateLimit").unwrap();
     assert!(budgets.starts_with("\"account\";r=0") && !budgets.contains("ceiling"), "{budgets}");
+}
+
+#[test]
+fn a_header_can_tell_a_success_from_a_failure() {
+    let failed = json!({ "status": 200, "header": { "x-login": "fail*" } });
+    let count = json!({ "status": [401, failed], "reset": { "header": { "x-login": "ok" } } });
+    let rule = json!({ "name": "account", "key": "body:email", "rate": "2/h", "count": count });
+    let fleet = Fleet::new(1, rule);
+    let try_with = |status, word: &str| {
+        let head =
+            ResponseHead { status, header: &|name| (name == "x-login").then(|| word.into()) };
+        fleet.exchange(0, post("/", ADA), &head).status
+    };
+    let answers =
+        [(200, "?"), (500, "failed"), (200, "failed"), (302, "ok"), (401, ""), (200, "failed")];
+    for (status, word) in answers {
+        assert_eq!(try_with(status, word), status, "{word}");
+    }
+    assert_eq!(try_with(200, "ok"), 429);
 }

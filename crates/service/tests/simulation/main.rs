@@ -2,7 +2,7 @@
 //!
 //! A seed draws a `scenario`. `run` plays it on real services and real SQL, and keeps a `history`.
 //! `bill` and `pace` then hold that history against a plain `model`, and `strict` tries what a
-//! failure lets through.
+//! failure lets through. `passes` has a rule and a model of its own, in the same runs.
 //!
 //! `SEEDS` says how many seeds to run, `FIRST` where to start, and `MINUTES` when to stop early.
 #![allow(clippy::unwrap_used, clippy::indexing_slicing, clippy::panic)]
@@ -13,6 +13,7 @@ mod history;
 mod model;
 mod network;
 mod pace;
+mod passes;
 mod run;
 mod scenario;
 mod strict;

@@ -5,6 +5,7 @@ use crate::history::{
     Failure, History, Intent, Outcome, Override, Probe, Request, Reset, Settings, Usage,
 };
 use crate::network::{LATEST, Network, Node};
+use crate::passes::{self, Door, Knock, Stores};
 use crate::scenario::{DAY, Edition, Effect, Feature, Plan, Rule, Scenario, Step, Weather};
 use crate::strict;
 use rltbe_service::limiter::Span;
@@ -18,6 +19,7 @@ use std::rc::Rc;
 
 /// The tables that may hold rows for ever, of which there are only a few.
 const LASTING_TABLES: [&str; 2] = ["format", "facts"];
+const SECRET: &str = "a-secret-that-is-long-enough-for-passes";
 
 struct Made {
     id: String,
@@ -43,13 +45,14 @@ struct Run<'a> {
     shared: Rc<RefCell<Shared>>,
     edition: Edition,
     overrides: Vec<Made>,
+    door: Door,
     turn: usize,
 }
 
 pub fn play(scenario: &Scenario) -> History {
     let world = World::new(scenario.seed);
     provide_stores(&world, Weather::Fair);
-    let secrets = [("RLTBE_SECRET", "secret"), ("RLTBE_ADMIN_TOKEN", ADMIN)];
+    let secrets = [("RLTBE_SECRET", SECRET), ("TURNSTILE", SECRET), ("RLTBE_ADMIN_TOKEN", ADMIN)];
     world.settings.borrow_mut().extend(secrets.map(|(name, value)| (name, value.to_owned())));
     let mut run = Run {
         scenario,
@@ -59,6 +62,7 @@ pub fn play(scenario: &Scenario) -> History {
         shared: Rc::default(),
         edition: scenario.deployed,
         overrides: Vec::new(),
+        door: Door::default(),
         turn: 0,
     };
     run.nodes = (0..scenario.isolates).map(|_| run.start_node(0.0)).collect();
@@ -124,6 +128,7 @@ impl Run<'_> {
                 let failure = self.network.world.finish(strict::visit(node, is_locked, self.turn));
                 self.shared.borrow_mut().history.failures.extend(failure.unwrap());
             }
+            Step::Knocks { knocks, seed } => self.knock(knocks, seed),
             Step::Trap { isolate } => {
                 let failure = strict::trap(&self.nodes[isolate], self.scenario);
                 self.shared.borrow_mut().history.failures.extend(failure);
@@ -148,6 +153,22 @@ impl Run<'_> {
                 }
             }
             Step::Replace { isolate, skew } => self.replace(isolate, skew),
+        }
+    }
+
+    fn knock(&mut self, knocks: usize, seed: u64) {
+        if passes::rule(self.scenario).is_none() {
+            return;
+        }
+        let mut random = fastrand::Rng::with_seed(seed);
+        for _ in 0..knocks {
+            let stores = Stores {
+                work: !self.shared.borrow().is_troubled,
+                have_forgotten: !self.shared.borrow().history.rough_restarts.is_empty(),
+            };
+            let node = &self.nodes[random.usize(..self.nodes.len())];
+            let result = self.door.knock(Knock::draw(&mut random), node, self.scenario, stores);
+            self.shared.borrow_mut().history.failures.extend(result.err());
         }
     }
 
@@ -356,7 +377,7 @@ impl Run<'_> {
             self.send(on, customer, Intent::plain(1.0));
             self.wait(0.5);
         }
-        self.use_secret("secret");
+        self.use_secret(SECRET);
         self.rest();
     }
 

@@ -1,5 +1,6 @@
 //! What a seed draws: the rules, and a script of traffic, operators' actions and faults.
 
+use crate::passes;
 use fastrand::Rng;
 use serde_json::{Value, json};
 use std::collections::BTreeSet;
@@ -51,6 +52,10 @@ pub enum Feature {
     Hints,
     LargeNumbers,
     SkewedClocks,
+    /// The kind of pass that the rule `door` takes.
+    LoginPass,
+    ChallengePass,
+    AdmissionPass,
 }
 
 use Feature::*;
@@ -80,6 +85,7 @@ pub const GROUPS: &[&[Feature]] = &[
     &[Hints],
     &[LargeNumbers],
     &[SkewedClocks],
+    &[LoginPass, ChallengePass, AdmissionPass],
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -150,6 +156,11 @@ pub enum Step {
     },
     /// A stranger tries the quota's path, and a path that has only a plain limit.
     Visit,
+    /// Devices come to the rule that takes a pass, and `seed` draws what each does.
+    Knocks {
+        knocks: usize,
+        seed: u64,
+    },
     /// An isolate's Wasm traps. The fallback stands in, and then the Wasm starts afresh.
     Trap {
         isolate: usize,
@@ -292,6 +303,10 @@ impl Scenario {
                 _ if has_faults => self.draw_fault(random),
                 _ => continue,
             };
+            if random.u32(..4) == 0 {
+                let knocks = random.usize(1..12);
+                self.steps.push(Step::Knocks { knocks, seed: random.u64(..1000) });
+            }
             let rests = step.is_action() && random.f64() < 0.4;
             if matches!(step, Step::Crowd { .. }) && random.bool() {
                 self.steps.push(Step::Weather(Weather::KeysDown));
@@ -460,6 +475,7 @@ impl Scenario {
                     origin["adaptive"] = json!({});
                 }
                 Hourly | Daily | Weekly | SlowRate | Hints | LargeNumbers | SkewedClocks => {}
+                LoginPass | ChallengePass | AdmissionPass => {}
             }
         }
         if pace.get("mode").is_some() && bill.get("on_ledger_error").is_some() {
@@ -477,9 +493,11 @@ impl Scenario {
         rules.push(pace);
         rules.push(json!({ "name": "plain", "match": { "path": "/plain" }, "key": "customer:id", "rate": "99/h" }));
         rules.extend([slots, origin, gate].into_iter().filter(|rule| rule.get("rate").is_some()));
+        rules.extend(passes::rule(self));
+        let turnstile = json!({ "site_key": "key", "secret": "TURNSTILE" });
         let customers = json!({ "credential": "header:x-api-key", "kv": "CUSTOMERS" });
         let fleet = json!({ "hints": self.has(Hints) });
-        json!({ "fleet": fleet, "max_keys": 2048, "customers": customers, "rules": rules })
+        json!({ "fleet": fleet, "max_keys": 2048, "customers": customers, "turnstile": turnstile, "rules": rules })
             .to_string()
     }
 }
