@@ -62,7 +62,7 @@ bench: build package envoy
 	scripts/hosts.sh
 	scripts/need.sh nginx redis-server wrk
 	cargo build --locked --release -p rltbe-cli
-	cargo bench --locked -p rltbe-cli -p rltbe-ledger -p rltbe-limiter --bench accuracy --bench decisions --bench replay --bench totals
+	cargo bench --locked -p rltbe-cli -p rltbe-ledger -p rltbe-limiter -p rltbe-rules --bench accuracy --bench decisions --bench graphql --bench replay --bench totals
 	node bench/simulator.js
 	node bench/workerd.js
 	node bench/llm.js

@@ -6,7 +6,7 @@ import { addLimits, edit } from "../src/js/headers.js";
 import { setTrail, trailOn } from "../src/js/mount.js";
 
 /** @import { IncomingMessage, ServerResponse } from "node:http" */
-/** @import { Pass } from "../src/js/steps.js" */
+/** @import { Permit } from "../src/js/steps.js" */
 
 /** @param {ServerResponse} response */
 export const headersOf = (response) => ({
@@ -64,15 +64,15 @@ function dropBody(response) {
 /**
  * Shows the driver what the handler sends, and adds the limit headers as they are by then.
  * @param {ServerResponse} response
- * @param {Pass} pass
+ * @param {Permit} permit
  * @param {Driver} driver
  */
-function follow(response, pass, driver) {
+function follow(response, permit, driver) {
   const { write, end } = response;
   onHead(response, (status, headers) => {
     driver.responded(status, headers);
     driver.beginBody(encodingOf(headers), false);
-    addLimits(headers, pass);
+    addLimits(headers, permit);
   });
 
   let isSending = false;
@@ -104,23 +104,23 @@ function follow(response, pass, driver) {
 
 /**
  * Calls `next` once the request may go on, unless its client has left by then.
- * @param {Pass} pass
+ * @param {Permit} permit
  * @param {IncomingMessage} request
  * @param {ServerResponse} response
  * @param {() => void} next
  */
-function forward(pass, request, response, next) {
-  const { delay, ticket, dropsBody, limits } = pass;
+function forward(permit, request, response, next) {
+  const { delay, ticket, dropsBody, limits } = permit;
   if (response.headersSent) return ticket?.withdrawn();
-  if (pass.request) editRequest(request, pass.request);
+  if (permit.request) editRequest(request, permit.request);
   if (dropsBody) dropBody(response);
-  if (limits.length && !ticket) onHead(response, (_, headers) => addLimits(headers, pass));
+  if (limits.length && !ticket) onHead(response, (_, headers) => addLimits(headers, permit));
   if (!ticket && !delay) return next();
   const left = new AbortController();
   response.once("close", () => response.writableEnded || left.abort());
   if (response.destroyed) left.abort();
-  const driver = ticket && new Driver(pass, ticket, left.signal, runtime.ctx);
-  if (driver) follow(response, pass, driver);
+  const driver = ticket && new Driver(permit, ticket, left.signal, runtime.ctx);
+  if (driver) follow(response, permit, driver);
   const proceed = () => {
     if (left.signal.aborted) return;
     driver?.forwarding();

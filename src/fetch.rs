@@ -14,18 +14,18 @@ use wasm_bindgen::JsValue;
 use wasm_bindgen_futures::future_to_promise;
 
 /// Makes what JavaScript gets for a request that may pass.
-type MakePass = fn(&mut Forward, &Scope) -> JsValue;
+type MakePermit = fn(&mut Forward, &Scope) -> JsValue;
 
-/// Returns a draft for `reply`, a pass, or a promise of either. `pass_at_once` makes the pass of a request that
+/// Returns a draft for `reply`, a permit, or a promise of either. `permit_at_once` makes the permit of a request that
 /// has not had to wait.
-pub fn admit(handed: Handed, facts: &str, scope: Scope, pass_at_once: MakePass) -> JsValue {
+pub fn admit(handed: Handed, facts: &str, scope: Scope, permit_at_once: MakePermit) -> JsValue {
     #[cfg(feature = "trap")]
     if let Some(when) = crate::trap::asked_for(facts) {
         return start(&scope.host.ctx, Box::pin(crate::trap::trap(handed.native, when.to_owned())));
     }
     let request = Fetched::new(&handed, facts);
     match scope.on().begin(&request) {
-        Ok(step) => hand_over(step, &scope, pass_at_once),
+        Ok(step) => hand_over(step, &scope, permit_at_once),
         Err(unfinished) => {
             let scope = scope.for_later();
             let ctx = scope.host.ctx.clone();
@@ -37,7 +37,7 @@ pub fn admit(handed: Handed, facts: &str, scope: Scope, pass_at_once: MakePass) 
 async fn finish(handed: Handed, facts: String, scope: Scope, unfinished: Unfinished) -> JsValue {
     let request = Fetched::new(&handed, &facts);
     let step = scope.on().finish(&request, unfinished).await;
-    hand_over(step, &scope, new_pass)
+    hand_over(step, &scope, new_permit)
 }
 
 /// Gives the result, or a promise of it. Work that waits for nothing never pays for a promise.
@@ -51,46 +51,46 @@ pub fn start(ctx: &Context, mut work: Pin<Box<dyn Future<Output = JsValue>>>) ->
     promise.into()
 }
 
-fn hand_over(step: Step, scope: &Scope, make_pass: MakePass) -> JsValue {
+fn hand_over(step: Step, scope: &Scope, make_permit: MakePermit) -> JsValue {
     scope.start_jobs();
     match step {
         Step::Answer(reply) => respond(reply),
         Step::Forward(mut forward) => {
-            let pass = make_pass(&mut forward, scope);
+            let permit = make_permit(&mut forward, scope);
             scope.on().recycle(forward);
-            pass
+            permit
         }
     }
 }
 
-/// A pass for `relay`, as an object.
-pub fn new_pass(forward: &mut Forward, scope: &Scope) -> JsValue {
+/// A permit for `relay`, as an object.
+pub fn new_permit(forward: &mut Forward, scope: &Scope) -> JsValue {
     let Forward { delay, request, response, unreached, drops_body, splice, ticket, mounted } =
         forward;
     let Reader { is_authorized, may_be_anyone, .. } = response.reader;
     let limits = scope.host.limiter.memo.list_of(response);
-    let pass = platform::new_pass(&limits, is_authorized, may_be_anyone);
+    let permit = platform::new_permit(&limits, is_authorized, may_be_anyone);
     if let Some(Mounted { view, applied }) = mounted.take() {
-        pass.set_decision(&new_decision(view, &limits));
-        pass.set_applied(&applied.0);
+        permit.set_decision(&new_decision(view, &limits));
+        permit.set_applied(&applied.0);
     }
     if *delay > Span::ZERO {
-        pass.set_delay(delay.as_millis().floor());
+        permit.set_delay(delay.as_millis().floor());
     }
     if !request.is_empty() {
-        pass.set_request(request.as_lines());
+        permit.set_request(request.as_lines());
     }
     if !unreached.is_empty() {
-        pass.set_unreached(unreached.as_lines());
+        permit.set_unreached(unreached.as_lines());
     }
     if *drops_body {
-        pass.set_drops_body(true);
+        permit.set_drops_body(true);
     }
     if let Some(ticket) = ticket.take() {
-        pass.set_ticket(Ticket::new(ticket, scope.for_later()).into());
+        permit.set_ticket(Ticket::new(ticket, scope.for_later()).into());
     }
     if let Some(Splice { range, text }) = splice {
-        platform::add_splice(&pass, range.start, range.end, text);
+        platform::add_splice(&permit, range.start, range.end, text);
     }
-    pass.into()
+    permit.into()
 }

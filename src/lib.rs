@@ -66,7 +66,7 @@ where
             let native = JsValue::from(&request).unchecked_into();
             let (handed, facts) =
                 Handed::with_facts(native, Flags::default(), Some(&instance.memo));
-            fetch::admit(handed, &facts, scope, fetch::new_pass)
+            fetch::admit(handed, &facts, scope, fetch::new_permit)
         }
         None => {
             let detail =

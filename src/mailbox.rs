@@ -22,7 +22,7 @@ thread_local! {
     static FACTS: RefCell<[u8; FACTS_BYTES]> = const { RefCell::new([0; FACTS_BYTES]) };
     /// Out: the edits to that request.
     static EDITS: RefCell<[u8; EDITS_BYTES]> = const { RefCell::new([0; EDITS_BYTES]) };
-    /// Out: four numbers about the pass, four for the decision that middleware gives its handler, and then those
+    /// Out: four numbers about the permit, four for the decision that middleware gives its handler, and then those
     /// that fill the blanks of the limit headers.
     static NUMBERS: RefCell<[f64; 8 + MOST_BLANKS]> = const { RefCell::new([0.0; _]) };
 }
@@ -58,12 +58,12 @@ pub fn with_facts<T>(length: usize, read: impl FnOnce(Option<&str>) -> T) -> T {
     })
 }
 
-/// Leaves a plain pass in the mailbox, and gives `true` to say so. Any other pass is given as an object.
-pub fn post_pass(forward: &mut Forward, scope: &Scope) -> JsValue {
+/// Leaves a plain permit in the mailbox, and gives `true` to say so. Any other permit is given as an object.
+pub fn post_permit(forward: &mut Forward, scope: &Scope) -> JsValue {
     let edits = forward.request.as_lines().as_bytes();
     let limits = &forward.response;
     if !forward.is_plain() || edits.len() > EDITS_BYTES || limits.numbers().len() > MOST_BLANKS {
-        return fetch::new_pass(forward, scope);
+        return fetch::new_permit(forward, scope);
     }
     EDITS.with_borrow_mut(|room| {
         if let Some(room) = room.get_mut(..edits.len()) {

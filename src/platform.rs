@@ -160,27 +160,27 @@ extern "C" {
 #[wasm_bindgen(module = "/src/js/steps.js")]
 extern "C" {
     pub fn draft(status: u16, edits: &str, body: &str) -> JsValue;
-    #[wasm_bindgen(js_name = newPass)]
-    pub fn new_pass(limits: &JsValue, is_authorized: bool, may_be_anyone: bool) -> Pass;
+    #[wasm_bindgen(js_name = newPermit)]
+    pub fn new_permit(limits: &JsValue, is_authorized: bool, may_be_anyone: bool) -> Permit;
 
     /// Most requests need none of these.
-    pub type Pass;
+    pub type Permit;
     #[wasm_bindgen(method, setter)]
-    pub fn set_delay(this: &Pass, ms: f64);
+    pub fn set_delay(this: &Permit, ms: f64);
     #[wasm_bindgen(method, setter)]
-    pub fn set_request(this: &Pass, edits: &str);
+    pub fn set_request(this: &Permit, edits: &str);
     #[wasm_bindgen(method, setter)]
-    pub fn set_unreached(this: &Pass, edits: &str);
+    pub fn set_unreached(this: &Permit, edits: &str);
     #[wasm_bindgen(method, setter = dropsBody)]
-    pub fn set_drops_body(this: &Pass, drops_body: bool);
+    pub fn set_drops_body(this: &Permit, drops_body: bool);
     #[wasm_bindgen(method, setter)]
-    pub fn set_ticket(this: &Pass, ticket: JsValue);
+    pub fn set_ticket(this: &Permit, ticket: JsValue);
     #[wasm_bindgen(method, setter)]
-    pub fn set_decision(this: &Pass, decision: &Decision);
+    pub fn set_decision(this: &Permit, decision: &Decision);
     #[wasm_bindgen(method, setter)]
-    pub fn set_applied(this: &Pass, applied: &str);
+    pub fn set_applied(this: &Permit, applied: &str);
     #[wasm_bindgen(js_name = addSplice)]
-    pub fn add_splice(pass: &Pass, start: usize, end: usize, text: &str);
+    pub fn add_splice(permit: &Permit, start: usize, end: usize, text: &str);
 }
 
 #[wasm_bindgen(module = "/src/js/relay.js")]

@@ -77,8 +77,8 @@ pub fn rehearse(limiter: usize, request: NativeRequest) {
     }
 }
 
-/// Judges a request whose facts take `length` bytes of the mailbox. Returns `true` if its pass is in the
-/// mailbox. Otherwise returns a draft for `reply`, a pass for `relay`, or a promise of either.
+/// Judges a request whose facts take `length` bytes of the mailbox. Returns `true` if its permit is in the
+/// mailbox. Otherwise returns a draft for `reply`, a permit for `relay`, or a promise of either.
 #[wasm_bindgen]
 #[expect(clippy::too_many_arguments, reason = "each is one value from JavaScript")]
 pub fn admit(
@@ -100,11 +100,11 @@ pub fn admit(
     let mount = mount.unwrap_or_default();
     mailbox::with_facts(length, |facts| match facts {
         Some(facts) => {
-            fetch::admit(Handed { native, flags, plan, mount }, facts, scope, mailbox::post_pass)
+            fetch::admit(Handed { native, flags, plan, mount }, facts, scope, mailbox::post_permit)
         }
         None => {
             let (handed, facts) = Handed::with_facts(native, flags, Some(&instance.memo));
-            fetch::admit(Handed { mount, ..handed }, &facts, scope, mailbox::post_pass)
+            fetch::admit(Handed { mount, ..handed }, &facts, scope, mailbox::post_permit)
         }
     })
 }

@@ -31,7 +31,7 @@ async function tab(t, options) {
   page.on("request", (request) => loaded.add(new URL(request.url()).origin));
   page.on("console", (message) => /Content Security Policy/.test(message.text()) && errors.push(message.text()));
   page.on("pageerror", (error) => errors.push(error.message));
-  const solve = () => page.frameLocator("iframe").getByRole("button").click();
+  const solve = () => page.frameLocator("iframe").getByRole("button").click({ noWaitAfter: true });
   return { page, loaded, errors, solve };
 }
 

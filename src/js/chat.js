@@ -93,11 +93,11 @@ function withoutUsage(response) {
 }
 
 /**
- * As `relay`, for a pass that has a splice. The body has been read whole.
+ * As `relay`, for a permit that has a splice. The body has been read whole.
  * @type {typeof relay}
  */
-export async function relayAskingForUsage(pass, request, ctx, send, sendsRaw) {
-  const { start, end, text } = /** @type {import("./steps.js").Splice} */ (pass.splice);
+export async function relayAskingForUsage(permit, request, ctx, send, sendsRaw) {
+  const { start, end, text } = /** @type {import("./steps.js").Splice} */ (permit.splice);
   /** @type {Uint8Array[]} */
   const unsent = [Reflect.get(request, BEGUN).bytes];
   Reflect.deleteProperty(request, BEGUN);
@@ -114,6 +114,6 @@ export async function relayAskingForUsage(pass, request, ctx, send, sendsRaw) {
     await response.body?.cancel();
     return send(withBody(request, [body]), edits, raw);
   };
-  const response = await relay(pass, request, ctx, ask, sendsRaw);
+  const response = await relay(permit, request, ctx, ask, sendsRaw);
   return wasTaken ? withoutUsage(response) : response;
 }

@@ -3,7 +3,7 @@
 import { listOf } from "./headers.js";
 
 /** @import { Ticket } from "rltbe:wasm" */
-/** @import { Pass } from "./steps.js" */
+/** @import { Permit } from "./steps.js" */
 /** @typedef {{ write(chunk: Uint8Array): unknown, close(): Promise<unknown> | undefined }} Decoder */
 
 /** How JSON and server-sent events start. */
@@ -78,7 +78,7 @@ export class Driver {
   bytes = 0;
   /** @type {Ticket | undefined} */
   #ticket;
-  #pass;
+  #permit;
   #signal;
   #renewal;
   #isForwarded = false;
@@ -92,14 +92,14 @@ export class Driver {
   });
 
   /**
-   * @param {Pass} pass
-   * @param {Ticket} ticket The pass's.
+   * @param {Permit} permit
+   * @param {Ticket} ticket The permit's.
    * @param {AbortSignal} signal Says when the client has left.
    * @param {Background} ctx
    */
-  constructor(pass, ticket, signal, ctx) {
-    pass.driver = this;
-    this.#pass = pass;
+  constructor(permit, ticket, signal, ctx) {
+    permit.driver = this;
+    this.#permit = permit;
     this.#ticket = ticket;
     this.#signal = signal;
     this.#renewal = setInterval(() => this.#tell((ticket) => ticket.renew()), ticket.renewal);
@@ -159,13 +159,13 @@ export class Driver {
   }
 
   /**
-   * Reports the head of the response, and brings the pass's limit headers up to date.
+   * Reports the head of the response, and brings the permit's limit headers up to date.
    * @param {number} status
    * @param {Pick<Headers, "get">} headers
    */
   responded(status, headers) {
     const limits = this.#tell((ticket) => ticket.responded(status, /** @type {Headers} */ (headers)));
-    if (limits !== undefined) this.#pass.limits = listOf(limits);
+    if (limits !== undefined) this.#permit.limits = listOf(limits);
     if (!this.awaitsEnd) this.end();
   }
 
@@ -199,7 +199,7 @@ export class Driver {
   /** A later limiter has refused the request, so it was not served after all. */
   withdraw() {
     this.#isForwarded = false;
-    this.#pass.limits = [];
+    this.#permit.limits = [];
     this.end();
   }
 

@@ -6,7 +6,7 @@ import { newDecision } from "./decision.js";
 import { listOf, toEdits } from "./headers.js";
 import { problem } from "./origin.js";
 import { isRefused, preparedFor, readRules, strictAreas } from "./prepared.js";
-import { draft, newPass } from "./steps.js";
+import { draft, newPermit } from "./steps.js";
 
 /** @import { Prepared } from "./prepared.js" */
 
@@ -79,9 +79,9 @@ function guess(allowed) {
  * @param {boolean} isProxied Whether a trusted proxy has sent it.
  * @param {Env} env
  * @param {Mounting} [mounting]
- * @returns {import("./steps.js").Pass}
+ * @returns {import("./steps.js").Permit}
  */
-function pass({ url, headers }, address, isProxied, env, mounting) {
+function permit({ url, headers }, address, isProxied, env, mounting) {
   /** @type {[string, string][]} */
   const edits = [];
   /** @type {(name: string, value: string | undefined) => unknown} */
@@ -98,7 +98,7 @@ function pass({ url, headers }, address, isProxied, env, mounting) {
     add("X-Forwarded-Proto", fromProxy("x-forwarded-proto") ?? scheme);
     if (!isProxied) edits.push(["forwarded", ""]);
   }
-  return { ...newPass(listOf(MARK), false, true), request: toEdits(edits), decision: guess(true) };
+  return { ...newPermit(listOf(MARK), false, true), request: toEdits(edits), decision: guess(true) };
 }
 
 export class Fallback {
@@ -197,7 +197,7 @@ export class Fallback {
       // An earlier mount has counted it already.
       const client = mounting?.followsLimiter ? undefined : clientKey(address, request.headers.get("cf-worker"));
       const refusal = this.#refusal(known, (it) => isRefused(it, methodOf(request), path, mounting?.rules), client);
-      return refusal ?? pass(request, address, address !== peer, env, mounting);
+      return refusal ?? permit(request, address, address !== peer, env, mounting);
     });
   }
 

@@ -71,7 +71,7 @@ function isShared(control, isAuthorized) {
  * Adds an allowed request's limit headers to those of its response. This is `LimitHeaders::add_to` of the
  * crate rltbe-service, which gives the reasons.
  * @param {Editable} headers
- * @param {Pick<import("./steps.js").Pass, "limits" | "isAuthorized" | "mayBeAnyone">} pass
+ * @param {Pick<import("./steps.js").Permit, "limits" | "isAuthorized" | "mayBeAnyone">} permit
  */
 export function addLimits(headers, { limits, isAuthorized, mayBeAnyone }) {
   if (!limits.length) return;

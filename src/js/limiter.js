@@ -6,7 +6,7 @@ import * as wasm from "rltbe:wasm";
 import { factsOf, mountText } from "./facts.js";
 import { Fallback, told } from "./fallback.js";
 import { addLog } from "./log.js";
-import { postFacts, takePass } from "./mailbox.js";
+import { postFacts, takePermit } from "./mailbox.js";
 import { hasNewSettings, newMemo } from "./memo.js";
 import { fail, instance, isReady, lastFailure, unlessTrapped } from "./wasm.js";
 
@@ -150,7 +150,7 @@ class OwnLimiter {
     const native = /** @type {Request} */ (request);
     const isNew = hasNewSettings(memo, env);
     const step = wasm.admit(memo.limiter, flags, length, Date.now(), isNew, mountText(mounting), native, env, ctx);
-    return step === true ? takePass(memo, Boolean(mounting)) : step;
+    return step === true ? takePermit(memo, Boolean(mounting)) : step;
   }
 
   /**

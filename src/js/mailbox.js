@@ -3,7 +3,7 @@
 import * as wasm from "rltbe:wasm";
 import { newDecision } from "./decision.js";
 import { fillWording } from "./memo.js";
-import { newPass } from "./steps.js";
+import { newPermit } from "./steps.js";
 import { instance } from "./wasm.js";
 
 /** @import { Memo } from "./memo.js" */
@@ -34,25 +34,25 @@ export function postFacts(facts) {
 const figure = (number) => (number < 0 ? undefined : number);
 
 /**
- * The pass that the Wasm has left.
+ * The permit that the Wasm has left.
  * @param {Memo} memo
  * @param {boolean} isMounted
  */
-export function takePass(memo, isMounted) {
+export function takePermit(memo, isMounted) {
   const { edits, numbers } = open();
   const editsLength = numbers[0];
-  const pass = newPass(fillWording(memo, numbers[3], numbers, FIRST_BLANK), numbers[1] === 1, numbers[2] === 1);
-  if (editsLength > 0) pass.request = decoder.decode(edits.subarray(0, editsLength));
+  const permit = newPermit(fillWording(memo, numbers[3], numbers, FIRST_BLANK), numbers[1] === 1, numbers[2] === 1);
+  if (editsLength > 0) permit.request = decoder.decode(edits.subarray(0, editsLength));
   if (isMounted) {
-    pass.decision = newDecision(
+    permit.decision = newDecision(
       true,
       figure(numbers[4]),
       figure(numbers[5]),
       figure(numbers[6]),
       numbers[7],
-      pass.limits,
+      permit.limits,
     );
-    pass.applied = memo.applied;
+    permit.applied = memo.applied;
   }
-  return pass;
+  return permit;
 }

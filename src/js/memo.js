@@ -9,7 +9,7 @@ import { timeText } from "./headers.js";
  *   Which facts its rules read, and the name of the secret for their tokens.
  * @property {Record<string, unknown>} settings Those that the service keeps, as they were last seen.
  * @property {Wording[]} wordings
- * @property {string} applied That of the last pass for middleware in the mailbox.
+ * @property {string} applied That of the last permit for middleware in the mailbox.
  * @property {import("./log.js").Log} log
  */
 

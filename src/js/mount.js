@@ -8,12 +8,12 @@ import { Limiter } from "./limiter.js";
 import { checkOptions, keyText } from "./options.js";
 
 /** @import { Options, RequestDecision, Settings } from "../../npm/index.d.ts" */
-/** @import { Pass, Step } from "./steps.js" */
+/** @import { Permit, Step } from "./steps.js" */
 
 /**
  * @typedef {object} Trail The last mount that a request has passed.
  * @property {number} limiter
- * @property {Pass} pass
+ * @property {Permit} permit
  * @property {RequestDecision} decision Of all the mounts so far.
  * @property {string | undefined} address
  * @property {Trail | undefined} earlier
@@ -80,7 +80,7 @@ function callback(own, limiters) {
 
 /** A request that a later mount turns away was not served, so it gets back what can be refunded. @param {Trail} [trail] */
 function withdraw(trail) {
-  for (let mount = trail; mount; mount = mount.earlier) mount.pass.driver?.withdraw();
+  for (let mount = trail; mount; mount = mount.earlier) mount.permit.driver?.withdraw();
 }
 
 export class Mount {
@@ -155,7 +155,7 @@ export class Mount {
     const limiter = this.#limiter;
     let applied = "";
     for (let mount = earlier; mount; mount = mount.earlier) {
-      if (mount.limiter === limiter.number) applied += mount.pass.applied;
+      if (mount.limiter === limiter.number) applied += mount.permit.applied;
     }
     /** @type {Mounting} */
     const mounting = { user, rules: this.#rules, applied, followsLimiter: Boolean(earlier) };
@@ -176,14 +176,14 @@ export class Mount {
 
   /**
    * The trail of a request that this mount has let pass.
-   * @param {Pass} pass
+   * @param {Permit} permit
    * @param {Visit} visit
    * @returns {Trail}
    */
-  trailOf(pass, { request, earlier }) {
-    const own = /** @type {RequestDecision} */ (pass.decision);
+  trailOf(permit, { request, earlier }) {
+    const own = /** @type {RequestDecision} */ (permit.decision);
     const decision = earlier ? joinDecisions(earlier.decision, own) : own;
     const address = /** @type {View} */ (request).rltbeAddress;
-    return { limiter: this.#limiter.number, pass, decision, address, earlier };
+    return { limiter: this.#limiter.number, permit, decision, address, earlier };
   }
 }

@@ -10,7 +10,7 @@ import { bridge } from "./socket.js";
 import { reply } from "./steps.js";
 
 /** @import { Begun } from "./io.js" */
-/** @import { Pass, Step } from "./steps.js" */
+/** @import { Permit, Step } from "./steps.js" */
 
 /**
  * @typedef {(request: Request, edits: string | undefined, raw: boolean) => Promise<Response>} Send
@@ -86,35 +86,35 @@ export async function guard(pending, request, ctx, handler) {
 
 /**
  * Whether there is nothing to do but to add the limit headers.
- * @param {Pass} pass
+ * @param {Permit} permit
  * @param {Request} request
  */
-export function isPlain(pass, request) {
-  return !(pass.ticket || pass.delay || pass.request || pass.dropsBody || BEGUN in request);
+export function isPlain(permit, request) {
+  return !(permit.ticket || permit.delay || permit.request || permit.dropsBody || BEGUN in request);
 }
 
 /**
- * @param {Pass} pass
+ * @param {Permit} permit
  * @param {Request} request
  * @param {Background} ctx
  * @param {Send} send
  * @param {boolean} sendsRaw Whether `send` can leave a body encoded.
  * @returns {Promise<Response>}
  */
-export async function relay(pass, request, ctx, send, sendsRaw) {
-  const driver = pass.ticket && new Driver(pass, pass.ticket, request.signal, ctx);
+export async function relay(permit, request, ctx, send, sendsRaw) {
+  const driver = permit.ticket && new Driver(permit, permit.ticket, request.signal, ctx);
   const isRaw = Boolean(sendsRaw && driver?.awaitsEnd);
   try {
-    if (pass.delay) await waitTurn(pass.delay, request.signal);
+    if (permit.delay) await waitTurn(permit.delay, request.signal);
     driver?.forwarding();
-    let response = await send(restored(request, driver) ?? request, pass.request, isRaw);
+    let response = await send(restored(request, driver) ?? request, permit.request, isRaw);
     if (UNREACHED in response) {
-      edit(response.headers, pass.unreached ?? "");
+      edit(response.headers, permit.unreached ?? "");
       driver?.unreached();
-    } else if (pass.dropsBody) {
+    } else if (permit.dropsBody) {
       response = withoutBody(response);
     }
-    return driver ? follow(response, pass, driver, isRaw, request.signal) : withLimits(response, pass);
+    return driver ? follow(response, permit, driver, isRaw, request.signal) : withLimits(response, permit);
   } catch (error) {
     driver?.fail();
     throw error;
@@ -170,33 +170,33 @@ function withoutBody(response) {
 /**
  * The response around the same body, with the limit headers.
  * @param {Response} response
- * @param {Pass} pass
+ * @param {Permit} permit
  */
-export function withLimits(response, pass) {
-  if (!pass.limits.length || isForeign(response)) return response;
+export function withLimits(response, permit) {
+  if (!permit.limits.length || isForeign(response)) return response;
   const copy = new Response(response.body, response);
-  addLimits(copy.headers, pass);
+  addLimits(copy.headers, permit);
   return copy;
 }
 
 /**
  * The response for the client, of which the driver is told as much as it awaits.
  * @param {Response} response
- * @param {Pass} pass
+ * @param {Permit} permit
  * @param {Driver} driver
  * @param {boolean} isRaw Whether its body has been left encoded.
  * @param {AbortSignal} signal
  */
-function follow(response, pass, driver, isRaw, signal) {
+function follow(response, permit, driver, isRaw, signal) {
   const { status, statusText, headers, body, webSocket } = response;
   driver.responded(status, headers);
   const awaitsEnd = driver.awaitsEnd && !isForeign(response);
   if (awaitsEnd && webSocket) {
-    return withLimits(new Response(null, { status, headers, webSocket: bridge(webSocket, driver) }), pass);
+    return withLimits(new Response(null, { status, headers, webSocket: bridge(webSocket, driver) }), permit);
   }
   if (isForeign(response) || !body || !(isRaw || awaitsEnd)) {
     driver.end();
-    return withLimits(response, pass);
+    return withLimits(response, permit);
   }
 
   let onward = body;
@@ -204,7 +204,7 @@ function follow(response, pass, driver, isRaw, signal) {
     const encoding = encodingOf(headers);
     const stream = passage(isRaw || encoding === "identity" ? headers.get("content-length") : null);
     driver.beginBody(encoding, isRaw);
-    if (isRaw && driver.readsContent && suitsCarrying(headers, pass)) carry(body, stream.writable, driver, signal);
+    if (isRaw && driver.readsContent && suitsCarrying(headers, permit)) carry(body, stream.writable, driver, signal);
     else pump(isRaw ? new ByteReader(body) : body.getReader(), stream.writable.getWriter(), driver, signal);
     onward = stream.readable;
   }
@@ -212,7 +212,7 @@ function follow(response, pass, driver, isRaw, signal) {
   /** @type {ResponseInit} */
   const init = isRaw ? { status, statusText, headers, encodeBody: "manual" } : response;
   const copy = new Response(onward, init);
-  addLimits(copy.headers, pass);
+  addLimits(copy.headers, permit);
   return copy;
 }
 
@@ -220,8 +220,8 @@ function follow(response, pass, driver, isRaw, signal) {
  * Whether a response is a stream of events that the meter can lag behind. A decoder that is cut short drops what
  * it was last given, which may be the count. And after a splice, a script has each event in hand anyway.
  * @param {Headers} headers
- * @param {Pass} pass
+ * @param {Permit} permit
  */
-function suitsCarrying(headers, pass) {
-  return EVENTS.test(headers.get("content-type") ?? "") && encodingOf(headers) === "identity" && !pass.splice;
+function suitsCarrying(headers, permit) {
+  return EVENTS.test(headers.get("content-type") ?? "") && encodingOf(headers) === "identity" && !permit.splice;
 }

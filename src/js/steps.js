@@ -3,13 +3,13 @@
 import { newHeaders } from "./headers.js";
 
 /**
- * @typedef {Draft | Pass} Step
+ * @typedef {Draft | Permit} Step
  * @typedef {{ status: number, edits: string, body: string, init?: Response }} Draft
  * @typedef {{ start: number, end: number, text: string }} Splice
  */
 
 /**
- * @typedef {object} Pass As `Forward` in the crate rltbe-service has it.
+ * @typedef {object} Permit As `Forward` in the crate rltbe-service has it.
  * @property {string[]} limits The name and value of each limit header, for `addLimits`, which also reads the next two.
  * @property {boolean} isAuthorized
  * @property {boolean} mayBeAnyone
@@ -47,10 +47,10 @@ export function reply(draft) {
  * @param {string[]} limits
  * @param {boolean} isAuthorized
  * @param {boolean} mayBeAnyone
- * @returns {Pass}
+ * @returns {Permit}
  */
-export function newPass(limits, isAuthorized, mayBeAnyone) {
-  // Every pass has every field, so that V8 gives them all one shape.
+export function newPermit(limits, isAuthorized, mayBeAnyone) {
+  // Every permit has every field, so that V8 gives them all one shape.
   return {
     limits,
     isAuthorized,
@@ -68,11 +68,11 @@ export function newPass(limits, isAuthorized, mayBeAnyone) {
 }
 
 /**
- * @param {Pass} pass
+ * @param {Permit} permit
  * @param {number} start
  * @param {number} end
  * @param {string} text
  */
-export function addSplice(pass, start, end, text) {
-  pass.splice = { start, end, text };
+export function addSplice(permit, start, end, text) {
+  permit.splice = { start, end, text };
 }

@@ -9,12 +9,12 @@ use bluejay_core::{AsIter, Directive as _, Value as _, ValueReference};
 use bluejay_parser::ast::executable::OperationDefinition;
 use bluejay_parser::ast::{ConstValue, Value, VariableArguments, VariableDirectives};
 use serde_json::Value as Json;
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 
 const MOST_VALUE_BYTES: usize = 1024;
 
 /// It is a list or an object, is too long, or is given twice.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Unreadable;
 
 /// Null if it is absent.
@@ -22,7 +22,7 @@ type Scalar = Result<Json, Unreadable>;
 
 /// The variables of one operation.
 pub(super) struct Variables<'a> {
-    by_name: BTreeMap<&'a str, Variable<'a>>,
+    by_name: HashMap<&'a str, Variable<'a>>,
     is_unreadable: bool,
 }
 
@@ -37,7 +37,7 @@ struct Variable<'a> {
 
 impl<'a> Variables<'a> {
     pub fn new(operation: &'a OperationDefinition<'a>, json: Option<&'a str>) -> Self {
-        let mut by_name = BTreeMap::new();
+        let mut by_name = HashMap::new();
         let mut is_unreadable = false;
         let definitions = operation.as_ref().variable_definitions();
         for definition in definitions.iter().flat_map(|definitions| definitions.iter()) {

@@ -13,7 +13,7 @@ use bluejay_parser::ast::executable::{
 };
 use bluejay_parser::ast::{Parse, ParseOptions};
 use std::borrow::Cow;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{HashMap, HashSet};
 
 const MOST_TOKENS: usize = 15_000;
 const DEEPEST: usize = 100;
@@ -23,7 +23,7 @@ const SAME_NAME: Flaw = (400, Cow::Borrowed("may have no two fragments of one na
 const NO_OPERATION: Flaw =
     (400, Cow::Borrowed("must have one operation, or name one in `operationName`"));
 
-type Fragments<'a> = BTreeMap<&'a str, &'a SelectionSet<'a>>;
+type Fragments<'a> = HashMap<&'a str, &'a SelectionSet<'a>>;
 
 pub(super) fn root_fields(
     call: &Call,
@@ -42,7 +42,7 @@ pub(super) fn root_fields(
     };
 
     let mut fields = Vec::new();
-    let mut seen = BTreeSet::new();
+    let mut seen = HashSet::new();
     let mut to_read = vec![chosen.selection_set()];
     while let Some(selections) = to_read.pop() {
         for selection in selections.iter() {
@@ -112,7 +112,7 @@ fn fragments_of<'a>(document: &'a ExecutableDocument<'a>) -> Result<Fragments<'a
 
 /// Takes away each fragment that none of the others spreads. Any that are left are in a cycle.
 fn has_cycle(fragments: &Fragments) -> bool {
-    let mut times_spread: BTreeMap<&str, usize> = BTreeMap::new();
+    let mut times_spread: HashMap<&str, usize> = HashMap::new();
     for name in fragments.values().flat_map(|selections| spreads_in(selections)) {
         *times_spread.entry(name).or_default() += 1;
     }
