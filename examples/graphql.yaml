@@ -17,5 +17,7 @@ rules:
     rate: 100/h
     count: { not_status: *success }
     mode: exact
+  # This one takes no pass, so it holds whoever has collected many. Strangers are refused above, and cannot use it up.
+  - { name: gql-login-all-devices, match: *login, key: "graphql:email", missing: reject, rate: 100/h, mode: exact }
   # A batch is one request here.
   - { name: gql-requests, match: { path: /graphql }, rate: 20/s, burst: 100 }

@@ -34,7 +34,7 @@ fn exercise(rules: Rules, request: &Described) {
             );
             let head = ResponseHead { status: 500, header: &|_| None };
             limiter.responded(&mut decision, &head, NOW);
-            for cookie in limiter.passes_earned(&decision, &head, NOW) {
+            for cookie in limiter.passes_earned(&decision, &head, NOW).cookies {
                 assert!(cookie.bytes().all(|byte| (32..127).contains(&byte)));
             }
             limiter.ended(&mut decision, None, NOW);
@@ -105,10 +105,11 @@ pub fn requests(data: &[u8]) {
     for name in ["x-forwarded-for", "cookie", "x-cost", "content-type"] {
         request = request.with(name, &text(lines.next().unwrap_or_default()));
     }
-    exercise(
-        Rules::from_json(RULES).unwrap(),
-        &Described { body: lines.next().unwrap_or_default().to_vec(), ..request },
-    );
+    let rules = Rules::from_json(RULES).unwrap();
+    let pass = &rules.passes.as_ref().unwrap().list()[0].cookie;
+    let pass = format!("{pass}={}", request.header("cookie").unwrap());
+    let request = request.with("cookie", &pass);
+    exercise(rules, &Described { body: lines.next().unwrap_or_default().to_vec(), ..request });
 }
 
 /// A call to one of the limiter's routes by someone who has the token: a line with the method and the

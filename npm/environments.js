@@ -19,7 +19,7 @@ export function checkEnvironments(wasm, { rawConfig, configPath }, builtIn) {
     const ledger = objects.find(({ name }) => name === "RLTBE_LEDGER");
     const opened = wasm.open(given || builtIn, 0, named.length + 1);
     // Secrets are not in the configuration, so those are missed only at run time.
-    const env = { ...settings, RLTBE_LEDGER: ledger, RLTBE_SECRET: "unknown" };
+    const env = { ...settings, RLTBE_LEDGER: ledger, RLTBE_SECRET: "unknown, and taken to be long enough" };
     const why = opened instanceof Error ? opened.message : wasm.examine(opened.limiter, env);
     if (why) throw new Error(`${configPath}, ${place}${given ? ", RLTBE_RULES" : ""}: ${why}`);
     return [JSON.stringify(JSON.parse(given || builtIn)), JSON.parse(wasm.forFallback(opened.limiter) ?? "null")];

@@ -83,13 +83,13 @@ export interface Question {
   ip?: string;
   headers?: Record<string, string>;
   body?: string;
-  /** A code such as DE. Rules that read this or the next two load only on Cloudflare. */
-  /** Fields of Cloudflare's `request.cf`. */
-  cf?: object;
+  /** A code such as DE. Rules that read this or the next three load only on Cloudflare. */
   country?: string;
   /** A code such as EU. */
   continent?: string;
   asn?: number;
+  /** Fields of Cloudflare's `request.cf`. */
+  cf?: object;
   customer?: Customer;
   /** Replaces the rules' own costs. */
   cost?: Cost;

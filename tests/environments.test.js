@@ -49,6 +49,11 @@ test("a quota fails the build in an environment that has no ledger", () => {
   assert.deepEqual(check(QUOTA, "wrangler.json", { durable_objects, env }), ["v1/**", "v1/**", ""]);
 });
 
+test("a pass builds, since its secret is set apart from the configuration", () => {
+  const rules = { rules: { name: "sale", key: [], rate: "5/s", pass: "admission" } };
+  assert.deepEqual(check(rules, "wrangler.json", {}), [""]);
+});
+
 test("the manual's staging and production each get a ledger and live rules of their own", () => {
   const [, environments] = readFileSync(`${ROOT}/docs/live-rules.md`, "utf8").match(/```toml\n([^`]*)/);
   const shipped = readFileSync(`${ROOT}/wrangler.toml`, "utf8");

@@ -19,12 +19,12 @@ for (const when of ["now", "after-reading"]) {
     const sent = await fleet.send("/", {
       method: "POST",
       body: "payload",
-      headers: { "rltbe-trap": when, "rltbe-degraded": "x" },
+      headers: { "rltbe-trap": when, "rltbe-degraded": "x", cookie: "a=1; rltbe-pass-1=x" },
     });
     assert.equal(strategy(sent), "200 fallback");
     assert.deepEqual(
-      fleet.origin.requests.map(({ body, headers }) => [`${body}`, headers["rltbe-degraded"]]),
-      [["payload", undefined]],
+      fleet.origin.requests.map(({ body, headers }) => [`${body}`, headers["rltbe-degraded"], headers.cookie]),
+      [["payload", undefined, "a=1"]],
     );
     assert.equal(strategy(await fleet.send()), "200 fallback");
     assert.equal(strategy(await fleet.send("/.rltbe/metrics")), "503 fallback");

@@ -96,7 +96,7 @@ test("while Turnstile is down, slow or for another host, there is no pass and th
   await fleet.statuses(60, "/products/1");
   const { page, solve } = await tab(t);
   const staysRefused = async () => {
-    await page.getByText("The check could not be completed").waitFor();
+    await page.getByText("You will have to wait").waitFor();
     assert.match(await page.locator("main").innerText(), /^Too many requests.*Please wait 1 second/s);
     assert.deepEqual(await page.context().cookies(), []);
   };

@@ -90,5 +90,6 @@ export function settings(own) {
  */
 export function settingsAtStart(own) {
   const isEarly = testing.isLoaded || process.env.NEXT_PHASE === "phase-production-build";
-  return settings({ ...own, ...(isEarly && { RLTBE_LEDGER: {}, RLTBE_SECRET: "unknown" }) })(undefined);
+  const onTrust = { RLTBE_LEDGER: {}, RLTBE_SECRET: "unknown, and taken to be long enough" };
+  return settings({ ...own, ...(isEarly && onTrust) })(undefined);
 }

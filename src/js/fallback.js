@@ -72,8 +72,10 @@ function guess(allowed) {
   return { ...decision, retry_after: allowed ? null : 1 };
 }
 
+const isPass = (/** @type {string} */ cookie) => cookie.startsWith("rltbe-pass-");
+
 /**
- * Adds X-RateLimit-Strategy to the response. The origin trusts RLTBE-* headers, so a client's own are removed.
+ * Adds X-RateLimit-Strategy to the response. The origin trusts RLTBE-* headers, so a client's own are removed. So are its passes.
  * @param {Request | View} request
  * @param {string} address
  * @param {boolean} isProxied Whether a trusted proxy has sent it.
@@ -89,6 +91,8 @@ function permit({ url, headers }, address, isProxied, env, mounting) {
   headers.forEach((_, name) => {
     if (/^rltbe[-_]/.test(name) && !mounting?.followsLimiter) edits.push([name, ""]);
   });
+  const cookies = headers.get("cookie")?.split(/;\s*/) ?? [];
+  if (cookies.some(isPass)) edits.push(["cookie", cookies.filter((cookie) => !isPass(cookie)).join("; ")]);
   add("RLTBE-Origin-Secret", String(env.RLTBE_ORIGIN_SECRET ?? "").trim());
   if (env.RLTBE_ORIGIN) {
     const [, scheme, host] = url.match(/^(\w+):\/\/([^/]*)/) ?? [];

@@ -52,8 +52,9 @@ async function listen(t, handler) {
 
 const HOSTS = {
   Express: (t, limits) => listen(t, express().use(forNode(limits()), answer)),
-  "Express, behind another limiter and a mount for other rules": (t, limits) => {
-    const other = forNode({ name: "other", rules: { name: "all", rate: "99/s" } }, { log: false });
+  "Express, behind another limiter and a mount for other rules": (t, limits, { turnstile }) => {
+    const all = { name: "all", rate: "99/s", pass: "challenge" };
+    const other = forNode({ name: "other", turnstile, rules: all }, { env, log: false });
     const own = limits();
     return listen(t, express().use(other, forNode(own, { rules: ["pages", "also-pages"] }), forNode(own), answer));
   },

@@ -58,6 +58,7 @@ pub use guessing::Hold;
 pub use ids::SHORTEST_PASS_SECRET;
 pub use limiter::{LedgerAccess, Limiter};
 pub use outcome::Outcome;
+pub use passes::Issued;
 pub use preview::{Reading, Source, Viewer};
 pub use questions::Asked;
 pub use reason::Reason;

@@ -5,7 +5,7 @@ use crate::fleet::Fleet;
 use crate::ids::{SHORTEST_PASS_SECRET, Secrets};
 use crate::ledger::{Delivery, Link};
 use crate::overrides::Overrides;
-use crate::passes::{self, Claim};
+use crate::passes::{self, Claim, Issued};
 use crate::select::Selector;
 use crate::{
     Asked, Check, Decision, Hold, NamedClient, Reading, Receipt, ResponseHead, Selection, Usage,
@@ -373,59 +373,71 @@ impl Limiter {
     }
 }
 
-/// Issue passes. Each comes as the value of a `Set-Cookie`.
+/// Issue passes.
 impl Limiter {
     /// The passes that an allowed request has earned with this response.
-    pub fn passes_earned(
-        &mut self,
-        decision: &Decision,
-        head: &ResponseHead,
-        now: Time,
-    ) -> Vec<String> {
-        let mut cookies = Vec::new();
-        let Some(all) = decision.rules().and_then(|it| it.passes.as_ref()) else { return cookies };
-        let mut scopes = Vec::new();
+    pub fn passes_earned(&mut self, decision: &Decision, head: &ResponseHead, now: Time) -> Issued {
+        let mut issued = Issued::default();
+        let Some(rules) = decision.rules() else { return issued };
+        let Some(all) = &rules.passes else { return issued };
         for (rule, _, check) in decision.checks() {
             if passes::is_earned(rule, check, head, self.link().ledger_time(now))
                 && let Some((terms, claim)) = all.of_rule(check.rule).zip(check.claim.as_ref())
-                && !scopes.contains(&terms.scope)
             {
-                scopes.push(terms.scope);
-                cookies.extend(self.issue(all, terms, claim, now));
+                self.issue(rules, terms, claim, &mut issued, now);
             }
         }
-        cookies
+        issued
     }
 
-    /// For a client that has passed a challenge. `wanted` is what [`Decision::challenge`] gave for its page.
-    pub fn passes_for_challenge(&mut self, wanted: &str, facts: &Facts, now: Time) -> Vec<String> {
-        let Some(all) = &facts.rules().passes else { return Vec::new() };
-        let issue = |terms: &PassTerms| {
-            let key = passes::wanted_key(wanted, terms)?;
-            let claim = Claim::new(terms, key, facts, &self.secrets, self.link().ledger_time(now))?;
-            self.issue(all, terms, &claim, now)
-        };
-        all.list().iter().filter_map(issue).collect()
+    /// Whether what [`Decision::challenge`] gave for a page is about these rules, and not another limiter's.
+    pub fn has_set_challenge(&self, wanted: &str) -> bool {
+        let mut all = self.rules.passes.iter().flat_map(Passes::list);
+        all.any(|terms| passes::wanted_key(wanted, terms).is_some())
     }
 
-    /// A holder keeps its bucket. `None` if a new pass is needed, and the address has earned all that it may.
+    /// For a client that has passed that challenge.
+    pub fn passes_for_challenge(&mut self, wanted: &str, facts: &Facts, now: Time) -> Issued {
+        let mut issued = Issued::default();
+        let ledger_time = self.link().ledger_time(now);
+        for terms in facts.rules().passes.iter().flat_map(Passes::list) {
+            if let Some(key) = passes::wanted_key(wanted, terms)
+                && let Some(claim) = Claim::new(terms, key, facts, &self.secrets, ledger_time)
+            {
+                self.issue(facts.rules(), terms, &claim, &mut issued, now);
+            }
+        }
+        issued
+    }
+
+    /// Issues one pass for each scope. A holder keeps its number, and so its bucket.
     fn issue(
         &mut self,
-        all: &Passes,
+        rules: &Rules,
         terms: &PassTerms,
         claim: &Claim,
+        issued: &mut Issued,
         now: Time,
-    ) -> Option<String> {
-        let secret = self.secrets.for_passes?;
+    ) {
+        let Some((secret, all)) = self.secrets.for_passes.zip(rules.passes.as_ref()) else {
+            return;
+        };
+        if issued.scopes.contains(&terms.scope) {
+            return;
+        }
+        issued.scopes.push(terms.scope);
         let id = match claim.holder() {
             Some(id) => id,
             None if self.charge_for_pass(all, terms, claim, now) => {
                 self.passes_issued += 1;
                 self.secrets.own.hash(self.passes_issued, b"pass")
             }
-            None => return None,
+            None => {
+                issued.withheld_by = Some(rules.rule(terms.rule).name.to_string());
+                return;
+            }
         };
-        Some(claim.cookie(terms, id, secret, self.link().ledger_time(now)))
+        issued.cookies.push(claim.cookie(terms, id, secret, self.link().ledger_time(now)));
     }
 
     fn charge_for_pass(

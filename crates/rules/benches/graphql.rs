@@ -24,7 +24,8 @@ const SHAPES: [(&str, Shape); 7] = [
     }),
     ("Aliases that share one large variable", |count| {
         let fields = repeat(count, |at| format!("a{at}: login(input: $in)"));
-        let variables = json!({ "in": { "padding": vec![0; 20 * count], "email": "a" } });
+        let variables =
+            json!({ "in": { "padding": vec![0; 20 * count], "email": "é".repeat(count / 2) } });
         json!({ "query": format!("mutation($in: In) {{ {fields} }}"), "variables": variables })
     }),
     ("A batch", |count| json!(vec![json!({ "query": "mutation { login }" }); count])),

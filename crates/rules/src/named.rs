@@ -26,7 +26,7 @@ impl Key {
             _ if text.trim().is_empty() => Err("a value is empty".to_owned()),
             KeyPart::Body(field) => match field.spelling.apply_to_named(text.trim(), nfkc) {
                 Some(spelled) if !spelled.is_empty() => Ok(Value::Text(spelled.into())),
-                _ => Err("give a phone number, with no letters and no extension".to_owned()),
+                _ => Err(format!("give {}", field.spelling.wanted())),
             },
             _ => Ok(Value::Text(spelling(part, text.trim(), rules, nfkc).into())),
         });

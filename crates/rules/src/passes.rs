@@ -22,7 +22,7 @@ pub struct Passes {
 #[derive(Debug)]
 pub struct PassTerms {
     /// Its rule's place in the file.
-    rule: usize,
+    pub rule: usize,
     /// Its own place, here and among the rules [per address](Passes::per_address).
     pub place: usize,
     pub kind: PassKind,
@@ -93,10 +93,15 @@ fn scope(pass: &Pass, rule: &Rule, file: &File) -> u64 {
     // These words are signed into passes that browsers keep for months, so they must not change.
     let key: Vec<String> = rule.key.iter().map(|part| part.written()).collect();
     let key = key.join(" ");
+    // Rules that share a bucket are one limit, with one pass.
+    let limit = match &rule.bucket {
+        Some(bucket) if !is_shadow(rule) => format!("bucket {bucket}"),
+        _ => format!("rule {}", rule.name),
+    };
     match pass.by {
         PassKind::Login => file.hash_of(&["login pass", &key]),
-        PassKind::Challenge => file.hash_of(&["challenge pass", &rule.name, &key]),
-        PassKind::Admission => file.hash_of(&["admission pass", &rule.name, &key]),
+        PassKind::Challenge => file.hash_of(&["challenge pass", &limit, &key]),
+        PassKind::Admission => file.hash_of(&["admission pass", &limit, &key]),
     }
 }
 

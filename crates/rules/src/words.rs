@@ -128,8 +128,9 @@ impl Display for GraphqlMatch {
     }
 }
 
-impl Display for Pass {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+impl Pass {
+    /// `is_given` by the rule that has it, which may otherwise only take it.
+    fn in_words(&self, is_given: bool) -> String {
         let holder = match self.by {
             PassKind::Login => "A device that has logged in",
             PassKind::Challenge => "A browser that is refused, and then passes Turnstile,",
@@ -137,8 +138,8 @@ impl Display for Pass {
         };
         let rate = self.rate.map(|rate| format!(" of {rate}")).unwrap_or_default();
         let Self { lifetime, per_address, .. } = self;
-        write!(f, "{holder} has a bucket of its own{rate}, for {lifetime}. ")?;
-        write!(f, "An address may earn {per_address} of these passes.")
+        let terms = format!(", for {lifetime}. An address may earn such passes at {per_address}");
+        format!("{holder} has a bucket of its own{rate}{}.", if is_given { &terms } else { "" })
     }
 }
 
@@ -207,6 +208,11 @@ impl Display for Rule {
 }
 
 impl Rule {
+    pub fn pass_in_words(&self) -> Option<String> {
+        let pass = self.pass.as_ref()?;
+        Some(pass.in_words(pass.by != PassKind::Login || self.gives_login_pass()))
+    }
+
     /// A sentence for everything else that the rule says.
     pub fn details(&self) -> Vec<String> {
         let mut lines = Vec::new();
@@ -242,7 +248,7 @@ impl Rule {
                     .then(|| format!("A status of {} refills the bucket.", one_of(&count.reset))),
             );
         }
-        lines.extend(self.pass.as_ref().map(Pass::to_string));
+        lines.extend(self.pass_in_words());
         lines.extend(
             self.delay.map(|delay| format!("Requests wait up to {} for their turn.", delay.max)),
         );

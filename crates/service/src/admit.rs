@@ -68,7 +68,7 @@ pub fn begin(on: Hosted, incoming: &dyn Incoming) -> Result<Step, Unfinished> {
         return Err(Unfinished(None));
     }
     let mut arrival = read(on, incoming);
-    if challenge::is_answered_by(&arrival.request, on.limiter().rules()) {
+    if challenge::answer_in(&arrival.request, &on.limiter()).is_some() {
         return Err(Unfinished(None));
     }
     match judge_at_once(on, &mut arrival, on.now()) {
@@ -110,8 +110,9 @@ async fn admit_slowly(on: Hosted<'_>, incoming: &dyn Incoming) -> Step {
         return Reply::new(308, "text/plain", "").with("Location", location).into();
     }
     let mut arrival = read(on, incoming);
-    if challenge::is_answered_by(&arrival.request, &on.rules()) {
-        return challenge::judge_answer(on, &arrival.request).await.into();
+    let answer = challenge::answer_in(&arrival.request, &on.limiter());
+    if let Some((wanted, token)) = answer {
+        return challenge::judge_answer(on, &arrival.request, wanted, token).await.into();
     }
     judge(on, &mut arrival, start).await
 }

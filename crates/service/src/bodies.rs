@@ -7,6 +7,7 @@ use crate::{Host, Incoming, IoError};
 use rltbe_limiter::Span;
 use rltbe_limiter::rules::{Body, Fault, Rules, USUAL_BODY_BYTES};
 use std::cell::RefCell;
+use std::rc::Rc;
 
 pub const DEADLINE: Span = Span::secs(20.0);
 /// What a request costs in memory while its body is read, besides the body.
@@ -34,7 +35,7 @@ pub async fn receive(incoming: &dyn Incoming, most: usize, within: Span) -> Resu
 
 impl Bodies {
     /// Waits for as much of the body as the rules read, in room that counts as `client`'s. Gives its length.
-    pub async fn receive(
+    async fn receive(
         &self,
         arrival: &mut Arrival<'_>,
         client: u64,
@@ -49,13 +50,7 @@ impl Bodies {
         let length = arrival.request.header("content-length").and_then(|it| it.parse().ok());
         let mut step = length.unwrap_or(USUAL_BODY_BYTES).min(most);
         loop {
-            // The last step's room is given back first, or it would count against this one.
-            arrival.body_room = None;
-            arrival.body_room = self.room.allocate(client, READER_BYTES + step, Use::Bodies, rules);
-            if arrival.body_room.is_none() {
-                context.complain("out_of_room", "Too many bodies are being read, so one was not.");
-                return Err(Fault::Rejected(503, NO_ROOM.to_owned()));
-            }
+            self.take_room(arrival, client, step, rules, context)?;
             let length = receive(arrival.incoming, step, end.since(context.now())).await?;
             if length <= step || step == most {
                 return Ok(length);
@@ -64,8 +59,44 @@ impl Bodies {
         }
     }
 
-    /// What the rules read in a body of which this much has been received.
-    pub fn read(&self, arrival: &Arrival, length: usize, rules: &Rules, host: &dyn Host) -> Body {
+    /// What the rules read in the body. That stays while the request waits, so it needs room too.
+    pub async fn read(
+        &self,
+        arrival: &mut Arrival<'_>,
+        client: u64,
+        rules: &dyn Fn() -> Rc<Rules>,
+        context: Context<'_>,
+    ) -> Result<Body, Fault> {
+        let length = self.receive(arrival, client, &rules(), context).await?;
+        // The rules may have changed meanwhile.
+        let rules = &rules();
+        let body = self.parse(arrival, length, rules, context.host);
+        if body.bytes() > READER_BYTES && arrival.body_room.is_some() {
+            self.take_room(arrival, client, length + body.bytes(), rules, context)?;
+        }
+        Ok(body)
+    }
+
+    /// The room that the request had is given back first, or it would count against the new.
+    fn take_room(
+        &self,
+        arrival: &mut Arrival,
+        client: u64,
+        bytes: usize,
+        rules: &Rules,
+        context: Context,
+    ) -> Result<(), Fault> {
+        arrival.body_room = None;
+        arrival.body_room = self.room.allocate(client, READER_BYTES + bytes, Use::Bodies, rules);
+        if arrival.body_room.is_none() {
+            context.complain("out_of_room", "Too many bodies are being read, so one was not.");
+            return Err(Fault::Rejected(503, NO_ROOM.to_owned()));
+        }
+        Ok(())
+    }
+
+    /// For a body of which this much has been received.
+    fn parse(&self, arrival: &Arrival, length: usize, rules: &Rules, host: &dyn Host) -> Body {
         let read = |bytes: &[u8]| Body::read(bytes, &arrival.request, rules, &|it| host.nfkc(it));
         if let Some(body) = &arrival.described_body {
             return read(body);

@@ -5,9 +5,10 @@
 
 use crate::config::trust_url;
 use crate::{Edits, Fetch, Hosted, Reply, routes};
+use rltbe_limiter::Limiter;
 use rltbe_limiter::answer::Problem;
 use rltbe_limiter::rules::file::Turnstile;
-use rltbe_limiter::rules::{CHALLENGE_HEADER, Facts, Request, Rules, Via};
+use rltbe_limiter::rules::{CHALLENGE_HEADER, Facts, Request, Via};
 use serde::Deserialize;
 use serde_json::json;
 
@@ -15,6 +16,7 @@ use serde_json::json;
 pub const ACTION: &str = "rltbe";
 const LONGEST_TOKEN: usize = 2048;
 const LARGEST_VERDICT: usize = 16 * 1024;
+const NOT_PASSED: &str = "The check was not passed.";
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -26,45 +28,49 @@ struct Verdict {
     error_codes: Vec<String>,
 }
 
+/// The passes that the request wants and its token, if it answers a challenge of this limiter's.
 #[inline]
-pub fn is_answered_by(request: &Request, rules: &Rules) -> bool {
-    rules.turnstile.is_some()
-        && request.header(CHALLENGE_HEADER).is_some()
-        && request.via == Via::Client
+pub fn answer_in<'a>(request: &'a Request, limiter: &Limiter) -> Option<(&'a str, &'a str)> {
+    limiter.rules().turnstile.as_ref().filter(|_| request.via == Via::Client)?;
+    let (wanted, token) = request.header(CHALLENGE_HEADER)?.split_once(' ')?;
+    limiter.has_set_challenge(wanted).then_some((wanted, token))
 }
 
 /// Sets the passes, or says why not. The page is itself the usual refusal, and stays if it gets none.
-pub async fn judge_answer(on: Hosted<'_>, request: &Request) -> Reply {
-    let (Ok(reply) | Err(reply)) = earn(on, request).await;
+pub async fn judge_answer(on: Hosted<'_>, request: &Request, wanted: &str, token: &str) -> Reply {
+    let (Ok(reply) | Err(reply)) = earn(on, request, wanted, token).await;
     reply
 }
 
-async fn earn(on: Hosted<'_>, request: &Request) -> Result<Reply, Reply> {
+async fn earn(
+    on: Hosted<'_>,
+    request: &Request,
+    wanted: &str,
+    token: &str,
+) -> Result<Reply, Reply> {
     routes::charge_for_challenge(on, request)?;
     let rules = on.rules();
     let facts = Facts::new(request, &rules);
-    let answer = request.header(CHALLENGE_HEADER).and_then(|answer| answer.split_once(' '));
-    let (Some((wanted, token)), Some(turnstile)) =
-        (answer.filter(|(_, token)| token.len() <= LONGEST_TOKEN), &rules.turnstile)
-    else {
-        return Err(Problem::new(400, "This is not an answer to a challenge.").into());
-    };
+    let turnstile = rules.turnstile.as_ref().filter(|_| token.len() <= LONGEST_TOKEN);
+    let turnstile = turnstile.ok_or_else(|| refusal(NOT_PASSED))?;
     match is_vouched_for(on, turnstile, token, &facts).await {
         Ok(true) => {}
-        Ok(false) => return Err(refusal("The challenge was not passed.")),
+        Ok(false) => return Err(refusal(NOT_PASSED)),
         Err(why) => {
             on.context().complain("challenge_failed", &why);
-            return Err(refusal("The challenge cannot be checked just now."));
+            return Err(refusal("The check could not be completed."));
         }
     }
-    let cookies = on.limiter().passes_for_challenge(wanted, &facts, on.now());
+    let issued = on.limiter().passes_for_challenge(wanted, &facts, on.now());
+    let cookies = on.context().cookies_of(issued);
     if cookies.is_empty() {
-        return Err(refusal("This address can be given no more passes just now."));
+        return Err(refusal("Too many people have passed this check from your network."));
     }
     let reply = Reply::new(200, "text/plain", "");
     Ok(cookies.iter().fold(reply, |reply, cookie| reply.with("Set-Cookie", cookie)))
 }
 
+/// The page shows `why` to its visitor.
 fn refusal(why: &str) -> Reply {
     Problem::new(429, why).into()
 }

@@ -2,7 +2,7 @@
 
 use crate::Host;
 use crate::telemetry::Telemetry;
-use rltbe_limiter::Time;
+use rltbe_limiter::{Issued, Time};
 use std::cell::{RefCell, RefMut};
 
 #[derive(Clone, Copy)]
@@ -23,6 +23,17 @@ impl<'a> Context<'a> {
     #[inline(never)]
     pub fn telemetry(self) -> RefMut<'a, Telemetry> {
         self.telemetry.borrow_mut()
+    }
+
+    /// The cookies of the passes that are issued. The log is told of one that is not.
+    pub fn cookies_of(self, issued: Issued) -> Vec<String> {
+        if let Some(rule) = issued.withheld_by {
+            let message = format!(
+                "An address has earned all the passes that the rule \"{rule}\" allows it. If many people share it, raise `pass.per_address`."
+            );
+            self.complain("pass_withheld", &message);
+        }
+        issued.cookies
     }
 
     /// Logs an error that traffic can repeat.

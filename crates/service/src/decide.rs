@@ -191,10 +191,8 @@ pub async fn fetch(on: Hosted<'_>, arrival: &mut Arrival<'_>, fact: Fact) {
         }
         Fact::Customer => on.service.customers.find(arrival, context).await,
         Fact::Body => {
-            let bodies = &on.service.bodies;
             let client = on.address_of(&arrival.request);
-            let length = bodies.receive(arrival, client, &on.rules(), context).await;
-            let body = length.map(|length| bodies.read(arrival, length, &on.rules(), on.host));
+            let body = on.service.bodies.read(arrival, client, &|| on.rules(), context).await;
             arrival.request.body = Some(body);
         }
     }

@@ -176,7 +176,8 @@ impl<'a> Tickets<'a> {
         let head = &ResponseHead { status: grpc::status_of(head), header: head.header };
         let mut limits = self.settle_by_head(ticket, head)?;
         let lease = self.lease(ticket)?;
-        limits.passes = self.limiter().passes_earned(&lease.decision, head, self.context.now());
+        let issued = self.limiter().passes_earned(&lease.decision, head, self.context.now());
+        limits.passes = self.context.cookies_of(issued);
         Some(limits)
     }
 

@@ -7,6 +7,7 @@ mod slips;
 use crate::host::HostOption;
 use crate::output::{Output, printable};
 use advice::Code;
+use rltbe_limiter::SHORTEST_PASS_SECRET;
 use rltbe_rules::file::Rule;
 use rltbe_rules::{Error, Platform, Rules};
 use serde_json::{Value, json};
@@ -90,6 +91,11 @@ pub fn run(args: &Args, as_json: bool) -> anyhow::Result<Output> {
         rules.list.is_empty().then(|| "There are no rules, so nothing is limited.".to_owned()),
     );
     lines.extend(ledger_needed(&rules, args.host.platform()).map(str::to_owned));
+    if rules.passes.is_some() {
+        lines.push(format!(
+            "Passes need an RLTBE_SECRET of {SHORTEST_PASS_SECRET} characters or more."
+        ));
+    }
     let remarks = warnings.iter().chain(&notes).map(|(code, warning)| {
         format!(
             "\n{}[{}]: {}\n",

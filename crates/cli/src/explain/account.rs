@@ -4,7 +4,7 @@ use super::near;
 use rltbe_rules::file::Rule;
 use rltbe_rules::{Facts, Fault, OWN_ROUTES, PREFLIGHT, Readings, Request, Rules};
 use serde::Serialize;
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 #[derive(Serialize)]
 pub struct Account {
@@ -31,6 +31,8 @@ struct Verdict {
     tier: Option<String>,
     limit: Option<String>,
     cost: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pass: Option<String>,
 }
 
 impl Verdict {
@@ -51,11 +53,19 @@ impl Verdict {
             facts.focus_on(None);
             matched.extend(Some(verdict?).filter(|verdict| verdict.applies));
         }
-        let keys: BTreeSet<&str> = matched.iter().filter_map(|it| it.key.as_deref()).collect();
-        let key = Some(Vec::from_iter(keys).join(", "));
+        let mut costs: BTreeMap<&str, f64> = BTreeMap::new();
+        for verdict in &matched {
+            let key = verdict.key.as_deref().unwrap_or_default();
+            *costs.entry(key).or_default() += verdict.cost.unwrap_or_default();
+        }
+        let keys = costs.iter().map(|(key, cost)| format!("{key} pays {cost}"));
+        let several = (costs.len() > 1).then(|| keys.collect::<Vec<_>>().join("; "));
         let cost = matched.iter().map(|verdict| verdict.cost).sum();
         match matched.into_iter().next() {
-            Some(first) => Ok(Self { key, cost, ..first }),
+            Some(first) if several.is_some() => {
+                Ok(Self { key: several, label: None, cost, ..first })
+            }
+            Some(first) => Ok(Self { cost, ..first }),
             None => Self::of_one(at, rules, facts),
         }
     }
@@ -102,6 +112,7 @@ impl Verdict {
             label: rule.label_of(facts),
             tier: tier.map(str::to_owned),
             limit: Some(limit),
+            pass: rule.pass_in_words(),
             cost: Some(rule.cost.upfront(facts, largest_cost)?.guess),
             ..Self::new(rule, true, why)
         })
@@ -153,12 +164,19 @@ impl Account {
         let from = address.as_deref().unwrap_or("no readable address");
         let mut lines = vec![format!("{method} {host}{path} from {from}")];
         lines.extend_from_slice(&self.notes);
-        for Verdict { name, applies, why, near, key, label, tier, limit, cost } in &self.rules {
+        for Verdict { name, applies, why, near, key, label, tier, limit, cost, pass } in &self.rules
+        {
             let verb = if *applies { "applies" } else { "does not apply" };
             lines.extend([String::new(), format!("{name} {verb}: {why}")]);
             let cost = &cost.map(|cost| cost.to_string());
-            let facts =
-                [("key", key), ("label", label), ("tier", tier), ("limit", limit), ("cost", cost)];
+            let facts = [
+                ("key", key),
+                ("label", label),
+                ("tier", tier),
+                ("limit", limit),
+                ("cost", cost),
+                ("pass", pass),
+            ];
             let facts = facts.into_iter().filter_map(|(fact, value)| Some((fact, value.as_ref()?)));
             let near = near.iter().map(|how| ("near", how));
             lines.extend(facts.chain(near).map(|(fact, value)| format!("    {fact:6}{value}")));

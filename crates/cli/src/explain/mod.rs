@@ -120,7 +120,9 @@ pub fn run(args: &Args, as_json: bool) -> anyhow::Result<Output> {
         Sent::Forwarded { .. } => None,
     };
     let decision = sandbox.take_decision();
-    let account = Account::of(&sandbox.find_facts(&request)?, &loaded.rules, notes);
+    let whole = sandbox.find_facts(&request)?;
+    let account = Account::of(&whole, &loaded.rules, notes);
+    let is_persisted = whole.body().is_ok_and(|body| body.persisted_query().is_some());
     let refusal = decision.refusal();
     let headers = decision.headers(now);
     if as_json {
@@ -137,6 +139,9 @@ pub fn run(args: &Args, as_json: bool) -> anyhow::Result<Output> {
     lines.extend([
         String::new(),
         match refusal {
+            Some(_) if is_persisted && status == Some(200) => {
+                "The client is asked to send the persisted query again, with its text.".to_owned()
+            }
             Some(problem) => format!("The request gets {}: {}", problem.status, problem.detail),
             None if status.is_some() => "The limiter answers the request itself.".to_owned(),
             None if headers.is_empty() => "The request passes, with no limit headers.".to_owned(),

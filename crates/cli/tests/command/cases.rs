@@ -63,6 +63,16 @@ fn each_expectation_can_hold_and_can_fail() {
             "by: paid",
             "by paid, but it was allowed",
         ),
+        ("POST /login, times: 3", "allowed: 1", "allowed: 2", "expected 2 of 3 to be allowed"),
+        ("POST /login, times: 3, every: 30s", "allowed: 3", "allowed: 1", "expected 1 of 3"),
+        ("POST /login, times: 6, ip: 10.0.0.0/31", "allowed: 4", "allowed: 6", "expected 6 of 6"),
+        ("'/${each}', each: [new, old], times: 4", "allowed: 4", "expect: over", "request 1 of 4"),
+        (
+            "GET /, expect: allowed",
+            "then: POST /login",
+            "then: [POST /login, POST /login]",
+            "then POST /login got 429",
+        ),
     ];
     for (request, holds, fails, words) in pairs {
         let [good, bad] = [holds, fails].map(|it| run(&format!("{{request: {request}, {it}}}")));
@@ -109,6 +119,9 @@ fn a_case_that_makes_no_sense_is_refused_with_its_place() {
         ("{wait: 1s, expect: allowed}", "c.yaml:4:", "needs a `request`"),
         ("{request: /, times: 4000000000, expect: allowed}", "c.yaml:4:", "at most 10,000,000"),
         ("{request: /, ip: nowhere, expect: allowed}", "c.yaml:4:", "not an address"),
+        ("{request: /, allowed: 1, expect: allowed}", "c.yaml:4:", "give this or `expect`"),
+        ("{request: /, each: [], allowed: 1}", "c.yaml:4:", "give a value"),
+        ("{request: /, turnstile: passed, allowed: 1}", "c.yaml:4:", "have no `turnstile`"),
         ("{wait: 1s}", "c.yaml:1:", "could never fail"),
     ];
     for (step, place, words) in slips {

@@ -73,6 +73,33 @@ fn it_takes_a_customer_and_shows_its_quota() {
 }
 
 #[test]
+fn it_shows_what_each_account_in_a_graphql_request_pays() {
+    let here = folder(&[("r.yaml", include_str!("../../../../examples/graphql.yaml"))]);
+    let explain = |body: &str| {
+        let line = "explain r.yaml /graphql -X POST -H content-type:application/json";
+        here.run(&format!("{line} -d {body}")).out
+    };
+    let out = explain(
+        r#"{"query":"mutation{a:login(email:\"a\"),b:login(email:\"b\"),c:login(email:\"a\")}"}"#,
+    );
+    assert!(out.contains("key   a pays 2; b pays 1") && out.contains("\n    pass  "), "{out}");
+    let out = explain(r#"{"query":"{products}"}"#);
+    assert!(out.contains("its root fields are products"), "{out}");
+    let out = explain(r#"{"extensions":{"persistedQuery":{"sha256Hash":"00"}}}"#);
+    assert!(out.contains("asked to send the persisted query again"), "{out}");
+}
+
+#[test]
+fn it_takes_the_fields_of_request_cf() {
+    let here = folder(&[("r.yaml", "rules: {name: r, rate: 1/s, match: {cf: {colo: AMS}}}")]);
+    let applies = |colo: &str| {
+        here.run(&format!("explain --json r.yaml / --cf colo={colo}")).json()["rules"][0]["applies"]
+            .clone()
+    };
+    assert_eq!(["AMS", "LHR"].map(applies), [true, false]);
+}
+
+#[test]
 fn it_says_why_a_rule_nearly_matched() {
     let cases = [
         ("path: /login", "/login.json", "the path is /login.json, and `.json` counts unless"),

@@ -17,6 +17,16 @@ const PASSES_IN_A_COOKIE: usize = 5;
 /// A login renews a pass once this part of its life has gone.
 const RENEWED_AFTER: f64 = 0.1;
 
+/// The passes that a request is given.
+#[derive(Default)]
+pub struct Issued {
+    /// The value of a `Set-Cookie` for each.
+    pub cookies: Vec<String>,
+    /// A rule whose pass it has earned and does not get, since its address has had all that it may.
+    pub withheld_by: Option<String>,
+    pub(crate) scopes: Vec<u64>,
+}
+
 /// What a request has to do with the pass of one rule, under one key.
 #[derive(Clone, Debug)]
 pub(crate) struct Claim {
@@ -73,7 +83,7 @@ impl Claim {
     }
 }
 
-/// Whether the request is to have a pass on whatever response it gets.
+/// Whether the request has been let in, and has no pass to show for that yet.
 #[inline]
 pub(crate) fn is_admitted(rule: &Rule, check: &Check) -> bool {
     check.claim.as_ref().is_some_and(|claim| claim.held.is_none())
@@ -88,7 +98,9 @@ pub(crate) fn is_earned(rule: &Rule, check: &Check, head: &ResponseHead, now: Ti
         && check.pricing.may_reset
         && rule.count.as_ref().is_some_and(|count| count.resets(head));
     let is_fresh = |held: Pass| held.left(now) > pass.lifetime.0 * (1.0 - RENEWED_AFTER);
-    is_admitted(rule, check) || has_logged_in && !claim.held.is_some_and(is_fresh)
+    // A request that is refunded has taken no place.
+    let has_paid = || rule.count.as_ref().is_none_or(|count| count.counts(head));
+    is_admitted(rule, check) && has_paid() || has_logged_in && !claim.held.is_some_and(is_fresh)
 }
 
 /// The passes with which a refused request would be allowed, as a challenge page carries them. `None` if a
@@ -104,6 +116,7 @@ pub(crate) fn wanted_by(refused: &Decision) -> Option<String> {
         }
         subjects.push(claim.subject.to_string());
     }
+    subjects.dedup();
     (!subjects.is_empty()).then(|| subjects.join("."))
 }
 

@@ -60,17 +60,30 @@ impl From<Written<PassKind, PassFields>> for Pass {
             Written::Short(by) => PassFields { by, lifetime: None, rate: None, per_address: None },
             Written::Long(fields) => fields,
         };
-        let usual_secs = match by {
-            PassKind::Login => 90.0 * 86_400.0,
-            PassKind::Challenge => 30.0 * 60.0,
-            PassKind::Admission => 15.0 * 60.0,
-        };
         Self {
             by,
-            lifetime: lifetime.unwrap_or(Duration(Span::secs(usual_secs))),
+            lifetime: lifetime.unwrap_or(by.usual_lifetime()),
             rate,
             per_address: per_address.unwrap_or(PER_ADDRESS),
         }
+    }
+}
+
+impl PassKind {
+    fn usual_lifetime(self) -> Duration {
+        Duration(Span::secs(match self {
+            Self::Login => 90.0 * 86_400.0,
+            Self::Challenge => 30.0 * 60.0,
+            Self::Admission => 15.0 * 60.0,
+        }))
+    }
+}
+
+impl Pass {
+    /// The fields that only a rule which gives the pass has a use for, unless they are at their defaults.
+    pub(crate) fn own_terms(&self) -> Option<(Duration, Frequency)> {
+        let terms = (self.lifetime, self.per_address);
+        (terms != (self.by.usual_lifetime(), PER_ADDRESS)).then_some(terms)
     }
 }
 

@@ -122,10 +122,12 @@ impl<'a> Content<'a> {
             _ if kind.contains("multipart/") => {
                 let kind = request.header("content-type").unwrap_or_default();
                 let parts = multipart::parts(bytes, kind, &|name| wanted.reads_part(name))?;
-                if parts.iter().filter(|(name, _)| name == OPERATIONS).count() > 1 {
-                    return Err((400, "may have `operations` only once".into()));
-                }
-                return Ok(Self::Parts(parts));
+                let mut operations = parts.iter().filter(|(name, _)| name == OPERATIONS);
+                return match (operations.next(), operations.next()) {
+                    (Some((_, Err(flaw))), _) => Err(flaw.clone()),
+                    (_, Some(_)) => Err((400, "may have `operations` only once".into())),
+                    _ => Ok(Self::Parts(parts)),
+                };
             }
             // NUL bytes mean UTF-16 or UTF-32, which some frameworks decode.
             _ if memchr::memchr(0, bytes).is_some() => return Err(NOT_TEXT),
@@ -144,7 +146,8 @@ impl<'a> Content<'a> {
         let text: &str = match self {
             Self::Text(text, _) => text,
             Self::Parts(parts) => {
-                parts.iter().find(|(name, _)| name == OPERATIONS).map_or("", |(_, text)| text)
+                let operations = parts.iter().find(|(name, _)| name == OPERATIONS);
+                operations.and_then(|(_, text)| text.as_deref().ok()).unwrap_or_default()
             }
         };
         text.trim_start_matches('\u{feff}').trim_start()
@@ -240,6 +243,13 @@ impl Body {
                 Err(rejection("GraphQL", &(400, "must have the text of each query".into())))
             }
         }
+    }
+
+    /// About how much memory it takes. That can be many times the bytes from which it was read.
+    pub fn bytes(&self) -> usize {
+        let fields = self.fields.iter().flat_map(|(_, field)| field.iter().flat_map(Field::values));
+        let root_fields = self.graphql.iter().flatten().flat_map(|found| &found.list);
+        fields.map(|value| value.len()).chain(root_fields.map(|field| field.bytes())).sum()
     }
 
     /// What it has, if that is a persisted GraphQL query which must come again with its text.

@@ -19,9 +19,6 @@ const NOT_JSON: Flaw = (
 /// However large a body may be, what is kept of one field is not.
 const MOST_VALUES: usize = 64;
 
-const NO_NUMBER: Flaw =
-    (400, Cow::Borrowed("must have a phone number there, with no letters and no extension"));
-
 /// A field that a rule reads.
 #[derive(Clone, Debug, PartialEq)]
 pub struct BodyField {
@@ -88,7 +85,7 @@ pub(super) fn values(
     }
     in_form(content.form().unwrap_or_default(), name, &mut found);
     for (_, text) in content.parts().iter().filter(|(field, _)| is_in_form_as(name, field)) {
-        found.push(text);
+        found.push(text.as_ref().map_err(Flaw::clone)?);
     }
     let is_only_in_query = found.times == 0;
     // Many frameworks merge the query into the body's fields.
@@ -98,8 +95,11 @@ pub(super) fn values(
     let values = found
         .values
         .ok_or((400, "may give it 64 values, and have no name or such value over 64 KiB".into()))?;
-    let values = values.iter().map(|value| spelling.apply(value, nfkc).ok_or(NO_NUMBER));
-    Ok(Field { values: values.collect::<Result<_, _>>()?, is_only_in_query, is_alone })
+    let values = values.iter().map(|value| {
+        let unclear = || (400, format!("must have {} there", spelling.wanted()).into());
+        spelling.apply(value, nfkc).ok_or_else(unclear)
+    });
+    Ok(Field { values: values.collect::<Result<_, Flaw>>()?, is_only_in_query, is_alone })
 }
 
 /// Rails, PHP and Express read `user[email]` as a nested field, and `email[]` as a list.
@@ -107,10 +107,11 @@ fn dotted(field: &str) -> String {
     field.trim().trim_end_matches("[]").replace('[', ".").replace(']', "")
 }
 
-/// Whether a part of a multipart form is this field. Some parsers decode escapes in its name.
+/// Whether a part of a multipart form is this field. Some parsers decode escapes in its name, which has
+/// lost any backslashes.
 pub(super) fn is_in_form_as(path: &str, part: &str) -> bool {
     let unescaped = percent_encoding::percent_decode_str(part).decode_utf8_lossy();
-    same_name(&dotted(&unescaped), &dotted(path))
+    same_name(&dotted(&unescaped), &dotted(&path.replace('\\', "")))
 }
 
 fn in_form(form: &str, path: &str, found: &mut Found) {

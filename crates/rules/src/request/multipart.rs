@@ -12,16 +12,16 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::Poll;
 
 const MALFORMED: Flaw = (400, Cow::Borrowed("must be a well-made multipart form"));
-const TOO_MUCH: Flaw =
-    (400, Cow::Borrowed("may have 1,000 parts, and 1 MiB in the fields that rules read"));
+const TOO_MANY: Flaw = (400, Cow::Borrowed("may have at most 1,000 parts"));
+const TOO_LONG: Flaw = (400, Cow::Borrowed("may have at most 1 MiB in the fields that rules read"));
 const MOST_PARTS: usize = 1000;
 const MOST_TEXT_BYTES: usize = 1024 * 1024;
 /// The parser copies what it is given, so it gets this much at a time. A part's headers must fit in it.
 const CHUNK_BYTES: usize = 16 * 1024;
 const CHARSETS: [&str; 4] = ["utf-8", "utf8", "us-ascii", "iso-8859-1"];
 
-/// A field's name and its text.
-pub(super) type Part = (String, String);
+/// A field's name and its text. One that is no text matters only to a rule that reads it.
+pub(super) type Part = (String, Result<String, Flaw>);
 
 /// The parts whose names are wanted. Origins differ on what makes a part a file, so that is not asked.
 pub(super) fn parts(
@@ -43,18 +43,17 @@ pub(super) fn parts(
     while let Some(mut field) = finish(form.next_field(), &needs_more)? {
         left = left.checked_sub(1).ok_or(MALFORMED)?;
         let name = name_of(&field).ok_or(MALFORMED)?;
-        let mut kept = is_wanted(&name).then(Vec::new);
+        let is_kept = is_wanted(&name);
+        let mut bytes = Vec::new();
         while let Some(chunk) = finish(field.chunk(), &needs_more)? {
-            if let Some(kept) = &mut kept {
-                room = room.checked_sub(chunk.len()).ok_or(TOO_MUCH)?;
-                kept.extend_from_slice(&chunk);
+            if is_kept && bytes.len() <= room {
+                bytes.extend_from_slice(&chunk);
             }
         }
-        if let Some(bytes) = kept {
-            if !is_plain_text(&field) || bytes.contains(&0) {
-                return Err(NOT_TEXT);
-            }
-            parts.push((name, String::from_utf8_lossy(&bytes).into_owned()));
+        if is_kept {
+            let text = text_of(&field, &bytes, room);
+            room = room.saturating_sub(text.as_ref().map_or(0, String::len));
+            parts.push((name, text));
         }
     }
     if left == 0 { Ok(parts) } else { Err(MALFORMED) }
@@ -75,21 +74,32 @@ fn finish<T>(
     Err(MALFORMED)
 }
 
-/// What follows each `;` in a header's value, in lower case.
-fn parameters(value: &str) -> impl Iterator<Item = String> {
-    value.split(';').skip(1).map(|parameter| parameter.trim().to_ascii_lowercase())
+/// Each value of a parameter, under any spelling of its name. This does not heed quotes, since some parsers do not.
+fn values_of<'a>(name: &'a str, header: &'a str) -> impl Iterator<Item = &'a str> {
+    let parameters = header.split(';').skip(1).filter_map(|parameter| parameter.split_once('='));
+    let is_it = |(known, _): &(&str, &str)| {
+        known.split('*').next().is_some_and(|known| known.trim().eq_ignore_ascii_case(name))
+    };
+    parameters.filter(is_it).map(|(_, value)| value.trim())
+}
+
+fn unquoted(value: &str) -> &str {
+    value.strip_prefix('"').and_then(|it| it.strip_suffix('"')).unwrap_or(value)
 }
 
 fn boundary(content_type: &str) -> Result<String, Flaw> {
-    let boundary = multer::parse_boundary(content_type).map_err(|_| NOT_TEXT)?;
-    if !has_usual_charset(content_type) {
+    let lowered = content_type.to_ascii_lowercase();
+    if !lowered.starts_with("multipart/form-data") || !has_usual_charset(content_type) {
         return Err(NOT_TEXT);
     }
-    let is_given_once = parameters(content_type).filter(|it| it.starts_with("boundary")).count()
-        == 1
-        && content_type.to_ascii_lowercase().matches("boundary=").count() == 1;
-    let is_plain = !boundary.contains([',', ';', '\\', '"']) && boundary.trim() == boundary;
-    if is_given_once && is_plain { Ok(boundary) } else { Err(MALFORMED) }
+    let values: Vec<&str> = values_of("boundary", content_type).map(unquoted).collect();
+    let is_plain = |it: &str| !it.is_empty() && !it.contains([',', '\\', '"']) && it.trim() == it;
+    match values[..] {
+        [only] if is_plain(only) && lowered.matches("boundary=").count() == 1 => {
+            Ok(only.to_owned())
+        }
+        _ => Err(MALFORMED),
+    }
 }
 
 /// Django starts a part wherever the boundary stands, and reads one before the first and after the last.
@@ -102,35 +112,41 @@ fn count_parts(body: &[u8], boundary: &str) -> Result<usize, Flaw> {
     }
     match memchr::memmem::find_iter(body, &delimiter).count().saturating_sub(1) {
         parts @ ..=MOST_PARTS => Ok(parts),
-        _ => Err(TOO_MUCH),
+        _ => Err(TOO_MANY),
     }
 }
 
-/// `None` unless the part has one name, which comes first and needs no unescaping.
+/// `None` unless the part has one name, which comes first. Of what parsers make of odd marks in it, this is the
+/// shortest.
 fn name_of(field: &Field) -> Option<String> {
     let mut dispositions = field.headers().get_all("content-disposition").iter();
     let disposition = String::from_utf8_lossy(dispositions.next()?.as_bytes());
+    let (kind, parameters) = disposition.split_once(';')?;
     let name = field.name()?;
-    let mut parameters = parameters(&disposition);
-    let first = parameters.next()?;
-    let is_plain = first.strip_prefix("name=")?.trim_matches('"') == name.to_ascii_lowercase()
-        && !name.contains('\\')
-        && !parameters.any(|it| it.starts_with("name"))
+    let is_plain = kind.eq_ignore_ascii_case("form-data")
+        && parameters.trim_start().starts_with("name=")
+        && values_of("name", &disposition).count() == 1
+        && (!name.is_empty() || values_of("name", &disposition).all(|it| unquoted(it).is_empty()))
         && dispositions.next().is_none();
-    // PHP also takes single quotes.
-    is_plain.then(|| name.trim_matches('\'').to_owned())
+    let shortest = name.split(';').next()?.trim_matches(['\'', '"']).replace('\\', "");
+    is_plain.then_some(shortest)
 }
 
-fn is_plain_text(field: &Field) -> bool {
+fn text_of(field: &Field, bytes: &[u8], room: usize) -> Result<String, Flaw> {
     let values = |name| field.headers().get_all(name).iter().map(|value| value.to_str());
     let is_unencoded =
         |coding: &str| ["7bit", "8bit", "binary"].iter().any(|it| it.eq_ignore_ascii_case(coding));
-    values("content-transfer-encoding").all(|coding| coding.is_ok_and(is_unencoded))
+    let is_text = values("content-transfer-encoding").all(|it| it.is_ok_and(is_unencoded))
         && values("content-type").all(|kind| kind.is_ok_and(has_usual_charset))
+        && !bytes.contains(&0);
+    match bytes {
+        _ if !is_text => Err(NOT_TEXT),
+        _ if bytes.len() > room => Err(TOO_LONG),
+        _ => Ok(String::from_utf8_lossy(bytes).into_owned()),
+    }
 }
 
 fn has_usual_charset(content_type: &str) -> bool {
-    parameters(content_type).filter(|it| it.starts_with("charset")).all(|it| {
-        it.strip_prefix("charset=").is_some_and(|name| CHARSETS.contains(&name.trim_matches('"')))
-    })
+    let is_usual = |name: &str| CHARSETS.iter().any(|it| it.eq_ignore_ascii_case(unquoted(name)));
+    values_of("charset", content_type).all(is_usual)
 }

@@ -24,13 +24,22 @@ pub enum Spelling {
 }
 
 impl Spelling {
-    /// `None` if the value is to be a phone number, and origins could differ on which.
+    /// `None` if origins could differ on which mailbox or number the value is.
     pub(crate) fn apply(self, value: &str, nfkc: Nfkc) -> Option<String> {
         match self {
             Self::Text => Some(one_spelling(value, nfkc)),
-            Self::Email => Some(mailbox(&one_spelling(value, nfkc))),
+            Self::Email => mailbox(&one_spelling(value, nfkc)),
             Self::Phone => phone_number(value),
             Self::PhoneBlock => phone_number(value).map(block_around),
+        }
+    }
+
+    /// What it takes, for a message about a value that it does not.
+    pub(crate) fn wanted(self) -> &'static str {
+        match self {
+            Self::Text => "text",
+            Self::Email => "one bare email address",
+            Self::Phone | Self::PhoneBlock => "a phone number with no letters and no extension",
         }
     }
 
@@ -65,12 +74,20 @@ pub(super) fn same_name(field: &str, name: &str) -> bool {
     folded(field).eq(folded(name))
 }
 
-/// The address without spaces and without a `+tag`.
-fn mailbox(address: &str) -> String {
+/// The address without spaces and without a `+tag`. Mailers take a name, a comment, quotes or a list as well,
+/// and each would be another key.
+fn mailbox(address: &str) -> Option<String> {
     let address: String = address.split_whitespace().collect();
-    let Some((local, domain)) = address.rsplit_once('@') else { return address };
-    let untagged = local.split('+').next().unwrap_or_default();
-    format!("{untagged}@{}", domain.trim_end_matches('.'))
+    let (local, domain) = address.split_once('@').unwrap_or((&address, ""));
+    if address.contains(['<', '>', '(', ')', '"', ',', ';', ':', '\\']) || domain.contains('@') {
+        return None;
+    }
+    let untagged = local.split('+').next()?;
+    Some(if domain.is_empty() {
+        untagged.to_owned()
+    } else {
+        format!("{untagged}@{}", domain.trim_end_matches('.'))
+    })
 }
 
 /// The last digits. Some origins drop an extension, a letter or a digit of another script, and others dial

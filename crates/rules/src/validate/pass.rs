@@ -25,13 +25,13 @@ pub fn pass(pass: &Pass, rule: &Rule, file: &File) -> Result<(), Error> {
         "rules that share a bucket must keep the same rate"
     );
     match pass.by {
-        PassKind::Login => login(rule, file),
+        PassKind::Login => login(pass, rule, file),
         PassKind::Challenge => challenge(rule, file),
         PassKind::Admission => Ok(()),
     }
 }
 
-fn login(rule: &Rule, file: &File) -> Result<(), Error> {
+fn login(pass: &Pass, rule: &Rule, file: &File) -> Result<(), Error> {
     refuse_if!(
         rule.key.iter().any(KeyPart::merges_accounts),
         [],
@@ -47,6 +47,12 @@ fn login(rule: &Rule, file: &File) -> Result<(), Error> {
         !file.list.iter().any(earns),
         [],
         "nobody could earn this pass; say what a good login is in `count.reset`, here or in another rule with `pass: login` and this key"
+    );
+    let mut given = file.list.iter().filter(|it| earns(it)).filter_map(|it| it.pass.as_ref());
+    refuse_if!(
+        pass.own_terms().is_some() && !given.any(|it| it.own_terms() == pass.own_terms()),
+        [],
+        "this rule only takes the pass, so put `for` and `per_address` in the one that has `count.reset`"
     );
     Ok(())
 }

@@ -44,6 +44,11 @@ pub fn alone(rule: &Rule, file: &File) -> Result<(), Error> {
             tier.name
         );
         under(steps!["tiers", at, "match"], condition(&tier.when, file))?;
+        refuse_if!(
+            tier.when.asks_for_root_field() && !rule.when.asks_for_root_field(),
+            ["tiers", at, "match"],
+            "a request with a hundred such fields would pay once; give the rule's own `match` a `graphql` too, such as {{ field: \"*\" }}"
+        );
         under(
             steps!["tiers", at],
             like_its_rule(tier, rule).and_then(|()| affordable(rule, Some(tier))),

@@ -4,8 +4,8 @@
 const progress = /** @type {HTMLElement} */ (document.getElementById("progress"));
 const { wanted, method } = /** @type {HTMLElement} */ (document.getElementById("challenge")).dataset;
 
-function rltbeFailed() {
-  progress.textContent = "The check could not be completed, so you will have to wait.";
+function giveUp(why = "The check could not be completed.") {
+  progress.textContent = `${why} You will have to wait.`;
 }
 
 /** @param {string} token */
@@ -16,12 +16,12 @@ async function rltbeSolved(token) {
   const response = await fetch(location.href, { method, headers, cache: "no-store", redirect: "manual" }).catch(
     () => undefined,
   );
-  if (!response?.ok) return rltbeFailed();
+  if (!response?.ok) return giveUp((await response?.json().catch(() => undefined))?.detail);
   if (method === "POST") progress.textContent = "Thank you. If your browser asks, let it send the form again.";
   location.reload();
 }
 
-Object.assign(window, { rltbeFailed, rltbeSolved });
+Object.assign(window, { rltbeSolved, rltbeFailed: () => giveUp() });
 progress.textContent = navigator.cookieEnabled
   ? "Or pass this check, and go on at once."
   : "To go on at once, allow cookies for this site and load the page again.";

@@ -81,7 +81,7 @@ pub fn challenge(
 fn page(problem: &Problem, wait: Option<u64>, visit: &Visit, widget: &str) -> Reply {
     let (title, cause) = match problem.status {
         _ if problem.is_over_limit() => {
-            ("Too many requests", "There have been more requests than this site can take just now.")
+            ("Too many requests", "A limit on requests has been reached.")
         }
         500.. => ("Not available just now", "This site cannot take your request at the moment."),
         401 => ("Sign-in needed", "This request needs a valid credential."),

@@ -115,19 +115,24 @@ fn one_challenge_serves_every_rule_that_refuses_and_is_not_offered_where_it_cann
 }
 
 #[test]
-fn an_answer_earns_no_other_kind_of_pass_and_never_reaches_the_origin() {
+fn an_answer_for_another_kind_of_pass_or_another_limiter_is_an_ordinary_request() {
     let fleet =
         fleet(json!([pages("pages"), { "name": "sale", "rate": "9/s", "pass": "admission" }]));
     let wanted = challenge(&fleet, browse()).unwrap();
     let rules = fleet.isolates[0].service.limiter().rules().clone();
     let sales_scope = rules.passes.as_ref().unwrap().list()[1].scope;
-    assert_eq!(answer(&fleet, &format!("{sales_scope:x}-1")).status, 429);
-    assert_eq!(answer(&fleet, "nonsense").status, 429);
-    let calls = fleet.world.posts.borrow().len();
-    for header in ["", "one-word", &format!("{wanted} {}", "x".repeat(2049))] {
-        assert_eq!(fleet.status(0, browse().with("x-rltbe-challenge", header)), 400);
+    for other in
+        [format!("{sales_scope:x}-1 token"), "1-1 token".into(), wanted.clone(), String::new()]
+    {
+        assert!(
+            fleet
+                .answer(0, browse().with("x-rltbe-challenge", &other))
+                .body
+                .contains("data-wanted")
+        );
     }
-    assert_eq!(fleet.world.posts.borrow().len(), calls);
+    let too_long = answer(&fleet, &format!("{wanted} {}", "x".repeat(2049)));
+    assert_eq!((too_long.status, fleet.world.posts.borrow().len()), (429, 0));
 }
 
 #[test]
@@ -137,6 +142,7 @@ fn an_address_gets_only_so_many_passes_and_causes_only_so_many_calls() {
     let wanted = challenge(&fleet, browse()).unwrap();
     assert_eq!((0..300).filter_map(|_| answer(&fleet, &wanted).cookie()).count(), 3);
     assert_eq!(fleet.world.posts.borrow().len(), 100);
+    assert!(fleet.logged("pass_withheld")[0]["message"].as_str().unwrap().contains("\"pages\""));
 }
 
 #[test]

@@ -30,12 +30,32 @@ fn a_field_of_a_multipart_form_is_the_same_key_as_in_any_other_body() {
         part("name=user.name\r\nContent-Type: text/plain; charset=UTF-8", "ａｄａ"),
         part(r#"name="USER[name]"; filename="""#, "ada"),
         part(r#"name="photo"; filename="é; b.png""#, "\0\r\n--Xy\r\n") + &ada,
+        part(r#"name="a;b"; filename="cv; names.pdf""#, "")
+            + &part(r#"name="App\User[x]""#, "")
+            + &ada,
         part(r#"name="operations""#, r#"{ "user": { "name": "ada" } }"#),
     ];
     for parts in forms {
         assert_eq!(fleet.serve(0, form(&parts)), 429, "{parts}");
     }
     assert_eq!(fleet.serve(0, form(&part(r#"name="user[name]""#, "bob"))), 200);
+}
+
+#[test]
+fn a_file_spoils_only_the_rules_that_read_its_name_and_a_boundary_may_be_unquoted() {
+    let login = json!({ "name": "a", "match": { "path": "/" }, "key": "body:user", "rate": "9/h" });
+    let other =
+        json!({ "name": "b", "match": { "path": "/b" }, "key": "body:photo", "rate": "9/h" });
+    let fleet = Fleet::new(1, json!([login, other]));
+    let body = (part("name=user", "ada") + &part("name=photo", "\0") + "--XyZ--")
+        .replace("XyZ", "===1===");
+    let send = |path| {
+        fleet.serve(
+            0,
+            post(path, &body).with("content-type", "multipart/form-data; boundary====1==="),
+        )
+    };
+    assert_eq!([send("/"), send("/b")], [200, 415]);
 }
 
 #[test]
@@ -68,6 +88,8 @@ fn a_form_in_which_some_parser_could_find_another_value_is_not_forwarded() {
         (part(r#"x="a name=b"; name="user""#, "ada"), 400),
         (part(r#"name="us\er""#, "ada"), 400),
         (part("name='user'", "ada"), 400),
+        (part(r#"name=""user"""#, "ada"), 400),
+        (part(r#"name="user;x""#, "ada"), 400),
         (part(r#"name="us%65r""#, "ada"), 400),
         (part("name=\"x\"\r\nContent-Disposition: form-data; name=user", "ada"), 400),
         (part(&format!("name=\"x\"\r\nX-Long: {}", "x".repeat(70_000)), "ada"), 400),
@@ -134,6 +156,9 @@ fn a_mailbox_is_one_key_with_any_tag() {
         "a.da@example.com",
     ];
     assert_eq!(statuses("email:to", addresses), [200, 429, 429, 200, 200]);
+    let unclear =
+        ["Ada <ada@example.com>", "\"ada\"@example.com", "ada(1)@example.com", "ada@example.com,"];
+    assert_eq!(statuses("email:to", unclear), [400; 4]);
 }
 
 #[test]

@@ -186,7 +186,7 @@ fn a_response_for_several_fields_refunds_and_refills_none() {
         json_of(&found)["budgets"][0]["remaining"].as_u64().unwrap()
     };
     assert_eq!(left(), 498);
-    fleet.exchange(0, login("ada"), &success);
+    fleet.exchange(0, query(r#"mutation { __typename login(email: "ada") }"#), &success);
     assert_eq!(left(), 500);
 }
 
@@ -227,6 +227,7 @@ fn what_is_past_a_limit_or_could_be_read_in_two_ways_gets_a_400_that_says_why() 
         (query("query A { a } query B { b }"), "`operationName`"),
         (query(r#"mutation { login(email: ["ada"]) }"#), "as text or a number"),
         (query(r#"mutation { login(email: "bob", email: "ada") }"#), "given once"),
+        (login(&"\u{fdfa}".repeat(300)), "at most 1 KiB"),
         (query("mutation { login }"), "needs GraphQL argument email"),
         (raw(r#""query": "{ a }""#), "once each"),
         (raw(r#""Variables": { "e": "bob" }"#), "once each"),
@@ -252,8 +253,11 @@ fn a_persisted_query_is_asked_for_its_text_unless_the_server_runs_only_listed_on
     let hash = json!({ "extensions": extensions });
     let fleet = fleet("graphql:email");
     let code = |result: &Value| result["errors"][0]["extensions"]["code"].clone();
-    let listed = call(json!({ "documentId": "abc", "variables": {} }));
-    for request in [call(hash.clone()), get(&format!("/graphql?extensions={extensions}")), listed] {
+    let listed = call(json!({ "id": "abc", "variables": {} }));
+    let in_url = get("/graphql?documentId=abc");
+    for request in
+        [in_url, call(hash.clone()), get(&format!("/graphql?extensions={extensions}")), listed]
+    {
         let reply = fleet.answer(0, request);
         assert_eq!(
             (reply.status, code(&json_of(&reply))),
@@ -286,4 +290,29 @@ fn rules_that_could_not_tell_what_a_field_costs_do_not_load() {
             Rules::from_json(&json!({ "rules": rule }).to_string()).unwrap_err().to_string();
         assert!(error.contains(wanted), "{error}");
     }
+}
+
+#[test]
+fn a_tier_picks_root_fields_only_in_a_rule_that_does() {
+    let tier =
+        json!({ "name": "logins", "match": { "graphql": { "field": "login" } }, "rate": "2/h" });
+    let mut rule = json!({ "name": "all", "rate": "99/h", "tiers": tier });
+    let error = Rules::from_json(&json!({ "rules": rule }).to_string()).unwrap_err();
+    assert!(error.message.contains("would pay once"), "{error}");
+    rule["match"] = json!({ "graphql": { "field": "*" } });
+    let fleet = Fleet::new(1, rule);
+    let statuses = ["{ a b c x: login y: login }", "{ a b c }", "{ a login }"]
+        .map(|it| fleet.serve(0, query(it)));
+    assert_eq!(statuses, [200, 200, 429]);
+}
+
+#[test]
+fn what_is_kept_of_small_queries_with_many_fields_takes_room_while_they_wait() {
+    let fleet = fleet("graphql:email");
+    let fields: String = (0..999).map(|at| format!("a{at} ")).collect();
+    let request = query(&format!(r#"mutation {{ {fields} login(email: "ada") }}"#));
+    let statuses = fleet.at_once((0..50).map(|_| (0, request.clone())));
+    let served = statuses.iter().filter(|status| **status == 200).count();
+    assert!((1..6).contains(&served) && statuses.contains(&503), "{statuses:?}");
+    assert_eq!(fleet.serve(0, request), 200);
 }

@@ -300,6 +300,35 @@ fn a_request_that_is_over_a_rule_that_lets_it_pass_is_not_admitted() {
 }
 
 #[test]
+fn a_request_that_is_refunded_is_not_admitted_and_rules_that_share_a_bucket_share_the_pass() {
+    let step = |path: &str| {
+        json!({ "name": path, "match": { "path": format!("/{path}") }, "key": [], "rate": "1/h",
+        "count": { "status": "2xx" }, "pass": "admission", "bucket": "sale" })
+    };
+    let fleet = with_secret(1, json!([step("cart"), step("pay")]));
+    assert_eq!(fleet.exchange(0, get("/cart"), &bare(500)).cookie(), None);
+    let cookie = fleet.exchange(0, get("/cart"), &bare(200)).cookie();
+    assert_eq!(
+        [None, cookie.as_deref()].map(|it| fleet.serve(0, holding(get("/pay"), it))),
+        [429, 200]
+    );
+}
+
+#[test]
+fn the_terms_of_a_login_pass_go_in_the_rule_that_gives_it() {
+    let load = |given: Value, taken: Value| {
+        let mut giver = login_rule("login", "/login", "body:user");
+        giver["pass"] = given;
+        let ceiling =
+            json!({ "name": "ceiling", "key": "body:user", "rate": "9/h", "pass": taken });
+        Rules::from_json(&json!({ "rules": [giver, ceiling] }).to_string()).map(drop)
+    };
+    let short = || json!({ "by": "login", "for": "1h" });
+    assert!(load(short(), json!("login")).and(load(short(), short())).is_ok());
+    assert!(load(json!("login"), short()).unwrap_err().message.contains("only takes the pass"));
+}
+
+#[test]
 fn rules_that_could_not_keep_the_promise_do_not_load() {
     let mistakes = [
         (json!({ "quota": "9/day", "pass": "admission" }), "a quota is one client's bill"),

@@ -10,20 +10,31 @@ use bluejay_parser::ast::executable::OperationDefinition;
 use bluejay_parser::ast::{ConstValue, Value, VariableArguments, VariableDirectives};
 use serde_json::Value as Json;
 use std::collections::HashMap;
+use std::rc::Rc;
 
 const MOST_VALUE_BYTES: usize = 1024;
 
 /// It is a list or an object, is too long, or is given twice.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Unreadable;
 
-/// Null if it is absent.
-type Scalar = Result<Json, Unreadable>;
+/// In the one spelling that a body's field has. Any number of fields may share a variable's.
+pub(super) type Argument = Result<Option<Rc<str>>, Unreadable>;
+
+#[derive(Clone, PartialEq)]
+enum Found {
+    Nothing,
+    Flag(bool),
+    Text(Rc<str>),
+}
+
+type Scalar = Result<Found, Unreadable>;
 
 /// The variables of one operation.
 pub(super) struct Variables<'a> {
     by_name: HashMap<&'a str, Variable<'a>>,
     is_unreadable: bool,
+    nfkc: Nfkc<'a>,
 }
 
 #[derive(Default)]
@@ -36,7 +47,11 @@ struct Variable<'a> {
 }
 
 impl<'a> Variables<'a> {
-    pub fn new(operation: &'a OperationDefinition<'a>, json: Option<&'a str>) -> Self {
+    pub fn new(
+        operation: &'a OperationDefinition<'a>,
+        json: Option<&'a str>,
+        nfkc: Nfkc<'a>,
+    ) -> Self {
         let mut by_name = HashMap::new();
         let mut is_unreadable = false;
         let definitions = operation.as_ref().variable_definitions();
@@ -52,7 +67,7 @@ impl<'a> Variables<'a> {
                 });
             is_unreadable |= read.is_none();
         }
-        Self { by_name, is_unreadable }
+        Self { by_name, is_unreadable, nfkc }
     }
 
     /// Whether `@skip` or `@include` keeps a selection from running.
@@ -63,19 +78,17 @@ impl<'a> Variables<'a> {
                 "include" => false,
                 _ => return false,
             };
-            self.in_arguments(directive.arguments(), "if") == Ok(Json::Bool(skips_if))
+            self.in_arguments(directive.arguments(), "if") == Ok(Found::Flag(skips_if))
         })
     }
 
     /// `path` is an argument's name, or names joined by dots that lead into an input object.
-    pub fn argument(
-        &mut self,
-        arguments: Option<&VariableArguments>,
-        path: &str,
-        nfkc: Nfkc,
-    ) -> Result<Option<String>, Unreadable> {
-        let text = scalar_text(self.in_arguments(arguments, path)?);
-        Ok(text.map(|text| one_spelling(&text, nfkc)))
+    pub fn argument(&mut self, arguments: Option<&VariableArguments>, path: &str) -> Argument {
+        Ok(match self.in_arguments(arguments, path)? {
+            Found::Nothing => None,
+            Found::Flag(flag) => Some(flag.to_string().into()),
+            Found::Text(text) => Some(text),
+        })
     }
 
     fn in_arguments(&mut self, arguments: Option<&VariableArguments>, path: &str) -> Scalar {
@@ -83,7 +96,7 @@ impl<'a> Variables<'a> {
         let all = arguments.iter().flat_map(|arguments| arguments.iter());
         match only(all.filter(|argument| argument.name().as_str() == first))? {
             Some(argument) => self.in_value(argument.value(), rest),
-            None => Ok(Json::Null),
+            None => Ok(Found::Nothing),
         }
     }
 
@@ -94,15 +107,15 @@ impl<'a> Variables<'a> {
             ValueReference::Object(object) if !path.is_empty() => {
                 match only(object.iter().filter(|(name, _)| name.as_str() == first))? {
                     Some((_, value)) => self.in_value(value, rest),
-                    None => Ok(Json::Null),
+                    None => Ok(Found::Nothing),
                 }
             }
-            ValueReference::Null => Ok(Json::Null),
+            ValueReference::Null => Ok(Found::Nothing),
             _ if !path.is_empty() => Err(Unreadable),
-            ValueReference::String(text) | ValueReference::Enum(text) => short_text(text),
-            ValueReference::Integer(number) => short_text(&number.to_string()),
-            ValueReference::Float(number) => Ok(number.into()),
-            ValueReference::Boolean(flag) => Ok(flag.into()),
+            ValueReference::String(text) | ValueReference::Enum(text) => self.spelled(text.into()),
+            ValueReference::Integer(number) => self.spelled(number.to_string().into()),
+            ValueReference::Float(number) => self.spelled(number.into()),
+            ValueReference::Boolean(flag) => Ok(Found::Flag(flag)),
             ValueReference::List(_) | ValueReference::Object(_) => Err(Unreadable),
         }
     }
@@ -113,18 +126,29 @@ impl<'a> Variables<'a> {
             return value.clone();
         }
         let value = match (variable.given, variable.default) {
-            (Some(json), _) => in_json(json, path),
+            (Some(json), _) => in_json(json, path).and_then(|value| self.spelled(value)),
             (None, Some(default)) => self.in_value(default, path),
-            (None, None) => Ok(Json::Null),
+            (None, None) => Ok(Found::Nothing),
         };
         if let Some(variable) = self.by_name.get_mut(name) {
             variable.found.push((path.to_owned(), value.clone()));
         }
         value
     }
+
+    /// Normalising can make a text many times longer, so it must be short before and after.
+    fn spelled(&self, value: Json) -> Scalar {
+        if let Json::Bool(flag) = value {
+            return Ok(Found::Flag(flag));
+        }
+        let Some(text) = scalar_text(value) else { return Ok(Found::Nothing) };
+        let is_short = |text: &String| text.len() <= MOST_VALUE_BYTES;
+        let spelled = Some(text).filter(is_short).map(|text| one_spelling(&text, self.nfkc));
+        spelled.filter(is_short).map(|text| Found::Text(text.into())).ok_or(Unreadable)
+    }
 }
 
-fn in_json(json: &str, path: &str) -> Scalar {
+fn in_json(json: &str, path: &str) -> Result<Json, Unreadable> {
     if path.is_empty() || json == "null" {
         return Some(json)
             .filter(|it| it.len() <= MOST_VALUE_BYTES)
@@ -149,8 +173,4 @@ fn first_step(path: &str) -> (&str, &str) {
 fn only<T>(mut found: impl Iterator<Item = T>) -> Result<Option<T>, Unreadable> {
     let first = found.next();
     if found.next().is_some() { Err(Unreadable) } else { Ok(first) }
-}
-
-fn short_text(text: &str) -> Scalar {
-    if text.len() <= MOST_VALUE_BYTES { Ok(text.into()) } else { Err(Unreadable) }
 }

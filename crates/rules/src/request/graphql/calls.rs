@@ -26,8 +26,8 @@ pub(super) struct Call<'a> {
     /// As JSON.
     pub variables: Option<Cow<'a, str>>,
     pub operation_name: Option<Cow<'a, str>>,
-    /// It has the hash of one of Apollo's automatic persisted queries.
-    has_hash: bool,
+    /// It names a query by a hash, or by an id that only GraphQL has.
+    names_query: bool,
     has_id: bool,
     is_ambiguous: bool,
     /// JSON that holds further calls.
@@ -41,6 +41,8 @@ enum Parameter {
     OperationName,
     Extensions,
     /// Names a query on the server's list.
+    QueryId,
+    /// The same, in a parameter that other APIs have too.
     Id,
     /// An upload has its calls in `operations`, and Rails takes `_json` for a batch.
     Wrapper,
@@ -51,9 +53,9 @@ const PARAMETERS: [(&str, Parameter); 10] = [
     ("variables", Parameter::Variables),
     ("operationName", Parameter::OperationName),
     ("extensions", Parameter::Extensions),
-    ("documentId", Parameter::Id),
-    ("doc_id", Parameter::Id),
-    ("queryId", Parameter::Id),
+    ("documentId", Parameter::QueryId),
+    ("doc_id", Parameter::QueryId),
+    ("queryId", Parameter::QueryId),
     ("id", Parameter::Id),
     ("operations", Parameter::Wrapper),
     ("_json", Parameter::Wrapper),
@@ -104,7 +106,7 @@ fn in_body(content: &Content, take: Take) -> Result<Sent, Flaw> {
     let mut in_form = Call::in_form(content.form().unwrap_or_default())?;
     for (name, text) in content.parts() {
         if let Some((parameter, is_usual)) = parameter(name) {
-            in_form.set(parameter, is_usual, text.into())?;
+            in_form.set(parameter, is_usual, text.as_ref().map_err(Flaw::clone)?.into())?;
         }
     }
     let mut sent = unwrap(in_form, take)?;
@@ -206,7 +208,11 @@ impl<'a> Call<'a> {
             Parameter::Wrapper if self.wrapped.is_some() => return Err(AMBIGUOUS),
             Parameter::Wrapper => &mut self.wrapped,
             Parameter::Extensions => {
-                self.has_hash |= has_hash(&value) || !is_usual;
+                self.names_query |= has_hash(&value) || !is_usual;
+                return Ok(());
+            }
+            Parameter::QueryId => {
+                self.names_query |= !value.is_empty();
                 return Ok(());
             }
             Parameter::Id => {
@@ -218,9 +224,9 @@ impl<'a> Call<'a> {
         Ok(())
     }
 
-    /// Other APIs have ids too, but no variables beside them.
     pub fn is_persisted(&self) -> bool {
-        self.query.is_none() && (self.has_hash || self.has_id && self.variables.is_some())
+        let has_more = self.variables.is_some() || self.operation_name.is_some();
+        self.query.is_none() && (self.names_query || self.has_id && has_more)
     }
 
     fn is_graphql(&self) -> bool {

@@ -13,10 +13,11 @@ use bluejay_parser::ast::executable::{
 };
 use bluejay_parser::ast::{Parse, ParseOptions};
 use std::borrow::Cow;
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 const MOST_TOKENS: usize = 15_000;
 const DEEPEST: usize = 100;
+const TYPENAME: &str = "__typename";
 
 const IN_CYCLE: Flaw = (400, Cow::Borrowed("may have no fragments in a cycle"));
 const SAME_NAME: Flaw = (400, Cow::Borrowed("may have no two fragments of one name"));
@@ -34,15 +35,15 @@ pub(super) fn root_fields(
     let document = parse(query)?;
     let mut fragments = fragments_of(&document)?;
     let chosen = operation_to_run(&document, call.operation_name.as_deref())?;
-    let mut variables = Variables::new(chosen, call.variables.as_deref());
+    let mut variables = Variables::new(chosen, call.variables.as_deref(), nfkc);
     let operation = match chosen.as_ref().operation_type() {
         OperationType::Query => Operation::Query,
         OperationType::Mutation => Operation::Mutation,
         OperationType::Subscription => Operation::Subscription,
     };
 
-    let mut fields = Vec::new();
-    let mut seen = HashSet::new();
+    let mut fields: Vec<RootField> = Vec::new();
+    let mut places = HashMap::new();
     let mut to_read = vec![chosen.selection_set()];
     while let Some(selections) = to_read.pop() {
         for selection in selections.iter() {
@@ -57,10 +58,11 @@ pub(super) fn root_fields(
                 }
                 Selection::Field(field) => {
                     let name = field.name().as_str();
-                    let value = |path: &String| variables.argument(field.arguments(), path, nfkc);
+                    let value = |path: &String| variables.argument(field.arguments(), path);
                     let arguments: Vec<_> = wanted.0.iter().map(value).collect();
                     // So does a field that is asked for twice under one alias.
-                    if seen.insert((field.response_key(), name, arguments.clone())) {
+                    let first = *places.entry((field.response_key(), name)).or_insert(fields.len());
+                    if fields.get(first).is_none_or(|first| first.arguments != arguments) {
                         fields.push(RootField { operation, name: name.to_owned(), arguments });
                     }
                 }
@@ -69,6 +71,10 @@ pub(super) fn root_fields(
                 return Err(super::TOO_MANY);
             }
         }
+    }
+    // Clients add this by themselves, and it runs nothing.
+    if fields.iter().any(|field| field.name != TYPENAME) {
+        fields.retain(|field| field.name != TYPENAME);
     }
     Ok(fields)
 }

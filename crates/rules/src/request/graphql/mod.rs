@@ -14,8 +14,11 @@ use super::{Fault, Nfkc};
 use crate::Rules;
 use crate::file::{GraphqlMatch, Operation, Persisted};
 use std::borrow::Cow;
+use std::rc::Rc;
 
 const MOST_ROOT_FIELDS: usize = 1000;
+/// A root field, and some of the checks and calls to the ledger that it may cause.
+const FIELD_BYTES: usize = 1024;
 const TOO_MANY: Flaw = (400, Cow::Borrowed("may have at most 1,000 root fields"));
 
 /// The arguments that a file's rules read.
@@ -41,7 +44,7 @@ pub(crate) struct RootField {
     operation: Operation,
     name: String,
     /// In the order of [`GraphqlUse`].
-    arguments: Vec<Result<Option<String>, arguments::Unreadable>>,
+    arguments: Vec<arguments::Argument>,
 }
 
 /// Why a request's root fields are not known.
@@ -103,6 +106,13 @@ impl RootFields {
 }
 
 impl RootField {
+    /// About how much memory it takes, with its part of what others share.
+    pub fn bytes(&self) -> usize {
+        let texts = self.arguments.iter().flatten().flatten();
+        let shares = texts.map(|text| text.len() / Rc::strong_count(text));
+        FIELD_BYTES + self.name.len() + size_of_val(&*self.arguments) + shares.sum::<usize>()
+    }
+
     pub fn name(&self) -> &str {
         &self.name
     }
