@@ -66,7 +66,7 @@ pub fn by_head(counts: &mut Counts, decision: &mut Decision, head: &ResponseHead
 }
 
 /// A client could put wrong passwords beside a right one, and have the response that refunds them all.
-fn may_refund(check: &Check) -> bool {
+pub(crate) fn may_refund(check: &Check) -> bool {
     !check.pricing.shares_response || check.counted.is_billed()
 }
 

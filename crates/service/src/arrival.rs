@@ -11,6 +11,8 @@ pub struct Arrival<'a> {
     pub described_body: Option<Vec<u8>>,
     /// The memory that its body may take.
     pub body_room: Option<Allocation>,
+    /// The memory of what the rules have read in its body. Unlike the body, that goes once it is judged.
+    pub fields_room: Option<Allocation>,
     /// It caused a lookup that found nobody.
     pub wasted_lookup: bool,
 }
@@ -30,7 +32,14 @@ impl<'a> Arrival<'a> {
     }
 
     pub fn new(incoming: &'a dyn Incoming, request: Box<Request>) -> Self {
-        Self { incoming, request, described_body: None, body_room: None, wasted_lookup: false }
+        Self {
+            incoming,
+            request,
+            described_body: None,
+            body_room: None,
+            fields_room: None,
+            wasted_lookup: false,
+        }
     }
 
     /// For a question by name. Of the asker's own request, only the connection is kept.

@@ -2,7 +2,7 @@
 
 use crate::arrival::Arrival;
 use crate::context::Context;
-use crate::room::{NO_ROOM, Room, Use};
+use crate::room::{Allocation, NO_ROOM, Room, Use};
 use crate::{Host, Incoming, IoError};
 use rltbe_limiter::Span;
 use rltbe_limiter::rules::{Body, Fault, Rules, USUAL_BODY_BYTES};
@@ -50,7 +50,10 @@ impl Bodies {
         let length = arrival.request.header("content-length").and_then(|it| it.parse().ok());
         let mut step = length.unwrap_or(USUAL_BODY_BYTES).min(most);
         loop {
-            self.take_room(arrival, client, step, rules, context)?;
+            // The room that it had is given back first, or that would count against the new.
+            arrival.body_room = None;
+            arrival.body_room =
+                Some(self.take_room(client, READER_BYTES + step, rules, context)?);
             let length = receive(arrival.incoming, step, end.since(context.now())).await?;
             if length <= step || step == most {
                 return Ok(length);
@@ -71,28 +74,24 @@ impl Bodies {
         // The rules may have changed meanwhile.
         let rules = &rules();
         let body = self.parse(arrival, length, rules, context.host);
+        arrival.fields_room = None;
         if body.bytes() > READER_BYTES && arrival.body_room.is_some() {
-            self.take_room(arrival, client, length + body.bytes(), rules, context)?;
+            arrival.fields_room = Some(self.take_room(client, body.bytes(), rules, context)?);
         }
         Ok(body)
     }
 
-    /// The room that the request had is given back first, or it would count against the new.
     fn take_room(
         &self,
-        arrival: &mut Arrival,
         client: u64,
         bytes: usize,
         rules: &Rules,
         context: Context,
-    ) -> Result<(), Fault> {
-        arrival.body_room = None;
-        arrival.body_room = self.room.allocate(client, READER_BYTES + bytes, Use::Bodies, rules);
-        if arrival.body_room.is_none() {
+    ) -> Result<Allocation, Fault> {
+        self.room.allocate(client, bytes, Use::Bodies, rules).ok_or_else(|| {
             context.complain("out_of_room", "Too many bodies are being read, so one was not.");
-            return Err(Fault::Rejected(503, NO_ROOM.to_owned()));
-        }
-        Ok(())
+            Fault::Rejected(503, NO_ROOM.to_owned())
+        })
     }
 
     /// For a body of which this much has been received.

@@ -1,7 +1,7 @@
 //! A browser's answer to a challenge. Turnstile is asked about its token, and only a yes for this host earns a pass.
 //!
 //! The page sends the answer to its own address, in a header: the passes that it wants, a space, and the token.
-//! Such a request never reaches the origin.
+//! It goes no further, unless no rule here gives those passes: the page may be that of a limiter behind this one.
 
 use crate::config::trust_url;
 use crate::{Edits, Fetch, Hosted, Reply, routes};

@@ -37,6 +37,14 @@ impl Turn<'_> {
         self.step.device.as_ref().map(|name| self.fill(&name.0, false))
     }
 
+    /// Says which of the step's requests a message is about.
+    pub fn about(self, message: String) -> String {
+        match self.step.times() {
+            1 => message,
+            times => format!("request {} of {times}: {message}", self.number),
+        }
+    }
+
     pub fn request(self, line: &Line) -> Described {
         let Self { step, number } = self;
         let mut request = Described {

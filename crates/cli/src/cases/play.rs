@@ -25,6 +25,8 @@ struct Player<'a> {
     usual_origin: &'a Origin,
     /// By when each is answered, and then in the order in which they were sent.
     in_flight: BTreeMap<(u64, u64), InFlight<'a>>,
+    /// Clients with more to send, in the order of the answers that they wait for.
+    journeys: BTreeMap<(u64, u64), Journey<'a>>,
     sent: u64,
     devices: HashMap<Device, Cookies>,
 }
@@ -42,6 +44,16 @@ struct InFlight<'a> {
     device: Device,
 }
 
+/// A client that has been allowed, and has these lines of `then` still to send.
+struct Journey<'a> {
+    turn: Turn<'a>,
+    device: Device,
+    lines: &'a [Line],
+}
+
+/// What was not as a step expects, and the request that showed it.
+type Wrong = (String, Played);
+
 /// A request that has been sent.
 struct Played {
     request: Described,
@@ -51,6 +63,8 @@ struct Played {
     decision: Decision,
     /// The status, if the limiter answered.
     refusal: Option<u16>,
+    /// When its answer comes, in milliseconds.
+    answered_at: u64,
 }
 
 /// The later steps are not played, since they would only echo it.
@@ -60,12 +74,13 @@ pub fn first_failure(case: &Case, loaded: &Loaded) -> anyhow::Result<Option<Fail
         rules: &loaded.rules,
         usual_origin: &Origin::default(),
         in_flight: BTreeMap::new(),
+        journeys: BTreeMap::new(),
         sent: 0,
         devices: HashMap::new(),
     };
     for (at, step) in case.steps.iter().enumerate() {
         if let Some(wait) = step.wait {
-            player.wait(wait.0);
+            player.wait_until(player.sandbox.now() + wait.0);
         }
         if let Some(line) = &step.request
             && let Some((message, Played { request, notes, .. })) = player.play(step, line)?
@@ -78,21 +93,19 @@ pub fn first_failure(case: &Case, loaded: &Loaded) -> anyhow::Result<Option<Fail
 }
 
 impl<'a> Player<'a> {
-    /// Gives what was not as the step expects, and the request that showed it.
-    fn play(&mut self, step: &'a Step, line: &Line) -> anyhow::Result<Option<(String, Played)>> {
+    /// The step ends when its last request has been sent.
+    fn play(&mut self, step: &'a Step, line: &Line) -> anyhow::Result<Option<Wrong>> {
         let times = step.times();
         let mut allowed = 0;
+        let mut due = self.sandbox.now();
         for number in 1..=times {
-            if let Some(every) = step.every.filter(|_| number > 1) {
-                self.wait(every.0);
+            if let Some(wrong) = self.go_on_until(due.as_millis())? {
+                return Ok(Some(wrong));
             }
+            self.wait_until(due);
+            due = due + step.every.map_or(Span::ZERO, |every| every.0);
             let turn = Turn { step, number };
-            let in_turn = |wrong: String| match times {
-                1 => wrong,
-                _ => format!("request {number} of {times}: {wrong}"),
-            };
-            let passing = Device::Passing(self.sent);
-            let device = turn.device().map_or(passing.clone(), Device::Named);
+            let device = turn.device().map_or(Device::Passing(self.sent), Device::Named);
             let played = self.visit(turn, line, &device)?;
             let mut wrong =
                 wrong_outcome(step, &played.decision, played.refusal, self.origin(step));
@@ -100,15 +113,11 @@ impl<'a> Player<'a> {
                 wrong = wrong.or_else(|| wrong_figure(step, &played.decision));
             }
             if let Some(wrong) = wrong {
-                return Ok(Some((in_turn(wrong), played)));
+                return Ok(Some((turn.about(wrong), played)));
             }
-            if played.refusal.is_none() {
-                allowed += 1;
-                if let Some((wrong, later)) = self.go_on(turn, &device)? {
-                    return Ok(Some((in_turn(wrong), later)));
-                }
-            }
-            self.devices.remove(&passing);
+            allowed += u32::from(played.refusal.is_none());
+            let lines: &[Line] = if played.refusal.is_none() { &step.then } else { &[] };
+            self.go_on_after(&played, Journey { turn, device, lines });
             if let Some(wanted) =
                 step.allowed.filter(|wanted| number == times && *wanted != allowed)
             {
@@ -117,23 +126,34 @@ impl<'a> Player<'a> {
                 return Ok(Some((wrong, played)));
             }
         }
-        Ok(None)
+        self.go_on_until(f64::INFINITY)
     }
 
-    /// Sends the step's further requests, and gives the first that is refused.
-    fn go_on(
-        &mut self,
-        turn: Turn<'a>,
-        device: &Device,
-    ) -> anyhow::Result<Option<(String, Played)>> {
-        for line in turn.step.then.iter() {
-            let played = self.visit(turn, line, device)?;
+    fn go_on_after(&mut self, played: &Played, journey: Journey<'a>) {
+        if !journey.lines.is_empty() {
+            self.journeys.insert((played.answered_at, self.sent), journey);
+        } else if matches!(journey.device, Device::Passing(_)) {
+            self.devices.remove(&journey.device);
+        }
+    }
+
+    /// Sends each further request whose time comes by `end_millis`, and gives the first that is refused.
+    fn go_on_until(&mut self, end_millis: f64) -> anyhow::Result<Option<Wrong>> {
+        while let Some(next) = self.journeys.first_entry()
+            && next.key().0 as f64 <= end_millis.ceil()
+        {
+            let ((millis, _), Journey { turn, device, lines }) = next.remove_entry();
+            let Some((line, lines)) = lines.split_first() else { continue };
+            self.wait_until(Time::from_millis(millis as f64));
+            let played = self.visit(turn, line, &device)?;
             if let Some(status) = played.refusal {
                 let detail =
                     played.decision.refusal().map(|it| it.detail.clone()).unwrap_or_default();
                 let Line { method, url } = line;
-                return Ok(Some((format!("then {method} {url} got {status}: {detail}"), played)));
+                let wrong = format!("then {method} {url} got {status}: {detail}");
+                return Ok(Some((turn.about(wrong), played)));
             }
+            self.go_on_after(&played, Journey { turn, device, lines });
         }
         Ok(None)
     }
@@ -169,6 +189,7 @@ impl<'a> Player<'a> {
         }
         let (request, notes) = assume::complete(request, self.rules, self.sandbox.now());
         self.sent += 1;
+        let mut takes = Span::ZERO;
         let answered = match self.sandbox.send(&request)? {
             Sent::Answered(reply) => {
                 let cookies = reply.headers.iter().filter(|(name, _)| *name == "Set-Cookie");
@@ -178,8 +199,9 @@ impl<'a> Player<'a> {
             Sent::Forwarded { delay, ticket } => {
                 let own_cookie = header_of(origin, "set-cookie");
                 self.keep_cookies(device, own_cookie.as_deref());
+                takes = delay + origin.takes.map_or(Span::ZERO, |takes| takes.0);
                 if let Some(ticket) = ticket {
-                    self.forward(InFlight { ticket, origin, device: device.clone() }, delay);
+                    self.forward(InFlight { ticket, origin, device: device.clone() }, takes);
                 }
                 None
             }
@@ -187,20 +209,24 @@ impl<'a> Player<'a> {
         let decision = self.sandbox.take_decision();
         // A gRPC call is refused with a 200.
         let refusal = answered.map(|status| decision.refusal().map_or(status, |it| it.status));
-        Ok(Played { request, notes, decision, refusal })
+        Ok(Played { request, notes, decision, refusal, answered_at: self.millis_after(takes) })
     }
 
-    fn forward(&mut self, request: InFlight<'a>, delay: Span) {
-        let takes = delay + request.origin.takes.map_or(Span::ZERO, |takes| takes.0);
+    fn forward(&mut self, request: InFlight<'a>, takes: Span) {
         if takes == Span::ZERO {
             return self.answer(request);
         }
-        let answered_at = (self.sandbox.now() + takes).as_millis().ceil() as u64;
-        self.in_flight.insert((answered_at, self.sent), request);
+        self.in_flight.insert((self.millis_after(takes), self.sent), request);
     }
 
-    fn wait(&mut self, span: Span) {
-        let end = self.sandbox.now() + span;
+    fn millis_after(&self, span: Span) -> u64 {
+        (self.sandbox.now() + span).as_millis().ceil() as u64
+    }
+
+    fn wait_until(&mut self, end: Time) {
+        if end <= self.sandbox.now() {
+            return;
+        }
         while let Some(next) = self.in_flight.first_entry()
             && next.key().0 <= end.as_millis() as u64
         {

@@ -58,9 +58,9 @@ impl Verdict {
             let key = verdict.key.as_deref().unwrap_or_default();
             *costs.entry(key).or_default() += verdict.cost.unwrap_or_default();
         }
-        let keys = costs.iter().map(|(key, cost)| format!("{key} pays {cost}"));
+        let keys = costs.iter().map(|(key, cost)| format!("{key} pays {}", rounded(*cost)));
         let several = (costs.len() > 1).then(|| keys.collect::<Vec<_>>().join("; "));
-        let cost = matched.iter().map(|verdict| verdict.cost).sum();
+        let cost = matched.iter().map(|verdict| verdict.cost).sum::<Option<f64>>().map(rounded);
         match matched.into_iter().next() {
             Some(first) if several.is_some() => {
                 Ok(Self { key: several, label: None, cost, ..first })
@@ -183,4 +183,9 @@ impl Account {
         }
         lines
     }
+}
+
+/// Three costs of 0.1 do not add up to 0.3 exactly.
+fn rounded(sum: f64) -> f64 {
+    (sum * 1e9).round() / 1e9
 }

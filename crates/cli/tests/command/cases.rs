@@ -193,3 +193,16 @@ fn the_limiters_own_paths_and_a_header_sent_twice_get_what_the_worker_gives_them
     let twice = here.run("explain r.yaml / -H x-key:a -H x-key:b").out;
     assert!(twice.contains("the request passes"), "{twice}");
 }
+
+#[test]
+fn a_client_goes_on_only_when_it_has_its_answer_and_its_pass() {
+    let rules = "rules: {name: sale, key: [], rate: 1/s, delay: {max: 2s}, pass: {by: admission, rate: 10/s}}";
+    let cases = "
+- name: delayed
+  steps: [{request: GET /, times: 10, allowed: 3, then: [GET /a, GET /b]}]
+- name: slow, and one after another
+  steps: [{request: GET /, times: 20, every: 100ms, origin: {takes: 1s}, allowed: 4, then: [GET /a, GET /b]}]
+";
+    let run = folder(&[("r.yaml", rules), ("c.yaml", cases)]).run("test r.yaml c.yaml");
+    assert_eq!(run.status, 0, "{}{}", run.out, run.err);
+}

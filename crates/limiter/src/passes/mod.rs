@@ -6,6 +6,7 @@
 mod signed;
 
 use crate::ids::Secrets;
+use crate::settle::may_refund;
 use crate::{Check, Decision, Reason, ResponseHead};
 use rltbe_engine::{Connection, Span, Time};
 use rltbe_rules::file::{Action, PassKind, Rule};
@@ -99,7 +100,8 @@ pub(crate) fn is_earned(rule: &Rule, check: &Check, head: &ResponseHead, now: Ti
         && rule.count.as_ref().is_some_and(|count| count.resets(head));
     let is_fresh = |held: Pass| held.left(now) > pass.lifetime.0 * (1.0 - RENEWED_AFTER);
     // A request that is refunded has taken no place.
-    let has_paid = || rule.count.as_ref().is_none_or(|count| count.counts(head));
+    let has_paid =
+        || rule.count.as_ref().is_none_or(|count| count.counts(head) || !may_refund(check));
     is_admitted(rule, check) && has_paid() || has_logged_in && !claim.held.is_some_and(is_fresh)
 }
 

@@ -94,10 +94,10 @@ fn boundary(content_type: &str) -> Result<String, Flaw> {
     }
     let values: Vec<&str> = values_of("boundary", content_type).map(unquoted).collect();
     let is_plain = |it: &str| !it.is_empty() && !it.contains([',', '\\', '"']) && it.trim() == it;
+    let is_named_once = lowered.matches("boundary=").count() == 1
+        && lowered.split(';').any(|parameter| parameter.trim_start().starts_with("boundary="));
     match values[..] {
-        [only] if is_plain(only) && lowered.matches("boundary=").count() == 1 => {
-            Ok(only.to_owned())
-        }
+        [only] if is_plain(only) && is_named_once => Ok(only.to_owned()),
         _ => Err(MALFORMED),
     }
 }

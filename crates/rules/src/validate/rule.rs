@@ -45,7 +45,7 @@ pub fn alone(rule: &Rule, file: &File) -> Result<(), Error> {
         );
         under(steps!["tiers", at, "match"], condition(&tier.when, file))?;
         refuse_if!(
-            tier.when.asks_for_root_field() && !rule.when.asks_for_root_field(),
+            tier.when.mentions(&|it| it.graphql.is_some()) && !rule.when.asks_for_root_field(),
             ["tiers", at, "match"],
             "a request with a hundred such fields would pay once; give the rule's own `match` a `graphql` too, such as {{ field: \"*\" }}"
         );

@@ -106,6 +106,7 @@ fn a_form_in_which_some_parser_could_find_another_value_is_not_forwarded() {
         (format!("{decoy}--XyZ--\r\n{hidden}"), MULTIPART, 400),
         (format!("{decoy}--XyZ--\r\n--XyZ\r\n{hidden}\r\n--XyZ--"), MULTIPART, 400),
         (format!("{decoy}--XyZ--"), "multipart/form-data; boundary=XyZ; boundary=b", 400),
+        (format!("{decoy}--XyZ--"), "multipart/form-data; xboundary=1; boundary*=XyZ", 400),
         (format!("{decoy}--XyZ--"), "multipart/form-data; boundary=XyZ; charset=utf-7", 415),
         (format!("{decoy}--XyZ--"), "multipart/mixed; boundary=XyZ", 415),
         (format!("{decoy}--XyZ--"), MULTIPART, 200),

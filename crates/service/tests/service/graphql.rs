@@ -1,6 +1,6 @@
 //! Rules about the root fields of GraphQL requests.
 
-use crate::fleet::{Fleet, bare, get, json_of, post};
+use crate::fleet::{Fleet, bare, get, json_of, post, status_of};
 use rltbe_service::limiter::ResponseHead;
 use rltbe_service::rules::{Described, Rules};
 use serde_json::{Value, json};
@@ -296,9 +296,13 @@ fn rules_that_could_not_tell_what_a_field_costs_do_not_load() {
 fn a_tier_picks_root_fields_only_in_a_rule_that_does() {
     let tier =
         json!({ "name": "logins", "match": { "graphql": { "field": "login" } }, "rate": "2/h" });
-    let mut rule = json!({ "name": "all", "rate": "99/h", "tiers": tier });
-    let error = Rules::from_json(&json!({ "rules": rule }).to_string()).unwrap_err();
-    assert!(error.message.contains("would pay once"), "{error}");
+    let others = json!({ "name": "others", "match": { "not": tier["match"] }, "rate": "2/h" });
+    let mut rule = json!({ "name": "all", "rate": "99/h" });
+    for tier in [others, tier] {
+        rule["tiers"] = tier;
+        let error = Rules::from_json(&json!({ "rules": rule }).to_string()).unwrap_err();
+        assert!(error.message.contains("would pay once"), "{error}");
+    }
     rule["match"] = json!({ "graphql": { "field": "*" } });
     let fleet = Fleet::new(1, rule);
     let statuses = ["{ a b c x: login y: login }", "{ a b c }", "{ a login }"]
@@ -315,4 +319,13 @@ fn what_is_kept_of_small_queries_with_many_fields_takes_room_while_they_wait() {
     let served = statuses.iter().filter(|status| **status == 200).count();
     assert!((1..6).contains(&served) && statuses.contains(&503), "{statuses:?}");
     assert_eq!(fleet.serve(0, request), 200);
+}
+
+#[test]
+fn what_is_kept_of_a_query_takes_no_room_while_the_origin_works() {
+    let fleet = fleet("graphql:email");
+    let fields: String = (0..999).map(|at| format!("a{at} ")).collect();
+    let request = query(&format!(r#"mutation {{ {fields} login(email: "ada") }}"#));
+    let in_flight: Vec<_> = (0..50).map(|_| fleet.send(0, request.clone())).collect();
+    assert!(in_flight.iter().all(|step| status_of(step) == 200));
 }

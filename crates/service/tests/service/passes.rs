@@ -315,6 +315,15 @@ fn a_request_that_is_refunded_is_not_admitted_and_rules_that_share_a_bucket_shar
 }
 
 #[test]
+fn a_request_with_several_root_fields_is_never_refunded_and_so_is_admitted() {
+    let rule = json!({ "name": "sale", "match": { "graphql": { "field": "buy" } }, "key": [],
+        "rate": "1/h", "count": { "status": "2xx" }, "pass": "admission" });
+    let fleet = with_secret(1, rule);
+    let earns = |query| fleet.exchange(0, get(query), &bare(500)).cookie().is_some();
+    assert_eq!(["/?query={buy}", "/?query={buy,other}"].map(earns), [false, true]);
+}
+
+#[test]
 fn the_terms_of_a_login_pass_go_in_the_rule_that_gives_it() {
     let load = |given: Value, taken: Value| {
         let mut giver = login_rule("login", "/login", "body:user");

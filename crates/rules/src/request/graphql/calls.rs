@@ -16,7 +16,9 @@ const TOO_LONG: Flaw = (400, Cow::Borrowed("may have no query of over 128 KiB"))
 const TOO_MANY: Flaw = (400, Cow::Borrowed("may have at most 1,000 queries"));
 const AMBIGUOUS: Flaw = (
     400,
-    Cow::Borrowed("must have `query`, `variables` and `operationName` once each, and in one place"),
+    Cow::Borrowed(
+        "must have its query or the query's id, `variables` and `operationName` once each, and in one place",
+    ),
 );
 
 /// One query, and what was sent with it.
