@@ -60,7 +60,8 @@ pub fn begin(
         }
     }
     let link = &counts.peers.link;
-    let reachable = decision.checks().filter(|(.., check)| !link.is_down(check.bucket()));
+    let reachable =
+        decision.checks().filter(|(.., check)| !link.is_known_down(check.bucket(), now));
     let reads = reachable.filter_map(|(.., Check { reservation, counted, .. })| {
         Some(link.call(reservation, counted.ledger_limit(reservation.mode)?, Action::Read, now))
     });

@@ -1,6 +1,6 @@
 //! What a key is charged when calls to the ledger go astray.
 
-use crate::fleet::{Fleet, get, header};
+use crate::fleet::{Fleet, get, header, json_of};
 use rltbe_service::ledger::TIMEOUT;
 use rltbe_service::limiter::{ResponseHead, Span};
 use rltbe_service::memory::{Conditions, Fault};
@@ -171,4 +171,16 @@ fn what_a_key_has_used_stays_the_same_when_its_exact_limit_changes() {
         let response = fleet.forward(0, get("/")).response.to_edits();
         assert_eq!(header(&response, "X-RateLimit-Remaining"), Some(left));
     }
+}
+
+#[test]
+fn a_quiet_isolate_shows_a_budget_again_once_an_outage_is_long_past() {
+    let fleet = Fleet::new(1, json!({ "name": "bill", "quota": "10/month", "mode": "exact" }));
+    assert_eq!(fleet.serve(0, get("/")), 200);
+    let budget = || json_of(&fleet.answer(0, get("/.rltbe/budget")))["budgets"][0].clone();
+    let ledger = fleet.world.remote.replace(Box::new(|_, _| Err(IoError::Overloaded)));
+    assert_eq!(budget()["reason"], "ledger_down");
+    drop(fleet.world.remote.replace(ledger));
+    fleet.wait(61.0);
+    assert_eq!(budget()["remaining"], 9);
 }
