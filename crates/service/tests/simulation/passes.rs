@@ -58,6 +58,8 @@ struct Device {
 struct Levels {
     least: f64,
     most: f64,
+    /// What refills that are late may add to the most.
+    late: f64,
     at: f64,
 }
 
@@ -113,10 +115,10 @@ impl Door {
 
         let is_served = answer.status == 200;
         let has_logged_in = scenario.has(LoginPass) && is_served && knock.is_genuine;
-        let full = Levels { least: BURST, most: BURST, at: now };
+        let full = Levels { least: BURST, most: BURST, late: 0.0, at: now };
         let levels = self.buckets.entry((knock.account, held)).or_insert(full);
         levels.fill_until(now);
-        if is_served && levels.most < 0.99 && !stores.have_forgotten {
+        if is_served && levels.most + levels.late < 0.99 && !stores.have_forgotten {
             return fail("a pass gives only its own bucket's tries");
         }
         if !is_served && levels.least > 1.01 && stores.work && !stores.have_forgotten {
@@ -163,10 +165,13 @@ impl Levels {
             self.least -= 1.0;
         }
         if is_served {
-            self.most -= 1.0;
+            let own = self.most.min(1.0);
+            self.most -= own;
+            self.late = (self.late - (1.0 - own)).max(0.0);
         }
         if has_logged_in {
-            self.most = if stores.work { BURST } else { 2.0 * BURST };
+            self.most = BURST;
+            self.late = if stores.work { 0.0 } else { self.late + BURST };
             self.least = if stores.work { BURST } else { self.least };
         }
     }
