@@ -199,8 +199,10 @@ impl Account<'_> {
                     format!("at {used} used: {request:?}"),
                 );
             }
+            // What a killed isolate had reserved never comes back.
             let is_open = |other: &Request| {
                 other.intent.check.is_none()
+                    && !other.is_lost
                     && other.refusal().is_none()
                     && other.ended > request.decided
                     && other.settings.plans.len() + other.settings.editions.len() == 2
