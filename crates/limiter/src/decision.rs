@@ -276,6 +276,14 @@ impl Decision {
         Problem::of(self)
     }
 
+    /// The seconds that a refused client must wait. `None` if waiting will not help.
+    pub fn retry_after(&self) -> Option<u64> {
+        match self.rejection() {
+            Some(rejection) => rejection.retry_after(),
+            None => self.worst().and_then(|(.., check)| check.retry_after()),
+        }
+    }
+
     /// The [refusal](Self::refusal) in the form that the rules ask for. `None` if it is sent as it is.
     pub fn form(&self, refusal: &Problem) -> Option<Form> {
         Form::of(self, refusal)

@@ -5,7 +5,6 @@ use crate::fleet::Fleet;
 use crate::ids::{SHORTEST_PASS_SECRET, Secrets};
 use crate::ledger::{Delivery, Link};
 use crate::overrides::Overrides;
-use crate::passes::{self, Claim, Issued};
 use crate::select::Selector;
 use crate::{
     Asked, Check, Decision, Hold, NamedClient, Reading, Receipt, ResponseHead, Selection, Usage,
@@ -14,18 +13,18 @@ use crate::{
 use rltbe_engine::{Connection, Time, Tokens};
 use rltbe_ledger::calls::{Answer, Call};
 use rltbe_rules::file::Rule;
-use rltbe_rules::{ClientId, Facts, KeyBytes, PassTerms, Passes, Request, Rules, Secret};
+use rltbe_rules::{ClientId, Facts, KeyBytes, Request, Rules, Secret};
 use std::cell::RefCell;
 use std::rc::Rc;
 
 pub struct Limiter {
     rules: Rc<Rules>,
-    secrets: Secrets,
+    pub(crate) secrets: Secrets,
     ledger: LedgerAccess,
     has_cache: bool,
     pub overrides: Overrides,
     counts: Counts,
-    passes_issued: u64,
+    pub(crate) passes_issued: u64,
     /// Kept for its buffer.
     key: RefCell<KeyBytes>,
 }
@@ -206,7 +205,7 @@ impl Limiter {
     }
 
     #[inline]
-    fn selector(&self, now: Time) -> Selector<'_> {
+    pub(crate) fn selector(&self, now: Time) -> Selector<'_> {
         Selector {
             rules: &self.rules,
             secrets: &self.secrets,
@@ -370,94 +369,6 @@ impl Limiter {
                 rates.start_afresh(reservation, rate, peers, now);
             }
         }
-    }
-}
-
-/// Issue passes.
-impl Limiter {
-    /// The passes that an allowed request has earned with this response.
-    pub fn passes_earned(&mut self, decision: &Decision, head: &ResponseHead, now: Time) -> Issued {
-        let mut issued = Issued::default();
-        let Some(rules) = decision.rules() else { return issued };
-        let Some(all) = &rules.passes else { return issued };
-        for (rule, _, check) in decision.checks() {
-            if passes::is_earned(rule, check, head, self.link().ledger_time(now))
-                && let Some((terms, claim)) = all.of_rule(check.rule).zip(check.claim.as_ref())
-            {
-                self.issue(rules, terms, claim, &mut issued, now);
-            }
-        }
-        issued
-    }
-
-    /// Whether what [`Decision::challenge`] gave for a page is about these rules, and not another limiter's.
-    pub fn has_set_challenge(&self, wanted: &str) -> bool {
-        let mut all = self.rules.passes.iter().flat_map(Passes::list);
-        all.any(|terms| passes::wanted_key(wanted, terms).is_some())
-    }
-
-    /// For a client that has passed that challenge.
-    pub fn passes_for_challenge(&mut self, wanted: &str, facts: &Facts, now: Time) -> Issued {
-        let mut issued = Issued::default();
-        let ledger_time = self.link().ledger_time(now);
-        for terms in facts.rules().passes.iter().flat_map(Passes::list) {
-            if let Some(key) = passes::wanted_key(wanted, terms)
-                && let Some(claim) = Claim::new(terms, key, facts, &self.secrets, ledger_time)
-            {
-                self.issue(facts.rules(), terms, &claim, &mut issued, now);
-            }
-        }
-        issued
-    }
-
-    /// Issues one pass for each scope. A holder keeps its number, and so its bucket.
-    fn issue(
-        &mut self,
-        rules: &Rules,
-        terms: &PassTerms,
-        claim: &Claim,
-        issued: &mut Issued,
-        now: Time,
-    ) {
-        let Some((secret, all)) = self.secrets.for_passes.zip(rules.passes.as_ref()) else {
-            return;
-        };
-        if issued.scopes.contains(&terms.scope) {
-            return;
-        }
-        issued.scopes.push(terms.scope);
-        let id = match claim.holder() {
-            Some(id) => id,
-            None if self.charge_for_pass(all, terms, claim, now) => {
-                self.passes_issued += 1;
-                self.secrets.own.hash(self.passes_issued, b"pass")
-            }
-            None => {
-                issued.withheld_by = Some(rules.rule(terms.rule).name.to_string());
-                return;
-            }
-        };
-        issued.cookies.push(claim.cookie(terms, id, secret, self.link().ledger_time(now)));
-    }
-
-    fn charge_for_pass(
-        &mut self,
-        all: &Passes,
-        terms: &PassTerms,
-        claim: &Claim,
-        now: Time,
-    ) -> bool {
-        let mut charge = Decision::default();
-        let selector = Selector { rules: &all.per_address, ..self.selector(now) };
-        selector.for_key(
-            terms.place,
-            &claim.address.to_le_bytes(),
-            1.0,
-            claim.connection,
-            &mut charge,
-        );
-        self.reserve(&mut charge, now);
-        charge.allowed()
     }
 }
 

@@ -109,10 +109,7 @@ fn new_reply(
 }
 
 fn for_browser(problem: &Problem, decision: &Decision, visit: &Visit) -> Reply {
-    let wait = match decision.rejection() {
-        Some(rejection) => rejection.retry_after(),
-        None => decision.worst().and_then(|(.., check)| check.retry_after()),
-    };
+    let wait = decision.retry_after();
     let turnstile = decision.rules().and_then(|rules| rules.turnstile.as_ref());
     if let Some((wanted, turnstile)) = visit.challenge.as_ref().zip(turnstile) {
         return pages::challenge(problem, wait, visit, wanted, turnstile);

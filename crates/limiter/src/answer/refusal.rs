@@ -41,13 +41,12 @@ fn settings(decision: &Decision) -> impl Iterator<Item = &Refusal> {
 
 fn blanks<'a>(decision: &'a Decision, problem: &'a Problem) -> Option<Blanks<'a>> {
     let (rule, _, check) = decision.worst()?;
-    let is_rejected = decision.rejection().is_some();
     Some(Blanks {
         rule: &rule.name,
         detail: &problem.detail,
         status: problem.status,
-        retry_after: if is_rejected { problem.retry_after() } else { check.retry_after() },
-        limit: (!is_rejected).then(|| check.budget(decision.at()).burst as u64),
+        retry_after: decision.retry_after(),
+        limit: decision.rejection().is_none().then(|| check.budget(decision.at()).burst as u64),
     })
 }
 

@@ -1,9 +1,12 @@
 //! Passes: signed cookies whose holders are judged in buckets of their own. Nothing is stored.
 //!
 //! Selection makes a [`Claim`] for each check whose rule takes a pass. It has the pass that the request holds,
-//! if any, and all that is needed to issue one later: when the response comes, or when Turnstile has said yes.
+//! if any, and all that is needed to `issue` one later: when the response comes, or when Turnstile has said yes.
 
+mod issue;
 mod signed;
+
+pub use issue::Issued;
 
 use crate::ids::Secrets;
 use crate::settle::may_refund;
@@ -18,16 +21,6 @@ const PASSES_IN_A_COOKIE: usize = 5;
 /// A login renews a pass once this part of its life has gone.
 const RENEWED_AFTER: f64 = 0.1;
 
-/// The passes that a request is given.
-#[derive(Default)]
-pub struct Issued {
-    /// The value of a `Set-Cookie` for each.
-    pub cookies: Vec<String>,
-    /// A rule whose pass it has earned and does not get, since its address has had all that it may.
-    pub withheld_by: Option<String>,
-    pub(crate) scopes: Vec<u64>,
-}
-
 /// What a request has to do with the pass of one rule, under one key.
 #[derive(Clone, Debug)]
 pub(crate) struct Claim {
@@ -36,8 +29,8 @@ pub(crate) struct Claim {
     /// The cookie's passes for other keys, which a new cookie must keep.
     others: Vec<Pass>,
     /// The hash of the client's address, the same in every isolate.
-    pub address: u64,
-    pub connection: Connection,
+    address: u64,
+    connection: Connection,
     attributes: &'static str,
 }
 
@@ -75,7 +68,7 @@ impl Claim {
     }
 
     /// The value of a `Set-Cookie` that gives the pass of this number, and keeps the others.
-    pub fn cookie(&self, terms: &PassTerms, id: u64, secret: Secret, now: Time) -> String {
+    fn cookie(&self, terms: &PassTerms, id: u64, secret: Secret, now: Time) -> String {
         let new = Pass::new(id, now + terms.lifetime, self.subject, secret);
         let all = [&new].into_iter().chain(&self.others).take(PASSES_IN_A_COOKIE);
         let value = all.map(Pass::to_string).collect::<Vec<_>>().join(".");
@@ -93,7 +86,7 @@ pub(crate) fn is_admitted(rule: &Rule, check: &Check) -> bool {
 }
 
 /// Whether this response gives the request a pass, or renews the one that it has.
-pub(crate) fn is_earned(rule: &Rule, check: &Check, head: &ResponseHead, now: Time) -> bool {
+fn is_earned(rule: &Rule, check: &Check, head: &ResponseHead, now: Time) -> bool {
     let (Some(claim), Some(pass)) = (&check.claim, &rule.pass) else { return false };
     let has_logged_in = rule.gives_login_pass()
         && check.pricing.may_reset
@@ -123,7 +116,7 @@ pub(crate) fn wanted_by(refused: &Decision) -> Option<String> {
 }
 
 /// The hash of the key for which [`wanted_by`] has asked for a pass under these terms.
-pub(crate) fn wanted_key(wanted: &str, terms: &PassTerms) -> Option<u64> {
+fn wanted_key(wanted: &str, terms: &PassTerms) -> Option<u64> {
     let mut subjects = wanted.split('.').filter_map(Subject::read);
     let subject = subjects.find(|subject| subject.scope == terms.scope)?;
     (terms.kind == PassKind::Challenge).then_some(subject.key)
